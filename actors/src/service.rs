@@ -1,0 +1,172 @@
+//! The one task service. Frontends call it for callers ([`caller`]), the mesh calls it for homes
+//! ([`worker`]), and it keeps its own house ([`upkeep`]).
+
+mod caller;
+mod upkeep;
+mod worker;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use a2a_mesh_proto::wire::Handover;
+use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
+use tokio::sync::{Semaphore, oneshot};
+use tokio_util::sync::CancellationToken;
+
+pub use self::caller::{Answer, Call, ItemStream, Target};
+use self::worker::Offers;
+use crate::agent::{Agent, Place};
+use crate::peer::Directory;
+use crate::store::Store;
+use crate::supervisor::{Supervisor, Undelivered};
+use crate::task::actor::{Message, Refusal, Reply, Request, TaskActor};
+use crate::task::feed::{Feeds, Follower};
+use crate::task::machine::{Policy, Replicas};
+use crate::task::{Record, View};
+
+/// Requests that may wait in task actors' mailboxes, which have no bound of their own.
+const MAX_PENDING_REQUESTS: usize = 16_384;
+/// How often a request is sent again because its actor left without reading it.
+const MAX_REDELIVERIES: usize = 64;
+
+#[derive(Clone, Debug)]
+pub struct ServiceSettings {
+    pub policy: Policy,
+    pub default_agent: Option<String>,
+    pub max_active_tasks: usize,
+    /// For a turn whose agent no replica describes any more.
+    pub deadline: Duration,
+    /// How long a blocking send waits before it answers with the task as it stands.
+    pub blocking_wait: Duration,
+    pub input_wait: Duration,
+    pub ttl: Duration,
+    pub sweep_interval: Duration,
+}
+
+/// What the service and its task actors share.
+pub(crate) struct Core {
+    pub(crate) policy: Policy,
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) agents: BTreeMap<String, Agent>,
+    pub(crate) directory: Arc<Directory>,
+    pub(crate) feeds: Feeds,
+}
+
+impl Core {
+    /// The replicas that could take the task's turn now. Takes a `place` if the local one can.
+    pub(crate) fn replicas(&self, record: &Record, place: &mut Option<Place>) -> Replicas {
+        let may_run_here = record.worker.is_none_or(|worker| worker == self.policy.node);
+        let agent = self.agents.get(&record.agent).filter(|agent| agent.allows(&record.owner));
+        *place =
+            agent.filter(|_| may_run_here).and_then(|it| place.take().or_else(|| it.try_place()));
+        let membership = self.directory.membership();
+        let peers = membership.replicas_of(&record.agent).filter(|replica| replica.is_available());
+        Replicas { local: place.is_some(), peers: peers.map(|replica| replica.node()).collect() }
+    }
+
+    /// The agent that another node asks for, if that node's caller may use it.
+    pub(crate) fn offered(&self, handover: &Handover) -> Result<&Agent, String> {
+        let Handover { agent: name, owner, .. } = handover;
+        let agent = (self.agents.get(name).filter(|agent| agent.settings.share))
+            .ok_or_else(|| format!("the worker has no agent {name}"))?;
+        if !agent.allows(owner) {
+            return Err(format!("caller {owner} is not in the allow list of agent {name}"));
+        }
+        Ok(agent)
+    }
+}
+
+pub struct TaskService {
+    core: Arc<Core>,
+    settings: ServiceSettings,
+    actors: Supervisor<TaskActor>,
+    requests: Arc<Semaphore>,
+    offers: Offers,
+    /// No new turn is taken.
+    draining: CancellationToken,
+    /// Waits and streams end.
+    closed: CancellationToken,
+}
+
+impl TaskService {
+    /// Call [`Self::recover`] before serving anyone.
+    pub async fn start(
+        settings: ServiceSettings,
+        store: Arc<dyn Store>,
+        agents: Vec<Agent>,
+        directory: Arc<Directory>,
+    ) -> Result<Self, ractor::SpawnErr> {
+        let agents = agents.into_iter().map(|agent| (agent.settings.name.clone(), agent)).collect();
+        let (policy, feeds) = (settings.policy, Feeds::default());
+        let core = Arc::new(Core { policy, store, agents, directory, feeds });
+        Ok(Self {
+            actors: Supervisor::start(TaskActor(core.clone()), settings.max_active_tasks).await?,
+            core,
+            settings,
+            requests: Arc::new(Semaphore::new(MAX_PENDING_REQUESTS)),
+            offers: Offers::default(),
+            draining: CancellationToken::new(),
+            closed: CancellationToken::new(),
+        })
+    }
+
+    pub fn node(&self) -> NodeId {
+        self.core.policy.node
+    }
+
+    pub fn agents(&self) -> impl Iterator<Item = &Agent> {
+        self.core.agents.values()
+    }
+
+    /// The number of tasks that have an actor.
+    pub fn active_tasks(&self) -> usize {
+        self.actors.len()
+    }
+
+    fn follow(&self, id: &TaskId) -> Follower {
+        self.core.feeds.join(id, self.core.store.clone())
+    }
+
+    /// Has the task's actor handle `request`. Returns the task as it then stands in the store.
+    async fn ask(&self, id: &TaskId, request: Request) -> Result<(Record, View), Refusal> {
+        for _ in 0..MAX_REDELIVERIES {
+            let permit = (self.requests.clone().try_acquire_owned()).map_err(|_| {
+                overloaded("requests", "too many requests are waiting for the store")
+            })?;
+            let (sender, answer) = oneshot::channel();
+            let message = Message::Ask(request.clone(), Reply { sender, _permit: permit });
+            let delivery = match request {
+                Request::Wake | Request::Cancel => self.actors.insist(id, message),
+                Request::Open { .. } | Request::Start { .. } => self.actors.tell(id, message),
+            };
+            match delivery {
+                Ok(()) => {}
+                Err(Undelivered::Down) => break,
+                Err(Undelivered::NoPermit) => return Err(self.too_many_tasks().into()),
+            }
+            match answer.await {
+                Ok(answer) => return answer,
+                // A new task's actor never leaves early. It crashed, and may have stored the task.
+                Err(_) if matches!(request, Request::Open { task: Some(_), .. }) => break,
+                Err(_) => {}
+            }
+        }
+        Err(ErrorKind::Unavailable.because(format_args!("task {id} is restarting")).into())
+    }
+
+    fn too_many_tasks(&self) -> Error {
+        let limit = self.settings.max_active_tasks;
+        let message = format!("the node has too many tasks (limits.max_active_tasks = {limit})");
+        overloaded("max_active_tasks", &message)
+    }
+}
+
+fn overloaded(limit: &'static str, message: &str) -> Error {
+    metrics::counter!("a2a_mesh_refusals_total", "limit" => limit).increment(1);
+    ErrorKind::Overloaded.because(message)
+}
+
+fn shutting_down() -> Error {
+    ErrorKind::Unavailable.because("the node is shutting down")
+}

@@ -1,0 +1,112 @@
+//! The worker's side of a hand-over: offer, accept, start.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use a2a_mesh_proto::event::Event;
+use a2a_mesh_proto::wire::{Handover, OfferReply, StartRequest, Verdict};
+use a2a_mesh_proto::{NodeId, TaskId};
+use futures::stream::BoxStream;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{TaskService, shutting_down};
+use crate::agent::Place;
+use crate::peer::{PeerError, PeerResult};
+use crate::task::actor::{Refusal, Request};
+use crate::task::machine::Start;
+
+/// How long an accepted offer keeps its place. The home needs one sync and one trip to start it.
+const OFFER_HOLD: Duration = Duration::from_secs(5);
+
+/// Places kept for accepted offers, so the agents' queues bound this table. It is not stored: a
+/// start that finds no place here competes for a new one.
+#[derive(Default)]
+pub(super) struct Offers(Mutex<BTreeMap<TaskId, (Instant, Place)>>);
+
+impl Offers {
+    fn take(&self, id: &TaskId) -> Option<Place> {
+        self.0.lock().remove(id).map(|(_, place)| place)
+    }
+
+    pub(super) fn release_stale(&self) {
+        self.0.lock().retain(|_, (accepted, _)| accepted.elapsed() < OFFER_HOLD);
+    }
+}
+
+impl TaskService {
+    /// Answers from memory, and runs nothing.
+    pub fn offer(&self, home: NodeId, handover: &Handover) -> OfferReply {
+        let (verdict, reason) = match self.reserve(home, handover) {
+            Ok(()) => (Verdict::Accepted, String::new()),
+            Err(refusal) => refusal,
+        };
+        OfferReply { verdict: verdict.into(), reason }
+    }
+
+    fn reserve(&self, home: NodeId, handover: &Handover) -> Result<(), (Verdict, String)> {
+        let id = task_id(home, handover).map_err(|why| (Verdict::Refused, why.to_string()))?;
+        let agent = self.core.offered(handover).map_err(|why| (Verdict::Refused, why))?;
+        if self.draining.is_cancelled() {
+            return Err((Verdict::Unavailable, shutting_down().message));
+        } else if self.active_tasks() >= self.settings.max_active_tasks {
+            return Err((Verdict::Full, self.too_many_tasks().message));
+        }
+        let place = self.offers.take(&id).or_else(|| agent.try_place()).or_else(|| {
+            self.offers.release_stale();
+            agent.try_place()
+        });
+        let place = place.ok_or_else(|| (Verdict::Full, agent.full()))?;
+        self.offers.0.lock().insert(id, (Instant::now(), place));
+        Ok(())
+    }
+
+    /// Takes the turn if it is new, and streams the events after the home's cursor to its end.
+    pub async fn start_turn(
+        &self,
+        home: NodeId,
+        request: StartRequest,
+    ) -> PeerResult<BoxStream<'static, PeerResult<Arc<[Event]>>>> {
+        let handover = request.handover.unwrap_or_default();
+        let id = task_id(home, &handover)?;
+        let opening = request.opening.iter().map(Event::try_from).collect::<Result<_, _>>();
+        let start = Arc::new(Start {
+            home,
+            handover,
+            context_id: request.context_id,
+            opening: opening.map_err(|error| PeerError::Refused(error.message))?,
+            cursor: request.cursor,
+            remaining: Duration::from_millis(request.remaining_ms),
+            input_wait: Duration::from_millis(request.input_wait_ms),
+            cancel: request.cancel,
+        });
+        let mut follower = self.follow(&id);
+        let place = self.offers.take(&id).into();
+        let (_, view) = self.ask(&id, Request::Start { start, place }).await.map_err(
+            |refusal| match refusal {
+                Refusal::Peer(error) => error,
+                Refusal::Caller(error) => PeerError::Unavailable(error.message),
+            },
+        )?;
+        follower.resume(request.cursor, view.cursor.sequence);
+        let closed = self.closed.clone();
+        Ok(Box::pin(async_stream::try_stream! {
+            while let Some(events) = closed.run_until_cancelled(follower.next()).await {
+                let events = events.map_err(|error| PeerError::Unavailable(error.to_string()))?;
+                let is_last = events.iter().any(|event| event.update.ends_turn());
+                yield events;
+                if is_last {
+                    break;
+                }
+            }
+        }))
+    }
+}
+
+/// A node may hand over only ids of its own making, so it cannot take another node's.
+fn task_id(home: NodeId, handover: &Handover) -> PeerResult<TaskId> {
+    let id = TaskId::from(handover.task_id.as_str());
+    let foreign = || PeerError::Refused("the task id was not made by the calling node".into());
+    id.was_minted_by(home).then_some(id).ok_or_else(foreign)
+}

@@ -1,0 +1,80 @@
+//! What the task service needs from storage.
+
+use std::sync::Arc;
+
+use a2a_mesh_proto::a2a::TaskState;
+use a2a_mesh_proto::event::Event;
+use a2a_mesh_proto::{Error, ErrorKind, TaskId};
+use async_trait::async_trait;
+use jiff::Timestamp;
+
+use crate::task::Record;
+
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Returns once all of `write` is synced, or none of it is stored. It may be repeated.
+    async fn commit(&self, write: Write) -> Result<(), StoreError>;
+
+    /// A task's record and its whole log, as of one moment.
+    async fn load(&self, id: &TaskId) -> Result<Option<(Record, Vec<Event>)>, StoreError>;
+
+    /// Some of the events after `sequence`, in order. Empty only when there is none.
+    async fn events_after(&self, id: &TaskId, sequence: u64) -> Result<Vec<Event>, StoreError>;
+
+    /// The tasks in [`Stage::Active`], oldest first.
+    async fn active(&self) -> Result<Vec<TaskId>, StoreError>;
+
+    /// Up to `limit` tasks in [`Stage::Interrupted`] whose deadline has come.
+    async fn overdue(&self, now: Timestamp, limit: usize) -> Result<Vec<TaskId>, StoreError>;
+
+    /// Deletes up to `limit` tasks that [`Stage::Ended`] before `cutoff`, and counts them.
+    async fn purge(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError>;
+}
+
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub id: TaskId,
+    /// Absent when only output was added.
+    pub head: Option<Head>,
+    pub events: Arc<[Event]>,
+}
+
+/// A task's record, with the facts that the store indexes.
+#[derive(Clone, Debug)]
+pub struct Head {
+    pub record: Record,
+    pub state: TaskState,
+    /// When the status last changed.
+    pub updated: Timestamp,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// Needs an actor.
+    Active,
+    /// Needs none until its caller answers or its deadline comes.
+    Interrupted { deadline: Timestamp },
+    /// May be deleted a time-to-live after `at`.
+    Ended { at: Timestamp },
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("the disk is full")]
+    Full,
+    #[error("stored data is damaged: {0}")]
+    Damaged(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        let kind = match error {
+            StoreError::Damaged(_) => ErrorKind::Internal,
+            StoreError::Full | StoreError::Failed(_) => ErrorKind::Unavailable,
+        };
+        kind.because(format_args!("the node's store failed: {error}"))
+    }
+}

@@ -1,0 +1,11 @@
+//! One task on one node: its stored record, the state machine that decides, and its actor.
+
+mod activity;
+pub(crate) mod actor;
+pub(crate) mod feed;
+pub mod machine;
+mod record;
+mod view;
+
+pub use record::{Phase, Record};
+pub use view::View;

@@ -1,0 +1,367 @@
+//! The actor that drives one task's [`Machine`].
+//!
+//! Owner: the task service's supervisor, which spawns it for a request. It leaves as soon as the
+//! task is idle, so a task that waits for input holds no actor.
+//! State: the machine, its place and slot at the local agent, one activity and one timer.
+//! Bounds: each request holds a permit, and the activity waits for each input to be handled.
+//! After a crash: the activity is dropped, and the machine recovers from the store.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use a2a_mesh_proto::event::{Event, Turn, Update};
+use a2a_mesh_proto::{Error, TaskId};
+use jiff::Timestamp;
+use ractor::{Actor, ActorProcessingErr, ActorRef};
+use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
+
+use super::activity::{Activity, Progress};
+use super::machine::{Action, Input, Machine, NewTask, Start};
+use super::{Phase, Record, View};
+use crate::agent::{Place, Slot};
+use crate::ambient::{self, TimeExt};
+use crate::backoff::Backoff;
+use crate::peer::PeerError;
+use crate::service::Core;
+use crate::store::{StoreError, Write};
+use crate::supervisor::{Child, Helper, Seat};
+
+const STORE_RETRY: Backoff = Backoff::from_millis(100, 2_000);
+
+#[derive(Clone)]
+pub(crate) struct TaskActor(pub(crate) Arc<Core>);
+
+pub(crate) enum Message {
+    Ask(Request, Reply),
+    Restarted {
+        crashes: u32,
+    },
+    /// From the activity with this number, which goes on when the sender is dropped.
+    Progress(u64, Progress, oneshot::Sender<()>),
+    Timeout,
+    Poison,
+}
+
+/// Cheap to clone, since a request that meets a leaving actor is sent again.
+#[derive(Clone)]
+pub(crate) enum Request {
+    /// Opens the first turn of `task`, or else a later turn of the stored task.
+    Open {
+        task: Option<Arc<NewTask>>,
+        turn: Arc<Turn>,
+        deadline: Duration,
+        place: Parcel,
+    },
+    Cancel,
+    Start {
+        start: Arc<Start>,
+        place: Parcel,
+    },
+    /// Recovers the task, or lets it see that its deadline has come.
+    Wake,
+}
+
+/// A place at the local agent on its way to the actor.
+#[derive(Clone, Default)]
+pub(crate) struct Parcel(Arc<parking_lot::Mutex<Option<Place>>>);
+
+impl From<Option<Place>> for Parcel {
+    fn from(place: Option<Place>) -> Self {
+        Self(Arc::new(place.into()))
+    }
+}
+
+pub(crate) struct Reply {
+    pub(crate) sender: oneshot::Sender<Result<(Record, View), Refusal>>,
+    pub(crate) _permit: OwnedSemaphorePermit,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error(transparent)]
+    Caller(#[from] Error),
+    #[error(transparent)]
+    Peer(#[from] PeerError),
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        Self::Caller(error.into())
+    }
+}
+
+pub(crate) struct Driver {
+    core: Arc<Core>,
+    myself: ActorRef<Message>,
+    seat: Seat<TaskActor>,
+    place: Option<Place>,
+    slot: Option<Slot>,
+    activity: Option<Helper>,
+    activities: u64,
+    stop: Arc<Notify>,
+    timer: Option<(Timestamp, Helper)>,
+    /// The request being handled, until it is answered.
+    reply: Option<Reply>,
+}
+
+impl Child for TaskActor {
+    type Key = TaskId;
+    const KIND: &'static str = "task";
+
+    fn restarted(crashes: u32) -> Message {
+        Message::Restarted { crashes }
+    }
+
+    fn poison() -> Message {
+        Message::Poison
+    }
+}
+
+impl Actor for TaskActor {
+    type Msg = Message;
+    type State = (Driver, Option<Machine>);
+    type Arguments = Seat<Self>;
+
+    async fn pre_start(
+        &self,
+        myself: ActorRef<Message>,
+        seat: Seat<Self>,
+    ) -> Result<Self::State, ActorProcessingErr> {
+        let driver = Driver {
+            core: self.0.clone(),
+            myself,
+            seat,
+            place: None,
+            slot: None,
+            activity: None,
+            activities: 0,
+            stop: Arc::default(),
+            timer: None,
+            reply: None,
+        };
+        Ok((driver, None))
+    }
+
+    async fn handle(
+        &self,
+        myself: ActorRef<Message>,
+        message: Message,
+        (driver, task): &mut Self::State,
+    ) -> Result<(), ActorProcessingErr> {
+        match (message, task.as_mut()) {
+            (Message::Poison, _) => return Err("the task's activity panicked".into()),
+            (Message::Restarted { crashes }, _) => *task = driver.load(crashes).await?,
+            (Message::Ask(request, reply), _) => {
+                driver.reply = Some(reply);
+                let answer = driver.answer(task, request).await;
+                if let Some(reply) = driver.reply.take() {
+                    let _ = reply.sender.send(answer);
+                }
+            }
+            (Message::Progress(from, progress, _done), Some(machine))
+                if from == driver.activities =>
+            {
+                let input = match progress {
+                    Progress::Input(input) => input,
+                    Progress::Slot(slot) => {
+                        driver.slot = Some(slot);
+                        Input::Admitted
+                    }
+                    Progress::Route => {
+                        Input::Routed(self.0.replicas(machine.record(), &mut driver.place))
+                    }
+                };
+                driver.feed(machine, input).await;
+            }
+            (Message::Timeout, Some(machine)) => {
+                driver.timer = None;
+                driver.feed(machine, Input::Timeout).await;
+            }
+            (Message::Progress(..) | Message::Timeout, _) => {}
+        }
+        if task.as_ref().is_none_or(Machine::is_idle) {
+            driver.seat.leave(&myself);
+        }
+        Ok(())
+    }
+}
+
+impl Driver {
+    async fn load(&mut self, crashes: u32) -> Result<Option<Machine>, StoreError> {
+        let Some((record, events)) = self.core.store.load(&self.seat.key).await? else {
+            return Ok(None);
+        };
+        let now = ambient::now();
+        let mut machine = Machine::load(self.core.policy, record, &events, ambient::entropy(), now);
+        if crashes > 0 {
+            // The crash may have fallen between a commit and its publication.
+            self.core.feeds.publish(&self.seat.key, Arc::default());
+        }
+        let record = machine.record();
+        if let Some(agent) = self.core.agents.get(&record.agent)
+            && record.worker == Some(self.core.policy.node)
+            && !machine.is_idle()
+        {
+            self.place = agent.try_place();
+            self.slot = (record.phase != Phase::Queued).then(|| agent.try_slot()).flatten();
+        }
+        machine.recover(crashes, now);
+        self.settle(&mut machine).await;
+        Ok(Some(machine))
+    }
+
+    async fn answer(
+        &mut self,
+        task: &mut Option<Machine>,
+        request: Request,
+    ) -> Result<(Record, View), Refusal> {
+        let (policy, seed) = (self.core.policy, ambient::entropy());
+        if task.is_none() {
+            *task = match &request {
+                Request::Open { task: Some(new), .. } => {
+                    Some(Machine::create(policy, NewTask::clone(new), seed, ambient::now()))
+                }
+                _ => self.load(0).await?,
+            };
+        }
+        let now = ambient::now();
+        let machine = match (&mut *task, &request) {
+            (Some(machine), _) => machine,
+            (task, Request::Start { start, .. }) => {
+                task.insert(Machine::copy(policy, start, seed, now))
+            }
+            (None, _) => return Err(Error::task_not_found(&self.seat.key).into()),
+        };
+        let turns = machine.record().turn;
+        match request {
+            Request::Wake => machine.handle(Input::Timeout, now),
+            Request::Cancel => machine.cancel(now)?,
+            Request::Open { turn, deadline, place, .. } => {
+                machine.open(Turn::clone(&turn), deadline, now)?;
+                self.place = place.0.lock().take();
+            }
+            Request::Start { start, place } => {
+                let mut start = Start::clone(&start);
+                if machine.is_new(&start) && !start.cancel {
+                    let agent = self.core.offered(&start.handover).map_err(PeerError::Refused)?;
+                    let place = place.0.lock().take().or_else(|| agent.try_place());
+                    self.place = Some(place.ok_or_else(|| PeerError::Unavailable(agent.full()))?);
+                    start.remaining = start.remaining.min(agent.settings.deadline);
+                }
+                machine.start(start, now)?;
+            }
+        }
+        if machine.record().turn == turns {
+            self.settle(machine).await;
+        } else if let Err(error) = self.settle_once(machine).await {
+            // Nobody has been told of this turn, so the stored task stands as it was.
+            *task = None;
+            return Err(error.into());
+        }
+        Ok((machine.record().clone(), machine.view().clone()))
+    }
+
+    async fn feed(&mut self, machine: &mut Machine, input: Input) {
+        machine.handle(input, ambient::now());
+        self.settle(machine).await;
+    }
+
+    /// Syncs the machine's changes and then acts on them. What an agent has done cannot be done
+    /// again, so while the store fails, its result waits here.
+    async fn settle(&mut self, machine: &mut Machine) {
+        let action = self.advance(machine);
+        if let Some(write) = machine.poll_write() {
+            let mut retry = 0;
+            while let Err(error) = self.commit(machine, &write).await {
+                if let Some(reply) = self.reply.take() {
+                    let _ = reply.sender.send(Err(error.into()));
+                }
+                tokio::time::sleep(STORE_RETRY.delay(retry, ambient::entropy())).await;
+                retry = retry.saturating_add(1);
+            }
+        }
+        self.act(machine, action);
+    }
+
+    async fn settle_once(&mut self, machine: &mut Machine) -> Result<(), StoreError> {
+        let action = self.advance(machine);
+        if let Some(write) = machine.poll_write() {
+            self.commit(machine, &write).await?;
+        }
+        self.act(machine, action);
+        Ok(())
+    }
+
+    /// Answers at once the actions that need no waiting, so that their changes share one commit.
+    fn advance(&mut self, machine: &mut Machine) -> Option<Action> {
+        loop {
+            let (action, record) = (machine.poll_action()?, machine.record());
+            let input = match action {
+                Action::Route { after: Duration::ZERO } => {
+                    Input::Routed(self.core.replicas(record, &mut self.place))
+                }
+                Action::Admit if self.try_slot(record) => Input::Admitted,
+                action => return Some(action),
+            };
+            machine.handle(input, ambient::now());
+        }
+    }
+
+    /// An agent that is no longer configured has no queue; running the turn reports its absence.
+    fn try_slot(&mut self, record: &Record) -> bool {
+        self.core.agents.get(&record.agent).is_none_or(|agent| {
+            self.slot = agent.try_slot();
+            self.slot.is_some()
+        })
+    }
+
+    async fn commit(&mut self, machine: &Machine, write: &Write) -> Result<(), StoreError> {
+        self.core.store.commit(write.clone()).await?;
+        if machine.is_idle() {
+            // Before anyone hears of the end, so that their next task finds the room free.
+            (self.place, self.slot) = (None, None);
+        }
+        if !write.events.is_empty() {
+            write.events.iter().for_each(|event| self.observe(machine.record(), event));
+            self.core.feeds.publish(&write.id, write.events.clone());
+        }
+        Ok(())
+    }
+
+    fn observe(&self, record: &Record, event: &Event) {
+        let Update::Status(change) = &event.update else { return };
+        let (state, Record { id, agent, home, .. }) = (change.status.state, record);
+        tracing::debug!(task = %id, agent, %state, cause = ?change.cause, "task status");
+        if state.is_terminal() && *home == self.core.policy.node {
+            let labels = [("agent", agent.clone()), ("state", state.name().to_owned())];
+            metrics::counter!("a2a_mesh_tasks_total", &labels).increment(1);
+        }
+    }
+
+    fn act(&mut self, machine: &mut Machine, action: Option<Action>) {
+        if let Some(action) = action {
+            self.activities += 1;
+            self.stop = Arc::default();
+            let activity = Activity {
+                core: self.core.clone(),
+                actor: self.myself.clone(),
+                number: self.activities,
+                record: machine.record().clone(),
+                stop: self.stop.clone(),
+            };
+            self.activity = Some(self.seat.helper(&self.myself, activity.carry_out(action)));
+        }
+        if machine.poll_stop() {
+            self.stop.notify_one();
+        }
+        let due = machine.poll_timeout();
+        if due != self.timer.as_ref().map(|(due, _)| *due) {
+            let actor = self.myself.clone();
+            let ring = |due| async move {
+                tokio::time::sleep(ambient::now().time_to(due)).await;
+                let _ = actor.send_message(Message::Timeout);
+            };
+            self.timer = due.map(|due| (due, self.seat.helper(&self.myself, ring(due))));
+        }
+    }
+}

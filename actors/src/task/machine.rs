@@ -1,0 +1,389 @@
+//! Every decision about one task on one node. It does no I/O, and is told the time.
+//!
+//! The driver feeds it, then syncs [`Machine::poll_write`], and only then publishes the events
+//! and carries out [`Machine::poll_action`]. That order is what makes "acknowledged" mean
+//! "stored", and what keeps a turn from running twice.
+//!
+//! One node at a time appends to the log: the home until a turn is handed ([`home`]), then the
+//! worker ([`worker`]), whose events the home copies. A node may be both.
+
+mod home;
+#[cfg(test)]
+mod tests;
+mod worker;
+
+use std::time::Duration;
+
+use a2a_mesh_proto::a2a::{Message, Role, TaskState, TaskStatus};
+use a2a_mesh_proto::event::{Cause, Event, EventId, StatusChange, Turn, Update};
+use a2a_mesh_proto::json::Json;
+use a2a_mesh_proto::wire::{Handover, StartRequest, Verdict};
+use a2a_mesh_proto::{Error, ErrorKind, NodeId};
+use jiff::Timestamp;
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+
+pub use self::home::{NewTask, Replicas};
+pub use self::worker::Start;
+use super::{Phase, Record, View};
+use crate::ambient::TimeExt;
+use crate::backend::Report;
+use crate::peer::PeerError;
+use crate::store::{Head, Stage, Write};
+
+/// How long a backend gets to stop work whose task has already ended.
+const STOP_WAIT: Duration = Duration::from_secs(10);
+/// A task whose actor has crashed this often in a row is the likely reason, and is failed.
+const MAX_CRASHES: u32 = 5;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    pub node: NodeId,
+    /// How long past a deadline a node waits to hear from the other one before it decides alone.
+    pub grace: Duration,
+    pub max_task_bytes: usize,
+}
+
+/// What the driver should be doing. Each action ends the one before it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Answer with [`Input::Routed`] after this long, or sooner if the mesh changes.
+    Route {
+        after: Duration,
+    },
+    /// Answer with [`Input::Answered`].
+    Offer {
+        worker: NodeId,
+        handover: Handover,
+    },
+    /// Feed [`Input::Relayed`], then [`Input::Disconnected`].
+    Start {
+        worker: NodeId,
+        request: Box<StartRequest>,
+        after: Duration,
+    },
+    /// Answer with [`Input::Admitted`] when the local agent has a free slot.
+    Admit,
+    /// Feed [`Input::Reported`]; a stream that ends early is a [`Report::Lost`].
+    Run(Box<Turn>),
+    Reattach,
+}
+
+#[derive(Debug)]
+pub enum Input {
+    Routed(Replicas),
+    Answered(Verdict, String),
+    Relayed(Vec<Event>),
+    Disconnected(PeerError),
+    Admitted,
+    Reported(Vec<Report>),
+    /// The time from [`Machine::poll_timeout`] has come.
+    Timeout,
+}
+
+#[derive(Debug)]
+pub struct Machine {
+    policy: Policy,
+    record: Record,
+    view: View,
+    /// The sum of the events' sizes.
+    bytes: usize,
+    /// The events with which the home opened this turn, until they have been passed on.
+    opening: Vec<Event>,
+    search: home::Search,
+    /// When the present wait began. After a long outage, the worker still gets its grace period.
+    since: Timestamp,
+    rng: SmallRng,
+    unsaved: Vec<Event>,
+    head_changed: bool,
+    action: Option<Action>,
+    stop: bool,
+}
+
+impl Machine {
+    /// A task as it was stored. If it was active, [`Self::recover`] comes next.
+    pub fn load(
+        policy: Policy,
+        record: Record,
+        events: &[Event],
+        seed: u64,
+        now: Timestamp,
+    ) -> Self {
+        let opened = events.iter().rposition(|event| matches!(event.update, Update::Turn(_)));
+        let opening = match (record.phase, opened) {
+            (Phase::Queued | Phase::Handed { confirmed: false }, Some(at)) => events[at..].to_vec(),
+            _ => Vec::new(),
+        };
+        Self {
+            policy,
+            view: View::new(&record, events),
+            record,
+            bytes: events.iter().map(|event| event.update.size()).sum(),
+            opening,
+            search: home::Search::default(),
+            since: now,
+            rng: SmallRng::seed_from_u64(seed),
+            unsaved: Vec::new(),
+            head_changed: false,
+            action: None,
+            stop: false,
+        }
+    }
+
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
+    pub fn view(&self) -> &View {
+        &self.view
+    }
+
+    /// Picks up where the stored phase left off, after a restart or `crashes` crashes in a row.
+    pub fn recover(&mut self, crashes: u32, now: Timestamp) {
+        if crashes >= MAX_CRASHES && !self.is_idle() {
+            let reason = "the node crashed repeatedly on this task, so its outcome is unknown";
+            return self.end(TaskState::Failed, Cause::UnknownOutcome, reason, now);
+        }
+        match self.record.phase {
+            Phase::Queued if self.is_home() => self.route(),
+            Phase::Queued => self.action = Some(Action::Admit),
+            Phase::Handed { .. } => self.call_worker(Duration::ZERO, now),
+            Phase::Running { attached: true } => self.reattach(),
+            Phase::Running { attached: false } => {
+                self.report(
+                    Report::Lost("the node restarted while the turn was running".into()),
+                    now,
+                );
+            }
+            Phase::Idle => {}
+        }
+        self.handle(Input::Timeout, now);
+    }
+
+    pub fn handle(&mut self, input: Input, now: Timestamp) {
+        // The deadline comes first, so that late news can neither start nor finish a turn.
+        if self.due().is_some_and(|due| due <= now) {
+            return self.expire(now);
+        }
+        match (input, self.record.phase) {
+            (Input::Routed(replicas), Phase::Queued) => self.routed(replicas, now),
+            (Input::Answered(verdict, reason), Phase::Queued) => {
+                self.answered(verdict, reason, now)
+            }
+            (Input::Relayed(events), Phase::Handed { .. }) => self.relayed(events, now),
+            (Input::Disconnected(error), Phase::Handed { .. }) => self.disconnected(error, now),
+            (Input::Admitted, Phase::Queued) => self.run(),
+            (Input::Reported(reports), Phase::Running { .. }) => self.reported(reports, now),
+            _ => {}
+        }
+    }
+
+    /// Asks for the task to be canceled. Whoever has the turn decides whether it is.
+    pub fn cancel(&mut self, now: Timestamp) -> Result<(), Error> {
+        let state = self.view.state();
+        if state.is_terminal() {
+            let id = &self.record.id;
+            return Err(ErrorKind::TaskNotCancelable.because(format_args!("task {id} is {state}")));
+        }
+        if !self.record.cancel {
+            (self.record.cancel, self.head_changed) = (true, true);
+            self.pursue_cancel(now);
+        }
+        Ok(())
+    }
+
+    fn pursue_cancel(&mut self, now: Timestamp) {
+        if self.remote_worker().is_some() {
+            self.hand(now);
+        } else if let Phase::Running { .. } = self.record.phase {
+            self.stop = true;
+        } else {
+            self.set_status(TaskState::Canceled, None, None, now);
+            self.wind_down(now);
+        }
+    }
+
+    /// What must be synced before anything else happens.
+    pub fn poll_write(&mut self) -> Option<Write> {
+        let head = std::mem::take(&mut self.head_changed).then(|| self.head());
+        (head.is_some() || !self.unsaved.is_empty()).then(|| Write {
+            id: self.record.id.clone(),
+            head,
+            events: std::mem::take(&mut self.unsaved).into(),
+        })
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.action.take()
+    }
+
+    /// Whether to ask the backend to stop, after carrying out the action.
+    pub fn poll_stop(&mut self) -> bool {
+        std::mem::take(&mut self.stop)
+    }
+
+    pub fn poll_timeout(&self) -> Option<Timestamp> {
+        self.due().filter(|_| !self.is_idle())
+    }
+
+    /// An idle task needs no driver until its caller, its home or the sweep asks for one.
+    pub fn is_idle(&self) -> bool {
+        self.record.phase == Phase::Idle
+    }
+
+    fn is_home(&self) -> bool {
+        self.record.home == self.policy.node
+    }
+
+    fn remote_worker(&self) -> Option<NodeId> {
+        self.record.worker.filter(|worker| *worker != self.policy.node)
+    }
+
+    fn due(&self) -> Option<Timestamp> {
+        let (deadline, grace) = (self.record.deadline, self.policy.grace);
+        match self.record.phase {
+            Phase::Running { .. } if self.view.state().is_terminal() => {
+                Some(self.since.plus(STOP_WAIT))
+            }
+            _ if self.view.state().is_terminal() => None,
+            Phase::Handed { .. } => Some(deadline.max(self.since).plus(grace)),
+            _ => Some(deadline),
+        }
+    }
+
+    fn expire(&mut self, now: Timestamp) {
+        let reason = match self.record.phase {
+            _ if self.view.state().is_terminal() => return self.set_phase(Phase::Idle),
+            // The worker's copy expires too, and it has the agent's task to cancel.
+            Phase::Idle if self.remote_worker().is_some() => return self.hand(now),
+            _ if self.view.state().is_interrupted() => {
+                "the deadline passed while the task waited for input (tasks.input_wait)"
+            }
+            Phase::Handed { .. } => {
+                "the deadline passed with the worker out of reach, so the outcome is unknown"
+            }
+            Phase::Queued => "the deadline passed before an agent took the turn (tasks.deadline)",
+            _ => "the deadline passed while the agent was working (tasks.deadline)",
+        };
+        self.fail_and_stop(Cause::Deadline, reason, now);
+    }
+
+    /// Fails the task, then stops whatever this node's agent still has of it.
+    fn fail_and_stop(&mut self, cause: Cause, reason: &str, now: Timestamp) {
+        self.set_status(TaskState::Failed, Some(Message::from_agent(reason)), Some(cause), now);
+        self.wind_down(now);
+    }
+
+    /// Ends a task that no agent here is working on.
+    fn end(&mut self, state: TaskState, cause: Cause, reason: &str, now: Timestamp) {
+        if !self.view.state().is_terminal() {
+            self.set_status(state, Some(Message::from_agent(reason)), Some(cause), now);
+        }
+        self.set_phase(Phase::Idle);
+    }
+
+    fn set_phase(&mut self, phase: Phase) {
+        self.head_changed |= self.record.phase != phase;
+        self.record.phase = phase;
+        if !matches!(phase, Phase::Queued | Phase::Handed { confirmed: false }) {
+            self.opening = Vec::new();
+        }
+        if phase == Phase::Idle {
+            self.action = None;
+        }
+    }
+
+    /// The turn is over. A cancel that lost the race with it applies to the waiting task.
+    fn finish_turn(&mut self, now: Timestamp) {
+        self.set_phase(Phase::Idle);
+        if self.view.state().is_interrupted() {
+            self.record.deadline = now.plus(self.record.input_wait);
+            if self.record.cancel {
+                self.pursue_cancel(now);
+            }
+        }
+    }
+
+    fn set_status(
+        &mut self,
+        state: TaskState,
+        mut message: Option<Message>,
+        cause: Option<Cause>,
+        now: Timestamp,
+    ) {
+        if let Some(message) = &mut message
+            && cause.is_some_and(|cause| cause != Cause::LoneMessage)
+        {
+            message.metadata = Json::of(&CauseNote { cause }).try_into().ok();
+        }
+        let status = TaskStatus { state, message, timestamp: Some(now) };
+        self.write_status(StatusChange { status, metadata: None, cause });
+    }
+
+    fn write_status(&mut self, mut change: StatusChange) {
+        if let Some(message) = &mut change.status.message {
+            self.adopt(message);
+            if message.role == Role::Unspecified {
+                message.role = Role::Agent;
+            }
+            if message.message_id.is_empty() {
+                message.message_id =
+                    format!("{}-{}", self.record.id, self.view.cursor.sequence + 1);
+            }
+        }
+        self.write(Update::Status(change));
+    }
+
+    /// Gives `message` the task's ids. A backend's own ids mean nothing to the caller.
+    fn adopt(&self, message: &mut Message) {
+        message.task_id = self.record.id.to_string();
+        message.context_id.clone_from(&self.record.context_id);
+    }
+
+    fn write(&mut self, update: Update) {
+        self.write_in(self.view.cursor.epoch.max(1), update);
+    }
+
+    fn write_in(&mut self, epoch: u32, update: Update) {
+        self.append(Event {
+            id: EventId { epoch, sequence: self.view.cursor.sequence + 1 },
+            update,
+        });
+    }
+
+    fn append(&mut self, event: Event) {
+        self.view.apply(&event);
+        self.bytes += event.update.size();
+        if let Update::Turn(_) | Update::Status(_) = event.update {
+            self.head_changed = true;
+            self.record.cancel &= self.view.cause != Some(Cause::CancelRefused);
+        }
+        if self.record.phase == Phase::Queued {
+            self.opening.push(event.clone());
+        }
+        self.unsaved.push(event);
+    }
+
+    fn head(&self) -> Head {
+        let (state, deadline) = (self.view.state(), self.record.deadline);
+        let updated = self.view.task.status.timestamp.unwrap_or(self.since);
+        let stage = if !self.is_idle() {
+            Stage::Active
+        } else if !state.is_terminal() {
+            Stage::Interrupted { deadline }
+        } else if self.is_home() {
+            Stage::Ended { at: updated }
+        } else {
+            // While the home may still repeat its start, forgetting the task would run it again.
+            Stage::Ended { at: updated.max(deadline.plus(self.policy.grace)) }
+        };
+        Head { record: self.record.clone(), state, updated, stage }
+    }
+}
+
+/// Lets a program tell the causes of failure apart without reading prose.
+#[derive(serde::Serialize)]
+struct CauseNote {
+    #[serde(rename = "a2a-mesh/cause")]
+    cause: Option<Cause>,
+}

@@ -1,0 +1,207 @@
+//! The worker's part: take a turn, give it to the backend once, and turn its reports into events.
+
+use std::time::Duration;
+
+use a2a_mesh_proto::a2a::{Artifact, Message, TaskState, TaskStatus};
+use a2a_mesh_proto::event::{Cause, Chunk, Event, StatusChange, Update};
+use a2a_mesh_proto::wire::Handover;
+use a2a_mesh_proto::{NodeId, TaskId};
+use jiff::Timestamp;
+
+use super::{Action, Input, Machine, NewTask, Policy};
+use crate::ambient::TimeExt;
+use crate::backend::Report;
+use crate::peer::PeerError;
+use crate::task::Phase;
+
+/// A home's `Start` call, decoded.
+#[derive(Clone, Debug)]
+pub struct Start {
+    pub home: NodeId,
+    pub handover: Handover,
+    pub context_id: String,
+    pub opening: Vec<Event>,
+    pub cursor: u64,
+    pub remaining: Duration,
+    pub input_wait: Duration,
+    pub cancel: bool,
+}
+
+impl Machine {
+    /// An empty copy of another node's task. Nothing is stored until [`Self::start`] succeeds.
+    pub fn copy(policy: Policy, start: &Start, seed: u64, now: Timestamp) -> Self {
+        let task = NewTask {
+            id: TaskId::from(start.handover.task_id.as_str()),
+            owner: start.handover.owner.clone(),
+            agent: start.handover.agent.clone(),
+            context_id: start.context_id.clone(),
+            input_wait: start.input_wait,
+        };
+        let mut machine = Self::create(policy, task, seed, now);
+        (machine.record.home, machine.record.worker) = (start.home, Some(policy.node));
+        machine
+    }
+
+    /// Whether `start` brings a turn that this node has not had. Only such a one needs admission.
+    pub fn is_new(&self, start: &Start) -> bool {
+        start.handover.turn > self.record.turn && !start.opening.is_empty()
+    }
+
+    /// Takes a turn from its home. However often that is repeated, the turn runs once.
+    pub fn start(&mut self, start: Start, now: Timestamp) -> Result<(), PeerError> {
+        if start.home != self.record.home || start.handover.owner != self.record.owner {
+            return Err(PeerError::Refused("the task belongs to another node or caller".into()));
+        }
+        if start.handover.turn < self.record.turn {
+            return Err(PeerError::Unavailable("the call is for an earlier turn".into()));
+        }
+        let cancel = start.cancel;
+        if self.is_new(&start) {
+            self.take_turn(start, now)?;
+        } else if start.handover.turn > self.record.turn || start.cursor > self.view.cursor.sequence
+        {
+            return Err(PeerError::Lost("the worker no longer has the task".into()));
+        }
+        if cancel {
+            // A task that has already ended answers with the events that say how.
+            let _ = self.cancel(now);
+        }
+        self.handle(Input::Timeout, now);
+        Ok(())
+    }
+
+    fn take_turn(&mut self, start: Start, now: Timestamp) -> Result<(), PeerError> {
+        let mut sequences = (self.view.cursor.sequence + 1..).zip(&start.opening);
+        let follows = sequences.all(|(next, event)| event.id.sequence == next)
+            && matches!(start.opening[0].update, Update::Turn(_));
+        let state = self.view.state();
+        if state.is_terminal() {
+            let why = self.view.task.status.message.as_ref().map(Message::text).unwrap_or_default();
+            return Err(PeerError::Refused(format!("the task is {state} at its worker: {why}")));
+        } else if !follows || !self.is_idle() {
+            return Err(PeerError::Refused("the worker does not have the earlier turns".into()));
+        }
+        (self.record.turn, self.record.attempt) = (start.handover.turn, start.handover.attempt);
+        self.record.deadline = now.plus(start.remaining);
+        self.set_phase(Phase::Queued);
+        start.opening.into_iter().for_each(|event| self.append(event));
+        self.action = Some(Action::Admit);
+        Ok(())
+    }
+
+    pub(super) fn run(&mut self) {
+        if let Some(Update::Turn(turn)) = self.opening.drain(..).next().map(|event| event.update) {
+            self.action = Some(Action::Run(Box::new(turn)));
+        }
+        self.record.worker = Some(self.policy.node);
+        self.set_phase(Phase::Running { attached: false });
+    }
+
+    pub(super) fn reattach(&mut self) {
+        self.action = Some(Action::Reattach);
+        self.stop = self.record.cancel || self.view.state().is_terminal();
+    }
+
+    /// The task has ended, but its agent may not know. The phase stays until it has been told.
+    pub(super) fn wind_down(&mut self, now: Timestamp) {
+        self.since = now;
+        if let Phase::Running { .. } = self.record.phase {
+            self.stop = true;
+        } else if self.record.handle.is_some() {
+            self.set_phase(Phase::Running { attached: true });
+            self.reattach();
+        } else {
+            self.set_phase(Phase::Idle);
+        }
+    }
+
+    pub(super) fn reported(&mut self, reports: Vec<Report>, now: Timestamp) {
+        for report in reports {
+            // What follows the end of a turn is about that turn, not about whatever began next.
+            if self.is_idle() || self.action.is_some() {
+                break;
+            }
+            self.report(report, now);
+        }
+    }
+
+    pub(super) fn report(&mut self, report: Report, now: Timestamp) {
+        let has_ended = self.view.state().is_terminal();
+        match report {
+            Report::Attached(handle) => {
+                (self.record.handle, self.head_changed) = (Some(handle), true);
+                self.set_phase(Phase::Running { attached: true });
+            }
+            Report::Failed(reason) => self.end(TaskState::Failed, Cause::Backend, &reason, now),
+            Report::Lost(reason) => {
+                let reason = format!("the outcome is unknown: {reason}");
+                self.end(TaskState::Failed, Cause::UnknownOutcome, &reason, now);
+            }
+            // A terminal state never changes: a late report can only show that the work is over.
+            Report::Status { state, .. } if has_ended && !state.ends_turn() => {}
+            Report::Chunk(_) | Report::Snapshot { .. } if has_ended => {}
+            _ if has_ended => self.set_phase(Phase::Idle),
+            Report::Status { state, message, metadata } => {
+                // From the caller's side, a turn that the agent has is being worked on.
+                let state = if state.ends_turn() { state } else { TaskState::Working };
+                if state != self.view.state() || message.is_some() || metadata.is_some() {
+                    let status = TaskStatus { state, message, timestamp: Some(now) };
+                    self.write_status(StatusChange { status, metadata, cause: None });
+                }
+                if state.ends_turn() {
+                    self.finish_turn(now);
+                } else if self.bytes > self.policy.max_task_bytes {
+                    self.fail_and_stop(Cause::Limit, &self.too_large(), now);
+                }
+            }
+            Report::Reply(message) => {
+                self.set_status(TaskState::Completed, Some(message), Some(Cause::LoneMessage), now);
+                self.finish_turn(now);
+            }
+            Report::CancelRefused(reason) => {
+                let notice = Message::from_agent(format!("the agent did not cancel: {reason}"));
+                self.set_status(TaskState::Working, Some(notice), Some(Cause::CancelRefused), now);
+            }
+            Report::Chunk(chunk) => self.output(self.view.cursor.epoch, chunk, now),
+            Report::Snapshot { artifacts, metadata } => {
+                if let Some(metadata) =
+                    metadata.filter(|it| self.view.task.metadata.as_ref() != Some(it))
+                {
+                    self.write(Update::Metadata(metadata));
+                }
+                artifacts.into_iter().for_each(|artifact| self.catch_up(artifact, now));
+            }
+        }
+    }
+
+    /// Sends callers what `artifact` has beyond what they were sent, or starts it over.
+    fn catch_up(&mut self, mut artifact: Artifact, now: Timestamp) {
+        let epoch = self.view.cursor.epoch;
+        let (epoch, append) = match self.view.task.artifact(&artifact.artifact_id) {
+            None => (epoch, false),
+            Some(sent) if sent.parts == artifact.parts => return,
+            Some(sent) if artifact.parts.starts_with(&sent.parts) => {
+                artifact.parts.drain(..sent.parts.len());
+                (epoch, true)
+            }
+            Some(_) => (epoch + 1, false),
+        };
+        self.output(epoch, Chunk { artifact, append, ..Chunk::default() }, now);
+    }
+
+    fn output(&mut self, epoch: u32, chunk: Chunk, now: Timestamp) {
+        if self.view.state().is_terminal() {
+            return;
+        }
+        let update = Update::Artifact(chunk);
+        if self.bytes + update.size() > self.policy.max_task_bytes {
+            self.fail_and_stop(Cause::Limit, &self.too_large(), now);
+        } else {
+            self.write_in(epoch, update);
+        }
+    }
+
+    pub(super) fn too_large(&self) -> String {
+        format!("the task outgrew limits.max_task_size ({} bytes)", self.policy.max_task_bytes)
+    }
+}

@@ -1,0 +1,47 @@
+//! What a node stores about a task beside its events.
+//!
+//! The serde form is part of the store's format: add optional fields, and rename none.
+
+use std::time::Duration;
+
+use a2a_mesh_proto::{NodeId, TaskId};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub id: TaskId,
+    pub context_id: String,
+    pub owner: String,
+    pub agent: String,
+    pub home: NodeId,
+    /// Set when the first turn is handed. Later turns go to the same node, whose agent has the task.
+    pub worker: Option<NodeId>,
+    /// Counts turns from 1.
+    pub turn: u32,
+    /// Counts the offers of this turn.
+    pub attempt: u32,
+    pub phase: Phase,
+    /// By this node's clock: the end of the turn, or of the wait for input.
+    pub deadline: Timestamp,
+    /// How long an interrupted task waits for its caller. The home decides it for both copies.
+    pub input_wait: Duration,
+    /// A cancel has been asked for and not yet answered.
+    pub cancel: bool,
+    /// The backend's name for the work.
+    pub handle: Option<String>,
+}
+
+/// Where the current turn is. Each phase is synced before the act that it permits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    /// Given to nobody yet.
+    Queued,
+    /// The worker, another node, may have it. `confirmed` once it has sent an event.
+    Handed { confirmed: bool },
+    /// This node's agent may have it. `attached` once the handle is known to lead to this turn.
+    Running { attached: bool },
+    /// Nothing is in flight: the task is interrupted or terminal.
+    Idle,
+}

@@ -1,0 +1,175 @@
+//! Tasks, and the items of a stream that describe their progress.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::{Artifact, Message, proto_enum};
+use crate::json::Object;
+
+proto_enum!(TaskState {
+    Unspecified = 0, "TASK_STATE_UNSPECIFIED";
+    Submitted = 1, "TASK_STATE_SUBMITTED";
+    Working = 2, "TASK_STATE_WORKING";
+    Completed = 3, "TASK_STATE_COMPLETED";
+    Failed = 4, "TASK_STATE_FAILED";
+    Canceled = 5, "TASK_STATE_CANCELED";
+    InputRequired = 6, "TASK_STATE_INPUT_REQUIRED";
+    Rejected = 7, "TASK_STATE_REJECTED";
+    AuthRequired = 8, "TASK_STATE_AUTH_REQUIRED";
+});
+
+impl TaskState {
+    pub fn is_terminal(self) -> bool {
+        matches!(self, Self::Completed | Self::Failed | Self::Canceled | Self::Rejected)
+    }
+
+    pub fn is_interrupted(self) -> bool {
+        matches!(self, Self::InputRequired | Self::AuthRequired)
+    }
+
+    pub fn ends_turn(self) -> bool {
+        self.is_terminal() || self.is_interrupted()
+    }
+
+    /// The name in messages, logs and metrics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unspecified => "unknown",
+            Self::Submitted => "submitted",
+            Self::Working => "working",
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Canceled => "canceled",
+            Self::InputRequired => "input-required",
+            Self::Rejected => "rejected",
+            Self::AuthRequired => "auth-required",
+        }
+    }
+}
+
+impl fmt::Display for TaskState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, expecting = "an object")]
+pub struct TaskStatus {
+    #[serde(deserialize_with = "crate::json::or_default")]
+    pub state: TaskState,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<Message>,
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "timestamp_if_valid")]
+    pub timestamp: Option<Timestamp>,
+}
+
+/// Agents write local times with no offset. That is no reason to lose their answer, and nodes
+/// stamp every status themselves.
+pub(crate) fn timestamp_if_valid<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Option<Timestamp>, D::Error> {
+    Ok(Option::<String>::deserialize(input)?.and_then(|text| text.parse().ok()))
+}
+
+proto_json! {
+    pub struct Task {
+        pub id: String,
+        #[serde(alias = "context_id")]
+        pub context_id: String,
+        pub status: TaskStatus,
+        pub artifacts: Vec<Artifact>,
+        pub history: Vec<Message>,
+        pub metadata: Option<Object>,
+    }
+
+    pub struct StatusUpdate {
+        #[serde(alias = "task_id")]
+        pub task_id: String,
+        #[serde(alias = "context_id")]
+        pub context_id: String,
+        pub status: TaskStatus,
+        pub metadata: Option<Object>,
+    }
+
+    pub struct ArtifactUpdate {
+        #[serde(alias = "task_id")]
+        pub task_id: String,
+        #[serde(alias = "context_id")]
+        pub context_id: String,
+        pub artifact: Artifact,
+        pub append: bool,
+        #[serde(alias = "last_chunk")]
+        pub last_chunk: bool,
+        pub metadata: Option<Object>,
+    }
+}
+
+impl Task {
+    pub fn artifact(&self, id: &str) -> Option<&Artifact> {
+        self.artifacts.iter().rfind(|artifact| artifact.artifact_id == id)
+    }
+
+    /// Extends the artifact with the same id if `append` is set, and replaces it otherwise.
+    pub fn add_artifact(&mut self, artifact: &Artifact, append: bool) {
+        match self.artifacts.iter_mut().rfind(|old| old.artifact_id == artifact.artifact_id) {
+            Some(old) if append => old.parts.extend_from_slice(&artifact.parts),
+            Some(old) => *old = artifact.clone(),
+            None => self.artifacts.push(artifact.clone()),
+        }
+    }
+
+    /// Keeps the newest `length` messages of the history, or all of them if there is no length.
+    #[must_use]
+    pub fn with_history(mut self, length: Option<u32>) -> Self {
+        let length = length.map_or(usize::MAX, |length| length as usize);
+        self.history.drain(..self.history.len().saturating_sub(length));
+        self
+    }
+}
+
+/// One item of a stream. The result of a send is one of the first two.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", try_from = "ItemFields")]
+pub enum Item {
+    Task(Task),
+    Message(Message),
+    StatusUpdate(StatusUpdate),
+    ArtifactUpdate(ArtifactUpdate),
+}
+
+impl Item {
+    /// The state that this item reports, if it reports one.
+    pub fn state(&self) -> Option<TaskState> {
+        match self {
+            Self::Task(task) => Some(task.status.state),
+            Self::StatusUpdate(update) => Some(update.status.state),
+            Self::Message(_) | Self::ArtifactUpdate(_) => None,
+        }
+    }
+}
+
+proto_json! {
+    struct ItemFields {
+        task: Option<Task>,
+        message: Option<Message>,
+        #[serde(alias = "status_update")]
+        status_update: Option<StatusUpdate>,
+        #[serde(alias = "artifact_update")]
+        artifact_update: Option<ArtifactUpdate>,
+    }
+}
+
+impl TryFrom<ItemFields> for Item {
+    type Error = &'static str;
+
+    fn try_from(fields: ItemFields) -> Result<Self, Self::Error> {
+        (fields.task.map(Self::Task))
+            .or(fields.message.map(Self::Message))
+            .or(fields.status_update.map(Self::StatusUpdate))
+            .or(fields.artifact_update.map(Self::ArtifactUpdate))
+            .ok_or("expected one of task, message, statusUpdate and artifactUpdate")
+    }
+}

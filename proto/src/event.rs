@@ -1,0 +1,132 @@
+//! A task's event log. The store keeps it, the wire carries it, and a task is what it adds up to.
+//!
+//! The serde form of [`Update`] is part of both formats: add optional fields, and rename none.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::a2a::{Artifact, Message, Part, TaskState, TaskStatus};
+use crate::json::Object;
+
+/// What an event costs beside its parts, so that a flood of empty ones also meets a limit.
+const EVENT_OVERHEAD_BYTES: usize = 64;
+
+/// The same on every node. The sequence counts a task's events from 1 and never restarts; the
+/// epoch rises when output that callers may have seen is replaced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EventId {
+    pub epoch: u32,
+    pub sequence: u64,
+}
+
+impl fmt::Display for EventId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.epoch, self.sequence)
+    }
+}
+
+impl FromStr for EventId {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (epoch, sequence) = text.split_once('-').unwrap_or((text, ""));
+        Ok(Self { epoch: epoch.parse()?, sequence: sequence.parse()? })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    pub id: EventId,
+    pub update: Update,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Update {
+    /// A caller's message opened a turn, which makes the task `submitted`.
+    Turn(Turn),
+    Status(StatusChange),
+    Artifact(Chunk),
+    /// The agent set the task's own metadata.
+    Metadata(Object),
+}
+
+impl Update {
+    /// The state that this update puts its task in.
+    pub fn state(&self) -> Option<TaskState> {
+        match self {
+            Self::Turn(_) => Some(TaskState::Submitted),
+            Self::Status(change) => Some(change.status.state),
+            Self::Artifact(_) | Self::Metadata(_) => None,
+        }
+    }
+
+    pub fn ends_turn(&self) -> bool {
+        self.state().is_some_and(TaskState::ends_turn)
+    }
+
+    /// Roughly the bytes that this update adds to its task.
+    pub fn size(&self) -> usize {
+        let (parts, metadata): (&[Part], _) = match self {
+            Self::Turn(turn) => (&turn.message.parts, turn.metadata.as_ref()),
+            Self::Status(change) => (
+                change.status.message.as_ref().map_or(&[], |message| &message.parts),
+                change.metadata.as_ref(),
+            ),
+            Self::Artifact(chunk) => (&chunk.artifact.parts, chunk.metadata.as_ref()),
+            Self::Metadata(metadata) => (&[], Some(metadata)),
+        };
+        let metadata = metadata.map_or(0, |metadata| metadata.as_json().as_str().len());
+        EVENT_OVERHEAD_BYTES + metadata + parts.iter().map(Part::size).sum::<usize>()
+    }
+}
+
+proto_json! {
+    /// One message for an agent, with what the caller sent beside it.
+    pub struct Turn {
+        pub message: Message,
+        pub accepted_output_modes: Vec<String>,
+        pub metadata: Option<Object>,
+        pub timestamp: Option<Timestamp>,
+    }
+
+    pub struct StatusChange {
+        pub status: TaskStatus,
+        pub metadata: Option<Object>,
+        /// Absent when the status is simply what the agent reported.
+        pub cause: Option<Cause>,
+    }
+
+    pub struct Chunk {
+        pub artifact: Artifact,
+        pub append: bool,
+        pub last_chunk: bool,
+        pub metadata: Option<Object>,
+    }
+}
+
+/// Why a node, not the agent, wrote a status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    /// The agent answered with a message and no task.
+    LoneMessage,
+    /// No replica can take the turn yet.
+    Waiting,
+    /// The agent would not cancel, so the turn goes on.
+    CancelRefused,
+    /// No worker would take the turn.
+    Refused,
+    /// The backend could not run the turn.
+    Backend,
+    Deadline,
+    /// The turn may or may not have run, and there is no way to find out.
+    UnknownOutcome,
+    Limit,
+    /// A cause from a later release.
+    #[serde(other)]
+    Other,
+}

@@ -1,0 +1,77 @@
+//! Identifiers of nodes and tasks.
+
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// A node's Ed25519 public key.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NodeId(#[serde(with = "hex")] pub [u8; 32]);
+
+impl NodeId {
+    /// The start of the key: enough to tell nodes apart, and the part that task ids carry.
+    pub fn short(&self) -> String {
+        hex::encode(&self.0[..6])
+    }
+}
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.short())
+    }
+}
+
+impl fmt::Debug for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Opaque to callers. A minted id is 40 hex digits: the time in milliseconds (12), so that the
+/// store appends; the start of the home's key (12), so that the home can be found; and noise (16).
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TaskId(Arc<str>);
+
+impl TaskId {
+    pub fn mint(home: NodeId, now: Timestamp, noise: u64) -> Self {
+        Self(format!("{:012x}{home}{noise:016x}", now.as_millisecond()).into())
+    }
+
+    pub fn was_minted_by(&self, home: NodeId) -> bool {
+        self.0.len() == 40
+            && self.0.bytes().all(|byte| byte.is_ascii_hexdigit())
+            && self.0[12..24] == home.short()
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for TaskId {
+    fn from(id: &str) -> Self {
+        Self(id.into())
+    }
+}
+
+impl fmt::Display for TaskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn task_ids_sort_by_time_and_name_their_home() {
+        let (a, b) = (NodeId([0xaa; 32]), NodeId([0x0b; 32]));
+        let at = |ms| Timestamp::from_millisecond(ms).unwrap();
+        let (early, late) = (TaskId::mint(a, at(15), u64::MAX), TaskId::mint(b, at(16), 0));
+        assert!(early < late);
+        assert!(early.was_minted_by(a) && !early.was_minted_by(b));
+    }
+}

@@ -1,0 +1,199 @@
+//! JSON plumbing shared by the dialects: untouched values, and decoding that names the field.
+
+use std::fmt;
+use std::sync::Arc;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::{
+    STANDARD, STANDARD_PAD_INDIFFERENT, URL_SAFE_PAD_INDIFFERENT,
+};
+use bytes::Bytes;
+use serde::de::{self, DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::RawValue;
+
+use crate::{Error, ErrorKind};
+
+/// Declares structs that follow protobuf's JSON mapping: camelCase names, `null` or absence for
+/// the default value, defaults left out when writing, and unknown fields skipped.
+macro_rules! proto_json {
+    ($($(#[$attr:meta])* $vis:vis struct $name:ident {
+        $($(#[$field_attr:meta])* $field_vis:vis $field:ident: $type:ty,)*
+    })*) => {$(
+        $(#[$attr])*
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+        #[serde(default, rename_all = "camelCase", expecting = "an object")]
+        $vis struct $name {$(
+            $(#[$field_attr])*
+            #[serde(deserialize_with = "crate::json::or_default")]
+            #[serde(skip_serializing_if = "crate::json::is_default")]
+            $field_vis $field: $type,
+        )*}
+    )*};
+}
+
+pub(crate) fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
+    input: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(input)?.unwrap_or_default())
+}
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// For fields where `null` is a value and differs from absence.
+pub(crate) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    input: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(input).map(Some)
+}
+
+/// A JSON value kept as the text that it arrived in, so that numbers keep their digits.
+#[derive(Clone, Serialize)]
+pub struct Json(Arc<RawValue>);
+
+impl Json {
+    pub fn of(value: &impl Serialize) -> Self {
+        serde_json::value::to_raw_value(value).map_or_else(|_| Self::null(), |raw| Self(raw.into()))
+    }
+
+    pub fn null() -> Self {
+        Self(RawValue::NULL.to_owned().into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        self.0.get()
+    }
+
+    pub fn is_object(&self) -> bool {
+        self.as_str().starts_with('{')
+    }
+}
+
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let mut raw = Box::<RawValue>::deserialize(input)?;
+        // In valid JSON a line break is only ever layout, and it would split an SSE event.
+        if raw.get().contains(['\n', '\r']) {
+            let one_line = raw.get().lines().flat_map(|line| line.trim_start().split('\r'));
+            raw = RawValue::from_string(one_line.collect()).map_err(de::Error::custom)?;
+        }
+        Ok(Self(raw.into()))
+    }
+}
+
+impl PartialEq for Json {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_str() == other.as_str()
+    }
+}
+
+impl fmt::Debug for Json {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// A [`Json`] that is an object.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Json")]
+pub struct Object(Json);
+
+impl Object {
+    pub fn as_json(&self) -> &Json {
+        &self.0
+    }
+}
+
+impl TryFrom<Json> for Object {
+    type Error = &'static str;
+
+    fn try_from(json: Json) -> Result<Self, Self::Error> {
+        json.is_object().then_some(Self(json)).ok_or("invalid type: expected an object")
+    }
+}
+
+/// Bytes, written as base64 and read in either alphabet, padded or not.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Base64(pub(crate) Bytes);
+
+impl Serialize for Base64 {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        output.serialize_str(&STANDARD.encode(&self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Base64 {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(input)?;
+        let decoded = STANDARD_PAD_INDIFFERENT
+            .decode(&text)
+            .or_else(|_| URL_SAFE_PAD_INDIFFERENT.decode(&text))
+            .map_err(|error| de::Error::custom(format_args!("invalid base64: {error}")))?;
+        Ok(Self(decoded.into()))
+    }
+}
+
+/// Encodes one of this workspace's types. They have string keys only, which cannot fail.
+pub fn encode(value: &impl Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
+}
+
+/// Decodes `text`, which stands at `root` in its request. An error names the field at fault.
+pub fn decode<T: DeserializeOwned>(text: &[u8], root: &str) -> Result<T, Error> {
+    let error = match serde_json::from_slice(text) {
+        Ok(value) => return Ok(value),
+        Err(error) => error,
+    };
+    if let Err(error) = serde_json::from_slice::<de::IgnoredAny>(text) {
+        return Err(ErrorKind::Parse.because(format_args!("malformed JSON: {error}")));
+    }
+    // Tracking the path costs allocations, so only input that has already failed pays for it.
+    let mut input = serde_json::Deserializer::from_slice(text);
+    let path = serde_path_to_error::deserialize::<_, T>(&mut input).err();
+    let path = path.map(|error| error.path().to_string()).unwrap_or_default();
+    let field = format!("{root}.{path}");
+    let field = Some(field.trim_matches('.')).filter(|field| !field.is_empty()).unwrap_or("body");
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    let problem = error.to_string();
+    Err(Error::invalid(field, problem.strip_suffix(&position).unwrap_or(&problem)))
+}
+
+/// Whether arrays and objects nest more than `limit` deep. Values kept as [`Json`] are never
+/// parsed here, so the parser's own limit would not protect the agent that does parse them.
+pub fn nests_deeper(text: &[u8], limit: usize) -> bool {
+    let (mut depth, mut in_string) = (0usize, false);
+    let mut bytes = text.iter();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' if in_string => _ = bytes.next(),
+            b'[' | b'{' if !in_string => depth += 1,
+            b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        if depth > limit {
+            return true;
+        }
+    }
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_keep_their_digits_and_lose_their_line_breaks() {
+        let text = "{\r\n  \"n\": 123456789012345678901234567890,\r \"s\": \"a\\nb \"\n}";
+        let json: Json = decode(text.as_bytes(), "").unwrap();
+        assert_eq!(encode(&json), r#"{"n": 123456789012345678901234567890, "s": "a\nb "}"#);
+    }
+
+    #[test]
+    fn brackets_inside_strings_are_not_depth() {
+        assert!(!nests_deeper(br#"{"a":"\"[[[[","b":[]}"#, 2));
+        assert!(nests_deeper(br#"{"a":"\\","b":[[]]}"#, 2));
+    }
+}
