@@ -1,12 +1,21 @@
-//! An agent on this node: who may use it, and how much work it takes at once.
+//! An agent on this node: what it says of itself, who may use it, and how much it takes at once.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_proto::a2a::{AgentCard, Skill};
+use a2a_mesh_proto::a2a::{AgentCard, Extension, Skill};
+use a2a_mesh_proto::json;
+use a2a_mesh_proto::wire::{AgentRecord, AllowList, ExtensionRecord};
+use parking_lot::RwLock;
+use sha2::{Digest, Sha256};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::ambient::millis;
 use crate::backend::Backend;
+
+/// A node's record must fit in one gossip message, whatever its agents' cards list.
+const MAX_LISTED: usize = 128;
+const MAX_LISTED_BYTES: usize = 256;
 
 #[derive(Clone, Debug)]
 pub struct AgentSettings {
@@ -23,50 +32,109 @@ pub struct AgentSettings {
     pub max_queued: usize,
     /// How long one turn may take, its time in the queue included.
     pub deadline: Duration,
+    pub probe_interval: Duration,
+}
+
+/// What is known of an agent since its last probe.
+#[derive(Debug, PartialEq)]
+pub struct Profile {
+    /// It has no addresses: whoever serves the card adds their own.
+    pub card: AgentCard,
+    pub record: AgentRecord,
+    /// Why the agent is not available.
+    pub problem: Option<String>,
+}
+
+impl Profile {
+    fn new(settings: &AgentSettings, mut card: AgentCard, problem: Option<String>) -> Self {
+        let AgentSettings { name, description, skills, allow, deadline, .. } = settings;
+        card.supported_interfaces.clear();
+        if !description.is_empty() {
+            card.description.clone_from(description);
+        }
+        let own_name = (skills.is_empty() && card.skills.is_empty()).then_some(name);
+        for id in skills.iter().chain(own_name) {
+            if !card.skills.iter().any(|skill| skill.id == *id) {
+                card.skills.push(Skill { id: id.clone(), ..Skill::default() });
+            }
+        }
+        let skills = card.skills.iter().map(|skill| skill.id.clone());
+        let extensions =
+            (card.capabilities.extensions.iter()).map(|Extension { uri, required, .. }| {
+                ExtensionRecord { uri: uri.clone(), required: *required }
+            });
+        let record = AgentRecord {
+            name: name.clone(),
+            skills: skills.filter(|id| id.len() <= MAX_LISTED_BYTES).take(MAX_LISTED).collect(),
+            card_digest: Sha256::digest(json::encode(&card)).to_vec().into(),
+            available: problem.is_none(),
+            deadline_ms: millis(*deadline),
+            extensions: extensions
+                .filter(|it| it.uri.len() <= MAX_LISTED_BYTES)
+                .take(MAX_LISTED)
+                .collect(),
+            allow: allow.clone().map(|callers| AllowList { callers }),
+        };
+        Self { card, record, problem }
+    }
 }
 
 pub struct Agent {
     pub settings: AgentSettings,
-    pub backend: Arc<dyn Backend>,
+    pub(crate) backend: Arc<dyn Backend>,
+    profile: RwLock<Arc<Profile>>,
     places: Arc<Semaphore>,
     slots: Arc<Semaphore>,
 }
 
 /// Room for one turn, queued or running. Dropping it frees the room, also in a panic.
 #[derive(Debug)]
-pub(crate) struct Place(#[expect(dead_code, reason = "held for its drop")] OwnedSemaphorePermit);
+pub(crate) struct Place {
+    _permit: OwnedSemaphorePermit,
+}
 
 /// Leave for one turn to run.
 #[derive(Debug)]
-pub(crate) struct Slot(#[expect(dead_code, reason = "held for its drop")] OwnedSemaphorePermit);
+pub(crate) struct Slot {
+    _permit: OwnedSemaphorePermit,
+}
 
 impl Agent {
     pub fn new(settings: AgentSettings, backend: Arc<dyn Backend>) -> Self {
         let places = Arc::new(Semaphore::new(settings.max_concurrent + settings.max_queued));
         let slots = Arc::new(Semaphore::new(settings.max_concurrent));
-        Self { settings, backend, places, slots }
+        let unknown = Some("it has not answered yet".to_owned());
+        let profile = RwLock::new(Arc::new(Profile::new(&settings, AgentCard::default(), unknown)));
+        Self { settings, backend, profile, places, slots }
+    }
+
+    pub fn profile(&self) -> Arc<Profile> {
+        self.profile.read().clone()
+    }
+
+    pub fn is_available(&self) -> bool {
+        self.profile.read().record.available
     }
 
     pub fn allows(&self, caller: &str) -> bool {
-        self.settings.allow.as_ref().is_none_or(|allow| allow.iter().any(|name| name == caller))
+        self.profile.read().record.allows(caller)
     }
 
-    /// What the agent is and can do. It has no addresses: whoever serves the card adds their own.
-    pub fn card(&self) -> AgentCard {
-        let AgentSettings { name, description, skills, .. } = &self.settings;
-        let mut card = self.backend.card().unwrap_or_default();
-        if card.name.is_empty() {
-            card.name.clone_from(name);
+    /// Asks the backend how the agent is. Returns whether that changed its profile.
+    pub(crate) async fn probe(&self) -> bool {
+        let (old, agent) = (self.profile(), &self.settings.name);
+        let new = match self.backend.probe().await {
+            Ok(card) => Profile::new(&self.settings, card, None),
+            Err(problem) => Profile::new(&self.settings, old.card.clone(), Some(problem)),
+        };
+        match &new.problem {
+            _ if new.problem == old.problem => {}
+            Some(problem) => tracing::warn!(agent, problem, "agent is unavailable"),
+            None => tracing::info!(agent, "agent is available"),
         }
-        if !description.is_empty() {
-            card.description.clone_from(description);
-        }
-        for id in skills {
-            if !card.skills.iter().any(|skill| skill.id == *id) {
-                card.skills.push(Skill { id: id.clone(), ..Skill::default() });
-            }
-        }
-        card
+        let changed = new != *old;
+        *self.profile.write() = Arc::new(new);
+        changed
     }
 
     pub fn running(&self) -> usize {
@@ -80,17 +148,17 @@ impl Agent {
     }
 
     pub(crate) fn try_place(&self) -> Option<Place> {
-        self.places.clone().try_acquire_owned().ok().map(Place)
+        self.places.clone().try_acquire_owned().ok().map(|_permit| Place { _permit })
     }
 
     pub(crate) fn try_slot(&self) -> Option<Slot> {
-        self.slots.clone().try_acquire_owned().ok().map(Slot)
+        self.slots.clone().try_acquire_owned().ok().map(|_permit| Slot { _permit })
     }
 
     /// Waits in line. Once the agent is closed, that wait has no end.
     pub(crate) async fn slot(&self) -> Slot {
         match self.slots.clone().acquire_owned().await {
-            Ok(permit) => Slot(permit),
+            Ok(_permit) => Slot { _permit },
             Err(_) => std::future::pending().await,
         }
     }

@@ -6,6 +6,7 @@ use a2a_mesh_proto::TaskId;
 use a2a_mesh_proto::a2a::{AgentCard, Artifact, Message, TaskState};
 use a2a_mesh_proto::event::{Chunk, Turn};
 use a2a_mesh_proto::json::Object;
+use async_trait::async_trait;
 use futures::stream::BoxStream;
 use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
@@ -13,6 +14,7 @@ use tokio::sync::Notify;
 /// A backend does nothing until its reports are polled, and lets go when they are dropped.
 pub type Reports = BoxStream<'static, Report>;
 
+#[async_trait]
 pub trait Backend: Send + Sync + 'static {
     /// Hands `turn` to the agent, at most once, and reports up to the end of the turn.
     fn run(&self, job: Job, turn: Turn) -> Reports;
@@ -20,10 +22,8 @@ pub trait Backend: Send + Sync + 'static {
     /// Reports on the work that `job.handle` names, and hands the agent nothing.
     fn reattach(&self, job: Job) -> Reports;
 
-    /// The agent's description of itself, once it has given one.
-    fn card(&self) -> Option<AgentCard> {
-        None
-    }
+    /// The agent's description of itself, or the reason why it could not take a turn now.
+    async fn probe(&self) -> Result<AgentCard, String>;
 }
 
 #[derive(Clone, Debug)]

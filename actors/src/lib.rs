@@ -1,7 +1,7 @@
 //! The decisions of a2a-mesh, as state machines that do no I/O, and the actors that drive them.
 //!
 //! This crate knows no socket, file or SQL. It reaches them through [`store::Store`],
-//! [`backend::Backend`] and [`peer::Network`].
+//! [`backend::Backend`], [`push::Webhooks`] and [`peer::Network`].
 
 pub mod agent;
 mod ambient;
@@ -9,6 +9,7 @@ pub mod backend;
 pub mod backoff;
 pub mod membership;
 pub mod peer;
+pub mod push;
 pub mod service;
 pub mod store;
 mod supervisor;

@@ -78,6 +78,11 @@ impl Directory {
         self.changed.subscribe()
     }
 
+    /// Signals a change of this node's own agents.
+    pub(crate) fn touch(&self) {
+        self.changed.send_replace(());
+    }
+
     /// Waits for a session with `node`. Callers bound the wait.
     pub async fn session(&self, node: NodeId) -> Arc<dyn Session> {
         let mut changes = self.changes();

@@ -2,7 +2,10 @@
 //! ([`worker`]), and it keeps its own house ([`upkeep`]).
 
 mod caller;
+mod catalog;
+mod listing;
 mod upkeep;
+mod webhooks;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -14,10 +17,13 @@ use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
 use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
-pub use self::caller::{Answer, Call, ItemStream, Target};
+pub use self::caller::{Answer, Body, Call, ItemStream};
+use self::catalog::Cards;
+pub use self::catalog::Target;
 use self::worker::Offers;
 use crate::agent::{Agent, Place};
 use crate::peer::Directory;
+use crate::push::{Courier, PushSettings, Webhooks};
 use crate::store::Store;
 use crate::supervisor::{Supervisor, Undelivered};
 use crate::task::actor::{Message, Refusal, Reply, Request, TaskActor};
@@ -42,6 +48,7 @@ pub struct ServiceSettings {
     pub input_wait: Duration,
     pub ttl: Duration,
     pub sweep_interval: Duration,
+    pub push: PushSettings,
 }
 
 /// What the service and its task actors share.
@@ -58,11 +65,17 @@ impl Core {
     pub(crate) fn replicas(&self, record: &Record, place: &mut Option<Place>) -> Replicas {
         let may_run_here = record.worker.is_none_or(|worker| worker == self.policy.node);
         let agent = self.agents.get(&record.agent).filter(|agent| agent.allows(&record.owner));
+        let is_up = agent.is_some_and(Agent::is_available);
         *place =
             agent.filter(|_| may_run_here).and_then(|it| place.take().or_else(|| it.try_place()));
         let membership = self.directory.membership();
-        let peers = membership.replicas_of(&record.agent).filter(|replica| replica.is_available());
-        Replicas { local: place.is_some(), peers: peers.map(|replica| replica.node()).collect() }
+        let peers = membership
+            .replicas_of(&record.agent)
+            .filter(|replica| replica.is_available() && replica.agent.allows(&record.owner));
+        Replicas {
+            local: is_up && place.is_some(),
+            peers: peers.map(|replica| replica.node()).collect(),
+        }
     }
 
     /// The agent that another node asks for, if that node's caller may use it.
@@ -83,6 +96,8 @@ pub struct TaskService {
     actors: Supervisor<TaskActor>,
     requests: Arc<Semaphore>,
     offers: Offers,
+    cards: Cards,
+    courier: Courier,
     /// No new turn is taken.
     draining: CancellationToken,
     /// Waits and streams end.
@@ -96,7 +111,9 @@ impl TaskService {
         store: Arc<dyn Store>,
         agents: Vec<Agent>,
         directory: Arc<Directory>,
+        webhooks: Arc<dyn Webhooks>,
     ) -> Result<Self, ractor::SpawnErr> {
+        let courier = Courier { settings: settings.push, store: store.clone(), webhooks };
         let agents = agents.into_iter().map(|agent| (agent.settings.name.clone(), agent)).collect();
         let (policy, feeds) = (settings.policy, Feeds::default());
         let core = Arc::new(Core { policy, store, agents, directory, feeds });
@@ -106,6 +123,8 @@ impl TaskService {
             settings,
             requests: Arc::new(Semaphore::new(MAX_PENDING_REQUESTS)),
             offers: Offers::default(),
+            cards: Cards::default(),
+            courier,
             draining: CancellationToken::new(),
             closed: CancellationToken::new(),
         })
@@ -117,6 +136,10 @@ impl TaskService {
 
     pub fn agents(&self) -> impl Iterator<Item = &Agent> {
         self.core.agents.values()
+    }
+
+    pub fn directory(&self) -> &Directory {
+        &self.core.directory
     }
 
     /// The number of tasks that have an actor.
@@ -148,7 +171,7 @@ impl TaskService {
             match answer.await {
                 Ok(answer) => return answer,
                 // A new task's actor never leaves early. It crashed, and may have stored the task.
-                Err(_) if matches!(request, Request::Open { task: Some(_), .. }) => break,
+                Err(_) if request.new_task().is_some() => break,
                 Err(_) => {}
             }
         }

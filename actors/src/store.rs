@@ -8,10 +8,11 @@ use a2a_mesh_proto::{Error, ErrorKind, TaskId};
 use async_trait::async_trait;
 use jiff::Timestamp;
 
+use crate::push::{Outbox, Subscription};
 use crate::task::Record;
 
 #[async_trait]
-pub trait Store: Send + Sync + 'static {
+pub trait Store: Outbox + 'static {
     /// Returns once all of `write` is synced, or none of it is stored. It may be repeated.
     async fn commit(&self, write: Write) -> Result<(), StoreError>;
 
@@ -20,6 +21,9 @@ pub trait Store: Send + Sync + 'static {
 
     /// Some of the events after `sequence`, in order. Empty only when there is none.
     async fn events_after(&self, id: &TaskId, sequence: u64) -> Result<Vec<Event>, StoreError>;
+
+    /// The tasks that match, last updated first, and how many do on all pages together.
+    async fn list(&self, query: Query) -> Result<(Vec<(Timestamp, TaskId)>, u32), StoreError>;
 
     /// The tasks in [`Stage::Active`], oldest first.
     async fn active(&self) -> Result<Vec<TaskId>, StoreError>;
@@ -37,6 +41,21 @@ pub struct Write {
     /// Absent when only output was added.
     pub head: Option<Head>,
     pub events: Arc<[Event]>,
+    /// A push config to add. One that replaces another keeps the other's cursor.
+    pub push: Option<Subscription>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Query {
+    pub owner: String,
+    pub agents: Option<Vec<String>>,
+    pub context_id: Option<String>,
+    pub state: Option<TaskState>,
+    /// The earliest update to include.
+    pub since: Option<Timestamp>,
+    /// The last task of the previous page.
+    pub before: Option<(Timestamp, TaskId)>,
+    pub limit: usize,
 }
 
 /// A task's record, with the facts that the store indexes.

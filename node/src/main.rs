@@ -1,1 +1,34 @@
-fn main() {}
+//! The `a2a-mesh` binary.
+
+mod admin;
+mod backend;
+mod cli;
+mod client;
+mod config;
+mod data_dir;
+mod frontend;
+mod guard;
+mod http_client;
+mod listener;
+mod mesh;
+mod node;
+mod store;
+mod telemetry;
+mod webhooks;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    // With two providers linked, rustls will not choose one itself.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(cli::main());
+        // A read of stdin cannot be interrupted, and must not hold up the exit.
+        runtime.shutdown_timeout(std::time::Duration::from_millis(200));
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        cli::note(format_args!("error: {error:#}"));
+        ExitCode::FAILURE
+    })
+}

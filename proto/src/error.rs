@@ -2,6 +2,9 @@
 
 use std::fmt::Display;
 
+use serde_json::Value;
+use tonic::Code;
+
 /// Messages quote input, and input can be megabytes long.
 const MAX_MESSAGE_BYTES: usize = 2048;
 
@@ -23,7 +26,7 @@ impl Error {
     }
 
     /// The `google.rpc.ErrorInfo` that identifies this error in A2A 1.0, as a list of details.
-    pub(crate) fn details(&self) -> serde_json::Value {
+    pub(crate) fn details(&self) -> Value {
         serde_json::json!([{
             "@type": "type.googleapis.com/google.rpc.ErrorInfo",
             "domain": self.kind.domain(),
@@ -33,7 +36,7 @@ impl Error {
 }
 
 macro_rules! error_kinds {
-    ($($(#[$doc:meta])* $kind:ident = $reason:literal, $jsonrpc:literal, $http:literal;)*) => {
+    ($($(#[$doc:meta])* $kind:ident = $reason:literal, $jsonrpc:literal, $http:literal, $grpc:ident;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[non_exhaustive]
         pub enum ErrorKind {
@@ -51,6 +54,10 @@ macro_rules! error_kinds {
                 match self { $(Self::$kind => $jsonrpc,)* }
             }
 
+            pub(crate) fn grpc_code(self) -> Code {
+                match self { $(Self::$kind => Code::$grpc,)* }
+            }
+
             pub fn http_status(self) -> u16 {
                 match self { $(Self::$kind => $http,)* }
             }
@@ -60,28 +67,28 @@ macro_rules! error_kinds {
 
 // Where several kinds share a code, the first is the one that the bare code is read as.
 error_kinds! {
-    InvalidParams = "INVALID_PARAMS", -32602, 400;
-    Parse = "JSON_PARSE", -32700, 400;
-    InvalidRequest = "INVALID_REQUEST", -32600, 400;
-    Internal = "INTERNAL_ERROR", -32603, 500;
-    TaskNotFound = "TASK_NOT_FOUND", -32001, 404;
-    MethodNotFound = "METHOD_NOT_FOUND", -32601, 404;
-    UnsupportedOperation = "UNSUPPORTED_OPERATION", -32004, 400;
-    TaskNotCancelable = "TASK_NOT_CANCELABLE", -32002, 400;
-    PushNotificationNotSupported = "PUSH_NOTIFICATION_NOT_SUPPORTED", -32003, 400;
-    ContentTypeNotSupported = "CONTENT_TYPE_NOT_SUPPORTED", -32005, 400;
-    InvalidAgentResponse = "INVALID_AGENT_RESPONSE", -32006, 500;
-    ExtendedCardNotConfigured = "EXTENDED_AGENT_CARD_NOT_CONFIGURED", -32007, 400;
-    ExtensionSupportRequired = "EXTENSION_SUPPORT_REQUIRED", -32008, 400;
-    VersionNotSupported = "VERSION_NOT_SUPPORTED", -32009, 400;
+    InvalidParams = "INVALID_PARAMS", -32602, 400, InvalidArgument;
+    Parse = "JSON_PARSE", -32700, 400, InvalidArgument;
+    InvalidRequest = "INVALID_REQUEST", -32600, 400, InvalidArgument;
+    Internal = "INTERNAL_ERROR", -32603, 500, Internal;
+    TaskNotFound = "TASK_NOT_FOUND", -32001, 404, NotFound;
+    MethodNotFound = "METHOD_NOT_FOUND", -32601, 404, Unimplemented;
+    UnsupportedOperation = "UNSUPPORTED_OPERATION", -32004, 400, FailedPrecondition;
+    TaskNotCancelable = "TASK_NOT_CANCELABLE", -32002, 400, FailedPrecondition;
+    PushNotificationNotSupported = "PUSH_NOTIFICATION_NOT_SUPPORTED", -32003, 400, FailedPrecondition;
+    ContentTypeNotSupported = "CONTENT_TYPE_NOT_SUPPORTED", -32005, 400, InvalidArgument;
+    InvalidAgentResponse = "INVALID_AGENT_RESPONSE", -32006, 500, Internal;
+    ExtendedCardNotConfigured = "EXTENDED_AGENT_CARD_NOT_CONFIGURED", -32007, 400, FailedPrecondition;
+    ExtensionSupportRequired = "EXTENSION_SUPPORT_REQUIRED", -32008, 400, FailedPrecondition;
+    VersionNotSupported = "VERSION_NOT_SUPPORTED", -32009, 400, FailedPrecondition;
     /// No agent or skill of that name is known, or the caller may not use it.
-    UnknownTarget = "UNKNOWN_TARGET", -32602, 404;
-    TooLarge = "TOO_LARGE", -32600, 413;
-    Unauthenticated = "UNAUTHENTICATED", -32040, 401;
+    UnknownTarget = "UNKNOWN_TARGET", -32602, 404, NotFound;
+    TooLarge = "TOO_LARGE", -32600, 413, ResourceExhausted;
+    Unauthenticated = "UNAUTHENTICATED", -32040, 401, Unauthenticated;
     /// A limit is reached and nothing was stored. Worth retrying.
-    Overloaded = "OVERLOADED", -32041, 429;
+    Overloaded = "OVERLOADED", -32041, 429, ResourceExhausted;
     /// The node cannot serve this now. Worth retrying.
-    Unavailable = "UNAVAILABLE", -32042, 503;
+    Unavailable = "UNAVAILABLE", -32042, 503, Unavailable;
 }
 
 impl ErrorKind {
@@ -94,12 +101,41 @@ impl ErrorKind {
         Error { kind: self, message }
     }
 
+    /// Whether the same call may well succeed later.
+    pub fn is_transient(self) -> bool {
+        matches!(self, Self::Overloaded | Self::Unavailable | Self::Internal)
+    }
+
     pub(crate) fn domain(self) -> &'static str {
         use ErrorKind::*;
         match self {
             UnknownTarget | TooLarge | Unauthenticated | Overloaded | Unavailable => "a2a-mesh",
             _ => "a2a-protocol.org",
         }
+    }
+
+    /// The gRPC code as REST errors spell it, such as `NOT_FOUND`.
+    pub(crate) fn status_name(self) -> &'static str {
+        match self.grpc_code() {
+            Code::InvalidArgument => "INVALID_ARGUMENT",
+            Code::NotFound => "NOT_FOUND",
+            Code::Unimplemented => "UNIMPLEMENTED",
+            Code::FailedPrecondition => "FAILED_PRECONDITION",
+            Code::ResourceExhausted => "RESOURCE_EXHAUSTED",
+            Code::Unauthenticated => "UNAUTHENTICATED",
+            Code::Unavailable => "UNAVAILABLE",
+            _ => "INTERNAL",
+        }
+    }
+
+    pub(crate) fn of_code(code: i64) -> Option<Self> {
+        Self::find(|kind| kind.jsonrpc_code() == code)
+    }
+
+    /// Statuses changed between 1.0.0 and 1.0.1, so the reason is the best evidence.
+    pub(crate) fn in_details(details: &Value) -> Option<Self> {
+        let mut details = details.as_array()?.iter();
+        details.find_map(|detail| Self::find(|kind| detail["reason"] == kind.reason()))
     }
 
     pub(crate) fn find(matches: impl Fn(Self) -> bool) -> Option<Self> {

@@ -90,6 +90,8 @@ proto_json! {
         pub message: Message,
         pub accepted_output_modes: Vec<String>,
         pub metadata: Option<Object>,
+        /// The extensions that the caller asked for in its header.
+        pub extensions: Vec<String>,
         pub timestamp: Option<Timestamp>,
     }
 

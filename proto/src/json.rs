@@ -1,5 +1,6 @@
 //! JSON plumbing shared by the dialects: untouched values, and decoding that names the field.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -104,6 +105,34 @@ impl Object {
     pub fn as_json(&self) -> &Json {
         &self.0
     }
+
+    pub fn get(&self, key: &str) -> Option<Json> {
+        self.fields().remove(key)
+    }
+
+    #[must_use]
+    pub fn with(&self, key: &str, value: Json) -> Self {
+        let mut fields = self.fields();
+        fields.insert(key.to_owned(), value);
+        Self(Json::of(&fields))
+    }
+
+    /// Absent if nothing else is left.
+    pub fn without(&self, key: &str) -> Option<Self> {
+        let mut fields = self.fields();
+        fields.remove(key);
+        (!fields.is_empty()).then(|| Self(Json::of(&fields)))
+    }
+
+    fn fields(&self) -> BTreeMap<String, Json> {
+        serde_json::from_str(self.0.as_str()).unwrap_or_default()
+    }
+}
+
+impl Default for Object {
+    fn default() -> Self {
+        Self(Json::of(&BTreeMap::<String, Json>::new()))
+    }
 }
 
 impl TryFrom<Json> for Object {
@@ -136,7 +165,7 @@ impl<'de> Deserialize<'de> for Base64 {
 }
 
 /// Encodes one of this workspace's types. They have string keys only, which cannot fail.
-pub fn encode(value: &impl Serialize) -> String {
+pub fn encode<T: Serialize>(value: &T) -> String {
     serde_json::to_string(value).unwrap_or_default()
 }
 
@@ -160,9 +189,9 @@ pub fn decode<T: DeserializeOwned>(text: &[u8], root: &str) -> Result<T, Error> 
     Err(Error::invalid(field, problem.strip_suffix(&position).unwrap_or(&problem)))
 }
 
-/// Whether arrays and objects nest more than `limit` deep. Values kept as [`Json`] are never
+/// Refuses arrays and objects that nest more than `limit` deep. Values kept as [`Json`] are never
 /// parsed here, so the parser's own limit would not protect the agent that does parse them.
-pub fn nests_deeper(text: &[u8], limit: usize) -> bool {
+pub fn check_depth(text: &[u8], limit: usize) -> Result<(), Error> {
     let (mut depth, mut in_string) = (0usize, false);
     let mut bytes = text.iter();
     while let Some(byte) = bytes.next() {
@@ -174,10 +203,11 @@ pub fn nests_deeper(text: &[u8], limit: usize) -> bool {
             _ => {}
         }
         if depth > limit {
-            return true;
+            let problem = format!("the JSON nests deeper than limits.max_json_depth ({limit})");
+            return Err(ErrorKind::InvalidRequest.because(problem));
         }
     }
-    false
+    Ok(())
 }
 
 #[cfg(test)]
@@ -193,7 +223,7 @@ mod tests {
 
     #[test]
     fn brackets_inside_strings_are_not_depth() {
-        assert!(!nests_deeper(br#"{"a":"\"[[[[","b":[]}"#, 2));
-        assert!(nests_deeper(br#"{"a":"\\","b":[[]]}"#, 2));
+        assert!(check_depth(br#"{"a":"\"[[[[","b":[]}"#, 2).is_ok());
+        assert!(check_depth(br#"{"a":"\\","b":[[]]}"#, 2).is_err());
     }
 }

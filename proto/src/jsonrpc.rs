@@ -4,13 +4,37 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::a2a::{Operation, Request, Response};
+use crate::dialect::Dialect;
 use crate::json::{self, Json};
-use crate::{Error, ErrorKind};
+use crate::{Binding, Error, ErrorKind, FileBytes, Version};
+
+fn method(version: Version, operation: Operation) -> &'static str {
+    match (version, operation) {
+        (Version::V1, _) => operation.name(),
+        (_, Operation::Send) => "message/send",
+        (_, Operation::Stream) => "message/stream",
+        (_, Operation::Get) => "tasks/get",
+        (_, Operation::List) => "tasks/list",
+        (_, Operation::Cancel) => "tasks/cancel",
+        (_, Operation::Subscribe) => "tasks/resubscribe",
+        (_, Operation::CreatePush) => "tasks/pushNotificationConfig/set",
+        (_, Operation::GetPush) => "tasks/pushNotificationConfig/get",
+        (_, Operation::ListPush) => "tasks/pushNotificationConfig/list",
+        (_, Operation::DeletePush) => "tasks/pushNotificationConfig/delete",
+        (_, Operation::ExtendedCard) => "agent/getAuthenticatedExtendedCard",
+    }
+}
+
+fn dialect(version: Version) -> Dialect {
+    Dialect::of(version, Binding::JsonRpc, FileBytes::Raw)
+}
 
 /// A request whose envelope has been read. Even a bad one has an id to answer to.
 #[derive(Debug)]
 pub struct Call {
     pub id: Json,
+    /// Absent if the method is unknown.
+    pub method: Option<(Version, Operation)>,
     pub request: Result<Request, Error>,
 }
 
@@ -24,60 +48,52 @@ struct Envelope<'a> {
 }
 
 pub fn decode_call(body: &[u8]) -> Call {
-    let refuse = |error| Call { id: Json::null(), request: Err(error) };
+    let refuse = |id, error| Call { id, method: None, request: Err(error) };
     let envelope = match serde_json::from_slice::<Envelope>(body) {
         Ok(envelope) if body.trim_ascii_start().starts_with(b"{") => envelope,
         _ => {
             let malformed = json::decode::<serde::de::IgnoredAny>(body, "").err();
             let problem = "the body must be one JSON-RPC request object; batches are not supported";
-            return refuse(malformed.unwrap_or_else(|| ErrorKind::InvalidRequest.because(problem)));
+            let error = malformed.unwrap_or_else(|| ErrorKind::InvalidRequest.because(problem));
+            return refuse(Json::null(), error);
         }
     };
     let id = envelope.id.clone().unwrap_or_else(Json::null);
     if id.as_str().starts_with(['{', '[', 't', 'f']) {
-        return refuse(ErrorKind::InvalidRequest.because("id: must be a string or a number"));
+        let error = ErrorKind::InvalidRequest.because("id: must be a string or a number");
+        return refuse(Json::null(), error);
     }
-    Call { id, request: decode_request(&envelope) }
+    match find_method(&envelope) {
+        Err(error) => refuse(id, error),
+        Ok((version, operation)) => {
+            let params = envelope.params.map_or("{}", RawValue::get).as_bytes();
+            let request = dialect(version).decode_request(operation, params, "params");
+            Call { id, method: Some((version, operation)), request }
+        }
+    }
 }
 
-fn decode_request(envelope: &Envelope) -> Result<Request, Error> {
+fn find_method(envelope: &Envelope) -> Result<(Version, Operation), Error> {
     if envelope.jsonrpc.as_ref().is_none_or(|version| version.as_str() != r#""2.0""#) {
         return Err(ErrorKind::InvalidRequest.because(r#"jsonrpc: must be "2.0""#));
     }
-    let method: String = (envelope.method.as_ref())
+    let name: String = (envelope.method.as_ref())
         .and_then(|method| serde_json::from_str(method.as_str()).ok())
         .ok_or_else(|| ErrorKind::InvalidRequest.because("method: must be a string"))?;
-    let operation = (Operation::ALL.into_iter().find(|operation| operation.name() == method))
-        .ok_or_else(|| {
-            ErrorKind::MethodNotFound.because(format_args!("unknown method {method:?}"))
-        })?;
-    let params = envelope.params.map_or("{}", RawValue::get).as_bytes();
-    if !params.starts_with(b"{") {
-        return Err(Error::invalid("params", "must be an object"));
-    }
-    Ok(match operation {
-        Operation::Send => Request::Send(json::decode(params, "params")?),
-        Operation::Stream => Request::Stream(json::decode(params, "params")?),
-        Operation::Get => Request::Get(json::decode(params, "params")?),
-        Operation::Cancel => Request::Cancel(json::decode(params, "params")?),
-        Operation::Subscribe => Request::Subscribe(json::decode(params, "params")?),
-    })
+    (Version::ALL.into_iter())
+        .flat_map(|version| Operation::ALL.map(|operation| (version, operation)))
+        .find(|(version, operation)| method(*version, *operation) == name)
+        .ok_or_else(|| ErrorKind::MethodNotFound.because(format_args!("unknown method {name:?}")))
 }
 
-pub fn encode_call(request: &Request) -> String {
-    let params = match request {
-        Request::Send(send) | Request::Stream(send) => json::encode(send),
-        Request::Get(task) | Request::Cancel(task) | Request::Subscribe(task) => json::encode(task),
-    };
-    let method = request.operation().name();
+pub fn encode_call(version: Version, request: &Request) -> String {
+    let method = method(version, request.operation());
+    let params = dialect(version).encode_request(request);
     format!(r#"{{"jsonrpc":"2.0","id":1,"method":"{method}","params":{params}}}"#)
 }
 
-pub fn encode_response(id: &Json, response: &Response) -> String {
-    let result = match response {
-        Response::Item(item) => json::encode(item),
-        Response::Task(task) => json::encode(task),
-    };
+pub fn encode_response(version: Version, id: &Json, response: &Response) -> String {
+    let result = dialect(version).encode_response(response);
     format!(r#"{{"jsonrpc":"2.0","id":{},"result":{result}}}"#, id.as_str())
 }
 
@@ -86,39 +102,36 @@ struct Fault {
     code: i64,
     #[serde(default)]
     message: String,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
     data: serde_json::Value,
 }
 
-pub fn encode_error(id: &Json, error: &Error) -> String {
+pub fn encode_error(version: Version, id: &Json, error: &Error) -> String {
     let (code, message) = (error.kind.jsonrpc_code(), error.message.clone());
-    let fault = json::encode(&Fault { code, message, data: error.details() });
+    let data = if version == Version::V1 { error.details() } else { serde_json::Value::Null };
+    let fault = json::encode(&Fault { code, message, data });
     format!(r#"{{"jsonrpc":"2.0","id":{},"error":{fault}}}"#, id.as_str())
 }
 
 #[derive(Deserialize)]
-struct Reply {
-    result: Option<Json>,
+struct Reply<'a> {
+    #[serde(borrow)]
+    result: Option<&'a RawValue>,
     error: Option<Fault>,
 }
 
 /// The outer error means that `body` is no answer at all; the inner one is the server's refusal.
 pub fn decode_response(
+    version: Version,
     operation: Operation,
     body: &[u8],
 ) -> Result<Result<Response, Error>, Error> {
-    let reply: Reply = json::decode(body, "")?;
+    let reply: Reply = serde_json::from_slice(body)
+        .map_err(|error| ErrorKind::Parse.because(format_args!("not JSON-RPC: {error}")))?;
     if let Some(Fault { code, message, data }) = reply.error {
-        let kind = ErrorKind::find(|kind| data[0]["reason"] == kind.reason())
-            .or_else(|| ErrorKind::find(|kind| kind.jsonrpc_code() == code));
+        let kind = ErrorKind::in_details(&data).or_else(|| ErrorKind::of_code(code));
         return Ok(Err(kind.unwrap_or(ErrorKind::Internal).because(message)));
     }
-    let result = reply.result.unwrap_or_else(Json::null);
-    let result = result.as_str().as_bytes();
-    Ok(Ok(match operation {
-        Operation::Send | Operation::Stream | Operation::Subscribe => {
-            Response::Item(json::decode(result, "result")?)
-        }
-        Operation::Get | Operation::Cancel => Response::Task(json::decode(result, "result")?),
-    }))
+    let result = reply.result.unwrap_or(RawValue::NULL).get().as_bytes();
+    dialect(version).decode_response(operation, result).map(Ok)
 }

@@ -4,11 +4,20 @@
 pub mod json;
 
 pub mod a2a;
+pub mod card;
+mod dialect;
 mod error;
 pub mod event;
+pub mod grpc;
 mod id;
 pub mod jsonrpc;
+mod protocol;
+pub mod rest;
+#[cfg(test)]
+mod tests;
 pub mod wire;
 
+pub use dialect::push_body;
 pub use error::{Error, ErrorKind};
 pub use id::{NodeId, TaskId};
+pub use protocol::{Binding, FileBytes, Version};

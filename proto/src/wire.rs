@@ -31,3 +31,9 @@ impl NodeRecord {
         (self.incarnation, self.revision)
     }
 }
+
+impl AgentRecord {
+    pub fn allows(&self, caller: &str) -> bool {
+        self.allow.as_ref().is_none_or(|allow| allow.callers.iter().any(|name| name == caller))
+    }
+}

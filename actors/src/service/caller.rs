@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_proto::a2a::{Item, Message, Request, Response, SendRequest, TaskRequest, TaskState};
+use a2a_mesh_proto::a2a::{Item, Message, Request, Response, SendRequest, TaskState};
 use a2a_mesh_proto::event::{Cause, EventId, Turn, Update};
-use a2a_mesh_proto::{Error, ErrorKind, TaskId};
+use a2a_mesh_proto::{Error, ErrorKind, TaskId, Version};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use tokio::time::timeout;
 
-use super::{TaskService, overloaded, shutting_down};
+use super::{Target, TaskService, overloaded, shutting_down};
 use crate::agent::Place;
 use crate::ambient;
-use crate::task::actor::{self, Refusal};
+use crate::task::actor::{self, Opening, Refusal};
 use crate::task::feed::Follower;
 use crate::task::machine::NewTask;
 use crate::task::{Record, View};
@@ -23,23 +23,25 @@ const LONE_MESSAGE_WAIT: Duration = Duration::from_secs(2);
 /// How long a cancel waits for the agent's answer. The request stands after that.
 const CANCEL_WAIT: Duration = Duration::from_secs(10);
 
-/// What a base URL names.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Target {
-    Default,
-    Agent(String),
-    Skill(String),
-}
-
+/// Who is calling, and what came with the request outside its parameters.
 #[derive(Clone, Debug)]
 pub struct Call {
     /// The authenticated caller's name.
     pub caller: String,
     pub target: Target,
-    pub request: Request,
+    pub version: Version,
+    pub extensions: Vec<String>,
+    /// The last event that a subscriber already has.
+    pub last_event: Option<EventId>,
 }
 
-pub enum Answer {
+pub struct Answer {
+    pub body: Body,
+    /// The extensions that were asked for and are in use.
+    pub extensions: Vec<String>,
+}
+
+pub enum Body {
     One(Box<Response>),
     Stream(ItemStream),
 }
@@ -73,98 +75,131 @@ impl Watch {
     }
 }
 
+/// A turn that has been stored, and how its caller wants to hear of it.
+struct Opened {
+    watch: Watch,
+    history_length: Option<u32>,
+    /// The caller has not been shown the task's id, and no webhook will be.
+    is_unseen: bool,
+}
+
 impl TaskService {
-    pub async fn call(&self, Call { caller, target, request }: Call) -> Result<Answer, Error> {
+    /// The card that [`Request::ExtendedCard`] yields has no addresses yet.
+    pub async fn call(&self, call: &Call, request: Request) -> Result<Answer, Error> {
         request.validate()?;
-        let response = match request {
-            Request::Send(send) => Response::Item(self.send(&caller, &target, send).await?),
+        let (caller, mut extensions) = (call.caller.as_str(), Vec::new());
+        let one = |response| Body::One(Box::new(response));
+        let body = match request {
+            Request::Send(send) => {
+                let blocking = !send.configuration.return_immediately;
+                let opened = self.open(call, send, &mut extensions).await?;
+                one(Response::Item(self.outcome(opened, blocking).await))
+            }
             Request::Stream(send) => {
-                return self.stream(&caller, &target, send).await.map(Answer::Stream);
+                Body::Stream(self.progress(self.open(call, send, &mut extensions).await?).await)
             }
             Request::Get(get) => {
-                let (_, view) = self.load(&caller, &get.id).await?;
-                Response::Task(view.task.with_history(get.history_length))
+                let (_, view) = self.load(caller, &get.id).await?;
+                one(Response::Task(view.task.with_history(get.history_length)))
             }
-            Request::Cancel(cancel) => Response::Task(self.cancel(&caller, &cancel).await?.task),
-            Request::Subscribe(task) => {
-                return self.subscribe(&caller, &task).await.map(Answer::Stream);
+            Request::List(list) => {
+                one(Response::Tasks(self.list(caller, &call.target, list).await?))
+            }
+            Request::Cancel(task) => one(Response::Task(self.cancel(caller, &task.id).await?.task)),
+            Request::Subscribe(task) => Body::Stream(self.subscribe(call, &task.id).await?),
+            Request::CreatePush(config) => {
+                one(Response::Push(self.create_push(caller, call.version, config).await?))
+            }
+            Request::GetPush(get) => one(Response::Push(self.get_push(caller, &get).await?)),
+            Request::ListPush(list) => one(Response::Pushes(self.list_push(caller, &list).await?)),
+            Request::DeletePush(delete) => {
+                self.delete_push(caller, &delete).await.map(|()| one(Response::Empty {}))?
+            }
+            Request::ExtendedCard(_) => {
+                one(Response::Card(self.card(Some(caller), &call.target).await?))
             }
         };
-        Ok(Answer::One(Box::new(response)))
+        Ok(Answer { body, extensions })
     }
 
-    async fn send(&self, caller: &str, target: &Target, send: SendRequest) -> Result<Item, Error> {
-        let (history, blocking) =
-            (send.configuration.history_length, !send.configuration.return_immediately);
-        let mut watch = self.open(caller, target, send).await?;
+    async fn outcome(
+        &self,
+        Opened { mut watch, history_length, is_unseen }: Opened,
+        blocking: bool,
+    ) -> Item {
         if blocking {
             let wait =
                 timeout(self.settings.blocking_wait, watch.until(|it| it.state().ends_turn()));
             // The task is stored. Whatever cuts the wait short, the caller must get its id.
             let _ = self.closed.run_until_cancelled(wait).await;
         }
-        let Watch { record, view, .. } = watch;
-        Ok(match view.task.status.message {
-            Some(message) if view.cause == Some(Cause::LoneMessage) && record.turn == 1 => {
-                lone(message)
-            }
-            _ => Item::Task(view.task.with_history(history)),
-        })
+        let View { task, cause, .. } = watch.view;
+        match task.status.message {
+            Some(message) if cause == Some(Cause::LoneMessage) && is_unseen => lone(message),
+            _ => Item::Task(task.with_history(history_length)),
+        }
     }
 
-    async fn stream(
-        &self,
-        caller: &str,
-        target: &Target,
-        send: SendRequest,
-    ) -> Result<ItemStream, Error> {
-        let history = send.configuration.history_length;
-        let Watch { record, view, mut follower } = self.open(caller, target, send).await?;
-        let (cursor, state) = (view.cursor, view.state());
-        if record.turn == 1
+    async fn progress(&self, Opened { watch, history_length, is_unseen }: Opened) -> ItemStream {
+        let Watch { record, view, mut follower } = watch;
+        if is_unseen
             && view.cause.is_none()
             && let Ok(Ok(events)) = timeout(LONE_MESSAGE_WAIT, follower.peek()).await
             && let Update::Status(change) = &events[0].update
             && let (Some(Cause::LoneMessage), Some(message)) =
                 (change.cause, &change.status.message)
         {
-            return Ok(futures::stream::iter([Ok((events[0].id, lone(message.clone())))]).boxed());
+            return futures::stream::iter([Ok((events[0].id, lone(message.clone())))]).boxed();
         }
-        let snapshot = (cursor, Item::Task(view.task.with_history(history)));
-        Ok(self.items(
-            record,
-            Some(snapshot),
-            (!state.ends_turn()).then_some(follower),
-            TaskState::ends_turn,
-        ))
+        let is_over = view.state().ends_turn();
+        let snapshot = futures::stream::iter([Ok((
+            view.cursor,
+            Item::Task(view.task.with_history(history_length)),
+        ))]);
+        if is_over {
+            snapshot.boxed()
+        } else {
+            snapshot.chain(self.items(record, follower, TaskState::ends_turn)).boxed()
+        }
     }
 
-    async fn subscribe(&self, caller: &str, task: &TaskRequest) -> Result<ItemStream, Error> {
-        let follower = self.follow(&task.id.as_str().into());
-        let Watch { record, view, follower } =
-            Watch::new(self.load(caller, &task.id).await?, follower);
-        if view.state().is_terminal() {
-            let message = format!("task {} is {}; get it instead", task.id, view.state());
-            return Err(ErrorKind::UnsupportedOperation.because(message));
+    /// Starts with a snapshot, or else with the events that a returning subscriber has missed.
+    async fn subscribe(&self, call: &Call, id: &str) -> Result<ItemStream, Error> {
+        let follower = self.follow(&id.into());
+        let Watch { record, view, mut follower } =
+            Watch::new(self.load(&call.caller, id).await?, follower);
+        let latest = view.cursor.sequence;
+        // In 0.3 the end of a turn is marked `final`, and nothing may follow that.
+        let is_last =
+            if call.version == Version::V1 { TaskState::is_terminal } else { TaskState::ends_turn };
+        match call.last_event.map(|id| id.sequence) {
+            Some(seen) if seen > latest => {
+                Err(Error::invalid("Last-Event-ID", "is not an event of this task"))
+            }
+            Some(seen) if seen < latest || !view.state().is_terminal() => {
+                follower.resume(seen, latest);
+                Ok(self.items(record, follower, is_last))
+            }
+            _ if view.state().is_terminal() => {
+                let message = format!("task {id} is {}; get it instead", view.state());
+                Err(ErrorKind::UnsupportedOperation.because(message))
+            }
+            _ => {
+                let snapshot = futures::stream::iter([Ok((view.cursor, Item::Task(view.task)))]);
+                Ok(snapshot.chain(self.items(record, follower, is_last)).boxed())
+            }
         }
-        let snapshot = (view.cursor, Item::Task(view.task));
-        Ok(self.items(record, Some(snapshot), Some(follower), TaskState::is_terminal))
     }
 
-    /// Streams `first`, then what `follower` brings, up to a state that `is_last`.
+    /// Streams what `follower` brings, up to a state that `is_last`.
     fn items(
         &self,
         record: Record,
-        first: Option<(EventId, Item)>,
-        follower: Option<Follower>,
+        mut follower: Follower,
         is_last: fn(TaskState) -> bool,
     ) -> ItemStream {
         let closed = self.closed.clone();
         Box::pin(async_stream::try_stream! {
-            if let Some(first) = first {
-                yield first;
-            }
-            let Some(mut follower) = follower else { return };
             loop {
                 let events = closed.run_until_cancelled(follower.next()).await;
                 for event in events.ok_or_else(shutting_down)??.iter() {
@@ -179,8 +214,8 @@ impl TaskService {
         })
     }
 
-    async fn cancel(&self, caller: &str, task: &TaskRequest) -> Result<View, Error> {
-        let record = self.load_at_home(caller, &task.id).await?;
+    async fn cancel(&self, caller: &str, id: &str) -> Result<View, Error> {
+        let record = self.load_at_home(caller, id).await?;
         let follower = self.follow(&record.id);
         let mut watch =
             Watch::new(self.ask_for_caller(&record.id, actor::Request::Cancel).await?, follower);
@@ -197,75 +232,68 @@ impl TaskService {
             (TaskState::Canceled, _) => Ok(watch.view),
             (state, message) => {
                 let why = message.as_ref().map(|it| format!(": {}", it.text())).unwrap_or_default();
-                Err(ErrorKind::TaskNotCancelable
-                    .because(format_args!("task {} is {state}{why}", task.id)))
+                Err(ErrorKind::TaskNotCancelable.because(format_args!("task {id} is {state}{why}")))
             }
         }
     }
 
     /// Stores the message as the next turn of its task, or as the first of a new one.
-    async fn open(&self, caller: &str, target: &Target, send: SendRequest) -> Result<Watch, Error> {
+    async fn open(
+        &self,
+        call: &Call,
+        send: SendRequest,
+        activated: &mut Vec<String>,
+    ) -> Result<Opened, Error> {
         if self.draining.is_cancelled() {
             return Err(shutting_down());
         }
-        let SendRequest { message, configuration, metadata } = send;
-        let (id, task, deadline, place) = if message.task_id.is_empty() {
-            let agent = self.resolve(caller, target)?;
-            let (deadline, place) = (self.deadline(&agent), self.admit(caller, &agent)?);
+        let SendRequest { message, configuration, metadata, .. } = send;
+        let is_new = message.task_id.is_empty();
+        let (id, agent) = if is_new {
             let id = TaskId::mint(self.node(), ambient::now(), ambient::entropy());
-            let task = NewTask {
+            (id, self.resolve(Some(&call.caller), &call.target)?)
+        } else {
+            let record = self.load_at_home(&call.caller, &message.task_id).await?;
+            (record.id, record.agent)
+        };
+        *activated = self.activate(&agent, &call.extensions)?;
+        let push = match configuration.push {
+            Some(config) => Some(self.subscription(&id, call.version, config).await?),
+            None => None,
+        };
+        let place = if is_new { self.admit(&call.caller, &agent)? } else { None };
+        let is_unseen = is_new && push.is_none();
+        let opening = Arc::new(Opening {
+            deadline: self.deadline(&agent),
+            task: is_new.then(|| NewTask {
                 id: id.clone(),
-                owner: caller.to_owned(),
+                owner: call.caller.clone(),
                 agent,
                 context_id: message.context_id.clone(),
                 input_wait: self.settings.input_wait,
-            };
-            (id, Some(Arc::new(task)), deadline, place)
-        } else {
-            let record = self.load_at_home(caller, &message.task_id).await?;
-            (record.id, None, self.deadline(&record.agent), None)
-        };
-        let accepted_output_modes = configuration.accepted_output_modes;
-        let turn = Arc::new(Turn { message, accepted_output_modes, metadata, timestamp: None });
+            }),
+            turn: Turn {
+                message,
+                accepted_output_modes: configuration.accepted_output_modes,
+                metadata,
+                extensions: call.extensions.clone(),
+                timestamp: None,
+            },
+            push,
+        });
         let follower = self.follow(&id);
-        let request = actor::Request::Open { task, turn, deadline, place: place.into() };
-        Ok(Watch::new(self.ask_for_caller(&id, request).await?, follower))
-    }
-
-    /// The name of the agent that `target` means for `caller`.
-    pub fn resolve(&self, caller: &str, target: &Target) -> Result<String, Error> {
-        let unknown = |what: String| ErrorKind::UnknownTarget.because(what);
-        let membership = self.core.directory.membership();
-        let mut local = self.agents().filter(|agent| agent.allows(caller));
-        let name = match target {
-            Target::Agent(name) => name,
-            Target::Default => self.settings.default_agent.as_ref().ok_or_else(|| {
-                unknown("this node has no routing.default_agent; use /agents/<name>".into())
-            })?,
-            Target::Skill(id) => {
-                let remote = membership.replicas().filter(|it| it.agent.skills.contains(id));
-                let remote = remote.min_by_key(|replica| !replica.is_available());
-                return (local
-                    .find(|agent| agent.card().skills.iter().any(|skill| skill.id == *id)))
-                .map(|agent| agent.settings.name.clone())
-                .or(remote.map(|replica| replica.agent.name.clone()))
-                .ok_or_else(|| unknown(format!("no agent with the skill {id:?} is known")));
-            }
-        };
-        let is_known = local.any(|agent| agent.settings.name == *name)
-            || membership.replicas_of(name).next().is_some();
-        is_known
-            .then(|| name.clone())
-            .ok_or_else(|| unknown(format!("no agent named {name:?} is known")))
+        let request = actor::Request::Open { opening, place: place.into() };
+        let watch = Watch::new(self.ask_for_caller(&id, request).await?, follower);
+        Ok(Opened { watch, history_length: configuration.history_length, is_unseen })
     }
 
     /// The longest that any replica allows. The worker holds a turn to its own.
-    fn deadline(&self, agent: &str) -> Duration {
-        let membership = self.core.directory.membership();
-        let remote =
-            membership.replicas_of(agent).map(|it| Duration::from_millis(it.agent.deadline_ms));
-        let local = self.core.agents.get(agent).map(|agent| agent.settings.deadline);
-        remote.chain(local).max().unwrap_or(self.settings.deadline)
+    fn deadline(&self, name: &str) -> Duration {
+        let mut longest = None;
+        self.each_record(|agent, _| {
+            longest = longest.max((agent.name == name).then_some(agent.deadline_ms))
+        });
+        longest.map_or(self.settings.deadline, Duration::from_millis)
     }
 
     /// Refuses, before anything is written, a task that only a full local queue could take.
@@ -283,7 +311,7 @@ impl TaskService {
     }
 
     /// Every operation on an existing task starts here, so each one checks the owner.
-    async fn load(&self, caller: &str, id: &str) -> Result<(Record, View), Error> {
+    pub(super) async fn load(&self, caller: &str, id: &str) -> Result<(Record, View), Error> {
         let stored = self.core.store.load(&id.into()).await?;
         let (record, events) = (stored.filter(|(record, _)| record.owner == caller))
             .ok_or_else(|| Error::task_not_found(id))?;

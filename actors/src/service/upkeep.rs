@@ -1,18 +1,24 @@
-//! Recovery at start, the periodic sweep, and shutdown.
+//! Recovery at start, the chores that go on all the time, and shutdown.
 
 use std::time::Duration;
 
 use a2a_mesh_proto::TaskId;
-use tokio::time::{Instant, sleep};
+use futures::future::join_all;
+use tokio::time::{sleep, timeout};
 
 use super::TaskService;
 use crate::agent::Agent;
 use crate::ambient::{self, TimeExt};
+use crate::backoff::Backoff;
 use crate::store::StoreError;
 use crate::task::actor::Request;
 
 /// Tasks per sweep step: few enough that callers' commits hardly wait behind one.
 const SWEEP_BATCH: usize = 256;
+/// Long enough for an agent that is up to be available from the first request on.
+const FIRST_PROBE_WAIT: Duration = Duration::from_secs(1);
+/// For an agent that is down, since tasks may be waiting for it.
+const REPROBE: Backoff = Backoff::from_millis(100, 2_000);
 const DRAIN_POLL: Duration = Duration::from_millis(20);
 /// Time for the last results to reach the homes and callers who are following them.
 const DRAIN_LINGER: Duration = Duration::from_millis(100);
@@ -21,6 +27,7 @@ impl TaskService {
     /// Gives every unfinished task its actor back, oldest first so that queues keep their order.
     /// Returns their number.
     pub async fn recover(&self) -> Result<usize, StoreError> {
+        let _ = timeout(FIRST_PROBE_WAIT, join_all(self.agents().map(Agent::probe))).await;
         let active = self.core.store.active().await?;
         for id in &active {
             self.wake(id).await;
@@ -35,9 +42,10 @@ impl TaskService {
             .is_ok()
     }
 
-    /// Expires abandoned tasks and deletes old ones, until the service is shut down.
+    /// Probes agents, delivers pushes, expires abandoned tasks and deletes old ones, until the
+    /// service is shut down.
     pub async fn keep_house(&self) {
-        let chores = async {
+        let sweeps = async {
             loop {
                 if let Err(error) = self.sweep().await {
                     tracing::warn!(%error, "the sweep of old tasks failed");
@@ -45,7 +53,25 @@ impl TaskService {
                 sleep(self.settings.sweep_interval).await;
             }
         };
-        self.draining.run_until_cancelled(chores).await;
+        let probes = join_all(self.agents().map(|agent| self.watch_over(agent)));
+        let chores = async {
+            tokio::join!(self.draining.run_until_cancelled(sweeps), probes, self.courier.run())
+        };
+        self.closed.run_until_cancelled(chores).await;
+    }
+
+    async fn watch_over(&self, agent: &Agent) {
+        let mut failures = 0;
+        loop {
+            let interval = agent.settings.probe_interval;
+            failures = if agent.is_available() { 0 } else { u32::saturating_add(failures, 1) };
+            let retry =
+                failures.checked_sub(1).map(|retry| REPROBE.delay(retry, ambient::entropy()));
+            sleep(retry.unwrap_or(interval).min(interval)).await;
+            if agent.probe().await {
+                self.core.directory.touch();
+            }
+        }
     }
 
     async fn sweep(&self) -> Result<(), StoreError> {
@@ -54,7 +80,7 @@ impl TaskService {
         while store.purge(now.minus(self.settings.ttl), SWEEP_BATCH).await? == SWEEP_BATCH {}
         loop {
             let overdue = store.overdue(now, SWEEP_BATCH).await?;
-            let woken = futures::future::join_all(overdue.iter().map(|id| self.wake(id))).await;
+            let woken = join_all(overdue.iter().map(|id| self.wake(id))).await;
             let has_room = self.active_tasks() < self.settings.max_active_tasks;
             if woken.len() < SWEEP_BATCH || woken.contains(&false) || !has_room {
                 return Ok(());
@@ -66,14 +92,19 @@ impl TaskService {
         self.draining.is_cancelled()
     }
 
-    /// Takes no new turn, gives running ones `patience` to finish, then ends waits and streams.
+    /// Takes no new turn, lets running ones finish until `patience` ends, then ends waits and streams.
     /// Whatever is unfinished is in the store, for the next start.
-    pub async fn shut_down(&self, patience: Duration) {
+    pub async fn shut_down(&self, patience: impl Future<Output = ()>) {
         self.draining.cancel();
         self.agents().for_each(Agent::close);
-        let began = Instant::now();
-        while self.agents().any(|agent| agent.running() > 0) && began.elapsed() < patience {
-            sleep(DRAIN_POLL).await;
+        let drained = async {
+            while self.agents().any(|agent| agent.running() > 0) {
+                sleep(DRAIN_POLL).await;
+            }
+        };
+        tokio::select! {
+            () = drained => {}
+            () = patience => {}
         }
         sleep(DRAIN_LINGER).await;
         self.closed.cancel();

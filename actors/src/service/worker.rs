@@ -50,6 +50,8 @@ impl TaskService {
         let agent = self.core.offered(handover).map_err(|why| (Verdict::Refused, why))?;
         if self.draining.is_cancelled() {
             return Err((Verdict::Unavailable, shutting_down().message));
+        } else if !agent.is_available() {
+            return Err((Verdict::Unavailable, format!("agent {} is down", handover.agent)));
         } else if self.active_tasks() >= self.settings.max_active_tasks {
             return Err((Verdict::Full, self.too_many_tasks().message));
         }

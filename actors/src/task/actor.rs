@@ -22,6 +22,7 @@ use crate::agent::{Place, Slot};
 use crate::ambient::{self, TimeExt};
 use crate::backoff::Backoff;
 use crate::peer::PeerError;
+use crate::push::Subscription;
 use crate::service::Core;
 use crate::store::{StoreError, Write};
 use crate::supervisor::{Child, Helper, Seat};
@@ -45,11 +46,8 @@ pub(crate) enum Message {
 /// Cheap to clone, since a request that meets a leaving actor is sent again.
 #[derive(Clone)]
 pub(crate) enum Request {
-    /// Opens the first turn of `task`, or else a later turn of the stored task.
     Open {
-        task: Option<Arc<NewTask>>,
-        turn: Arc<Turn>,
-        deadline: Duration,
+        opening: Arc<Opening>,
         place: Parcel,
     },
     Cancel,
@@ -59,6 +57,23 @@ pub(crate) enum Request {
     },
     /// Recovers the task, or lets it see that its deadline has come.
     Wake,
+}
+
+pub(crate) struct Opening {
+    /// Absent for a later turn of the stored task.
+    pub(crate) task: Option<NewTask>,
+    pub(crate) turn: Turn,
+    pub(crate) deadline: Duration,
+    pub(crate) push: Option<Subscription>,
+}
+
+impl Request {
+    pub(crate) fn new_task(&self) -> Option<&NewTask> {
+        match self {
+            Self::Open { opening, .. } => opening.task.as_ref(),
+            _ => None,
+        }
+    }
 }
 
 /// A place at the local agent on its way to the actor.
@@ -217,11 +232,9 @@ impl Driver {
     ) -> Result<(Record, View), Refusal> {
         let (policy, seed) = (self.core.policy, ambient::entropy());
         if task.is_none() {
-            *task = match &request {
-                Request::Open { task: Some(new), .. } => {
-                    Some(Machine::create(policy, NewTask::clone(new), seed, ambient::now()))
-                }
-                _ => self.load(0).await?,
+            *task = match request.new_task() {
+                Some(new) => Some(Machine::create(policy, new.clone(), seed, ambient::now())),
+                None => self.load(0).await?,
             };
         }
         let now = ambient::now();
@@ -232,12 +245,14 @@ impl Driver {
             }
             (None, _) => return Err(Error::task_not_found(&self.seat.key).into()),
         };
-        let turns = machine.record().turn;
+        let (turns, cursor) = (machine.record().turn, machine.view().cursor.sequence);
+        let mut push = None;
         match request {
             Request::Wake => machine.handle(Input::Timeout, now),
             Request::Cancel => machine.cancel(now)?,
-            Request::Open { turn, deadline, place, .. } => {
-                machine.open(Turn::clone(&turn), deadline, now)?;
+            Request::Open { opening, place } => {
+                machine.open(opening.turn.clone(), opening.deadline, now)?;
+                push = opening.push.clone().map(|push| Subscription { cursor, ..push });
                 self.place = place.0.lock().take();
             }
             Request::Start { start, place } => {
@@ -253,7 +268,7 @@ impl Driver {
         }
         if machine.record().turn == turns {
             self.settle(machine).await;
-        } else if let Err(error) = self.settle_once(machine).await {
+        } else if let Err(error) = self.settle_once(machine, push).await {
             // Nobody has been told of this turn, so the stored task stands as it was.
             *task = None;
             return Err(error.into());
@@ -283,10 +298,14 @@ impl Driver {
         self.act(machine, action);
     }
 
-    async fn settle_once(&mut self, machine: &mut Machine) -> Result<(), StoreError> {
+    async fn settle_once(
+        &mut self,
+        machine: &mut Machine,
+        push: Option<Subscription>,
+    ) -> Result<(), StoreError> {
         let action = self.advance(machine);
         if let Some(write) = machine.poll_write() {
-            self.commit(machine, &write).await?;
+            self.commit(machine, &Write { push, ..write }).await?;
         }
         self.act(machine, action);
         Ok(())
@@ -317,7 +336,7 @@ impl Driver {
 
     async fn commit(&mut self, machine: &Machine, write: &Write) -> Result<(), StoreError> {
         self.core.store.commit(write.clone()).await?;
-        if machine.is_idle() {
+        if machine.is_idle() || matches!(machine.record().phase, Phase::Handed { .. }) {
             // Before anyone hears of the end, so that their next task finds the room free.
             (self.place, self.slot) = (None, None);
         }
@@ -339,9 +358,15 @@ impl Driver {
     }
 
     fn act(&mut self, machine: &mut Machine, action: Option<Action>) {
+        if action.is_some() {
+            self.stop = Arc::default();
+        }
+        // Before the activity starts, so that a backend hears of a cancel before it reports.
+        if machine.poll_stop() {
+            self.stop.notify_one();
+        }
         if let Some(action) = action {
             self.activities += 1;
-            self.stop = Arc::default();
             let activity = Activity {
                 core: self.core.clone(),
                 actor: self.myself.clone(),
@@ -350,9 +375,6 @@ impl Driver {
                 stop: self.stop.clone(),
             };
             self.activity = Some(self.seat.helper(&self.myself, activity.carry_out(action)));
-        }
-        if machine.poll_stop() {
-            self.stop.notify_one();
         }
         let due = machine.poll_timeout();
         if due != self.timer.as_ref().map(|(due, _)| *due) {

@@ -210,6 +210,7 @@ impl Machine {
             id: self.record.id.clone(),
             head,
             events: std::mem::take(&mut self.unsaved).into(),
+            push: None,
         })
     }
 

@@ -141,6 +141,17 @@ pub enum Item {
 }
 
 impl Item {
+    /// The ids of the task that this item is about, and of its context.
+    pub fn task_and_context(&self) -> Option<(&str, &str)> {
+        let (task, context) = match self {
+            Self::Task(task) => (&task.id, &task.context_id),
+            Self::StatusUpdate(update) => (&update.task_id, &update.context_id),
+            Self::ArtifactUpdate(update) => (&update.task_id, &update.context_id),
+            Self::Message(_) => return None,
+        };
+        (!task.is_empty()).then_some((task, context))
+    }
+
     /// The state that this item reports, if it reports one.
     pub fn state(&self) -> Option<TaskState> {
         match self {

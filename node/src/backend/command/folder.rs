@@ -1,0 +1,126 @@
+//! The folder in which a command finds the files that it was sent, and leaves its own.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use a2a_mesh_proto::TaskId;
+use a2a_mesh_proto::a2a::{Content, Part};
+use bytes::Bytes;
+use futures::Stream;
+use tokio::fs;
+
+use crate::backend::media_type;
+use crate::guard::Guard;
+use crate::http_client::{self, ReadError, redacted, root_cause};
+
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(120);
+/// Leaves room under the usual 255 bytes for the number that makes a name unique.
+const MAX_NAME_BYTES: usize = 200;
+
+pub(super) struct Files {
+    pub(super) root: PathBuf,
+    pub(super) guard: Guard,
+    pub(super) max_file_bytes: usize,
+}
+
+/// Deleted when it is dropped.
+pub(super) struct Folder(PathBuf);
+
+impl Folder {
+    pub(super) fn input(&self) -> PathBuf {
+        self.0.join("in")
+    }
+
+    pub(super) fn output(&self) -> PathBuf {
+        self.0.join("out")
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir_all(&self.0);
+    }
+}
+
+impl Files {
+    pub(super) async fn prepare(&self, task: &TaskId, parts: &[Part]) -> Result<Folder, String> {
+        let unwritable = |error: io::Error| format!("cannot write the command's files: {error}");
+        let folder = Folder(self.root.join(task.as_str()));
+        fs::create_dir_all(folder.input()).await.map_err(unwritable)?;
+        fs::create_dir_all(folder.output()).await.map_err(unwritable)?;
+        for (index, part) in parts.iter().enumerate() {
+            let (content, fallback) = match &part.content {
+                Content::Raw(bytes) => (bytes.clone(), ""),
+                Content::Url(url) => {
+                    (self.download(url).await?, url.split(['?', '#']).next().unwrap_or_default())
+                }
+                Content::Text(_) | Content::Data(_) => continue,
+            };
+            let mut name =
+                safe_name(if part.filename.is_empty() { fallback } else { &part.filename });
+            while fs::try_exists(folder.input().join(&name)).await.map_err(unwritable)? {
+                name = format!("{}-{name}", index + 1);
+            }
+            fs::write(folder.input().join(name), content).await.map_err(unwritable)?;
+        }
+        Ok(folder)
+    }
+
+    async fn download(&self, url: &str) -> Result<Bytes, String> {
+        let url: url::Url =
+            url.parse().map_err(|error| format!("a file's URL is not valid: {error}"))?;
+        let shown = redacted(&url);
+        let failed = |why: String| format!("cannot fetch {shown}: {why}");
+        let request =
+            self.guard.request(http::Method::GET, url).map_err(|why| failed(why.to_string()))?;
+        let response = request
+            .timeout(DOWNLOAD_TIMEOUT)
+            .send()
+            .await
+            .map_err(|error| failed(root_cause(&error)))?;
+        if !response.status().is_success() {
+            return Err(failed(response.status().to_string()));
+        }
+        http_client::read(response, self.max_file_bytes).await.map_err(|error| match error {
+            ReadError::TooLarge(_) => self.too_large(&shown),
+            ReadError::Broken(why) => failed(why),
+        })
+    }
+
+    /// The regular files that the command left, in order of name. Links are not followed.
+    pub(super) fn collect<'a>(
+        &'a self,
+        folder: &Folder,
+    ) -> impl Stream<Item = Result<Part, String>> + 'a {
+        let root = folder.output();
+        async_stream::try_stream! {
+            let unreadable = |error: &dyn std::fmt::Display| format!("cannot read the command's files: {error}");
+            let walk = walkdir::WalkDir::new(&root).follow_root_links(false).sort_by_file_name();
+            for entry in walk {
+                let entry = entry.map_err(|error| unreadable(&error))?;
+                if !entry.file_type().is_file() {
+                    continue;
+                }
+                let filename = entry.path().strip_prefix(&root).unwrap_or(entry.path()).to_string_lossy().into_owned();
+                if entry.metadata().map_err(|error| unreadable(&error))?.len() > self.max_file_bytes as u64 {
+                    Err(self.too_large(&filename))?;
+                }
+                let content = Content::Raw(fs::read(entry.path()).await.map_err(|error| unreadable(&error))?.into());
+                yield Part { media_type: media_type(&filename), filename, ..Part::new(content) };
+            }
+        }
+    }
+
+    fn too_large(&self, name: &str) -> String {
+        format!("{name} is larger than limits.max_file_size ({} bytes)", self.max_file_bytes)
+    }
+}
+
+/// A caller's name for a file, made unable to leave the folder, hide, or pass for an option.
+pub(crate) fn safe_name(given: &str) -> String {
+    let last = given.rsplit(['/', '\\']).next().unwrap_or_default().replace(char::is_control, "_");
+    let name = last[last.ceil_char_boundary(last.len().saturating_sub(MAX_NAME_BYTES))..]
+        .trim_start_matches(['.', '-']);
+    if name.is_empty() { "file".into() } else { name.into() }
+}

@@ -1,0 +1,60 @@
+//! Finds links to files in an agent's plain text, so that callers get them as file parts.
+
+use a2a_mesh_proto::a2a::{Content, Part};
+use linkify::{LinkFinder, LinkKind};
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+const MAX_LINKS: usize = 64;
+/// Documents, archives and media. A link to a page or to source code is just a link.
+const EXTENSIONS: &str = "pdf doc docx xls xlsx ppt pptx txt md rtf csv json xml yaml yml zip gz tar rar 7z \
+    png jpg jpeg gif bmp webp svg mp3 wav ogg flac aac mp4 webm avi mov";
+
+pub(super) fn file_links(text: &str) -> Vec<Part> {
+    let mut parts = Vec::new();
+    for link in LinkFinder::new().kinds(&[LinkKind::Url]).links(text) {
+        if let Some(part) =
+            file_link(link.as_str()).filter(|it| parts.len() < MAX_LINKS && !parts.contains(it))
+        {
+            parts.push(part);
+        }
+    }
+    parts
+}
+
+fn file_link(link: &str) -> Option<Part> {
+    let url = Url::parse(link).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+    let filename = percent_decode_str(url.path_segments()?.next_back()?).decode_utf8_lossy();
+    let (_, extension) = filename.rsplit_once('.')?;
+    EXTENSIONS.split_whitespace().find(|known| known.eq_ignore_ascii_case(extension))?;
+    Some(Part {
+        media_type: media_type(&filename),
+        filename: filename.into(),
+        ..Part::new(Content::Url(link.into()))
+    })
+}
+
+pub(crate) fn media_type(filename: &str) -> String {
+    mime_guess::from_path(filename).first_or_octet_stream().to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn links_to_files_are_found_once_and_pages_are_not() {
+        let text = "See [it](https://x.example/Q3%20report.PDF?v=2), https://x.example/a.png. \
+                    Also <https://x.example/a.png>, https://x.example/page.html and https://example.zip";
+        let found: Vec<_> = file_links(text)
+            .into_iter()
+            .map(|it| (it.filename, it.media_type, it.content))
+            .collect();
+        let link = |name: &str, media_type: &str, url: &str| {
+            (name.into(), media_type.into(), Content::Url(url.into()))
+        };
+        let report =
+            link("Q3 report.PDF", "application/pdf", "https://x.example/Q3%20report.PDF?v=2");
+        assert_eq!(found, [report, link("a.png", "image/png", "https://x.example/a.png")]);
+    }
+}

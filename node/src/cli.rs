@@ -1,0 +1,106 @@
+//! The command line.
+
+mod bench;
+mod connect;
+mod demo;
+mod inspect;
+mod output;
+mod probe;
+mod run;
+mod send;
+mod trace;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+pub(crate) use self::output::note;
+use self::output::say;
+use crate::config::Config;
+
+/// Joins machines into one mesh for AI agents that speak A2A.
+#[derive(Parser)]
+#[command(name = "a2a-mesh", version)]
+#[command(
+    after_help = "The client's exit codes: 0 completed, 1 error or failed task, 2 waiting for input, 3 timed out."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// The node's config file. The other commands find the node by it
+    #[arg(long, short, global = true, env = "A2A_MESH_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Report as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a node. With no config file it serves an echo agent on loopback
+    Run(run::Args),
+    /// Run a local mesh of three nodes, with sample agents and traffic
+    Demo(demo::Args),
+    /// Print a new mesh secret
+    Secret,
+    /// Check a config file and the secrets that it names
+    Check,
+    /// List the nodes of the mesh
+    Nodes(inspect::Args),
+    /// List the agents of the mesh
+    Agents(inspect::Args),
+    /// Send a message and print the answer
+    Send(send::SendArgs),
+    /// Send a message and print the answer as it comes
+    Stream(send::StreamArgs),
+    /// Show a task
+    Status(send::StatusArgs),
+    /// Cancel a task
+    Cancel(send::TaskArgs),
+    /// Show an Agent Card
+    Card(probe::Args),
+    /// Check that an agent answers on each of its transports
+    Health(probe::Args),
+    /// Send a message and show where its time goes
+    Trace(send::MessageArgs),
+    /// Measure an agent under load
+    Bench(bench::Args),
+}
+
+/// What every command but `run` and `demo` starts from.
+struct Context {
+    config: Config,
+    json: bool,
+}
+
+pub(crate) async fn main() -> anyhow::Result<ExitCode> {
+    let Cli { command, config: path, json } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            error.print()?;
+            // clap would exit with 2, which here means that a task waits for input.
+            return Ok(if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS });
+        }
+    };
+    let context = || anyhow::Ok(Context { config: Config::load(path.as_deref())?, json });
+    match command {
+        Command::Run(args) => run::run(context()?.config, args).await,
+        Command::Demo(args) => demo::run(args).await,
+        Command::Secret => {
+            say(hex::encode(rand::random::<[u8; 32]>()));
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Check => inspect::check(path.as_deref(), json),
+        Command::Nodes(args) => inspect::nodes(&context()?, &args).await,
+        Command::Agents(args) => inspect::agents(&context()?, &args).await,
+        Command::Send(args) => send::send(&context()?, args).await,
+        Command::Stream(args) => send::stream(&context()?, args).await,
+        Command::Status(args) => send::status(&context()?, args).await,
+        Command::Cancel(args) => send::cancel(&context()?, args).await,
+        Command::Card(args) => probe::card(&context()?, &args).await,
+        Command::Health(args) => probe::health(&context()?, &args).await,
+        Command::Trace(args) => trace::run(&context()?, args).await,
+        Command::Bench(args) => bench::run(&context()?, args).await,
+    }
+}

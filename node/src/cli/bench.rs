@@ -1,0 +1,103 @@
+//! `bench`: many tasks at once, each followed to its end.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use a2a_mesh_proto::a2a::{Message, Part, TaskState};
+use futures::StreamExt;
+use indicatif::ProgressBar;
+use serde_json::json;
+
+use super::Context;
+use super::connect::Connection;
+use super::output::{millis, say, say_json};
+use super::send::{converse, parse_timeout, request};
+use crate::client::Client;
+
+/// Failures often quote their task, and then no two are alike.
+const MAX_CAUSES: usize = 10;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// An agent's name, skill.<id>, an alias, or the URL of any A2A agent
+    target: String,
+    /// The text of every message
+    #[arg(default_value = "ping")]
+    text: String,
+    /// How many tasks to run
+    #[arg(long, short = 'n', default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+    requests: u32,
+    /// How many to run at once
+    #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..))]
+    concurrency: u16,
+    /// Count a task as failed after this long
+    #[arg(long, default_value = "60s", value_parser = parse_timeout)]
+    timeout: Duration,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub(super) async fn run(context: &Context, args: Args) -> anyhow::Result<ExitCode> {
+    let client = args.connection.client(&context.config, Some(&args.target))?;
+    client.discovery().await?;
+    let progress = ProgressBar::new(args.requests.into());
+    let (mut latencies, mut causes) = (Vec::new(), BTreeMap::<String, u32>::new());
+    let began = Instant::now();
+    let mut results = futures::stream::iter(0..args.requests)
+        .map(|_| one_task(&client, &args))
+        .buffer_unordered(args.concurrency.into());
+    while let Some(result) = results.next().await {
+        match result {
+            Ok(latency) => latencies.push(latency),
+            Err(cause) if causes.len() < MAX_CAUSES || causes.contains_key(&cause) => {
+                *causes.entry(cause).or_default() += 1
+            }
+            Err(_) => *causes.entry("other causes".into()).or_default() += 1,
+        }
+        progress.inc(1);
+    }
+    progress.finish_and_clear();
+    let (seconds, completed, failed) =
+        (began.elapsed().as_secs_f64(), latencies.len(), causes.values().sum::<u32>());
+    let rate = completed as f64 / seconds;
+    latencies.sort();
+    let percentile = |p: usize| {
+        latencies.get((completed * p).div_ceil(100).saturating_sub(1)).copied().map(millis)
+    };
+    let [p50, p90, p99, max] = [50, 90, 99, 100].map(percentile);
+    if context.json {
+        let latency = json!({ "p50": p50, "p90": p90, "p99": p99, "max": max });
+        say_json(
+            &json!({ "completed": completed, "failed": failed, "seconds": seconds, "tasksPerSecond": rate, "latencyMs": latency, "failures": causes }),
+        );
+    } else {
+        say(format_args!(
+            "{completed} completed, {failed} failed in {seconds:.2} s: {rate:.1} tasks/s"
+        ));
+        if let [Some(p50), Some(p90), Some(p99), Some(max)] = [p50, p90, p99, max] {
+            say(format_args!(
+                "latency of completed tasks: p50 {p50:.1} ms, p90 {p90:.1} ms, p99 {p99:.1} ms, max {max:.1} ms"
+            ));
+        }
+        causes.iter().for_each(|(cause, count)| say(format_args!("{count} × {cause}")));
+    }
+    Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// The latency of a task that completed, or what became of it instead.
+async fn one_task(client: &Arc<Client>, args: &Args) -> Result<Duration, String> {
+    let send = request(Message { parts: vec![Part::text(&args.text)], ..Message::default() });
+    let began = Instant::now();
+    let (mut outcome, items) = converse(client, send).await.map_err(|error| error.to_string())?;
+    outcome
+        .follow(items, Some(args.timeout), |_, _| {})
+        .await
+        .map_err(|error| error.root_cause().to_string())?;
+    match outcome.state() {
+        TaskState::Completed => Ok(began.elapsed()),
+        state if state.ends_turn() => Err(format!("{state}{}", outcome.reason())),
+        _ => Err("timed out".into()),
+    }
+}

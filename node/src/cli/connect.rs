@@ -1,0 +1,104 @@
+//! Which agent a client command means, and how to reach it.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use a2a_mesh_proto::FileBytes;
+use anyhow::{Context as _, anyhow};
+use url::Url;
+
+use crate::client::{Client, ClientSettings};
+use crate::config::Config;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const MAX_RESPONSE_BYTES: usize = 512 << 20;
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Connection")]
+pub(super) struct Connection {
+    /// The node's URL [default: server.listen of the config]
+    #[arg(long, env = "A2A_MESH_NODE", value_name = "URL")]
+    pub(super) node: Option<String>,
+    /// A bearer token [default: for the config's own node, its first caller's]
+    #[arg(long, env = "A2A_MESH_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// Use the token of this caller of the config
+    #[arg(long, value_name = "NAME")]
+    caller: Option<String>,
+}
+
+impl Connection {
+    /// `target` is an agent's name, `skill.<id>`, an alias or a URL. With none it is the node itself.
+    pub(super) fn client(
+        &self,
+        config: &Config,
+        target: Option<&str>,
+    ) -> anyhow::Result<Arc<Client>> {
+        let alias = config.aliases.iter().find(|alias| Some(&*alias.name) == target);
+        let named = |name: &String| {
+            config
+                .callers
+                .iter()
+                .find(|caller| caller.name == *name)
+                .ok_or_else(|| anyhow!("the config has no caller {name:?}"))
+        };
+        let caller = self.caller.as_ref().map(named).transpose()?.map(|caller| &caller.token);
+        // A token from the config goes unasked only to the address that the config gives with it.
+        let (url, default_token) = match (alias, target) {
+            (Some(alias), _) => (alias.url.clone(), alias.token.as_ref()),
+            (None, Some(url)) if url.contains([':', '/']) => (parse_url(url)?, None),
+            (None, _) => {
+                let mut url = self
+                    .node
+                    .as_deref()
+                    .map_or_else(|| local_url(config.server.listen), parse_url)?;
+                let base = target.map(|name| {
+                    name.strip_prefix("skill.").map_or(["agents", name], |id| ["skills", id])
+                });
+                if let Ok(mut path) = url.path_segments_mut() {
+                    path.pop_if_empty().extend(base.iter().flatten());
+                }
+                (
+                    url,
+                    config
+                        .callers
+                        .first()
+                        .filter(|_| self.node.is_none())
+                        .map(|caller| &caller.token),
+                )
+            }
+        };
+        let token = match (caller, &self.token) {
+            (None, Some(token)) => Some(token.trim().to_owned()),
+            _ => caller
+                .or(default_token)
+                .map(|it| it.token(&config.folder, "the token"))
+                .transpose()?,
+        };
+        Client::new(ClientSettings {
+            url,
+            token,
+            api_key: None,
+            file_bytes: FileBytes::Raw,
+            poll_interval: POLL_INTERVAL,
+            max_response_bytes: MAX_RESPONSE_BYTES,
+            elsewhere: config.outbound.agents.and_public(),
+            is_node: alias.is_none() && !target.is_some_and(|it| it.contains([':', '/'])),
+        })
+    }
+}
+
+/// Takes `host:port` too.
+pub(super) fn parse_url(text: &str) -> anyhow::Result<Url> {
+    let url = if text.contains("://") { text.parse() } else { format!("http://{text}").parse() };
+    url.with_context(|| format!("{text:?} is not a URL"))
+}
+
+/// How to reach a listener from its own machine.
+pub(super) fn local_url(mut address: SocketAddr) -> anyhow::Result<Url> {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    parse_url(&address.to_string())
+}

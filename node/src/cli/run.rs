@@ -1,0 +1,54 @@
+//! `run`.
+
+use std::process::ExitCode;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::Mutex;
+
+use crate::config::{Config, LogFormat};
+use crate::{node, telemetry};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Overrides log.format
+    #[arg(long, env = "A2A_MESH_LOG_FORMAT")]
+    log_format: Option<LogFormat>,
+    /// Overrides log.level
+    #[arg(long, env = "A2A_MESH_LOG")]
+    log_level: Option<String>,
+    /// Shut down when stdin closes, so that the node cannot outlive the program that started it
+    #[arg(long)]
+    stop_with_stdin: bool,
+}
+
+pub(super) async fn run(mut config: Config, args: Args) -> anyhow::Result<ExitCode> {
+    config.log.format = args.log_format.unwrap_or(config.log.format);
+    config.log.level = args.log_level.unwrap_or(config.log.level);
+    telemetry::start_logs(&config.log)?;
+    let signals = Signals::new()?;
+    let stop = async {
+        let (mut stdin, mut sink) = (tokio::io::stdin(), tokio::io::sink());
+        tokio::select! {
+            () = signals.next() => {}
+            _ = tokio::io::copy(&mut stdin, &mut sink), if args.stop_with_stdin => {}
+        }
+    };
+    node::run(config, stop, signals.next()).await.map(|()| ExitCode::SUCCESS)
+}
+
+/// SIGTERM and SIGINT, caught from the moment that this is made.
+pub(super) struct Signals(Mutex<(Signal, Signal)>);
+
+impl Signals {
+    pub(super) fn new() -> std::io::Result<Self> {
+        Ok(Self(Mutex::new((signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))))
+    }
+
+    pub(super) async fn next(&self) {
+        let (terminate, interrupt) = &mut *self.0.lock().await;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! `send`, `stream`, `status` and `cancel`.
+
+mod message;
+mod outcome;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use a2a_mesh_proto::a2a::{Item, Request, Response, SendRequest, TaskRequest, TaskState};
+use anyhow::bail;
+
+pub(super) use self::message::{MessageArgs, parse_timeout, request};
+pub(super) use self::outcome::Outcome;
+use super::Context;
+use super::connect::Connection;
+use super::output::{note, say, say_json};
+use crate::client::{Client, Extras, Items};
+
+#[derive(clap::Args)]
+pub(super) struct SendArgs {
+    /// Print the task's id and return, without waiting for the answer
+    #[arg(long)]
+    non_blocking: bool,
+    /// With --non-blocking: print the id on stderr, and then poll for the answer
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    rest: StreamArgs,
+}
+
+#[derive(clap::Args)]
+pub(super) struct StreamArgs {
+    /// Save the files of the answer in this folder
+    #[arg(long, value_name = "DIR")]
+    save: Option<PathBuf>,
+    #[command(flatten)]
+    message: MessageArgs,
+}
+
+#[derive(clap::Args)]
+pub(super) struct StatusArgs {
+    /// Wait for the task to end or to ask for input
+    #[arg(long)]
+    wait: bool,
+    /// Stop waiting after this long, such as 90s or 5m
+    #[arg(long, value_parser = message::parse_timeout)]
+    timeout: Option<Duration>,
+    /// Save the files of the answer in this folder
+    #[arg(long, value_name = "DIR")]
+    save: Option<PathBuf>,
+    #[command(flatten)]
+    task: TaskArgs,
+}
+
+#[derive(clap::Args)]
+pub(super) struct TaskArgs {
+    /// The task's id. For a task outside the mesh, put its agent's alias or URL first
+    #[arg(value_name = "[TARGET] TASK", num_args = 1..=2, required = true)]
+    words: Vec<String>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl TaskArgs {
+    fn resolve(&self, context: &Context) -> anyhow::Result<(Arc<Client>, TaskRequest)> {
+        let Some((id, target)) = self.words.split_last() else { bail!("give the task's id") };
+        Ok((
+            self.connection.client(&context.config, target.first().map(|it| &**it))?,
+            TaskRequest::new(id),
+        ))
+    }
+}
+
+/// Starts a turn. An answer to a task carries both of its ids, since agents may need either.
+pub(super) async fn converse(
+    client: &Arc<Client>,
+    mut send: SendRequest,
+) -> anyhow::Result<(Outcome, Items)> {
+    if send.message.task_id.is_empty() {
+        return Ok((Outcome::default(), client.converse(send, Extras::default(), None)));
+    }
+    let task = client.task(Request::Get(TaskRequest::new(&send.message.task_id))).await?;
+    if send.message.context_id.is_empty() {
+        send.message.context_id.clone_from(&task.context_id);
+    }
+    let items = client.converse(send, Extras::default(), Some(task.status.clone()));
+    Ok((Outcome::after(task), items))
+}
+
+pub(super) async fn send(context: &Context, args: SendArgs) -> anyhow::Result<ExitCode> {
+    let StreamArgs { message, save } = args.rest;
+    let client = message.connection.client(&context.config, Some(&message.target))?;
+    let mut send = message.request()?;
+    if !args.non_blocking {
+        let (mut outcome, items) = converse(&client, send).await?;
+        outcome.follow(items, message.timeout, |_, _| {}).await?;
+        return report(context, outcome, save);
+    }
+    send.configuration.return_immediately = true;
+    let Response::Item(item) = client.call(&Request::Send(send), &Extras::default()).await? else {
+        bail!("the agent answered with neither a task nor a message");
+    };
+    let mut outcome = Outcome::of(item);
+    if !outcome.state().ends_turn() && args.wait {
+        note(format_args!("task {}", outcome.task.id));
+        outcome
+            .follow(client.poll(outcome.task.id.clone(), None), message.timeout, |_, _| {})
+            .await?;
+    } else if !args.wait && !context.json && !outcome.task.id.is_empty() {
+        say(&outcome.task.id);
+        return Ok(outcome.exit_code());
+    }
+    report(context, outcome, save)
+}
+
+pub(super) async fn stream(
+    context: &Context,
+    StreamArgs { message, save }: StreamArgs,
+) -> anyhow::Result<ExitCode> {
+    let client = message.connection.client(&context.config, Some(&message.target))?;
+    let (mut outcome, items) = converse(&client, message.request()?).await?;
+    let mut last_note = String::new();
+    let show = |outcome: &mut Outcome, item: &Item| {
+        if context.json {
+            return say_json(item);
+        }
+        outcome.print_output();
+        let (state, reason) = (outcome.state(), outcome.reason());
+        if !state.ends_turn()
+            && reason != std::mem::replace(&mut last_note, reason.clone())
+            && !reason.is_empty()
+        {
+            outcome.end_line();
+            note(format_args!("{state}{reason}"));
+        }
+    };
+    outcome.follow(items, message.timeout, show).await?;
+    if !context.json {
+        outcome.print_rest();
+    }
+    save.map_or(Ok(()), |folder| outcome.save_files(&folder)).map(|()| outcome.exit_code())
+}
+
+pub(super) async fn status(context: &Context, args: StatusArgs) -> anyhow::Result<ExitCode> {
+    let (client, task) = args.task.resolve(context)?;
+    let mut outcome = Outcome::of(Item::Task(client.task(Request::Get(task.clone())).await?));
+    if args.wait && !outcome.state().ends_turn() {
+        outcome.follow(client.poll(task.id.clone(), None), args.timeout, |_, _| {}).await?;
+    }
+    if !context.json && outcome.state() == TaskState::Completed {
+        note(format_args!("task {} is completed", task.id));
+    }
+    report(context, outcome, args.save)
+}
+
+pub(super) async fn cancel(context: &Context, args: TaskArgs) -> anyhow::Result<ExitCode> {
+    let (client, task) = args.resolve(context)?;
+    let task = client.task(Request::Cancel(task)).await?;
+    if context.json {
+        say_json(&task);
+    } else {
+        say(format_args!("task {} is {}", task.id, task.status.state));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn report(
+    context: &Context,
+    mut outcome: Outcome,
+    save: Option<PathBuf>,
+) -> anyhow::Result<ExitCode> {
+    if context.json {
+        outcome.print_json()
+    } else {
+        outcome.print_rest()
+    }
+    save.map_or(Ok(()), |folder| outcome.save_files(&folder)).map(|()| outcome.exit_code())
+}

@@ -1,0 +1,100 @@
+//! The message that a command line describes.
+
+use std::path::Path;
+use std::time::Duration;
+
+use a2a_mesh_proto::a2a::{Content, Message, Part, Role, SendRequest};
+use a2a_mesh_proto::json;
+use anyhow::{Context as _, bail};
+
+use crate::backend::media_type;
+use crate::cli::connect::Connection;
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct MessageArgs {
+    /// An agent's name, skill.<id>, an alias, or the URL of any A2A agent
+    pub(in crate::cli) target: String,
+    /// The message's text; - reads it from stdin
+    text: Option<String>,
+    /// Attach a file, or refer to one by its http(s) URL. May be repeated
+    #[arg(long, value_name = "PATH")]
+    file: Vec<String>,
+    /// Attach a JSON value, or with @PATH a file that holds one. May be repeated
+    #[arg(long, value_name = "JSON")]
+    data: Vec<String>,
+    /// Answer this task, which waits for input
+    #[arg(long, value_name = "ID")]
+    task: Option<String>,
+    /// Continue this conversation
+    #[arg(long, value_name = "ID")]
+    context: Option<String>,
+    /// Stop waiting after this long, such as 90s or 5m. The task goes on
+    #[arg(long, value_parser = parse_timeout)]
+    pub(in crate::cli) timeout: Option<Duration>,
+    #[command(flatten)]
+    pub(in crate::cli) connection: Connection,
+}
+
+/// A bare number is seconds.
+pub(in crate::cli) fn parse_timeout(text: &str) -> Result<Duration, humantime::DurationError> {
+    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+}
+
+impl MessageArgs {
+    pub(in crate::cli) fn request(&self) -> anyhow::Result<SendRequest> {
+        let text = match self.text.as_deref() {
+            Some("-") => Some(
+                std::io::read_to_string(std::io::stdin())
+                    .context("cannot read stdin as UTF-8 text")?,
+            ),
+            text => text.map(Into::into),
+        };
+        let attached = self
+            .file
+            .iter()
+            .map(|file| file_part(file))
+            .chain(self.data.iter().map(|data| data_part(data)));
+        let parts = text
+            .map(|text| Ok(Part::text(text)))
+            .into_iter()
+            .chain(attached)
+            .collect::<Result<Vec<_>, _>>()?;
+        if parts.is_empty() {
+            bail!("there is nothing to send; give a text, --file or --data");
+        }
+        let (task_id, context_id) =
+            (self.task.clone().unwrap_or_default(), self.context.clone().unwrap_or_default());
+        Ok(request(Message { task_id, context_id, parts, ..Message::default() }))
+    }
+}
+
+/// Makes `message` a user's, with an id of its own.
+pub(in crate::cli) fn request(message: Message) -> SendRequest {
+    let message =
+        Message { message_id: uuid::Uuid::new_v4().to_string(), role: Role::User, ..message };
+    SendRequest { message, ..SendRequest::default() }
+}
+
+fn file_part(file: &str) -> anyhow::Result<Part> {
+    let (content, path) = match url::Url::parse(file) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => {
+            (Content::Url(file.into()), url.path().to_owned())
+        }
+        _ => (
+            Content::Raw(
+                std::fs::read(file).with_context(|| format!("cannot read {file}"))?.into(),
+            ),
+            file.into(),
+        ),
+    };
+    let filename = Path::new(&path).file_name().unwrap_or_default().to_string_lossy().into_owned();
+    Ok(Part { media_type: media_type(&filename), filename, ..Part::new(content) })
+}
+
+fn data_part(data: &str) -> anyhow::Result<Part> {
+    let text = data
+        .strip_prefix('@')
+        .map_or_else(|| Ok(data.into()), |path| crate::config::read_text(path.as_ref()));
+    let value = json::decode(text.map_err(anyhow::Error::msg)?.as_bytes(), "").context("--data")?;
+    Ok(Part::new(Content::Data(value)))
+}

@@ -1,0 +1,65 @@
+//! Calls over gRPC. reqwest makes the connection, so that TLS, credentials and the guard are the
+//! same on every binding, and tonic reads the frames.
+
+use a2a_mesh_proto::a2a::Request;
+use a2a_mesh_proto::grpc::{self, Frames, Method};
+use futures::StreamExt;
+use http::HeaderMap;
+use http::header::{CONTENT_TYPE, TE};
+use tonic::{Code, Status, Streaming};
+
+use super::transport::{failed_call, failed_status};
+use super::{CallError, Client, Responses, Transport};
+
+pub(super) async fn open(
+    client: &Client,
+    transport: &Transport,
+    request: &Request,
+    headers: HeaderMap,
+) -> Result<Responses, CallError> {
+    let (files, limit) = (client.settings.file_bytes, client.settings.max_response_bytes);
+    let method = Method::of(transport.version, request.operation())
+        .ok_or_else(|| CallError::NotSent(format!("{transport} has no such method")))?;
+    let message = method.encode_request(files, request).map_err(CallError::Refused)?;
+    // One uncompressed frame: a zero, the length, and the message.
+    let frame = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
+
+    let mut url = transport.url.clone();
+    url.set_path(&method.path());
+    let request = (client.request(&client.http2, http::Method::POST, url)?)
+        .headers(headers)
+        .header(CONTENT_TYPE, "application/grpc")
+        .header(TE, "trailers")
+        .body(frame);
+    let response = request.send().await.map_err(|error| failed_call(&error))?;
+    let status = response.status();
+    // A call that is refused at once has its status in the headers.
+    if let Some(refusal) =
+        Status::from_header_map(response.headers()).filter(|it| it.code() != Code::Ok)
+    {
+        return Err(failure(&refusal));
+    } else if !status.is_success() {
+        return Err(failed_status(status));
+    }
+    let frames =
+        Streaming::new_response(Frames, reqwest::Body::from(response), status, None, Some(limit));
+    let decode = move |frame: Result<_, Status>| {
+        let response = method.decode_response(files, frame.map_err(|status| failure(&status))?);
+        response
+            .map_err(|error| CallError::Unknown(format!("the agent's answer is not A2A: {error}")))
+    };
+    Ok(frames.map(decode).boxed())
+}
+
+fn failure(status: &Status) -> CallError {
+    grpc::decode_error(status).map_or_else(
+        || {
+            CallError::Unknown(format!(
+                "the gRPC call ended with {:?}: {}",
+                status.code(),
+                status.message()
+            ))
+        },
+        CallError::Refused,
+    )
+}

@@ -1,0 +1,190 @@
+//! The settings of a node. `docs/configuration.md` describes each one.
+
+mod agent;
+mod check;
+mod file;
+mod secret;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use a2a_mesh_proto::FileBytes;
+use bytesize::ByteSize;
+use libp2p::Multiaddr;
+use libp2p::multiaddr::Protocol;
+use serde::Deserialize;
+use url::Url;
+
+pub(crate) use self::agent::{AgentConfig, Kind};
+pub(crate) use self::file::{ConfigError, read_text};
+pub(crate) use self::secret::Secret;
+use crate::guard::AllowList;
+
+const MINUTE: Duration = Duration::from_secs(60);
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// Declares a table whose every key has a default, and which refuses keys that it does not know.
+macro_rules! table {
+    ($($name:ident { $($(#[$attr:meta])* $key:ident: $type:ty = $default:expr,)* })*) => {$(
+        #[derive(Clone, Debug, serde::Deserialize)]
+        #[serde(default, deny_unknown_fields, expecting = "a table")]
+        pub(crate) struct $name {
+            $($(#[$attr])* pub(crate) $key: $type,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($key: $default,)* }
+            }
+        }
+    )*};
+}
+use table;
+
+table! {
+    Config {
+        node: Node = Node::default(),
+        server: Server = Server::default(),
+        admin: Admin = Admin::default(),
+        mesh: Mesh = Mesh::default(),
+        routing: Routing = Routing::default(),
+        tasks: Tasks = Tasks::default(),
+        limits: Limits = Limits::default(),
+        push: Push = Push::default(),
+        outbound: Outbound = Outbound::default(),
+        log: Log = Log::default(),
+        callers: Vec<Caller> = Vec::new(),
+        agents: Vec<AgentConfig> = Vec::new(),
+        aliases: Vec<Alias> = Vec::new(),
+        /// The file's folder, which relative paths start from.
+        #[serde(skip)]
+        folder: PathBuf = PathBuf::from("."),
+    }
+
+    Node {
+        name: String = rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        zone: String = "default".into(),
+        data_dir: PathBuf = "data".into(),
+        #[serde(with = "humantime_serde")]
+        shutdown_timeout: Duration = Duration::from_secs(30),
+    }
+
+    Server {
+        listen: SocketAddr = (Ipv4Addr::LOCALHOST, 18800).into(),
+        grpc_listen: Option<SocketAddr> = None,
+        public_url: Option<Url> = None,
+        grpc_public_address: Option<String> = None,
+        anonymous: bool = false,
+        #[serde(with = "humantime_serde")]
+        heartbeat: Duration = Duration::from_secs(15),
+        #[serde(with = "humantime_serde")]
+        card_max_age: Duration = MINUTE,
+        file_bytes: FileBytes = FileBytes::Raw,
+    }
+
+    Admin {
+        listen: SocketAddr = (Ipv4Addr::LOCALHOST, 18802).into(),
+    }
+
+    Mesh {
+        secret: Option<Secret> = None,
+        listen: Vec<Multiaddr> = {
+            let any = Multiaddr::from(Ipv4Addr::UNSPECIFIED);
+            let quic = any.clone().with(Protocol::Udp(18803)).with(Protocol::QuicV1);
+            vec![quic, any.with(Protocol::Tcp(18803))]
+        },
+        bootstrap: Vec<Multiaddr> = Vec::new(),
+        mdns: bool = true,
+        #[serde(with = "humantime_serde")]
+        forget_after: Duration = 7 * 24 * HOUR,
+    }
+
+    Routing {
+        default_agent: Option<String> = None,
+    }
+
+    Tasks {
+        #[serde(with = "humantime_serde")]
+        deadline: Duration = HOUR,
+        #[serde(with = "humantime_serde")]
+        blocking_wait: Duration = 10 * MINUTE,
+        #[serde(with = "humantime_serde")]
+        input_wait: Duration = 24 * HOUR,
+        #[serde(with = "humantime_serde")]
+        grace: Duration = Duration::from_secs(30),
+        #[serde(with = "humantime_serde")]
+        ttl: Duration = 72 * HOUR,
+        #[serde(with = "humantime_serde")]
+        sweep_interval: Duration = MINUTE,
+    }
+
+    Limits {
+        max_body_size: ByteSize = ByteSize::mib(16),
+        max_file_size: ByteSize = ByteSize::mib(10),
+        max_task_size: ByteSize = ByteSize::mib(64),
+        max_json_depth: usize = 64,
+        max_active_tasks: usize = 20_000,
+    }
+
+    Push {
+        #[serde(with = "humantime_serde")]
+        timeout: Duration = Duration::from_secs(10),
+        #[serde(with = "humantime_serde")]
+        retry_first: Duration = Duration::from_secs(1),
+        #[serde(with = "humantime_serde")]
+        retry_max: Duration = 5 * MINUTE,
+        decay_rate: f64 = 0.001,
+        min_importance: f64 = 0.1,
+    }
+
+    Outbound {
+        webhooks: AllowList = AllowList::public(),
+        files: AllowList = AllowList::public(),
+        agents: AllowList = AllowList::default(),
+    }
+
+    Log {
+        level: String = "info".into(),
+        format: LogFormat = LogFormat::Text,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Caller {
+    pub(crate) name: String,
+    pub(crate) token: Secret,
+    pub(crate) file_bytes: Option<FileBytes>,
+}
+
+/// A name for an outside agent, for the client commands.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Alias {
+    pub(crate) name: String,
+    pub(crate) url: Url,
+    pub(crate) token: Option<Secret>,
+}
+
+impl Config {
+    pub(crate) fn data_dir(&self) -> PathBuf {
+        self.folder.join(&self.node.data_dir)
+    }
+
+    pub(crate) fn default_agent(&self) -> Option<String> {
+        self.routing.default_agent.clone().or_else(|| Some(self.agents.first()?.name.clone()))
+    }
+}
+
+/// A size setting as a length in memory.
+pub(crate) fn bytes(size: ByteSize) -> usize {
+    size.as_u64().try_into().unwrap_or(usize::MAX)
+}

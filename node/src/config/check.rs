@@ -1,0 +1,120 @@
+//! The rules about settings that their types cannot express.
+
+use std::collections::BTreeSet;
+
+use bytesize::ByteSize;
+use url::Url;
+
+use super::Config;
+use crate::frontend::ANONYMOUS;
+
+const MAX_NAME_BYTES: usize = 64;
+/// A whole task has to fit in one frame between nodes, even as base64.
+const MAX_TASK_SIZE: ByteSize = ByteSize::mib(180);
+
+impl Config {
+    pub(super) fn check(&self) -> Result<(), String> {
+        self.check_names()?;
+        self.check_server()?;
+        self.check_numbers()?;
+        for agent in &self.agents {
+            agent.check().map_err(|problem| format!("agent {} {problem}", agent.name))?;
+        }
+        if self.mesh.secret.is_none() && !self.mesh.bootstrap.is_empty() {
+            return Err("mesh.bootstrap needs mesh.secret; make one with `a2a-mesh secret`".into());
+        }
+        crate::telemetry::filter(&self.log.level)
+            .map(drop)
+            .map_err(|error| format!("log.level: {error}"))
+    }
+
+    fn check_names(&self) -> Result<(), String> {
+        let is_label = |c: char| c.is_ascii_alphanumeric() || "._-@".contains(c);
+        let is_agent = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "_-".contains(c);
+        let label = (&is_label as &dyn Fn(char) -> bool, "letters, digits and . _ - @");
+        let agent = (&is_agent as &dyn Fn(char) -> bool, "a-z, 0-9, _ and -");
+        let groups = [
+            ("node.name", label, vec![&self.node.name]),
+            ("node.zone", label, vec![&self.node.zone]),
+            ("the caller name", label, self.callers.iter().map(|it| &it.name).collect()),
+            ("the alias name", label, self.aliases.iter().map(|it| &it.name).collect()),
+            ("the agent name", agent, self.agents.iter().map(|it| &it.name).collect()),
+            ("routing.default_agent", agent, self.routing.default_agent.iter().collect()),
+        ];
+        for (what, (is_allowed, alphabet), names) in groups {
+            let mut seen = BTreeSet::new();
+            for name in names {
+                if name.is_empty() || name.len() > MAX_NAME_BYTES || !name.chars().all(is_allowed) {
+                    return Err(format!(
+                        "{what} {name:?} must be 1 to {MAX_NAME_BYTES} of {alphabet}"
+                    ));
+                } else if !seen.insert(name) {
+                    return Err(format!("{what} {name:?} is used twice; rename one"));
+                }
+            }
+        }
+        if self.callers.iter().any(|caller| caller.name == ANONYMOUS) {
+            return Err(format!(
+                "the caller name {ANONYMOUS:?} is for callers with no token; pick another"
+            ));
+        }
+        Ok(())
+    }
+
+    fn check_server(&self) -> Result<(), String> {
+        let server = &self.server;
+        let mut listeners = [server.listen].into_iter().chain(server.grpc_listen);
+        if let Some(exposed) = listeners.find(|address| !address.ip().is_loopback())
+            && self.callers.is_empty()
+            && !server.anonymous
+        {
+            return Err(format!(
+                "anyone who reaches {exposed} could use the agents; \
+                 add [[callers]], or set server.anonymous = true"
+            ));
+        }
+        let is_plain =
+            |url: &Url| is_http(url) && url.query().is_none() && url.username().is_empty();
+        if !server.public_url.as_ref().is_none_or(is_plain) {
+            return Err(
+                "server.public_url must be an http(s) URL with no query and no user name".into()
+            );
+        }
+        Ok(())
+    }
+
+    fn check_numbers(&self) -> Result<(), String> {
+        let Self { server, mesh, tasks, limits, push, .. } = self;
+        let zeros = [
+            ("server.heartbeat", server.heartbeat.is_zero()),
+            ("mesh.forget_after", mesh.forget_after.is_zero()),
+            ("tasks.deadline", tasks.deadline.is_zero()),
+            ("tasks.input_wait", tasks.input_wait.is_zero()),
+            ("tasks.ttl", tasks.ttl.is_zero()),
+            ("tasks.sweep_interval", tasks.sweep_interval.is_zero()),
+            ("push.timeout", push.timeout.is_zero()),
+            ("push.retry_first", push.retry_first.is_zero()),
+            ("push.retry_max", push.retry_max.is_zero()),
+            ("limits.max_body_size", limits.max_body_size.as_u64() == 0),
+            ("limits.max_task_size", limits.max_task_size.as_u64() == 0),
+            ("limits.max_json_depth", limits.max_json_depth == 0),
+            ("limits.max_active_tasks", limits.max_active_tasks == 0),
+        ];
+        if let Some((setting, _)) = zeros.iter().find(|(_, is_zero)| *is_zero) {
+            return Err(format!("{setting} must be more than zero"));
+        } else if limits.max_task_size > MAX_TASK_SIZE {
+            return Err(format!("limits.max_task_size may be at most {MAX_TASK_SIZE}"));
+        } else if limits.max_active_tasks > u32::MAX as usize {
+            return Err(format!("limits.max_active_tasks may be at most {}", u32::MAX));
+        } else if !(0.0..f64::INFINITY).contains(&push.decay_rate) {
+            return Err("push.decay_rate may not be negative".into());
+        } else if !(0.0..=1.0).contains(&push.min_importance) {
+            return Err("push.min_importance must be from 0 to 1".into());
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn is_http(url: &Url) -> bool {
+    matches!(url.scheme(), "http" | "https")
+}

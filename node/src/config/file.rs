@@ -1,0 +1,58 @@
+//! Reads the config file, and says in one line what is wrong with it.
+
+use std::path::Path;
+
+use super::{AgentConfig, Config, Kind};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct ConfigError(pub(crate) String);
+
+impl Config {
+    /// With no file, the node serves an echo agent on loopback.
+    pub(crate) fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
+        let Some(path) = path else {
+            let echo =
+                AgentConfig { name: "echo".into(), kind: Some(Kind::Echo), ..Default::default() };
+            let folder = std::env::current_dir().unwrap_or_default();
+            return Ok(Self { agents: vec![echo], folder, ..Self::default() });
+        };
+        let text = read_text(path).map_err(ConfigError)?;
+        let mut config: Self = toml::from_str(&text).map_err(|error| {
+            let start = error.span().map_or(0, |span| span.start);
+            let line = 1 + text.bytes().take(start).filter(|byte| *byte == b'\n').count();
+            ConfigError(format!("{}, line {line}: {}", path.display(), explain(error.message())))
+        })?;
+        config.check().map_err(|problem| ConfigError(format!("{}: {problem}", path.display())))?;
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        config.folder = path.parent().unwrap_or(&path).into();
+        Ok(config)
+    }
+}
+
+/// Decodes UTF-8, or what a byte-order mark names.
+pub(crate) fn read_text(path: &Path) -> Result<String, String> {
+    let bytes =
+        std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(format!("{} is not UTF-8 text; save it as UTF-8", path.display())),
+    }
+}
+
+/// Turns serde's list of every valid key into the one that was probably meant.
+fn explain(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    if message.starts_with("unknown field")
+        && let Some(typed) = quoted.next()
+        && let Some(nearest) =
+            quoted.max_by(|a, b| likeness(typed, a).total_cmp(&likeness(typed, b)))
+    {
+        return format!("unknown key `{typed}`; the nearest known key is `{nearest}`");
+    }
+    message.replace('\n', "; ")
+}
+
+fn likeness(typed: &str, key: &str) -> f64 {
+    strsim::jaro_winkler(&typed.to_lowercase(), key)
+}

@@ -1,0 +1,97 @@
+//! The folder that holds a node's key and store. One node uses it at a time.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail};
+use ed25519_dalek::SigningKey;
+
+const KEY_FILE: &str = "node.key";
+const STORE_FILE: &str = "tasks.db";
+
+pub(crate) struct DataDir {
+    path: PathBuf,
+    /// The kernel releases it when the process ends, however it ends.
+    _lock: File,
+}
+
+impl DataDir {
+    pub(crate) fn open(path: &Path) -> anyhow::Result<Self> {
+        let shown = path.display();
+        let unusable = |error| {
+            anyhow!(
+                "cannot write to the data folder {shown}: {error}; fix its permissions, or change node.data_dir"
+            )
+        };
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable)?;
+        let lock = private_file().open(path.join("lock")).map_err(unusable)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path: std::path::absolute(path)?, _lock: lock }),
+            Err(TryLockError::Error(error)) => Err(unusable(error)),
+            Err(TryLockError::WouldBlock) => {
+                bail!(
+                    "the data folder {shown} is locked by another node; stop that node, or change node.data_dir"
+                )
+            }
+        }
+    }
+
+    /// The node's identity, which is made at the first start.
+    pub(crate) fn key(&self) -> anyhow::Result<SigningKey> {
+        let path = self.path.join(KEY_FILE);
+        let text = match fs::read_to_string(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                // Stored tasks name their home by its key, so under a new one they would never end.
+                if self.path.join(STORE_FILE).exists() {
+                    bail!(
+                        "{} is missing; restore it, or move the whole data folder away",
+                        path.display()
+                    );
+                }
+                let text = hex::encode(rand::random::<[u8; 32]>());
+                self.write(KEY_FILE, text.as_bytes()).map(|()| text)
+            }
+            read => read,
+        };
+        let text = text.with_context(|| format!("cannot use {}", path.display()))?;
+        let seed = hex::FromHex::from_hex(text.trim())
+            .map_err(|_| anyhow!("{} is damaged; restore it from a backup", path.display()))?;
+        Ok(SigningKey::from_bytes(&seed))
+    }
+
+    /// Creates the store's file if need be, since SQLite gives its side files the same mode.
+    pub(crate) fn store(&self) -> anyhow::Result<PathBuf> {
+        let path = self.path.join(STORE_FILE);
+        private_file()
+            .open(&path)
+            .with_context(|| format!("cannot write to {}", path.display()))?;
+        Ok(path)
+    }
+
+    /// Where running commands have their files, in the data folder at `path`.
+    pub(crate) fn work(path: &Path) -> PathBuf {
+        path.join("work")
+    }
+
+    /// No command survives a restart, so whatever they left is litter.
+    pub(crate) fn clear_work(&self) {
+        let _ = fs::remove_dir_all(Self::work(&self.path));
+    }
+
+    /// Replaces a file whole, so that a crash leaves the old content or the new.
+    pub(crate) fn write(&self, name: &str, content: &[u8]) -> io::Result<()> {
+        let mut draft = tempfile::NamedTempFile::new_in(&self.path)?;
+        draft.write_all(content)?;
+        draft.as_file().sync_all()?;
+        draft.persist(self.path.join(name))?;
+        File::open(&self.path)?.sync_all()
+    }
+}
+
+fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.create(true).append(true).mode(0o600);
+    options
+}

@@ -1,0 +1,63 @@
+//! The JSON-RPC binding.
+
+use a2a_mesh_actors::service::{Answer, Body};
+use a2a_mesh_proto::json::Json;
+use a2a_mesh_proto::{Binding, Error, Version, jsonrpc};
+use axum::response::Response;
+use http::request::Parts;
+
+use super::{
+    Frontend, Incoming, Route, count, header, json_response, sse, stated_version, with_extensions,
+};
+
+pub(super) async fn serve(
+    frontend: &Frontend,
+    head: &Parts,
+    route: &Route<'_>,
+    body: axum::body::Body,
+) -> Response {
+    let binding = Binding::JsonRpc;
+    let stated = Version::parse(&stated_version(head)).ok().flatten().unwrap_or_default();
+    let (caller, body) = match frontend.admit_json(head, body).await {
+        Ok(admitted) => admitted,
+        Err(error) => {
+            count(binding, stated, None, Some(&error));
+            return json_response(
+                status(&error),
+                jsonrpc::encode_error(stated, &Json::null(), &error),
+            );
+        }
+    };
+    let jsonrpc::Call { id, method, request } = jsonrpc::decode_call(&body);
+    drop(body);
+    let version = method.map_or(stated, |(version, _)| version);
+    let encode = move |result: Result<&_, &_>| match result {
+        Ok(response) => jsonrpc::encode_response(version, &id, response),
+        Err(error) => jsonrpc::encode_error(version, &id, error),
+    };
+    match frontend.call(&Incoming { head, caller, route, binding, version }, request).await {
+        Ok(Answer { body, extensions }) => {
+            let response = match body {
+                Body::One(response) => json_response(200, encode(Ok(&response))),
+                Body::Stream(items) => sse::stream(items, frontend.config.server.heartbeat, encode),
+            };
+            with_extensions(response, version, &extensions)
+        }
+        // The 0.3 SDKs can read the refusal of a stream only as an event.
+        Err(error)
+            if method.is_some_and(|(_, operation)| operation.streams())
+                && (version, status(&error)) == (Version::V03, 200)
+                && header(head, "accept").contains("text/event-stream") =>
+        {
+            sse::refusal(&encode(Err(&error)))
+        }
+        Err(error) => json_response(status(&error), encode(Err(&error))),
+    }
+}
+
+/// JSON-RPC's errors come with 200. Those that proxies and retry logic act on keep their status.
+fn status(error: &Error) -> u16 {
+    Some(error.kind.http_status())
+        .filter(|status| [401, 413, 429, 503].contains(status))
+        .unwrap_or(200)
+}

@@ -1,0 +1,107 @@
+//! What a request's path names.
+
+use a2a_mesh_actors::service::Target;
+use a2a_mesh_proto::{Error, grpc};
+use http::Method;
+use http::request::Parts;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use super::header;
+
+pub(super) const JSONRPC: &str = "/a2a/jsonrpc";
+pub(super) const REST: &str = "/a2a/rest";
+pub(super) const KEYS: &str = "/.well-known/jwks.json";
+const SKILL_TENANT: &str = "skill.";
+
+#[derive(Clone, Copy)]
+pub(super) enum Endpoint<'a> {
+    /// `pure` has nothing of A2A 0.3 in it.
+    Card {
+        pure: bool,
+    },
+    Keys,
+    JsonRpc,
+    Rest(&'a str),
+    /// Absent if neither service has the method.
+    Grpc(Option<grpc::Method>),
+}
+
+pub(super) struct Route<'a> {
+    pub(super) target: Target,
+    pub(super) endpoint: Endpoint<'a>,
+}
+
+impl<'a> Route<'a> {
+    /// A proxy in front may or may not have removed the `prefix` of `server.public_url`.
+    pub(super) fn parse(head: &'a Parts, prefix: &str) -> Option<Self> {
+        let path = head.uri.path();
+        if header(head, "content-type").starts_with("application/grpc") {
+            return Some(Self {
+                target: Target::Default,
+                endpoint: Endpoint::Grpc(grpc::Method::find(path)),
+            });
+        }
+        let unprefixed = path.strip_prefix(prefix.trim_end_matches('/'));
+        unprefixed
+            .and_then(|path| Self::at(&head.method, path))
+            .or_else(|| Self::at(&head.method, path))
+    }
+
+    fn at(method: &Method, path: &'a str) -> Option<Self> {
+        let split = |base| {
+            let rest = path.strip_prefix(base)?;
+            let (name, rest) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+            Some((percent_decode_str(name).decode_utf8_lossy().into_owned(), rest))
+        };
+        let (target, rest) = (split("/agents/").map(|(name, rest)| (Target::Agent(name), rest)))
+            .or_else(|| split("/skills/").map(|(id, rest)| (Target::Skill(id), rest)))
+            .unwrap_or((Target::Default, path));
+        let is_read = matches!(*method, Method::GET | Method::HEAD);
+        let endpoint = match rest.trim_end_matches('/') {
+            "/.well-known/agent-card.json" | "/.well-known/agent.json" if is_read => {
+                Endpoint::Card { pure: false }
+            }
+            "/a2a/1.0/.well-known/agent-card.json" if is_read => Endpoint::Card { pure: true },
+            KEYS if is_read => Endpoint::Keys,
+            JSONRPC | "" if method == Method::POST => Endpoint::JsonRpc,
+            rest => Endpoint::Rest(rest.strip_prefix(REST).filter(|it| it.starts_with('/'))?),
+        };
+        Some(Self { target, endpoint })
+    }
+
+    /// gRPC has no path to name a target in, so a tenant or a header may, on any binding.
+    pub(super) fn target_with(&self, head: &Parts, tenant: &str) -> Result<Target, Error> {
+        let mut target = self.target.clone();
+        for name in
+            [tenant, header(head, "a2a-mesh-target")].into_iter().filter(|it| !it.is_empty())
+        {
+            let named = name
+                .strip_prefix(SKILL_TENANT)
+                .map_or_else(|| Target::Agent(name.into()), |id| Target::Skill(id.into()));
+            if target != Target::Default && target != named {
+                return Err(Error::invalid(
+                    "tenant",
+                    format_args!(
+                        "{name:?} is not the target that the URL or a2a-mesh-target names"
+                    ),
+                ));
+            }
+            target = named;
+        }
+        Ok(target)
+    }
+}
+
+/// The base path of `target`, and its tenant.
+pub(super) fn spell(target: &Target) -> (String, String) {
+    const RESERVED: &percent_encoding::AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    match target {
+        Target::Default => Default::default(),
+        Target::Agent(name) => (format!("/agents/{name}"), name.clone()),
+        Target::Skill(id) => (
+            format!("/skills/{}", utf8_percent_encode(id, RESERVED)),
+            format!("{SKILL_TENANT}{id}"),
+        ),
+    }
+}

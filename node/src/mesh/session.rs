@@ -1,0 +1,143 @@
+//! The calling end of a session: gRPC over HTTP/2 in one libp2p stream.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use a2a_mesh_actors::membership::Verified;
+use a2a_mesh_actors::peer::{EventStream, PeerError, PeerResult, Session};
+use a2a_mesh_proto::event::Event;
+use a2a_mesh_proto::wire::peer_client::PeerClient;
+use a2a_mesh_proto::wire::{
+    CardRequest, Events, Handover, OfferReply, OfferRequest, ReconcileRequest, RecordVersion,
+    Sighting, StartRequest,
+};
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio_util::compat::FuturesAsyncReadCompatExt;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{Code, Status};
+
+use super::Local;
+
+/// A peer that is silent for the sum of these two is out of reach.
+pub(super) const PING_EVERY: Duration = Duration::from_secs(2);
+pub(super) const PING_TIMEOUT: Duration = Duration::from_secs(6);
+/// The largest `limits.max_task_size`, as base64.
+pub(super) const MAX_FRAME_BYTES: usize = 256 << 20;
+pub(super) const STREAM_WINDOW: u32 = 1 << 20;
+/// Far above a stream's, so that tasks whose reader is slow cannot stall the others.
+pub(super) const SESSION_WINDOW: u32 = 1 << 30;
+
+pub(super) struct PeerSession {
+    client: PeerClient<Channel>,
+    local: Arc<Local>,
+    ended: CancellationToken,
+    _connection: AbortOnDropHandle<()>,
+}
+
+impl PeerSession {
+    pub(super) async fn open(stream: libp2p::Stream, local: Arc<Local>) -> PeerResult<Self> {
+        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(PING_EVERY)
+            .keep_alive_timeout(PING_TIMEOUT)
+            .keep_alive_while_idle(true)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(SESSION_WINDOW)
+            .handshake(TokioIo::new(stream.compat()))
+            .await
+            .map_err(|error| PeerError::Unavailable(error.to_string()))?;
+        let ended = CancellationToken::new();
+        let on_end = ended.clone().drop_guard();
+        let connection = AbortOnDropHandle::new(tokio::spawn(connection.map(|_| drop(on_end))));
+        let client =
+            PeerClient::with_origin(Channel(sender), http::Uri::from_static("http://peer"))
+                .max_decoding_message_size(MAX_FRAME_BYTES);
+        Ok(Self { client, local, ended, _connection: connection })
+    }
+}
+
+#[async_trait]
+impl Session for PeerSession {
+    async fn offer(&self, handover: Handover) -> PeerResult<OfferReply> {
+        let reply = self.client.clone().offer(OfferRequest { handover: Some(handover) }).await;
+        reply.map(tonic::Response::into_inner).map_err(from_status)
+    }
+
+    async fn start(&self, request: StartRequest) -> PeerResult<EventStream> {
+        let batches = self.client.clone().start(request).await.map_err(from_status)?.into_inner();
+        let decode = |batch: Result<Events, Status>| {
+            let events = batch
+                .map_err(from_status)?
+                .events
+                .iter()
+                .map(Event::try_from)
+                .collect::<Result<_, _>>();
+            events.map_err(|error| {
+                PeerError::Lost(format!("the worker sent an unreadable event: {error}"))
+            })
+        };
+        Ok(batches.map(decode).boxed())
+    }
+
+    async fn reconcile(&self, known: Vec<RecordVersion>) -> PeerResult<Vec<(Verified, Duration)>> {
+        let request = ReconcileRequest { record: Some(self.local.record()), known };
+        let reply = self.client.clone().reconcile(request).await.map_err(from_status)?;
+        let verify = |Sighting { record, unseen_ms }| {
+            Some((
+                self.local.identity.verify_record(record?).ok()?,
+                Duration::from_millis(unseen_ms),
+            ))
+        };
+        Ok(reply.into_inner().records.into_iter().filter_map(verify).collect())
+    }
+
+    async fn card(&self, digest: &[u8]) -> PeerResult<Vec<u8>> {
+        let reply = self.client.clone().card(CardRequest { digest: digest.to_vec().into() }).await;
+        Ok(reply.map_err(from_status)?.into_inner().card.into())
+    }
+
+    async fn closed(&self) {
+        self.ended.cancelled().await;
+    }
+}
+
+/// Final answers use codes that no transport gives, so that a broken link is never taken for one.
+pub(super) fn to_status(error: PeerError) -> Status {
+    match error {
+        PeerError::Unavailable(why) => Status::unavailable(why),
+        PeerError::Refused(why) => Status::failed_precondition(why),
+        PeerError::Lost(why) => Status::data_loss(why),
+    }
+}
+
+fn from_status(status: Status) -> PeerError {
+    let why = status.message().to_owned();
+    match status.code() {
+        Code::FailedPrecondition => PeerError::Refused(why),
+        Code::DataLoss => PeerError::Lost(why),
+        _ => PeerError::Unavailable(why),
+    }
+}
+
+#[derive(Clone)]
+struct Channel(http2::SendRequest<tonic::body::Body>);
+
+impl tower::Service<http::Request<tonic::body::Body>> for Channel {
+    type Response = http::Response<hyper::body::Incoming>;
+    type Error = hyper::Error;
+    type Future = BoxFuture<'static, hyper::Result<Self::Response>>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<hyper::Result<()>> {
+        self.0.poll_ready(context)
+    }
+
+    fn call(&mut self, request: http::Request<tonic::body::Body>) -> Self::Future {
+        self.0.send_request(request).boxed()
+    }
+}

@@ -1,0 +1,41 @@
+//! The store's format, and the steps that bring an older one up to date.
+
+use std::path::Path;
+use std::time::Duration;
+
+use a2a_mesh_actors::store::StoreError;
+use rusqlite::Connection;
+
+use super::failure;
+
+/// Step `n` takes the store from version `n` to `n + 1`. Released steps never change.
+const MIGRATIONS: &[&str] = &[include_str!("schema/1.sql")];
+
+pub(super) fn connect(path: &Path) -> rusqlite::Result<Connection> {
+    let connection = Connection::open(path)?;
+    connection.busy_timeout(Duration::from_secs(5))?;
+    connection.set_prepared_statement_cache_capacity(64);
+    // FULL syncs the log at every commit, which is what an acknowledgement promises.
+    connection.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864",
+    )?;
+    Ok(connection)
+}
+
+pub(super) fn migrate(connection: &mut Connection) -> Result<(), StoreError> {
+    let found: u32 =
+        connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failure)?;
+    let Some(steps) = MIGRATIONS.get(found as usize..) else {
+        let known = MIGRATIONS.len();
+        let problem =
+            format!("its format is {found} and this release reads up to {known}; upgrade a2a-mesh");
+        return Err(StoreError::Failed(problem));
+    };
+    let mut apply = |(version, step): (u32, &&str)| {
+        let transaction = connection.transaction()?;
+        transaction.execute_batch(step)?;
+        transaction.pragma_update(None, "user_version", version)?;
+        transaction.commit()
+    };
+    (found + 1..).zip(steps).try_for_each(&mut apply).map_err(failure)
+}

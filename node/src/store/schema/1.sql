@@ -1,0 +1,51 @@
+-- Times are milliseconds since 1970. Task ids begin with their time, so inserts append.
+
+CREATE TABLE tasks (
+    id         TEXT PRIMARY KEY,
+    owner      TEXT NOT NULL,
+    agent      TEXT NOT NULL,
+    context_id TEXT NOT NULL,
+    state      INTEGER NOT NULL, -- A2A's protobuf number
+    updated    INTEGER NOT NULL,
+    stage      INTEGER NOT NULL, -- 0 active, 1 interrupted, 2 ended
+    stage_at   INTEGER NOT NULL, -- 0, the deadline, or the end
+    record     TEXT NOT NULL     -- JSON
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX tasks_by_stage ON tasks (stage, stage_at);
+CREATE INDEX tasks_by_owner ON tasks (owner, updated, id, agent, state);
+CREATE INDEX tasks_by_context ON tasks (owner, context_id, updated, id);
+
+-- Has a rowid because its rows can be megabytes long.
+CREATE TABLE events (
+    task      TEXT NOT NULL,
+    sequence  INTEGER NOT NULL,
+    epoch     INTEGER NOT NULL,
+    stored_at INTEGER NOT NULL,
+    body      TEXT NOT NULL, -- JSON
+    UNIQUE (task, sequence)
+) STRICT;
+
+CREATE TABLE pushes (
+    task     TEXT NOT NULL,
+    id       TEXT NOT NULL,
+    config   TEXT NOT NULL, -- JSON
+    version  TEXT NOT NULL, -- of A2A
+    cursor   INTEGER NOT NULL,
+    failures INTEGER NOT NULL,
+    due_at   INTEGER,       -- NULL when there is nothing to deliver
+    PRIMARY KEY (task, id)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX pushes_by_due ON pushes (due_at) WHERE due_at IS NOT NULL;
+
+CREATE TABLE members (
+    node   BLOB PRIMARY KEY,
+    record BLOB NOT NULL, -- a Signed of mesh.proto
+    seen   INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE counters (
+    name  TEXT PRIMARY KEY,
+    value INTEGER NOT NULL
+) STRICT;

@@ -1,0 +1,397 @@
+//! Messages, parts, tasks and stream items in A2A 0.3.
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use jiff::Timestamp;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Form;
+use crate::a2a::{
+    Artifact, ArtifactUpdate, Content, Item, Message, Part, Role, StatusUpdate, Task, TaskState,
+    TaskStatus, timestamp_if_valid,
+};
+use crate::json::{self, Base64, Json, Object};
+use crate::{Error, FileBytes};
+
+/// 0.3 data is always an object. The official SDKs wrap anything else as `{"value": …}` and set
+/// this in the part's metadata.
+const WRAPPED: &str = "data_part_compat";
+
+// Lists and flags that the tagged form requires are options, so that empty ones are written.
+proto_json! {
+    pub(super) struct Message03 {
+        kind: String,
+        #[serde(alias = "message_id")]
+        message_id: String,
+        #[serde(alias = "context_id")]
+        context_id: String,
+        #[serde(alias = "task_id")]
+        task_id: String,
+        role: Value,
+        parts: Option<Vec<Part03>>,
+        content: Option<Vec<Part03>>,
+        metadata: Option<Object>,
+        extensions: Vec<String>,
+        reference_task_ids: Vec<String>,
+    }
+
+    struct Part03 {
+        kind: String,
+        text: Option<String>,
+        file: Option<File03>,
+        data: Option<Object>,
+        metadata: Option<Object>,
+    }
+
+    struct File03 {
+        bytes: Option<Base64>,
+        uri: Option<String>,
+        #[serde(alias = "file_with_bytes")]
+        file_with_bytes: Option<Base64>,
+        #[serde(alias = "file_with_uri")]
+        file_with_uri: Option<String>,
+        name: String,
+        #[serde(alias = "mime_type")]
+        mime_type: String,
+    }
+
+    struct Artifact03 {
+        #[serde(alias = "artifact_id")]
+        artifact_id: String,
+        name: String,
+        description: String,
+        parts: Option<Vec<Part03>>,
+        metadata: Option<Object>,
+        extensions: Vec<String>,
+    }
+
+    pub(super) struct Task03 {
+        kind: String,
+        id: String,
+        #[serde(alias = "context_id")]
+        context_id: String,
+        status: Status03,
+        artifacts: Vec<Artifact03>,
+        history: Vec<Message03>,
+        metadata: Option<Object>,
+    }
+
+    /// A status update or an artifact update.
+    struct Update03 {
+        kind: String,
+        #[serde(alias = "task_id")]
+        task_id: String,
+        #[serde(alias = "context_id")]
+        context_id: String,
+        status: Status03,
+        r#final: Option<bool>,
+        artifact: Option<Artifact03>,
+        append: bool,
+        #[serde(alias = "last_chunk")]
+        last_chunk: bool,
+        metadata: Option<Object>,
+    }
+
+    pub(super) struct Item03 {
+        task: Option<Task03>,
+        #[serde(alias = "msg")]
+        message: Option<Message03>,
+        #[serde(alias = "status_update")]
+        status_update: Option<Update03>,
+        #[serde(alias = "artifact_update")]
+        artifact_update: Option<Update03>,
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, expecting = "an object")]
+struct Status03 {
+    state: Value,
+    #[serde(alias = "update", skip_serializing_if = "Option::is_none")]
+    message: Option<Message03>,
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "timestamp_if_valid")]
+    timestamp: Option<Timestamp>,
+}
+
+impl Item03 {
+    /// Goes by the fields and not by `kind`, which hand-written agents leave out.
+    pub(super) fn from_tagged(text: &[u8], root: &str) -> Result<Self, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase", expecting = "an object")]
+        struct Telltales {
+            message_id: Option<IgnoredAny>,
+            task_id: Option<IgnoredAny>,
+            id: Option<IgnoredAny>,
+            artifact: Option<IgnoredAny>,
+        }
+        let mut item = Self::default();
+        match json::decode(text, root)? {
+            Telltales { message_id: Some(_), .. } => item.message = json::decode(text, root)?,
+            Telltales { artifact: Some(_), .. } => item.artifact_update = json::decode(text, root)?,
+            Telltales { id: Some(_), .. } => item.task = json::decode(text, root)?,
+            Telltales { task_id: Some(_), .. } => item.status_update = json::decode(text, root)?,
+            Telltales { .. } => {}
+        }
+        Ok(item)
+    }
+
+    pub(super) fn to_tagged(&self) -> String {
+        match self {
+            Self { task: Some(task), .. } => json::encode(task),
+            Self { message: Some(message), .. } => json::encode(message),
+            _ => json::encode(&self.status_update.as_ref().or(self.artifact_update.as_ref())),
+        }
+    }
+}
+
+impl Form {
+    fn kind(self, kind: &str) -> String {
+        self.either(kind).0.to_owned()
+    }
+
+    pub(super) fn read_item(self, item: Item03) -> Result<Item, Error> {
+        Ok(match item {
+            Item03 { task: Some(task), .. } => Item::Task(self.read_task(task)?),
+            Item03 { message: Some(message), .. } => Item::Message(self.read_message(message)?),
+            Item03 { status_update: Some(it), .. } => Item::StatusUpdate(StatusUpdate {
+                task_id: it.task_id,
+                context_id: it.context_id,
+                status: self.read_status(it.status)?,
+                metadata: it.metadata,
+            }),
+            Item03 { artifact_update: Some(it), .. } => Item::ArtifactUpdate(ArtifactUpdate {
+                task_id: it.task_id,
+                context_id: it.context_id,
+                artifact: self.read_artifact(it.artifact.unwrap_or_default())?,
+                append: it.append,
+                last_chunk: it.last_chunk,
+                metadata: it.metadata,
+            }),
+            Item03 { .. } => return Err(Error::invalid("result", "is no task, message or update")),
+        })
+    }
+
+    pub(super) fn write_item(self, item: &Item) -> Item03 {
+        let update = |kind, task_id: &str, context_id: &str, metadata: &Option<Object>| Update03 {
+            kind: self.kind(kind),
+            task_id: task_id.to_owned(),
+            context_id: context_id.to_owned(),
+            metadata: metadata.clone(),
+            ..Update03::default()
+        };
+        let mut written = Item03::default();
+        match item {
+            Item::Task(task) => written.task = Some(self.write_task(task)),
+            Item::Message(message) => written.message = Some(self.write_message(message)),
+            Item::StatusUpdate(it) => {
+                written.status_update = Some(Update03 {
+                    status: self.write_status(&it.status),
+                    r#final: Some(it.status.state.ends_turn()),
+                    ..update("status-update", &it.task_id, &it.context_id, &it.metadata)
+                });
+            }
+            Item::ArtifactUpdate(it) => {
+                written.artifact_update = Some(Update03 {
+                    artifact: Some(self.write_artifact(&it.artifact)),
+                    append: it.append,
+                    last_chunk: it.last_chunk,
+                    ..update("artifact-update", &it.task_id, &it.context_id, &it.metadata)
+                });
+            }
+        }
+        written
+    }
+
+    pub(super) fn read_task(self, task: Task03) -> Result<Task, Error> {
+        let artifacts = task.artifacts.into_iter().map(|it| self.read_artifact(it));
+        let history = task.history.into_iter().map(|it| self.read_message(it));
+        Ok(Task {
+            id: task.id,
+            context_id: task.context_id,
+            status: self.read_status(task.status)?,
+            artifacts: artifacts.collect::<Result<_, _>>()?,
+            history: history.collect::<Result<_, _>>()?,
+            metadata: task.metadata,
+        })
+    }
+
+    pub(super) fn write_task(self, task: &Task) -> Task03 {
+        Task03 {
+            kind: self.kind("task"),
+            id: task.id.clone(),
+            context_id: task.context_id.clone(),
+            status: self.write_status(&task.status),
+            artifacts: task.artifacts.iter().map(|it| self.write_artifact(it)).collect(),
+            history: task.history.iter().map(|it| self.write_message(it)).collect(),
+            metadata: task.metadata.clone(),
+        }
+    }
+
+    fn read_status(self, status: Status03) -> Result<TaskStatus, Error> {
+        let state = match status.state.as_str() {
+            Some("unknown") => TaskState::Unspecified,
+            Some("TASK_STATE_CANCELLED" | "cancelled") => TaskState::Canceled,
+            _ => read_name(status.state, "TASK_STATE_", "status.state")?,
+        };
+        let message = status.message.map(|it| self.read_message(it)).transpose()?;
+        Ok(TaskStatus { state, message, timestamp: status.timestamp })
+    }
+
+    fn write_status(self, status: &TaskStatus) -> Status03 {
+        let state = match status.state {
+            state if self.is_tagged() => state.name().into(),
+            TaskState::Canceled => "TASK_STATE_CANCELLED".into(),
+            state => serde_json::json!(state),
+        };
+        let message = status.message.as_ref().map(|it| self.write_message(it));
+        Status03 { state, message, timestamp: status.timestamp }
+    }
+
+    pub(super) fn read_message(self, message: Message03) -> Result<Message, Error> {
+        Ok(Message {
+            message_id: message.message_id,
+            context_id: message.context_id,
+            task_id: message.task_id,
+            role: read_name(message.role, "ROLE_", "message.role")?,
+            parts: self.read_parts(message.parts.or(message.content), "message")?,
+            metadata: message.metadata,
+            extensions: message.extensions,
+            reference_task_ids: message.reference_task_ids,
+        })
+    }
+
+    pub(super) fn write_message(self, message: &Message) -> Message03 {
+        let (parts, content) = self.either(Some(self.write_parts(&message.parts)));
+        Message03 {
+            kind: self.kind("message"),
+            message_id: message.message_id.clone(),
+            context_id: message.context_id.clone(),
+            task_id: message.task_id.clone(),
+            role: match (self, message.role) {
+                (Self::Tagged, Role::User) => "user".into(),
+                (Self::Tagged, _) => "agent".into(),
+                (_, role) => serde_json::json!(role),
+            },
+            parts,
+            content,
+            metadata: message.metadata.clone(),
+            extensions: message.extensions.clone(),
+            reference_task_ids: self.either(message.reference_task_ids.clone()).0,
+        }
+    }
+
+    fn read_artifact(self, artifact: Artifact03) -> Result<Artifact, Error> {
+        let Artifact03 { artifact_id, name, description, parts, metadata, extensions } = artifact;
+        let parts = self.read_parts(parts, "artifact")?;
+        Ok(Artifact { artifact_id, name, description, parts, metadata, extensions })
+    }
+
+    fn write_artifact(self, artifact: &Artifact) -> Artifact03 {
+        Artifact03 {
+            artifact_id: artifact.artifact_id.clone(),
+            name: artifact.name.clone(),
+            description: artifact.description.clone(),
+            parts: Some(self.write_parts(&artifact.parts)),
+            metadata: artifact.metadata.clone(),
+            extensions: artifact.extensions.clone(),
+        }
+    }
+
+    fn read_parts(self, parts: Option<Vec<Part03>>, owner: &str) -> Result<Vec<Part>, Error> {
+        let read = |(index, part)| {
+            let invalid = |problem| Error::invalid(&format!("{owner}.parts[{index}]"), problem);
+            self.read_part(part).map_err(invalid)
+        };
+        parts.into_iter().flatten().enumerate().map(read).collect()
+    }
+
+    fn read_part(self, part: Part03) -> Result<Part, &'static str> {
+        let Part03 { kind, text, file, data, mut metadata } = part;
+        let part = match (kind.as_str(), text, file, data) {
+            ("" | "text", Some(text), None, None) => Part::text(text),
+            ("" | "file", None, Some(file), None) => self.read_file(file)?,
+            ("" | "data", None, None, Some(mut data)) => {
+                if !self.is_tagged() && kind.is_empty() {
+                    data =
+                        data.get("data").map_or_else(|| Ok(Object::default()), Object::try_from)?;
+                }
+                let flag = metadata.as_ref().and_then(|it| it.get(WRAPPED));
+                match data.get("value").filter(|_| flag.is_some_and(|it| it.as_str() == "true")) {
+                    Some(value) => {
+                        metadata = metadata.and_then(|it| it.without(WRAPPED));
+                        Part::new(Content::Data(value))
+                    }
+                    None => Part::new(Content::Data(data.as_json().clone())),
+                }
+            }
+            _ => return Err("needs exactly one of text, file and data, as its kind says"),
+        };
+        Ok(Part { metadata, ..part })
+    }
+
+    fn read_file(self, file: File03) -> Result<Part, &'static str> {
+        let content = match (file.bytes, file.file_with_bytes, file.uri.or(file.file_with_uri)) {
+            (None, Some(Base64(text)), None) if self == Self::Protobuf(FileBytes::Base64) => {
+                let not_text = "the file is not base64 text, as the file_bytes setting says it is";
+                Content::Raw(STANDARD.decode(text).map_err(|_| not_text)?.into())
+            }
+            (Some(Base64(bytes)), None, None) | (None, Some(Base64(bytes)), None) => {
+                Content::Raw(bytes)
+            }
+            (None, None, Some(url)) => Content::Url(url),
+            _ => return Err("a file needs either its bytes or its URI"),
+        };
+        Ok(Part { content, filename: file.name, media_type: file.mime_type, metadata: None })
+    }
+
+    fn write_parts(self, parts: &[Part]) -> Vec<Part03> {
+        parts.iter().map(|part| self.write_part(part)).collect()
+    }
+
+    fn write_part(self, part: &Part) -> Part03 {
+        let mut written = Part03 { metadata: part.metadata.clone(), ..Part03::default() };
+        let (name, mime_type) = (part.filename.clone(), part.media_type.clone());
+        let mut file = File03 { name, mime_type, ..File03::default() };
+        match &part.content {
+            Content::Text(text) => {
+                return Part03 { kind: self.kind("text"), text: Some(text.clone()), ..written };
+            }
+            Content::Data(value) => {
+                let mut data = Object::try_from(value.clone()).unwrap_or_else(|_| {
+                    let metadata = written.metadata.take().unwrap_or_default();
+                    written.metadata = Some(metadata.with(WRAPPED, Json::of(&true)));
+                    Object::default().with("value", value.clone())
+                });
+                if !self.is_tagged() {
+                    data = Object::default().with("data", data.as_json().clone());
+                }
+                return Part03 { kind: self.kind("data"), data: Some(data), ..written };
+            }
+            Content::Url(url) => (file.uri, file.file_with_uri) = self.either(Some(url.clone())),
+            Content::Raw(bytes) if self == Self::Protobuf(FileBytes::Base64) => {
+                file.file_with_bytes = Some(Base64(STANDARD.encode(bytes).into()));
+            }
+            Content::Raw(bytes) => {
+                (file.bytes, file.file_with_bytes) = self.either(Some(Base64(bytes.clone())));
+            }
+        }
+        Part03 { kind: self.kind("file"), file: Some(file), ..written }
+    }
+}
+
+/// Reads an enum as 1.0 spells it (`ROLE_USER`, 1) or as the tagged form does (`user`).
+fn read_name<T>(value: Value, prefix: &str, field: &str) -> Result<T, Error>
+where
+    T: Default + for<'de> Deserialize<'de>,
+{
+    let spelled = match value.as_str() {
+        Some(word) if !word.starts_with(prefix) => {
+            format!("{prefix}{}", word.to_ascii_uppercase().replace('-', "_")).into()
+        }
+        _ => value.clone(),
+    };
+    let known = Option::<T>::deserialize(spelled).map(Option::unwrap_or_default);
+    known.map_err(|_| Error::invalid(field, format_args!("{value} is not a known value")))
+}
