@@ -1,0 +1,83 @@
+//! Tokens, and the separation of callers.
+
+use a2a_mesh_harness::*;
+
+use crate::{CALLERS, ECHO, alone, hop, pair, with};
+
+#[tokio::test]
+async fn callers_share_neither_conversations_nor_tasks() {
+    let (home, worker, agent) = hop(CALLERS, "[[callers]]\nname = 'two'\ntoken = 'token-2'").await;
+    let (one, two) = (home.agent("mock").token("token-1"), home.agent("mock").token("token-2"));
+    let (mut ids, mut contexts) = (Vec::new(), Vec::new());
+    for caller in [&one, &two, &one] {
+        ids.push(caller.submit(with(message("the code word"), "contextId", "c")).await);
+        contexts.push(agent.next_turn().await.message()["contextId"].clone());
+    }
+    assert!(contexts[0] != contexts[1] && contexts[0] == contexts[2] && contexts[0] != "c");
+
+    let calls = |id: &str| {
+        let (task, push) =
+            (json!({ "id": id }), json!({ "taskId": id, "id": "p", "url": "http://127.0.0.1:1/" }));
+        let mut calls = vec![(
+            "SendMessage".to_owned(),
+            json!({ "message": with(message("mine"), "taskId", id) }),
+        )];
+        calls.extend(
+            ["GetTask", "CancelTask", "SubscribeToTask"]
+                .map(|method| (method.into(), task.clone())),
+        );
+        calls.extend(
+            ["Create", "Get", "Delete"]
+                .map(|verb| (format!("{verb}TaskPushNotificationConfig"), push.clone())),
+        );
+        calls.push(("ListTaskPushNotificationConfigs".into(), push));
+        calls
+    };
+    for intruder in [&two, &worker.at("").token("token-2")] {
+        for (method, params) in calls(&ids[0]) {
+            assert_eq!(
+                intruder.error(&method, params).await,
+                (-32001, format!("task {} not found", ids[0])),
+                "{method}"
+            );
+        }
+        assert_eq!(intruder.result("ListTasks", json!({ "contextId": "c" })).await["totalSize"], 1);
+    }
+    assert_ne!(state(&one.task(&ids[0]).await), "CANCELED");
+}
+
+#[tokio::test]
+async fn a_token_is_needed_for_everything_but_the_card() {
+    let mut node = alone(&format!("{CALLERS}{ECHO}")).await;
+    let send = json!({ "message": message("hi") });
+    for caller in [
+        node.at(""),
+        node.at("").token("token-3"),
+        node.at("").header("authorization", "Basic token-1"),
+    ] {
+        for reply in
+            [caller.rpc("SendMessage", send.clone()).await, caller.get("/a2a/rest/tasks").await]
+        {
+            assert_eq!((reply.status, reply.header("www-authenticate")), (401, "Bearer"));
+        }
+    }
+    assert_eq!(node.at("").card().await["securitySchemes"]["bearer"]["type"], "http");
+
+    node.stop().await;
+    node.set("server.anonymous = true");
+    node.start().await;
+    assert_eq!(output(&node.at("").ask("hi").await), "hi");
+    assert_eq!(node.at("").token("token-3").rpc("SendMessage", send).await.status, 401);
+}
+
+#[tokio::test]
+async fn an_allow_list_holds_across_the_mesh() {
+    let (home, _worker) = pair(CALLERS, &format!("{ECHO}allow = ['one']"), "echo").await;
+    assert_eq!(output(&home.agent("echo").token("token-1").ask("hi").await), "hi");
+    let refused = home
+        .agent("echo")
+        .token("token-2")
+        .error("SendMessage", json!({ "message": message("hi") }))
+        .await;
+    assert_has(refused.1, "no agent named");
+}

@@ -1,0 +1,112 @@
+//! A node that cannot start says why in one line.
+
+use std::fs;
+
+use a2a_mesh_harness::*;
+
+use crate::{ECHO, alone, node};
+
+#[track_caller]
+fn assert_one_line(ran: Ran, cause: &str) {
+    assert_eq!((ran.code, ran.stderr.lines().count()), (1, 1), "{ran:?}");
+    assert_has(ran.stderr, cause);
+}
+
+#[tokio::test]
+async fn a_bad_config_is_named_with_its_cure() {
+    let node = node("bad");
+    let agent = |keys: &str| format!("[[agents]]\nname = 'a'\n{keys}");
+    let cases = [
+        (
+            "[node]\n\nnmae = 'x'".into(),
+            "line 3: unknown key `nmae`; the nearest known key is `name`",
+        ),
+        ("[sever]".into(), "the nearest known key is `server`"),
+        (
+            agent("kind = 'echo'\nmax_concurent = 1"),
+            "line 4: unknown key `max_concurent`; the nearest known key is `max_concurrent`",
+        ),
+        ("[node".into(), "line 1"),
+        ("tasks.ttl = '3 fortnights'".into(), "line 1"),
+        ("tasks.ttl = '0s'".into(), "tasks.ttl must be more than zero"),
+        ("server.listen = '0.0.0.0:1'".into(), "server.anonymous"),
+        ("server.public_url = 'ftp://example.com'".into(), "server.public_url"),
+        ("mesh.secret = 'hunter2'".into(), "a2a-mesh secret"),
+        ("mesh.secret = { env = 'NOT_SET_ANYWHERE' }".into(), "NOT_SET_ANYWHERE is not set"),
+        ("mesh.bootstrap = ['/ip4/127.0.0.1/tcp/1']".into(), "needs mesh.secret"),
+        ("outbound.files = ['https://example.com']".into(), "no scheme or port"),
+        ("log.level = 'loud'".into(), "log.level"),
+        (
+            "callers = [{ name = 'a', token = { file = 'missing' } }]".into(),
+            "the token of caller a: cannot read",
+        ),
+        (
+            "callers = [{ name = 'a', token = 'hunter2' }, { name = 'b', token = 'hunter2' }]"
+                .into(),
+            "the same token",
+        ),
+        (agent(""), "needs a kind"),
+        (agent("kind = 'a2a'"), "needs a card_url"),
+        (agent("kind = 'command'"), "needs a command"),
+        (agent("kind = 'echo'\ncommand = ['x']"), "for kind \"command\" only"),
+        (ECHO.repeat(2), "used twice"),
+        (ECHO.replace("'echo'\nkind", "'My Agent'\nkind"), "a-z, 0-9"),
+    ];
+    for (text, cause) in cases {
+        fs::write(node.path("node.toml"), text).unwrap();
+        let ran = node.run(&["check"]).await;
+        assert!(!ran.stderr.contains("hunter2"));
+        assert_one_line(ran, cause);
+    }
+    assert_one_line(node.run(&["run"]).await, "a-z, 0-9");
+    assert!(!node.path("data").exists());
+}
+
+#[tokio::test]
+async fn a_taken_port_or_data_folder_is_named_with_its_cure() {
+    let first = node("first").joining(&[]).started().await;
+    let data = first.path("data");
+    let cases = [
+        (
+            format!("server.listen = '127.0.0.1:{}'", first.port),
+            "already in use; stop what listens there, or change server.listen",
+        ),
+        (format!("admin.listen = '127.0.0.1:{}'", first.port), "change admin.listen"),
+        (format!("mesh.listen = ['{}']", first.tcp()), "change mesh.listen"),
+        (format!("mesh.listen = ['{}']", first.quic()), "change mesh.listen"),
+        (format!("node.data_dir = {data:?}"), "locked by another node"),
+        ("node.data_dir = 'node.toml/data'".into(), "cannot write to the data folder"),
+    ];
+    for (setting, cause) in cases {
+        assert_one_line(node("second").joining(&[]).with(&setting).run(&["run"]).await, cause);
+    }
+}
+
+#[tokio::test]
+async fn a_data_folder_that_cannot_be_trusted_is_left_as_it_is() {
+    let mut node = alone(ECHO).await;
+    node.stop().await;
+    let store = rusqlite::Connection::open(node.path("data/tasks.db")).unwrap();
+    store.pragma_update(None, "user_version", 999).unwrap();
+    assert_one_line(node.run(&["run"]).await, "upgrade a2a-mesh");
+    fs::remove_file(node.path("data/node.key")).unwrap();
+    assert_one_line(node.run(&["run"]).await, "node.key is missing");
+}
+
+#[tokio::test]
+async fn files_saved_on_windows_work() {
+    let mut node = node("windows")
+        .with(ECHO)
+        .with("callers = [{ name = 'ci', token = { file = 'ci.token' } }]");
+    let config = fs::read_to_string(node.path("node.toml")).unwrap();
+    fs::write(node.path("node.toml"), format!("\u{feff}{}", config.replace('\n', "\r\n"))).unwrap();
+    let utf16: Vec<u8> = "\u{feff}t0ken\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for token in [&b"t0ken\n"[..], b"\xef\xbb\xbft0ken\r\n", &utf16] {
+        fs::write(node.path("ci.token"), token).unwrap();
+        node.start().await;
+        assert_eq!(output(&node.at("").token("t0ken").ask("hi").await), "hi");
+        node.kill();
+    }
+    fs::write(node.path("node.toml"), b"# caf\xe9").unwrap();
+    assert_one_line(node.run(&["check"]).await, "save it as UTF-8");
+}

@@ -1,0 +1,94 @@
+//! Streams: no gap and no repeat, however the reader comes and goes.
+
+use a2a_mesh_harness::*;
+
+use crate::{alone, hop};
+
+#[tokio::test]
+async fn a_returning_reader_gets_a_snapshot_or_exactly_what_it_missed() {
+    let (mut home, _worker, agent) = hop("", "").await;
+    let caller = home.agent("mock");
+    let mut events =
+        caller.stream("SendStreamingMessage", json!({ "message": message("go") })).await;
+    let id = events.next().await.unwrap()["task"]["id"].as_str().unwrap().to_owned();
+    let turn = agent.next_turn().await;
+    for text in ["1", "2"] {
+        turn.chunk(text);
+        assert_eq!(events.chunk().await.unwrap(), text);
+    }
+    let returning = caller.header("last-event-id", &events.last_id);
+    drop(events);
+    home.kill();
+    turn.chunk("3");
+    turn.chunk("4");
+    home.start().await;
+    caller.task_when(&id, |task| output(task) == "1234").await;
+
+    let mut fresh = caller.stream("SubscribeToTask", json!({ "id": id })).await;
+    assert_eq!(output(&fresh.next().await.unwrap()["task"]), "1234");
+    let mut resumed = returning.stream("SubscribeToTask", json!({ "id": id })).await;
+    turn.answer("5");
+    for text in ["3", "4", "5"] {
+        assert_eq!(resumed.chunk().await.unwrap(), text);
+    }
+    assert_eq!((fresh.chunk().await.unwrap(), &fresh.last_id), ("5".into(), &resumed.last_id));
+    assert_eq!(state(&resumed.rest().await[0]["statusUpdate"]), "COMPLETED");
+
+    assert_eq!(
+        returning.stream("SubscribeToTask", json!({ "id": id })).await.rest().await.len(),
+        4
+    );
+    assert_eq!(caller.error("SubscribeToTask", json!({ "id": id })).await.0, -32004);
+    for wrong in ["1-999", "yesterday"] {
+        assert_has(
+            caller
+                .header("last-event-id", wrong)
+                .error("SubscribeToTask", json!({ "id": id }))
+                .await
+                .1,
+            "Last-Event-ID",
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_quiet_stream_has_heartbeats_that_are_not_events() {
+    let (home, _worker, agent) = hop("server.heartbeat = '30ms'", "").await;
+    let mut events = home
+        .agent("mock")
+        .stream("SendStreamingMessage", json!({ "message": message("go") }))
+        .await;
+    while state(
+        &events
+            .next()
+            .await
+            .map(|it| it.get("statusUpdate").unwrap_or(&it["task"]).clone())
+            .unwrap(),
+    ) != "WORKING"
+    {}
+    assert_eq!(events.line().await.unwrap(), "");
+    for _ in 0..3 {
+        assert_eq!(events.line().await.unwrap(), ": keep-alive");
+    }
+    agent.next_turn().await.answer("done");
+    assert_eq!(events.chunk().await.unwrap(), "done");
+}
+
+#[tokio::test]
+async fn a_reader_that_reads_nothing_stalls_nobody() {
+    // Far more than the sockets between the node and the idle reader can hold.
+    const BYTES: usize = 12_000_000;
+    let node =
+        alone(&command_agent("flood", &format!("head -c {BYTES} /dev/zero | tr '\\0' x"))).await;
+    let mut idle =
+        node.at("").stream("SendStreamingMessage", json!({ "message": message("") })).await;
+    let id = idle.next().await.unwrap()["task"]["id"].as_str().unwrap().to_owned();
+    until("the task to end", async || node.metric(&["tasks_total", "completed"]).await == 1.0)
+        .await;
+    assert_eq!(output(&node.at("").task(&id).await).len(), BYTES);
+    let mut read = 0;
+    while let Some(text) = idle.chunk().await {
+        read += text.len();
+    }
+    assert_eq!(read, BYTES);
+}

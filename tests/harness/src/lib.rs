@@ -1,0 +1,59 @@
+//! Real `a2a-mesh` processes, and the mock agents and servers around them. All on loopback.
+
+mod agent;
+mod caller;
+mod node;
+mod server;
+
+use std::net::{TcpListener, UdpSocket};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+pub use agent::{MockAgent, Turn};
+pub use caller::{Caller, Events, Reply, message, output, reason, state};
+pub use node::{Node, Ran, SECRET, command_agent};
+pub use serde_json::{Value, json};
+pub use server::{Received, Server};
+
+/// For anything that a test waits for. It is only ever reached by a failure.
+pub const DEADLINE: Duration = Duration::from_secs(45);
+
+/// Waits for `probe` to give a value.
+pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = probe().await {
+            return found;
+        }
+        assert!(began.elapsed() < DEADLINE, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    eventually(what, async || holds().await.then_some(())).await;
+}
+
+/// The first of `count` free ports in a row. They lie below the kernel's own range, so they stay
+/// free while a node restarts.
+pub fn ports(count: u16) -> u16 {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    loop {
+        let offset =
+            TAKEN.fetch_add(count.into(), Ordering::Relaxed) + std::process::id() % 12 * 1000;
+        let first = 20_000 + (offset % 12_000) as u16;
+        let is_free = |port| {
+            TcpListener::bind(("127.0.0.1", port)).is_ok()
+                && UdpSocket::bind(("127.0.0.1", port)).is_ok()
+        };
+        if (first..first + count).all(is_free) {
+            return first;
+        }
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: impl ToString, part: &str) {
+    let text = text.to_string();
+    assert!(text.contains(part), "{part:?} is not in {text:.2000}");
+}

@@ -1,0 +1,58 @@
+//! A full disk.
+
+use std::path::PathBuf;
+
+use a2a_mesh_harness::*;
+
+use crate::lab::sh;
+use crate::{ECHO, node};
+
+struct Mount(PathBuf);
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        sh(&format!("umount --lazy {:?}", self.0));
+    }
+}
+
+#[tokio::test]
+async fn a_full_disk_refuses_new_tasks_and_loses_no_acknowledged_one() {
+    let agent = MockAgent::start().await;
+    let mut node = node("full").with(&format!("{ECHO}{}", agent.config("mock")));
+    let data = Mount(node.path("data"));
+    sh(&format!(
+        "mkdir {0:?}; mount -t tmpfs -o size=8m tmpfs {0:?}; head -c 7m /dev/zero >{0:?}/ballast",
+        data.0
+    ));
+    node.start().await;
+    let running = node.agent("mock").submit(message("running")).await;
+    node.at("").task_when(&running, |task| state(task) == "WORKING").await;
+
+    let (text, mut acknowledged) = ("x".repeat(20_000), Vec::new());
+    let refusal = loop {
+        let send =
+            json!({ "message": message(&text), "configuration": { "returnImmediately": true } });
+        let reply = node.at("").rpc("SendMessage", send).await;
+        match reply.json()["result"]["task"]["id"].as_str() {
+            Some(id) => acknowledged.push(id.to_owned()),
+            None => break reply,
+        }
+    };
+    assert_eq!(refusal.status, 503);
+    assert_has(refusal.text, "the disk is full");
+    agent.next_turn().await.answer(&text);
+    for id in &acknowledged {
+        assert_eq!(node.at("").task(id).await["history"][0]["parts"][0]["text"], text);
+    }
+
+    std::fs::remove_file(data.0.join("ballast")).unwrap();
+    for id in acknowledged.iter().chain([&running]) {
+        assert!(output(&node.at("").settled(id).await) == text);
+    }
+    node.kill();
+    node.start().await;
+    assert_eq!(
+        node.at("").result("ListTasks", json!({ "pageSize": 1 })).await["totalSize"],
+        acknowledged.len() + 1
+    );
+}
