@@ -5,7 +5,6 @@ mod caller;
 mod node;
 mod server;
 
-use std::net::{TcpListener, UdpSocket};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
@@ -42,9 +41,11 @@ pub fn ports(count: u16) -> u16 {
         let offset =
             TAKEN.fetch_add(count.into(), Ordering::Relaxed) + std::process::id() % 12 * 1000;
         let first = 20_000 + (offset % 12_000) as u16;
+        // It must not listen: a child that another test is just forking would keep it open.
         let is_free = |port| {
-            TcpListener::bind(("127.0.0.1", port)).is_ok()
-                && UdpSocket::bind(("127.0.0.1", port)).is_ok()
+            let probe = tokio::net::TcpSocket::new_v4().unwrap();
+            probe.set_reuseaddr(true).unwrap();
+            probe.bind(([127, 0, 0, 1], port).into()).is_ok()
         };
         if (first..first + count).all(is_free) {
             return first;
