@@ -189,9 +189,12 @@ pub fn sign(
     card.signatures.clear();
     let header = json!({ "alg": "EdDSA", "typ": "JOSE", "kid": key_id, "jku": key_set_url });
     let protected = URL_SAFE_NO_PAD.encode(header.to_string());
-    let views = [Some(json!(card)), view_of_03(union(card))];
-    for view in views.into_iter().flatten().filter_map(without_empties) {
-        let payload = serde_json_canonicalizer::to_vec(&view).unwrap_or_default();
+    let canonical = |view| serde_json_canonicalizer::to_string(&without_empties(view)?).ok();
+    let payloads = [
+        canonical(json!(card)),
+        view_of_03(union(card)).and_then(canonical).map(|it| as_ascii(&it)),
+    ];
+    for payload in payloads.into_iter().flatten() {
         let signed = format!("{protected}.{}", URL_SAFE_NO_PAD.encode(payload));
         let signature = URL_SAFE_NO_PAD.encode(sign(signed.as_bytes()));
         card.signatures.push(Signature { protected: protected.clone(), signature });
@@ -214,6 +217,15 @@ fn view_of_03(mut union: Value) -> Option<Value> {
         union.pointer_mut(parent).and_then(Value::as_object_mut).and_then(|it| it.remove(key));
     }
     Some(union)
+}
+
+/// That SDK does not follow RFC 8785: it escapes all that is not printable ASCII.
+fn as_ascii(text: &str) -> String {
+    let escape = |unit| match u8::try_from(unit) {
+        Ok(byte @ ..0x7f) => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    text.encode_utf16().map(escape).collect()
 }
 
 /// The official SDKs drop every empty string, list and object before they verify.

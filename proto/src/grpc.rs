@@ -3,6 +3,8 @@
 //! Each schema's JSON mapping is a dialect that is spoken anyway, so messages are transcoded and
 //! no rule is written a second time. Numbers in data and metadata are doubles on this binding.
 
+mod nulls;
+
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 use serde::Serialize;
@@ -12,6 +14,7 @@ use tonic::codec::{DecodeBuf, EncodeBuf};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
+use self::nulls::Nulls;
 use crate::a2a::{Operation, Request, Response};
 use crate::dialect::Dialect;
 use crate::{Binding, Error, ErrorKind, FileBytes, Version, card, json};
@@ -32,7 +35,7 @@ struct Schema {
     from_json: fn(&str) -> Result<Bytes, String>,
 }
 
-fn schema<M: Message + Default + Serialize + DeserializeOwned>() -> Schema {
+fn schema<M: Message + Default + Serialize + DeserializeOwned + Nulls>() -> Schema {
     Schema {
         to_json: |bytes| {
             let message = M::decode(bytes).map_err(|error| error.to_string())?;
@@ -44,7 +47,9 @@ fn schema<M: Message + Default + Serialize + DeserializeOwned>() -> Schema {
             // The generated readers refuse an integer that a double would round.
             let message = serde_json::from_str::<M>(text)
                 .or_else(|_| serde_json::from_str(text).map(rounded).and_then(M::deserialize));
-            message.map(|it| it.encode_to_vec().into()).map_err(|error| error.to_string())
+            let mut message = message.map_err(|error| error.to_string())?;
+            message.restore_nulls();
+            Ok(message.encode_to_vec().into())
         },
     }
 }
