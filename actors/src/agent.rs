@@ -24,7 +24,7 @@ pub struct AgentSettings {
     pub description: String,
     /// Skill ids beside those that the backend names.
     pub skills: Vec<String>,
-    /// The callers that may use the agent. Absent means this node's and core nodes' callers.
+    /// The callers that may use the agent. Absent means core nodes' callers.
     pub allow: Option<Vec<String>>,
     /// Whether other nodes are told of the agent and may hand it turns.
     pub share: bool,
@@ -33,6 +33,8 @@ pub struct AgentSettings {
     /// How long one turn may take, its time in the queue included.
     pub deadline: Duration,
     pub probe_interval: Duration,
+    /// Found by DNS-SD, not configured.
+    pub discovered: bool,
 }
 
 /// What is known of an agent since its last probe.
@@ -73,6 +75,7 @@ impl Profile {
                 .filter(|it| it.uri.len() <= MAX_LISTED_BYTES)
                 .take(MAX_LISTED)
                 .collect(),
+            discovered: settings.discovered,
             allow: allow.clone().map(|callers| AllowList { callers }),
         };
         Self { card, record, problem }

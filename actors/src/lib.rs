@@ -7,6 +7,7 @@ pub mod agent;
 mod ambient;
 pub mod backend;
 pub mod backoff;
+pub mod discovery;
 pub mod membership;
 pub mod peer;
 pub mod push;

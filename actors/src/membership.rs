@@ -1,7 +1,13 @@
-//! What this node knows of its peers: their newest signed records, and which of them it can reach.
+//! What this node knows of its peers: their newest signed records, and whether they are alive.
 //!
-//! Records are ordered by their authors' counters, never by clocks. A peer that is out of reach
-//! is remembered for a time, so that its agents count as offline and not as unknown.
+//! A node that loses contact with a [neighbour](neighbours) gossips a suspicion. If the suspect
+//! hears of it, by any path, it answers with a newer record; if not, every node declares it dead
+//! when the suspicion has stood for a while. So one bad link evicts nobody. Records are ordered by
+//! their authors' counters, and every wait is measured on this node's own clock.
+
+mod neighbours;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,6 +16,7 @@ use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::wire::{AgentRecord, NodeRecord, RecordVersion, Sighting, Signed};
 use jiff::Timestamp;
 
+pub use self::neighbours::{RELAYS_WANTED, Tie};
 use crate::ambient::{TimeExt, millis};
 
 /// Bounds the table, and with it the number of peer actors.
@@ -19,23 +26,84 @@ pub const MAX_PEERS: usize = 4096;
 #[derive(Clone, Debug)]
 pub struct Verified {
     pub node: NodeId,
+    pub is_core: bool,
+    /// Less whatever its certificate does not allow.
     pub record: NodeRecord,
     /// The bytes to pass on.
     pub signed: Signed,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Alive,
+    Suspect,
+    Dead,
+    Left,
+}
+
+impl State {
+    pub const ALL: [Self; 4] = [Self::Alive, Self::Suspect, Self::Dead, Self::Left];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Alive => "alive",
+            Self::Suspect => "suspect",
+            Self::Dead => "dead",
+            Self::Left => "left",
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Member {
     pub verified: Verified,
-    pub alive: bool,
-    /// When a member that is not alive was last known to be.
-    seen: Timestamp,
+    pub state: State,
+    /// When it entered that state.
+    since: Timestamp,
 }
 
 impl Member {
-    pub fn last_seen(&self, now: Timestamp) -> Timestamp {
-        if self.alive { now } else { self.seen }
+    pub fn node(&self) -> NodeId {
+        self.verified.node
     }
+
+    /// A suspect is still given work: an offer that it does not answer costs little.
+    pub fn is_up(&self) -> bool {
+        matches!(self.state, State::Alive | State::Suspect)
+    }
+
+    pub fn last_seen(&self, now: Timestamp) -> Timestamp {
+        if self.is_up() { now } else { self.since }
+    }
+
+    fn version(&self) -> (u64, u64) {
+        self.verified.record.version()
+    }
+}
+
+/// A record, and what its bearer believes of its author.
+#[derive(Clone, Debug)]
+pub struct Heard {
+    pub verified: Verified,
+    /// Absent if the author is up, and else how long it has been down.
+    pub down_for: Option<Duration>,
+}
+
+/// What a reconciliation is worth, where it disagrees with this node about who is up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// This node has been out of touch, so the peer knows better.
+    Returning,
+    /// The peer may be the one that has been out of touch, so its deaths are not believed.
+    Meeting,
+    Settled,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Gossip {
+    Record(Signed),
+    Suspicion { node: NodeId, version: (u64, u64) },
+    Revocation(Signed),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,61 +123,175 @@ pub struct Replica<'a> {
 
 impl Replica<'_> {
     pub fn node(&self) -> NodeId {
-        self.member.verified.node
+        self.member.node()
     }
 
     pub fn is_available(&self) -> bool {
-        self.member.alive && self.agent.available
+        self.member.is_up() && self.agent.available
     }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct MembershipSettings {
+    pub node: NodeId,
+    /// This node cannot be dialled, and keeps relays instead of neighbours.
+    pub behind_nat: bool,
+    /// How long a suspect has to answer.
+    pub suspect_timeout: Duration,
+    pub forget_after: Duration,
 }
 
 #[derive(Debug)]
 pub struct Membership {
-    node: NodeId,
-    forget_after: Duration,
+    settings: MembershipSettings,
+    /// Those that hold a reservation for this node.
+    relays: Vec<NodeId>,
     members: BTreeMap<NodeId, Member>,
+    revoked: BTreeMap<NodeId, Signed>,
+    /// Changes of state that have not been polled.
+    changes: Vec<(NodeId, State)>,
 }
 
 impl Membership {
-    pub fn new(node: NodeId, forget_after: Duration) -> Self {
-        Self { node, forget_after, members: BTreeMap::new() }
+    pub fn new(settings: MembershipSettings) -> Self {
+        Self {
+            settings,
+            relays: Vec::new(),
+            members: BTreeMap::new(),
+            revoked: BTreeMap::new(),
+            changes: Vec::new(),
+        }
     }
 
-    /// Takes in a record whose author was last known to be alive `unseen` ago.
-    pub fn learn(&mut self, verified: Verified, unseen: Duration, now: Timestamp) -> Learned {
-        if verified.node == self.node || unseen >= self.forget_after {
+    pub fn set_relays(&mut self, relays: Vec<NodeId>) {
+        self.relays = relays;
+    }
+
+    /// Takes in a record. Only a newer one says anything about its author's life.
+    pub fn learn(&mut self, Heard { verified, down_for }: Heard, now: Timestamp) -> Learned {
+        let (node, version, has_left) =
+            (verified.node, verified.record.version(), verified.record.left);
+        let is_too_old = down_for.is_some_and(|time| time >= self.settings.forget_after);
+        if node == self.settings.node || self.is_revoked(node) || is_too_old {
             return Learned::Nothing;
         }
-        let seen = now.minus(unseen);
-        let Some(member) = self.members.get_mut(&verified.node) else {
-            if self.members.len() >= MAX_PEERS {
-                return Learned::Nothing;
+        let is_full = self.members.len() >= MAX_PEERS;
+        let learned = match self.members.get_mut(&node) {
+            None if is_full => return Learned::Nothing,
+            Some(member) if version <= member.version() => return Learned::Nothing,
+            Some(member) => {
+                let has_restarted = version.0 > member.version().0;
+                member.verified = verified;
+                if member.state == State::Left {
+                    member.state = State::Dead;
+                }
+                if has_restarted { Learned::Incarnation } else { Learned::Revision }
             }
-            self.members.insert(verified.node, Member { verified, alive: false, seen });
-            return Learned::Incarnation;
+            None => {
+                let since = now.minus(down_for.unwrap_or_default());
+                self.members.insert(node, Member { verified, state: State::Dead, since });
+                Learned::Incarnation
+            }
         };
-        let (old, new) = (member.verified.record.version(), verified.record.version());
-        if new <= old {
-            return Learned::Nothing;
+        if has_left {
+            self.set_state(node, State::Left, now.minus(down_for.unwrap_or_default()));
+        } else if down_for.is_none() {
+            self.set_state(node, State::Alive, now);
         }
-        (member.verified, member.seen) = (verified, member.seen.max(seen));
-        if new.0 > old.0 { Learned::Incarnation } else { Learned::Revision }
+        learned
     }
 
-    pub fn set_alive(&mut self, node: NodeId, alive: bool, now: Timestamp) {
-        if let Some(member) = self.members.get_mut(&node) {
-            (member.seen, member.alive) = (member.last_seen(now), alive);
+    /// Takes in one record of a reconciliation. Returns what the rest of the mesh should hear.
+    pub fn merge(
+        &mut self,
+        heard: Heard,
+        standing: Standing,
+        now: Timestamp,
+    ) -> (Learned, Option<Gossip>) {
+        let (node, version, is_up) =
+            (heard.verified.node, heard.verified.record.version(), heard.down_for.is_none());
+        let signed = heard.verified.signed.clone();
+        let learned = self.learn(heard, now);
+        let member = self.members.get(&node).filter(|member| member.version() == version);
+        let disagrees =
+            member.is_some_and(|member| member.state != State::Left && member.is_up() != is_up);
+        let gossip = match standing {
+            Standing::Returning if disagrees => {
+                self.set_state(node, if is_up { State::Alive } else { State::Dead }, now);
+                None
+            }
+            Standing::Returning => None,
+            // Only the node itself can settle it, and a suspicion is how it is asked to.
+            _ if disagrees && is_up => Some(Gossip::Suspicion { node, version }),
+            Standing::Settled if disagrees => self.suspect(node, version, now),
+            // Those who share this node's side of a healed partition lack it too.
+            _ => (learned != Learned::Nothing && is_up).then_some(Gossip::Record(signed)),
+        };
+        (learned, gossip)
+    }
+
+    /// Doubts the record `version` of `node`. Returns the suspicion if it is news.
+    pub fn suspect(&mut self, node: NodeId, version: (u64, u64), now: Timestamp) -> Option<Gossip> {
+        self.members
+            .get(&node)
+            .filter(|member| member.state == State::Alive && member.version() <= version)?;
+        self.set_state(node, State::Suspect, now);
+        Some(Gossip::Suspicion { node, version })
+    }
+
+    /// This node has lost contact with `node`.
+    pub fn lose(&mut self, node: NodeId, now: Timestamp) -> Option<Gossip> {
+        self.suspect(node, self.get(node)?.version(), now)
+    }
+
+    /// Declares suspects dead and forgets the long gone. Returns whether anyone was forgotten.
+    pub fn handle_timeout(&mut self, now: Timestamp) -> bool {
+        let MembershipSettings { suspect_timeout, forget_after, .. } = self.settings;
+        let is_silent =
+            |it: &&Member| it.state == State::Suspect && it.since.plus(suspect_timeout) <= now;
+        for node in self.members().filter(is_silent).map(Member::node).collect::<Vec<_>>() {
+            self.set_state(node, State::Dead, now);
+        }
+        let known = self.members.len();
+        self.members.retain(|_, member| member.last_seen(now).time_to(now) < forget_after);
+        self.members.len() < known
+    }
+
+    pub fn poll_timeout(&self) -> Option<Timestamp> {
+        let suspects = self.members().filter(|member| member.state == State::Suspect);
+        suspects.map(|member| member.since.plus(self.settings.suspect_timeout)).min()
+    }
+
+    pub fn poll_changes(&mut self) -> Vec<(NodeId, State)> {
+        std::mem::take(&mut self.changes)
+    }
+
+    fn set_state(&mut self, node: NodeId, state: State, since: Timestamp) {
+        if let Some(member) = self.members.get_mut(&node).filter(|member| member.state != state) {
+            (member.state, member.since) = (state, since);
+            self.changes.push((node, state));
         }
     }
 
-    /// Drops `node` if it has been away for too long. Returns whether it is unknown now.
-    pub fn forget_if_gone(&mut self, node: NodeId, now: Timestamp) -> bool {
-        let is_gone = |member: &Member| member.last_seen(now).time_to(now) >= self.forget_after;
-        let gone = self.members.get(&node).is_none_or(is_gone);
-        if gone {
-            self.members.remove(&node);
-        }
-        gone
+    /// Shuts `node` out for good. Returns whether that is news.
+    pub fn revoke(&mut self, node: NodeId, proof: Signed) -> bool {
+        self.members.remove(&node);
+        self.revoked.insert(node, proof).is_none()
+    }
+
+    pub fn is_revoked(&self, node: NodeId) -> bool {
+        self.revoked.contains_key(&node)
+    }
+
+    pub fn revocations(&self) -> impl Iterator<Item = (NodeId, &Signed)> {
+        self.revoked.iter().map(|(node, proof)| (*node, proof))
+    }
+
+    /// Equal on two nodes that know of the same revocations.
+    pub fn revocations_digest(&self) -> [u8; 32] {
+        self.revoked
+            .keys()
+            .fold([0; 32], |digest, node| std::array::from_fn(|at| digest[at] ^ node.0[at]))
     }
 
     pub fn get(&self, node: NodeId) -> Option<&Member> {
@@ -118,6 +300,11 @@ impl Membership {
 
     pub fn members(&self) -> impl Iterator<Item = &Member> {
         self.members.values()
+    }
+
+    /// The number of peers that are up.
+    pub fn density(&self) -> usize {
+        self.members().filter(|member| member.is_up()).count()
     }
 
     /// Every agent on every peer, available or not.
@@ -131,75 +318,30 @@ impl Membership {
         self.replicas().filter(move |replica| replica.agent.name == name)
     }
 
-    /// What to tell a peer so that it can work out what this node lacks.
+    /// What to tell a peer so that it can work out where this node's view differs from its own.
     pub fn versions(&self) -> Vec<RecordVersion> {
         let version = |member: &Member| {
-            let (incarnation, revision) = member.verified.record.version();
-            RecordVersion { node: member.verified.node.0.to_vec().into(), incarnation, revision }
+            let (node, (incarnation, revision)) =
+                (member.node().0.to_vec().into(), member.version());
+            RecordVersion { node, incarnation, revision, down: !member.is_up() }
         };
         self.members().map(version).collect()
     }
 
-    /// The records that a peer with the versions `known` lacks.
-    pub fn newer_than(&self, known: &[RecordVersion], now: Timestamp) -> Vec<Sighting> {
-        let known: BTreeMap<&[u8], _> =
-            known.iter().map(|it| (&it.node[..], (it.incarnation, it.revision))).collect();
+    /// The records that a peer with the versions `known` lacks, or judges otherwise.
+    pub fn news_for(&self, known: &[RecordVersion], now: Timestamp) -> Vec<Sighting> {
+        let known: BTreeMap<&[u8], _> = known.iter().map(|it| (&it.node[..], it)).collect();
         let is_news = |member: &&Member| {
-            let Verified { node, record, .. } = &member.verified;
-            known.get(&node.0[..]).is_none_or(|version| *version < record.version())
+            known.get(&member.node().0[..]).is_none_or(|theirs| {
+                let version = (theirs.incarnation, theirs.revision);
+                version < member.version()
+                    || (version == member.version() && theirs.down == member.is_up())
+            })
         };
         let sighting = |member: &Member| Sighting {
             record: Some(member.verified.signed.clone()),
-            unseen_ms: millis(member.last_seen(now).time_to(now)),
+            down_for_ms: (!member.is_up()).then(|| millis(member.since.time_to(now))),
         };
         self.members().filter(is_news).map(sighting).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const HOUR: Duration = Duration::from_secs(3600);
-    const START: Timestamp = Timestamp::UNIX_EPOCH;
-    const PEER: NodeId = NodeId([1; 32]);
-
-    fn record(incarnation: u64, revision: u64) -> Verified {
-        let record = NodeRecord { incarnation, revision, ..NodeRecord::default() };
-        Verified { node: PEER, record, signed: Signed::default() }
-    }
-
-    fn membership() -> Membership {
-        Membership::new(NodeId([0; 32]), HOUR)
-    }
-
-    #[test]
-    fn only_a_later_record_replaces_an_earlier_one() {
-        let mut membership = membership();
-        let learned = [(1, 5), (1, 5), (1, 6), (2, 0), (1, 9)]
-            .map(|(i, r)| membership.learn(record(i, r), Duration::ZERO, START));
-        use Learned::*;
-        assert_eq!(learned, [Incarnation, Nothing, Revision, Incarnation, Nothing]);
-    }
-
-    #[test]
-    fn passing_a_record_on_does_not_prolong_its_life() {
-        let (mut a, mut b) = (membership(), membership());
-        a.learn(record(1, 0), Duration::ZERO, START);
-        let later = START.plus(HOUR / 2);
-        let news = a.newer_than(&b.versions(), later);
-        b.learn(record(1, 0), Duration::from_millis(news[0].unseen_ms), later);
-        assert!(a.newer_than(&b.versions(), later).is_empty());
-        assert!(!b.forget_if_gone(PEER, later));
-        assert!(b.forget_if_gone(PEER, START.plus(HOUR)));
-    }
-
-    #[test]
-    fn absence_is_counted_from_the_loss_of_contact() {
-        let mut membership = membership();
-        membership.learn(record(1, 0), Duration::ZERO, START);
-        membership.set_alive(PEER, true, START);
-        membership.set_alive(PEER, false, START.plus(HOUR * 5));
-        assert!(!membership.forget_if_gone(PEER, START.plus(HOUR * 5 + HOUR / 2)));
     }
 }

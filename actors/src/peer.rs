@@ -1,45 +1,81 @@
-//! This node's peers: one actor each, and the view of them that everything else reads.
+//! This node's peers: an actor for each one that it has a session with, and the view of all of
+//! them that everything else reads.
 
 mod actor;
+mod directory;
 mod link;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::event::Event;
-use a2a_mesh_proto::wire::{Handover, OfferReply, RecordVersion, Sighting, StartRequest};
+use a2a_mesh_proto::wire::{
+    CallReply, CallRequest, Handover, OfferReply, RecordVersion, Signed, StartRequest,
+};
 use async_trait::async_trait;
 use futures::stream::BoxStream;
-use parking_lot::{RwLock, RwLockReadGuard};
-use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
 
 use self::actor::{Message, PeerActor};
-use crate::ambient;
-use crate::membership::{Learned, MAX_PEERS, Membership, Verified};
+pub use self::directory::{Directory, Lease};
+use crate::ambient::{self, TimeExt};
+use crate::membership::{Gossip, Heard, Learned, MAX_PEERS, Member, Standing};
 use crate::supervisor::Supervisor;
+
+/// The longest between two looks at which sessions are wanted.
+const REVIEW_EVERY: Duration = Duration::from_secs(1);
+/// How long one set of prospects is tried.
+const ROUND: Duration = Duration::from_secs(6);
+/// A node that has had no session for this long cannot vouch for any peer.
+const ISOLATED_AFTER: Duration = Duration::from_secs(10);
 
 #[async_trait]
 pub trait Network: Send + Sync + 'static {
-    /// Opens a session, dialling `addresses` if there is no connection yet.
-    async fn connect(&self, node: NodeId, addresses: Vec<String>) -> PeerResult<Arc<dyn Session>>;
+    /// Opens a session, dialling the node if there is no connection yet.
+    async fn connect(&self, node: NodeId) -> PeerResult<Arc<dyn Session>>;
+    /// Tells the whole mesh, as far as it can be reached now.
+    fn gossip(&self, gossip: Gossip);
 }
 
 /// The calls of `mesh.proto`, towards one peer.
 #[async_trait]
 pub trait Session: Send + Sync + 'static {
     async fn offer(&self, handover: Handover) -> PeerResult<OfferReply>;
-    async fn start(&self, request: StartRequest) -> PeerResult<EventStream>;
-    /// Returns the records that are newer than `known`, each with its author's time unseen.
-    async fn reconcile(&self, known: Vec<RecordVersion>) -> PeerResult<Vec<(Verified, Duration)>>;
+    async fn start(
+        &self,
+        request: StartRequest,
+    ) -> PeerResult<BoxStream<'static, PeerResult<Batch>>>;
+    /// Whether the worker's copy of `task` has events after `cursor`.
+    async fn is_ahead(&self, task: &str, cursor: u64) -> PeerResult<bool>;
+    async fn call(
+        &self,
+        request: CallRequest,
+    ) -> PeerResult<BoxStream<'static, PeerResult<CallReply>>>;
+    async fn reconcile(&self, known: Vec<RecordVersion>, revocations: [u8; 32])
+    -> PeerResult<News>;
     async fn card(&self, digest: &[u8]) -> PeerResult<Vec<u8>>;
     /// Returns when the session has ended.
     async fn closed(&self);
 }
 
-/// Its end says nothing about the turn: a relay that cuts a stream makes it end cleanly.
-pub type EventStream = BoxStream<'static, PeerResult<Vec<Event>>>;
+/// Some of a worker's events. The end of their stream says nothing about the turn: a relay that
+/// cuts a stream makes it end cleanly.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub events: Arc<[Event]>,
+    /// The worker's last event when the stream began. A turn that ends before it is not the last.
+    pub latest: u64,
+    /// The time that the worker's last turn had left then.
+    pub remaining: Duration,
+}
+
+/// What a reconciliation brought, all of it verified.
+#[derive(Debug, Default)]
+pub struct News {
+    pub records: Vec<Heard>,
+    pub revocations: Vec<(NodeId, Signed)>,
+}
 
 pub type PeerResult<T> = Result<T, PeerError>;
 
@@ -56,102 +92,132 @@ pub enum PeerError {
     Lost(String),
 }
 
-/// The membership table and the open sessions, readable without a message to any actor.
-pub struct Directory {
-    membership: RwLock<Membership>,
-    sessions: RwLock<BTreeMap<NodeId, Arc<dyn Session>>>,
-    changed: watch::Sender<()>,
-}
-
-impl Directory {
-    pub fn new(membership: Membership) -> Arc<Self> {
-        let (membership, changed) = (RwLock::new(membership), watch::Sender::new(()));
-        Arc::new(Self { membership, sessions: RwLock::default(), changed })
-    }
-
-    pub fn membership(&self) -> RwLockReadGuard<'_, Membership> {
-        self.membership.read()
-    }
-
-    /// Signals each later change of a record or of a peer's state.
-    pub fn changes(&self) -> watch::Receiver<()> {
-        self.changed.subscribe()
-    }
-
-    /// Signals a change of this node's own agents.
-    pub(crate) fn touch(&self) {
-        self.changed.send_replace(());
-    }
-
-    /// Waits for a session with `node`. Callers bound the wait.
-    pub async fn session(&self, node: NodeId) -> Arc<dyn Session> {
-        let mut changes = self.changes();
-        loop {
-            if let Some(session) = self.sessions.read().get(&node) {
-                return session.clone();
-            }
-            let _ = changes.changed().await;
-        }
-    }
-
-    pub fn newer_than(&self, known: &[RecordVersion]) -> Vec<Sighting> {
-        self.membership().newer_than(known, ambient::now())
-    }
-
-    /// The name of `node`, for messages.
-    pub fn name(&self, node: NodeId) -> String {
-        let membership = self.membership();
-        membership.get(node).map_or_else(|| node.short(), |it| it.verified.record.name.clone())
-    }
-
-    fn set_session(&self, node: NodeId, session: Option<Arc<dyn Session>>) {
-        let alive = session.is_some();
-        let previous = match session {
-            Some(session) => self.sessions.write().insert(node, session),
-            None => self.sessions.write().remove(&node),
-        };
-        if alive != previous.is_some() {
-            self.membership.write().set_alive(node, alive, ambient::now());
-            tracing::info!(peer = self.name(node), "peer is {}", if alive { "up" } else { "down" });
-            self.changed.send_replace(());
-        }
-    }
-}
-
 /// The supervisor of the peer actors, and the way in for news of peers.
 #[derive(Clone)]
 pub struct Peers {
     directory: Arc<Directory>,
+    network: Arc<dyn Network>,
     actors: Supervisor<PeerActor>,
 }
 
 impl Peers {
+    /// [`Self::keep_watch`] comes next.
     pub async fn start(
         directory: Arc<Directory>,
         network: Arc<dyn Network>,
     ) -> Result<Self, ractor::SpawnErr> {
-        let peers = Arc::new(std::sync::OnceLock::new());
-        let actor = PeerActor { directory: directory.clone(), network, peers: peers.clone() };
-        let actors = Supervisor::start(actor, MAX_PEERS).await?;
-        Ok(peers.get_or_init(|| Self { directory, actors }).clone())
+        let actors = Supervisor::start(PeerActor(directory.clone()), MAX_PEERS).await?;
+        Ok(directory
+            .peers
+            .get_or_init(|| Self { directory: directory.clone(), network, actors })
+            .clone())
     }
 
-    /// Takes in a record whose author was last known to be alive `unseen` ago.
-    pub fn learn(&self, verified: Verified, unseen: Duration) -> Learned {
-        let node = verified.node;
-        let learned = self.directory.membership.write().learn(verified, unseen, ambient::now());
-        if learned != Learned::Nothing {
-            self.directory.changed.send_replace(());
+    /// Runs the membership's timers, and gives every peer that is wanted an actor, for ever.
+    pub async fn keep_watch(&self) {
+        let (began, mut changes) = (Instant::now(), self.directory.changes());
+        let mut in_touch = began;
+        loop {
+            if !self.directory.is_isolated() {
+                in_touch = Instant::now();
+            } else if in_touch.elapsed() > ISOLATED_AFTER {
+                let everyone: Vec<_> =
+                    self.directory.membership().members().map(Member::node).collect();
+                self.directory
+                    .update(|it, now| everyone.into_iter().for_each(|node| _ = it.lose(node, now)));
+            }
+            if self.directory.update(|membership, now| membership.handle_timeout(now)) {
+                self.directory.touch();
+            }
+            let wanted = self.directory.review(began.elapsed().div_duration_f64(ROUND) as u64);
+            for node in wanted.symmetric_difference(&self.actors.keys()) {
+                let _ = self.actors.tell(node, Message::Review);
+            }
+            let due =
+                self.directory.membership().poll_timeout().map(|due| ambient::now().time_to(due));
+            let _ = timeout(due.unwrap_or(REVIEW_EVERY).min(REVIEW_EVERY), changes.changed()).await;
         }
-        if learned == Learned::Incarnation {
+    }
+
+    pub fn learn(&self, heard: Heard) {
+        let node = heard.verified.node;
+        self.note(node, self.directory.update(|membership, now| membership.learn(heard, now)));
+    }
+
+    /// A peer has presented its own record.
+    pub fn meet(&self, heard: Heard) {
+        self.merge(News { records: vec![heard], ..News::default() }, Standing::Meeting);
+    }
+
+    fn note(&self, node: NodeId, learned: Learned) {
+        if learned != Learned::Nothing {
+            self.directory.touch();
+            if self.directory.is_wanted(node) {
+                let _ = self.actors.tell(&node, Message::Hint);
+            }
+        }
+    }
+
+    fn merge(&self, news: News, standing: Standing) {
+        news.revocations.into_iter().for_each(|(node, proof)| self.proclaim_revoked(node, proof));
+        for heard in news.records {
+            let node = heard.verified.node;
+            let (learned, gossip) = self.directory.update(|it, now| it.merge(heard, standing, now));
+            self.note(node, learned);
+            gossip.into_iter().for_each(|gossip| self.network.gossip(gossip));
+        }
+    }
+
+    /// Another node suspects `node`.
+    pub fn suspected(&self, node: NodeId, version: (u64, u64)) {
+        self.directory.update(|membership, now| membership.suspect(node, version, now));
+    }
+
+    /// This node has lost contact with `node`.
+    pub fn lost(&self, node: NodeId) {
+        if let Some(suspicion) = self.directory.update(|membership, now| membership.lose(node, now))
+        {
+            self.network.gossip(suspicion);
+        }
+    }
+
+    /// Takes in a revocation. Returns whether it is news.
+    pub fn revoked(&self, node: NodeId, proof: Signed) -> bool {
+        let peer = self.directory.name(node);
+        let is_news = self.directory.update(|membership, _| membership.revoke(node, proof));
+        if is_news {
+            tracing::info!(peer, "peer is revoked");
+            self.directory.touch();
+        }
+        is_news
+    }
+
+    /// Takes in a revocation that the rest of the mesh may lack.
+    pub fn proclaim_revoked(&self, node: NodeId, proof: Signed) {
+        if self.revoked(node, proof.clone()) {
+            self.network.gossip(Gossip::Revocation(proof));
+        }
+    }
+
+    /// A member has connected. One that was not known to be up is worth a reconciliation.
+    pub fn connected(&self, node: NodeId) {
+        if !self.directory.membership().get(node).is_some_and(Member::is_up) {
+            self.directory.want_briefly(node);
+        }
+        if self.directory.is_wanted(node) {
             let _ = self.actors.tell(&node, Message::Hint);
         }
-        learned
     }
 
-    /// Says that a member has connected, so there is no reason to wait before calling it.
-    pub fn connected(&self, node: NodeId) {
-        let _ = self.actors.tell(&node, Message::Hint);
+    /// There is a better path to `node` than the one that its session may be on.
+    pub fn moved(&self, node: NodeId) {
+        if self.directory.is_wanted(node) {
+            let _ = self.actors.tell(&node, Message::Moved);
+        }
+    }
+
+    pub fn set_relays(&self, relays: Vec<NodeId>) {
+        self.directory.update(|membership, _| membership.set_relays(relays));
     }
 
     pub async fn stop(&self) {

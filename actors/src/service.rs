@@ -3,6 +3,8 @@
 
 mod caller;
 mod catalog;
+mod catch_up;
+mod forward;
 mod listing;
 mod upkeep;
 mod webhooks;
@@ -14,6 +16,7 @@ use std::time::Duration;
 
 use a2a_mesh_proto::wire::Handover;
 use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
+use parking_lot::RwLock;
 use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
@@ -39,6 +42,8 @@ const MAX_REDELIVERIES: usize = 64;
 #[derive(Clone, Debug)]
 pub struct ServiceSettings {
     pub policy: Policy,
+    /// Only a core node passes its callers' calls on to other nodes.
+    pub is_core: bool,
     pub default_agent: Option<String>,
     pub max_active_tasks: usize,
     /// For a turn whose agent no replica describes any more.
@@ -55,17 +60,21 @@ pub struct ServiceSettings {
 pub(crate) struct Core {
     pub(crate) policy: Policy,
     pub(crate) store: Arc<dyn Store>,
-    pub(crate) agents: BTreeMap<String, Agent>,
+    agents: RwLock<BTreeMap<String, Arc<Agent>>>,
     pub(crate) directory: Arc<Directory>,
     pub(crate) feeds: Feeds,
 }
 
 impl Core {
+    pub(crate) fn agent(&self, name: &str) -> Option<Arc<Agent>> {
+        self.agents.read().get(name).cloned()
+    }
+
     /// The replicas that could take the task's turn now. Takes a `place` if the local one can.
     pub(crate) fn replicas(&self, record: &Record, place: &mut Option<Place>) -> Replicas {
         let may_run_here = record.worker.is_none_or(|worker| worker == self.policy.node);
-        let agent = self.agents.get(&record.agent).filter(|agent| agent.allows(&record.owner));
-        let is_up = agent.is_some_and(Agent::is_available);
+        let agent = self.agent(&record.agent).filter(|agent| agent.allows(&record.owner));
+        let is_up = agent.as_deref().is_some_and(Agent::is_available);
         *place =
             agent.filter(|_| may_run_here).and_then(|it| place.take().or_else(|| it.try_place()));
         let membership = self.directory.membership();
@@ -79,9 +88,9 @@ impl Core {
     }
 
     /// The agent that another node asks for, if that node's caller may use it.
-    pub(crate) fn offered(&self, handover: &Handover) -> Result<&Agent, String> {
+    pub(crate) fn offered(&self, handover: &Handover) -> Result<Arc<Agent>, String> {
         let Handover { agent: name, owner, .. } = handover;
-        let agent = (self.agents.get(name).filter(|agent| agent.settings.share))
+        let agent = (self.agent(name).filter(|agent| agent.settings.share))
             .ok_or_else(|| format!("the worker has no agent {name}"))?;
         if !agent.allows(owner) {
             return Err(format!("caller {owner} is not in the allow list of agent {name}"));
@@ -114,7 +123,8 @@ impl TaskService {
         webhooks: Arc<dyn Webhooks>,
     ) -> Result<Self, ractor::SpawnErr> {
         let courier = Courier { settings: settings.push, store: store.clone(), webhooks };
-        let agents = agents.into_iter().map(|agent| (agent.settings.name.clone(), agent)).collect();
+        let agents = agents.into_iter().map(|agent| (agent.settings.name.clone(), Arc::new(agent)));
+        let agents = RwLock::new(agents.collect());
         let (policy, feeds) = (settings.policy, Feeds::default());
         let core = Arc::new(Core { policy, store, agents, directory, feeds });
         Ok(Self {
@@ -134,11 +144,11 @@ impl TaskService {
         self.core.policy.node
     }
 
-    pub fn agents(&self) -> impl Iterator<Item = &Agent> {
-        self.core.agents.values()
+    pub fn agents(&self) -> impl Iterator<Item = Arc<Agent>> + use<> {
+        Vec::from_iter(self.core.agents.read().values().cloned()).into_iter()
     }
 
-    pub fn directory(&self) -> &Directory {
+    pub fn directory(&self) -> &Arc<Directory> {
         &self.core.directory
     }
 
@@ -160,7 +170,9 @@ impl TaskService {
             let (sender, answer) = oneshot::channel();
             let message = Message::Ask(request.clone(), Reply { sender, _permit: permit });
             let delivery = match request {
-                Request::Wake | Request::Cancel => self.actors.insist(id, message),
+                Request::Wake | Request::CatchUp | Request::Cancel => {
+                    self.actors.insist(id, message)
+                }
                 Request::Open { .. } | Request::Start { .. } => self.actors.tell(id, message),
             };
             match delivery {

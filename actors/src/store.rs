@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use a2a_mesh_proto::a2a::TaskState;
 use a2a_mesh_proto::event::Event;
-use a2a_mesh_proto::{Error, ErrorKind, TaskId};
+use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
 use async_trait::async_trait;
 use jiff::Timestamp;
 
@@ -31,6 +31,9 @@ pub trait Store: Outbox + 'static {
     /// Up to `limit` tasks in [`Stage::Interrupted`] whose deadline has come.
     async fn overdue(&self, now: Timestamp, limit: usize) -> Result<Vec<TaskId>, StoreError>;
 
+    /// The tasks in [`Stage::Interrupted`] that one of `workers` holds.
+    async fn interrupted_at(&self, workers: Vec<NodeId>) -> Result<Vec<TaskId>, StoreError>;
+
     /// Deletes up to `limit` tasks that [`Stage::Ended`] before `cutoff`, and counts them.
     async fn purge(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError>;
 }
@@ -49,6 +52,7 @@ pub struct Write {
 pub struct Query {
     pub owner: String,
     pub agents: Option<Vec<String>>,
+    pub holder: Holder,
     pub context_id: Option<String>,
     pub state: Option<TaskState>,
     /// The earliest update to include.
@@ -58,11 +62,20 @@ pub struct Query {
     pub limit: usize,
 }
 
+/// Picks tasks by [`Head::holder`], so that nodes can list a set of tasks between them.
+#[derive(Clone, Debug)]
+pub enum Holder {
+    Only(NodeId),
+    Except(Vec<NodeId>),
+}
+
 /// A task's record, with the facts that the store indexes.
 #[derive(Clone, Debug)]
 pub struct Head {
     pub record: Record,
     pub state: TaskState,
+    /// The worker, once it is known to have stored the task.
+    pub holder: Option<NodeId>,
     /// When the status last changed.
     pub updated: Timestamp,
     pub stage: Stage,

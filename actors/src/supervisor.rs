@@ -4,8 +4,8 @@
 //! spawns a child on the first message for its key, if a permit is free, and restarts a crashed
 //! one alone, with a backoff of its own. Children begin empty and recover from stored state.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -118,6 +118,10 @@ impl<A: Child> Supervisor<A> {
         };
         let actor = slot.actor.as_ref().ok_or(Undelivered::Down)?;
         actor.send_message(message).map_err(|_| Undelivered::Down)
+    }
+
+    pub(crate) fn keys(&self) -> BTreeSet<A::Key> {
+        self.family.table.lock().slots.keys().cloned().collect()
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use a2a_mesh_actors::agent::Agent;
 use a2a_mesh_actors::backend::Backend;
+use url::Url;
 
 pub(crate) use self::command::safe_name;
 pub(crate) use self::links::media_type;
@@ -29,4 +30,15 @@ pub(crate) fn agent(
         _ => Arc::new(echo::Echo),
     };
     Ok(Agent::new(agent.settings(config), backend))
+}
+
+/// An agent that DNS-SD has found.
+pub(crate) fn discovered(name: &str, card_url: &Url, config: &Config) -> anyhow::Result<Agent> {
+    let agent = AgentConfig {
+        name: name.into(),
+        share: config.discovery.share,
+        discovered: true,
+        ..AgentConfig::default()
+    };
+    Ok(Agent::new(agent.settings(config), Arc::new(a2a::A2a::new(&agent, card_url, config)?)))
 }

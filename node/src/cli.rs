@@ -4,6 +4,7 @@ mod bench;
 mod connect;
 mod demo;
 mod inspect;
+mod members;
 mod output;
 mod probe;
 mod run;
@@ -44,6 +45,10 @@ enum Command {
     Demo(demo::Args),
     /// Print a new mesh secret
     Secret,
+    /// Print a token with which one node can join the mesh
+    Invite(members::InviteArgs),
+    /// Shut an invited node out of the mesh
+    Revoke(members::RevokeArgs),
     /// Check a config file and the secrets that it names
     Check,
     /// List the nodes of the mesh
@@ -62,6 +67,8 @@ enum Command {
     Card(probe::Args),
     /// Check that an agent answers on each of its transports
     Health(probe::Args),
+    /// Look for A2A agents by DNS-SD
+    Discover(members::DiscoverArgs),
     /// Send a message and show where its time goes
     Trace(send::MessageArgs),
     /// Measure an agent under load
@@ -91,6 +98,9 @@ pub(crate) async fn main() -> anyhow::Result<ExitCode> {
             say(hex::encode(rand::random::<[u8; 32]>()));
             Ok(ExitCode::SUCCESS)
         }
+        Command::Invite(args) => members::invite(&context()?, args).await,
+        Command::Revoke(args) => members::revoke(&context()?, args).await,
+        Command::Discover(args) => members::discover(&context()?, args).await,
         Command::Check => inspect::check(path.as_deref(), json),
         Command::Nodes(args) => inspect::nodes(&context()?, &args).await,
         Command::Agents(args) => inspect::agents(&context()?, &args).await,

@@ -54,8 +54,17 @@ pub(crate) struct ClientSettings {
     pub(crate) max_response_bytes: usize,
     /// Where the card may send calls, beside the host of `url`.
     pub(crate) elsewhere: AllowList,
-    /// `url` is a node's base, to be called directly even if its card names a proxy in front of it.
-    pub(crate) is_node: bool,
+    pub(crate) origin: Origin,
+}
+
+/// Where a client's URL comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Configured,
+    /// A node's base, which is called directly even if its card names a proxy in front of it.
+    Node,
+    /// Nobody vouches for it, so even its own host is guarded.
+    Discovered,
 }
 
 /// What goes in a call's headers.
@@ -144,7 +153,9 @@ impl Client {
         method: Method,
         url: Url,
     ) -> Result<reqwest::RequestBuilder, CallError> {
-        if card::is_same_host(&url, &self.settings.url) {
+        if self.settings.origin != Origin::Discovered
+            && card::is_same_host(&url, &self.settings.url)
+        {
             return Ok(lanes.configured.request(method, url).headers(self.credentials.clone()));
         }
         lanes

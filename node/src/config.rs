@@ -3,6 +3,7 @@
 mod agent;
 mod check;
 mod file;
+mod invited;
 mod secret;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -17,9 +18,11 @@ use serde::Deserialize;
 use url::Url;
 
 pub(crate) use self::agent::{AgentConfig, Kind};
+pub(crate) use self::check::{check_agent_name, check_label};
 pub(crate) use self::file::{ConfigError, read_text};
 pub(crate) use self::secret::Secret;
 use crate::guard::AllowList;
+use crate::mesh::Invited;
 
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -48,6 +51,7 @@ table! {
         server: Server = Server::default(),
         admin: Admin = Admin::default(),
         mesh: Mesh = Mesh::default(),
+        discovery: Discovery = Discovery::default(),
         routing: Routing = Routing::default(),
         tasks: Tasks = Tasks::default(),
         limits: Limits = Limits::default(),
@@ -60,6 +64,9 @@ table! {
         /// The file's folder, which relative paths start from.
         #[serde(skip)]
         folder: PathBuf = PathBuf::from("."),
+        /// What the node's certificate says, once that is known.
+        #[serde(skip)]
+        invited: Option<Invited> = None,
     }
 
     Node {
@@ -95,9 +102,29 @@ table! {
             vec![quic, any.with(Protocol::Tcp(18803))]
         },
         bootstrap: Vec<Multiaddr> = Vec::new(),
+        advertise: Vec<Multiaddr> = Vec::new(),
         mdns: bool = true,
+        behind_nat: Option<bool> = None,
+        relay: bool = true,
+        hole_punching: bool = true,
+        #[serde(with = "humantime_serde")]
+        suspect_timeout: Duration = Duration::from_secs(4),
         #[serde(with = "humantime_serde")]
         forget_after: Duration = 7 * 24 * HOUR,
+    }
+
+    Discovery {
+        activate: usize = 5,
+        deactivate: usize = 2,
+        #[serde(with = "humantime_serde")]
+        explore_interval: Duration = Duration::from_secs(10),
+        #[serde(with = "humantime_serde")]
+        stable_interval: Duration = 2 * MINUTE,
+        mdns: bool = false,
+        domain: Option<String> = None,
+        dns_server: Option<SocketAddr> = None,
+        share: bool = true,
+        advertise: bool = false,
     }
 
     Routing {

@@ -9,6 +9,7 @@ use anyhow::{Context, anyhow, bail};
 use ed25519_dalek::SigningKey;
 
 const KEY_FILE: &str = "node.key";
+pub(crate) const ADMIN_TOKEN_FILE: &str = "admin.token";
 const STORE_FILE: &str = "tasks.db";
 
 pub(crate) struct DataDir {
@@ -78,6 +79,27 @@ impl DataDir {
     /// No command survives a restart, so whatever they left is litter.
     pub(crate) fn clear_work(&self) {
         let _ = fs::remove_dir_all(Self::work(&self.path));
+    }
+
+    /// What the admin API asks of whoever changes the mesh. It is made at the first start.
+    pub(crate) fn admin_token(&self) -> anyhow::Result<String> {
+        let stored = self
+            .read(ADMIN_TOKEN_FILE)?
+            .map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
+        if let Some(token) = stored.filter(|token| !token.is_empty()) {
+            return Ok(token);
+        }
+        let token = hex::encode(rand::random::<[u8; 32]>());
+        self.write(ADMIN_TOKEN_FILE, token.as_bytes()).context("cannot store the admin token")?;
+        Ok(token)
+    }
+
+    pub(crate) fn read(&self, name: &str) -> anyhow::Result<Option<Vec<u8>>> {
+        let path = self.path.join(name);
+        match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            read => read.map(Some).with_context(|| format!("cannot read {}", path.display())),
+        }
     }
 
     /// Replaces a file whole, so that a crash leaves the old content or the new.

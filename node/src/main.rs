@@ -6,6 +6,7 @@ mod cli;
 mod client;
 mod config;
 mod data_dir;
+mod dns_sd;
 mod frontend;
 mod guard;
 mod http_client;

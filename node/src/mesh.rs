@@ -1,45 +1,63 @@
 //! The mesh on libp2p: the [`Network`] that peer actors call through, and the other end of it.
 
+mod behaviour;
 mod bootstrap;
+mod gate;
 mod identity;
+mod invites;
+mod join;
+mod links;
 mod local;
 mod server;
 mod session;
+mod snapshot;
 mod sockets;
 mod streams;
 mod swarm;
 mod transport;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use a2a_mesh_actors::discovery::Poller;
+use a2a_mesh_actors::membership::{Gossip, Heard};
 use a2a_mesh_actors::peer::{Directory, Network, PeerError, PeerResult, Peers, Session};
 use a2a_mesh_actors::service::TaskService;
+use a2a_mesh_actors::store::StoreError;
 use a2a_mesh_proto::NodeId;
 use async_trait::async_trait;
-use ed25519_dalek::SigningKey;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::identity::Identity;
-pub(crate) use self::identity::MeshSecret;
+pub(crate) use self::identity::{Identity, Invited, MeshSecret, node_of};
+pub(crate) use self::invites::InviteRequest;
+use self::links::{Link, Links};
 use self::local::Local;
 use self::session::PeerSession;
-pub(crate) use self::sockets::check_ports;
-use self::swarm::{Driver, Open};
+use self::snapshot::Snapshot;
+pub(crate) use self::sockets::{check_ports, socket_of};
+use self::swarm::{Command, Driver};
 use crate::config::Config;
+use crate::data_dir::DataDir;
 use crate::store::Sqlite;
 
-/// Peer actors that may wait for the swarm's attention.
-const OPEN_QUEUE: usize = 256;
+/// Gossip that finds this full is dropped, and left to reconciliation.
+const COMMAND_QUEUE: usize = 4096;
 /// The least time between two saves of the members, and the most.
-const SAVE_PAUSE: Duration = Duration::from_millis(250);
+const SAVE_PAUSE: Duration = Duration::from_millis(500);
 const SAVE_EVERY: Duration = Duration::from_secs(600);
 
 pub(crate) struct Mesh {
+    local: Arc<Local>,
+    directory: Arc<Directory>,
     peers: Peers,
+    store: Arc<Sqlite>,
+    snapshot: Snapshot,
+    links: Mutex<Links>,
+    commands: mpsc::Sender<Command>,
     tasks: TaskTracker,
     stop: CancellationToken,
 }
@@ -47,73 +65,140 @@ pub(crate) struct Mesh {
 impl Mesh {
     pub(crate) async fn start(
         config: Arc<Config>,
-        secret: &MeshSecret,
-        key: &SigningKey,
+        identity: Identity,
+        data_dir: Arc<DataDir>,
         store: Arc<Sqlite>,
         service: Arc<TaskService>,
-        directory: Arc<Directory>,
-    ) -> anyhow::Result<Self> {
-        let incarnation = store.next_incarnation().await?;
+    ) -> anyhow::Result<Arc<Self>> {
         let local =
-            Arc::new(Local::new(Identity::core(key, secret), &config, incarnation, &service));
-        let (opens, requests) = mpsc::channel(OPEN_QUEUE);
-        let peers =
-            Peers::start(directory.clone(), Arc::new(Dialer { opens, local: local.clone() }))
-                .await?;
-        let driver = Driver::new(&config, local.clone(), peers.clone(), service)?;
-        // Records that were signed under an earlier secret no longer verify, and are dropped.
-        for (record, seen) in store.members().await? {
-            if let Ok(verified) = local.identity.verify_record(record) {
-                peers.learn(
-                    verified,
-                    seen.duration_until(Timestamp::now()).try_into().unwrap_or_default(),
-                );
-            }
-        }
-        let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
-        tasks.spawn(driver.run(requests, stop.clone()));
-        tasks.spawn(remember_members(directory, store, stop.clone()));
-        Ok(Self { peers, tasks, stop })
+            Arc::new(Local::new(identity, &config, store.next_incarnation().await?, &service));
+        let (directory, (commands, queue)) =
+            (service.directory().clone(), mpsc::channel(COMMAND_QUEUE));
+        let peers = Peers::start(
+            directory.clone(),
+            Arc::new(Dialer { commands: commands.clone(), local: local.clone() }),
+        )
+        .await?;
+        let (links, tasks, stop) = Default::default();
+        let mesh = Arc::new(Self {
+            local,
+            directory,
+            peers,
+            store,
+            snapshot: Snapshot::load(data_dir),
+            links,
+            commands,
+            tasks,
+            stop,
+        });
+        mesh.recall().await?;
+        mesh.tasks.spawn(Driver::new(config, mesh.clone(), service)?.run(queue));
+        let this = mesh.clone();
+        mesh.tasks.spawn(async move {
+            this.stop
+                .run_until_cancelled(async {
+                    tokio::join!(this.peers.keep_watch(), this.keep_saving())
+                })
+                .await;
+        });
+        Ok(mesh)
     }
 
-    pub(crate) async fn stop(self) {
-        self.peers.stop().await;
+    pub(crate) async fn stop(&self) {
         self.stop.cancel();
+        self.peers.stop().await;
         self.tasks.close();
         self.tasks.wait().await;
+        let _ = self.remember().await;
+    }
+
+    /// The connection that a session with `node` would use now.
+    pub(crate) fn link(&self, node: NodeId) -> Option<Link> {
+        self.links
+            .lock()
+            .best(identity::peer_id(node)?, Instant::now())
+            .map(|(_, link)| link.clone())
+    }
+
+    pub(crate) fn connections(&self, is_relayed: bool) -> usize {
+        self.links.lock().count(is_relayed)
+    }
+
+    pub(crate) fn relays(&self) -> Vec<NodeId> {
+        self.local.current().relays().collect()
+    }
+
+    /// What was signed under an earlier secret no longer verifies, and is dropped.
+    async fn recall(&self) -> Result<(), StoreError> {
+        let identity = &self.local.identity;
+        for proof in self.store.revocations().await? {
+            identity.verify_revocation(&proof).map(|node| self.peers.revoked(node, proof));
+        }
+        for (record, seen) in self.store.members().await? {
+            if let Ok(verified) = identity.verify_record(record) {
+                let down_for =
+                    Some(seen.duration_until(Timestamp::now()).try_into().unwrap_or_default());
+                self.peers.learn(Heard { verified, down_for });
+            }
+        }
+        Ok(())
+    }
+
+    async fn remember(&self) -> Result<(), StoreError> {
+        self.snapshot.save().await;
+        let (members, revocations) = {
+            let (membership, now) = (self.directory.membership(), Timestamp::now());
+            let members = membership
+                .members()
+                .map(|it| (it.node(), it.verified.signed.clone(), it.last_seen(now)));
+            (
+                members.collect(),
+                membership.revocations().map(|(node, proof)| (node, proof.clone())).collect(),
+            )
+        };
+        self.store.set_members(members, revocations).await
+    }
+
+    async fn keep_saving(&self) {
+        let mut changes = self.directory.changes();
+        loop {
+            let _ = tokio::time::timeout(SAVE_EVERY, changes.changed()).await;
+            // The store reports its own failures, and the next change tries again.
+            let _ = self.remember().await;
+            tokio::time::sleep(SAVE_PAUSE).await;
+        }
     }
 }
 
-async fn remember_members(directory: Arc<Directory>, store: Arc<Sqlite>, stop: CancellationToken) {
-    let mut changes = directory.changes();
-    while !stop.is_cancelled() {
-        stop.run_until_cancelled(tokio::time::timeout(SAVE_EVERY, changes.changed())).await;
-        let now = Timestamp::now();
-        let members = (directory.membership().members())
-            .map(|member| {
-                (member.verified.node, member.verified.signed.clone(), member.last_seen(now))
-            })
-            .collect();
-        // The store reports its own failures, and the next change tries again.
-        let _ = store.set_members(members).await;
-        stop.run_until_cancelled(tokio::time::sleep(SAVE_PAUSE)).await;
+/// A walk connects to the members that it finds, and an unknown one is then reconciled with.
+#[async_trait]
+impl Poller for Mesh {
+    fn name(&self) -> &'static str {
+        "kademlia"
+    }
+
+    async fn poll(&self) -> Result<(), String> {
+        let _ = self.commands.send(Command::Walk).await;
+        Ok(())
     }
 }
 
 struct Dialer {
-    opens: mpsc::Sender<Open>,
+    commands: mpsc::Sender<Command>,
     local: Arc<Local>,
 }
 
 #[async_trait]
 impl Network for Dialer {
-    async fn connect(&self, node: NodeId, addresses: Vec<String>) -> PeerResult<Arc<dyn Session>> {
-        let unreachable = || PeerError::Unavailable("cannot reach the node".into());
-        let peer = identity::peer_id(node).ok_or_else(unreachable)?;
-        let addresses = addresses.iter().filter_map(|address| address.parse().ok()).collect();
+    async fn connect(&self, node: NodeId) -> PeerResult<Arc<dyn Session>> {
         let (opener, stream) = oneshot::channel();
-        let _ = self.opens.send(Open { peer, addresses, opener }).await;
-        let stream = stream.await.map_err(|_| unreachable())?;
+        let _ = self.commands.send(Command::Open(node, opener)).await;
+        let stream =
+            stream.await.map_err(|_| PeerError::Unavailable("cannot reach the node".into()))?;
         Ok(Arc::new(PeerSession::open(stream, self.local.clone()).await?))
+    }
+
+    fn gossip(&self, gossip: Gossip) {
+        let _ = self.commands.try_send(Command::Gossip(gossip));
     }
 }

@@ -1,18 +1,19 @@
 //! Puts a node together, runs it, and takes it apart again.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use a2a_mesh_actors::agent::Agent;
 use a2a_mesh_actors::backoff::Backoff;
-use a2a_mesh_actors::membership::Membership;
+use a2a_mesh_actors::discovery::{Discovery, Poller, Quorum};
+use a2a_mesh_actors::membership::{Membership, MembershipSettings};
 use a2a_mesh_actors::peer::Directory;
 use a2a_mesh_actors::push::PushSettings;
 use a2a_mesh_actors::service::{ServiceSettings, TaskService};
 use a2a_mesh_actors::task::machine::Policy;
 use a2a_mesh_proto::NodeId;
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
 use axum::Router;
+use ed25519_dalek::SigningKey;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -20,10 +21,11 @@ use tokio_util::task::TaskTracker;
 use crate::admin::{self, Admin};
 use crate::config::{self, Config};
 use crate::data_dir::DataDir;
+use crate::dns_sd::{Advertiser, Browser, Multicast, Registry, Unicast};
 use crate::frontend::{Callers, Frontend};
 use crate::guard::{Guard, Redirects};
 use crate::listener::Port;
-use crate::mesh::{self, Mesh, MeshSecret};
+use crate::mesh::{self, Identity, Mesh, MeshSecret};
 use crate::store::Sqlite;
 use crate::webhooks::HttpWebhooks;
 use crate::{backend, http_client, telemetry};
@@ -34,6 +36,7 @@ pub(crate) struct Parts {
     callers: Callers,
     agents: Vec<Agent>,
     files: Guard,
+    discovered: Guard,
     webhooks: HttpWebhooks,
 }
 
@@ -51,98 +54,189 @@ impl Parts {
             secret: MeshSecret::of(config)?,
             callers: Callers::new(config)?,
             agents: agents.collect::<Result<_, _>>()?,
+            discovered: guard("outbound.agents", &config.outbound.agents, Redirects::SameRequest)?,
             webhooks: HttpWebhooks { guard: webhooks, timeout: config.push.timeout },
             files,
         })
     }
 }
 
-/// Serves until `stop`, and then shuts down gracefully, unless `hurry` comes first.
-pub(crate) async fn run(
-    config: Config,
-    stop: impl Future<Output = ()>,
-    hurry: impl Future<Output = ()>,
-) -> anyhow::Result<()> {
-    let config = Arc::new(config);
-    let Parts { secret, callers, agents, files, webhooks } = Parts::new(&config)?;
-    let data_dir = DataDir::open(&config.data_dir())?;
-    let key = data_dir.key()?;
-    let store = open_store(&data_dir.store()?)?;
-    let a2a_port = Port::take("server.listen", config.server.listen)?;
-    let grpc_port =
-        config.server.grpc_listen.map(|it| Port::take("server.grpc_listen", it)).transpose()?;
-    let admin_port = Port::take("admin.listen", config.admin.listen)?;
-    if secret.is_some() {
-        mesh::check_ports(&config)?;
-    }
-    let (a2a_address, admin_address) = (a2a_port.address(), admin_port.address());
-    // Each open stream and each running command needs descriptors, and the usual soft limit is 1024.
-    let most = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-
-    let metrics = telemetry::start_metrics()?;
-    let node = NodeId(key.verifying_key().to_bytes());
-    let directory = Directory::new(Membership::new(node, config.mesh.forget_after));
-    let settings = service_settings(&config, node);
-    let service =
-        TaskService::start(settings, store.clone(), agents, directory.clone(), Arc::new(webhooks))
-            .await?;
-    let service = Arc::new(service);
-
-    let (servers, closing) = (TaskTracker::new(), CancellationToken::new());
-    let admin = Arc::new(Admin {
-        config: config.clone(),
-        service: service.clone(),
-        metrics,
-        ready: Default::default(),
-    });
-    servers.spawn(admin_port.open(admin::router(admin.clone()), closing.clone())?);
-
-    data_dir.clear_work();
-    let recovered = service.recover().await.context("cannot recover the stored tasks")?;
-    let mesh = match &secret {
-        Some(secret) => Some(
-            Mesh::start(config.clone(), secret, &key, store, service.clone(), directory).await?,
-        ),
-        None => None,
-    };
-    let card_key = secret.as_ref().map_or(key, MeshSecret::card_key);
-    let frontend = Arc::new(Frontend {
-        config: config.clone(),
-        service: service.clone(),
-        callers,
-        files,
-        card_key,
-    });
-    let router = Router::new().fallback(move |request| frontend.clone().serve(request));
-    for port in [a2a_port].into_iter().chain(grpc_port) {
-        servers.spawn(port.open(router.clone(), closing.clone())?);
-    }
-    let chores = service.clone();
-    servers.spawn(async move { chores.keep_house().await });
-    admin.ready.get_or_init(|| ());
-    tracing::info!(name = config.node.name, id = %node, a2a = %a2a_address, admin = %admin_address, recovered, "node is ready");
-
-    stop.await;
-    tracing::info!("shutting down");
-    service
-        .shut_down(async {
-            let _ = tokio::time::timeout(config.node.shutdown_timeout, hurry).await;
-        })
-        .await;
-    closing.cancel();
-    servers.close();
-    servers.wait().await;
-    if let Some(mesh) = mesh {
-        mesh.stop().await;
-    }
-    Ok(())
+pub(crate) struct Node {
+    config: Arc<Config>,
+    service: Arc<TaskService>,
+    store: Arc<Sqlite>,
+    mesh: Option<Arc<Mesh>>,
+    discovery: Arc<Discovery>,
+    tasks: TaskTracker,
+    closing: CancellationToken,
+    _data_dir: Arc<DataDir>,
 }
 
-fn open_store(path: &Path) -> anyhow::Result<Arc<Sqlite>> {
-    Sqlite::open(path)
-        .map(Arc::new)
-        .with_context(|| format!("cannot open the store {}", path.display()))
+impl Node {
+    /// Returns once the stored tasks are recovered and the ports are open.
+    pub(crate) async fn start(mut config: Config, invite: Option<&str>) -> anyhow::Result<Self> {
+        let mut parts = Parts::new(&config)?;
+        let data_dir = Arc::new(DataDir::open(&config.data_dir())?);
+        let key = data_dir.key()?;
+        let path = data_dir.store()?;
+        let store = Arc::new(
+            Sqlite::open(&path)
+                .with_context(|| format!("cannot open the store {}", path.display()))?,
+        );
+        let a2a_port = Port::take("server.listen", config.server.listen)?;
+        let grpc_port =
+            config.server.grpc_listen.map(|it| Port::take("server.grpc_listen", it)).transpose()?;
+        let admin_port = Port::take("admin.listen", config.admin.listen)?;
+        let (a2a_address, admin_address) = (a2a_port.address(), admin_port.address());
+        let identity = identify(&config, parts.secret.as_ref(), &key, &data_dir, invite).await?;
+        if let Some(invited) = identity.as_ref().and_then(|it| it.invited.as_ref()) {
+            config.accept(invited);
+            parts = Parts::new(&config)?;
+        }
+        // Each open stream and each running command needs descriptors, and the usual soft limit is 1024.
+        let most = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+
+        let (config, node, metrics) =
+            (Arc::new(config), mesh::node_of(&key), telemetry::start_metrics()?);
+        let Parts { secret, callers, agents, files, discovered, webhooks } = parts;
+        let directory = Directory::new(Membership::new(membership_settings(&config, node)));
+        let service = TaskService::start(
+            service_settings(&config, node),
+            store.clone(),
+            agents,
+            directory,
+            Arc::new(webhooks),
+        );
+        let service = Arc::new(service.await?);
+        let registry = Registry::new(config.clone(), service.clone(), discovered);
+
+        let (tasks, closing) = (TaskTracker::new(), CancellationToken::new());
+        let admin = Arc::new(Admin {
+            config: config.clone(),
+            service: service.clone(),
+            registry: registry.clone(),
+            metrics,
+            token: data_dir.admin_token()?,
+            ready: Default::default(),
+        });
+        tasks.spawn(admin_port.open(admin::router(admin.clone()), closing.clone())?);
+
+        data_dir.clear_work();
+        let recovered = service.recover().await.context("cannot recover the stored tasks")?;
+        let mesh = match identity {
+            Some(identity) => Some(
+                Mesh::start(
+                    config.clone(),
+                    identity,
+                    data_dir.clone(),
+                    store.clone(),
+                    service.clone(),
+                )
+                .await?,
+            ),
+            None => None,
+        };
+        let discovery = Arc::new(
+            Discovery::start(quorum(&config), pollers(&config, node, mesh.clone(), &registry))
+                .await?,
+        );
+        let card_key = secret.as_ref().map_or(key, MeshSecret::card_key);
+        let frontend = Arc::new(Frontend {
+            config: config.clone(),
+            service: service.clone(),
+            callers,
+            files,
+            card_key,
+        });
+        let router = Router::new().fallback(move |request| frontend.clone().serve(request));
+        for port in [a2a_port].into_iter().chain(grpc_port) {
+            tasks.spawn(port.open(router.clone(), closing.clone())?);
+        }
+        let (chores, sensor) = (service.clone(), discovery.clone());
+        tasks.spawn(closing.clone().run_until_cancelled_owned(async move {
+            tokio::join!(chores.keep_house(), sensor.sense(chores.directory()))
+        }));
+        admin.ready.get_or_init(|| mesh.clone());
+        tracing::info!(name = config.node.name, id = %node, a2a = %a2a_address, admin = %admin_address, recovered, "node is ready");
+        Ok(Self { config, service, store, mesh, discovery, tasks, closing, _data_dir: data_dir })
+    }
+
+    /// Gives running turns `node.shutdown_timeout` to end, unless `hurry` comes first.
+    pub(crate) async fn stop(self, hurry: impl Future<Output = ()>) {
+        tracing::info!("shutting down");
+        self.discovery.stop().await;
+        let patience = tokio::time::timeout(self.config.node.shutdown_timeout, hurry);
+        self.service.shut_down(async { drop(patience.await) }).await;
+        self.closing.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+        if let Some(mesh) = self.mesh {
+            mesh.stop().await;
+        }
+        self.store.checkpoint().await;
+    }
+}
+
+/// Absent for a node that is in no mesh.
+async fn identify(
+    config: &Config,
+    secret: Option<&MeshSecret>,
+    key: &SigningKey,
+    data_dir: &DataDir,
+    invite: Option<&str>,
+) -> anyhow::Result<Option<Identity>> {
+    let identity = match (secret, invite) {
+        (Some(_), Some(_)) => {
+            bail!("a node that has mesh.secret needs no invite; drop --join, or the secret")
+        }
+        (Some(secret), None) => Some(Identity::core(key, secret)),
+        (None, _) => Identity::invited(key, data_dir, invite).await?,
+    };
+    match identity {
+        Some(_) => mesh::check_ports(config)?,
+        None => ensure!(
+            config.mesh.bootstrap.is_empty(),
+            "mesh.bootstrap needs mesh.secret, or --join with an invite"
+        ),
+    }
+    Ok(identity)
+}
+
+fn pollers(
+    config: &Config,
+    node: NodeId,
+    mesh: Option<Arc<Mesh>>,
+    registry: &Arc<Registry>,
+) -> Vec<Arc<dyn Poller>> {
+    let (settings, mut pollers) = (&config.discovery, Vec::<Arc<dyn Poller>>::new());
+    pollers.extend(mesh.map(|mesh| mesh as _));
+    if settings.mdns {
+        pollers.push(Arc::new(Browser(Multicast, registry.clone())));
+    }
+    if let Some(domain) = settings.domain.clone() {
+        pollers.push(Arc::new(Browser(
+            Unicast { domain, server: settings.dns_server },
+            registry.clone(),
+        )));
+    }
+    match settings.advertise.then(|| Advertiser::new(config, node)) {
+        Some(Ok(advertiser)) => pollers.push(Arc::new(advertiser)),
+        Some(Err(problem)) => tracing::warn!(problem, "this node is not advertised"),
+        None => {}
+    }
+    pollers
+}
+
+fn quorum(config: &Config) -> Quorum {
+    let config::Discovery { activate, deactivate, explore_interval, stable_interval, .. } =
+        config.discovery;
+    Quorum { activate, deactivate, explore_interval, stable_interval }
+}
+
+fn membership_settings(config: &Config, node: NodeId) -> MembershipSettings {
+    let config::Mesh { suspect_timeout, forget_after, .. } = config.mesh;
+    MembershipSettings { node, behind_nat: config.is_behind_nat(), suspect_timeout, forget_after }
 }
 
 fn service_settings(config: &Config, node: NodeId) -> ServiceSettings {
@@ -153,6 +247,7 @@ fn service_settings(config: &Config, node: NodeId) -> ServiceSettings {
             grace: tasks.grace,
             max_task_bytes: config::bytes(limits.max_task_size),
         },
+        is_core: config.mesh.secret.is_some(),
         default_agent: config.default_agent(),
         max_active_tasks: limits.max_active_tasks,
         deadline: tasks.deadline,

@@ -1,5 +1,6 @@
 //! The store, on SQLite: one group-committing [`writer`] and a few readers.
 
+mod invites;
 mod members;
 mod outbox;
 mod schema;
@@ -17,6 +18,7 @@ use rusqlite::{Connection, ErrorCode, Row};
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, Semaphore};
 
+pub(crate) use self::invites::StoredInvite;
 use self::writer::Writer;
 
 const MAX_READERS: usize = 4;
@@ -41,6 +43,16 @@ impl Sqlite {
             reading: Arc::new(Semaphore::new(MAX_READERS)),
             push_due: Notify::new(),
         })
+    }
+
+    /// Moves the log into the main file, so that a stopped node's store is that one file.
+    pub(crate) async fn checkpoint(&self) {
+        let path = self.path.clone();
+        let checkpoint =
+            move || schema::connect(&path)?.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(checkpoint).await {
+            tracing::warn!(%error, "cannot checkpoint the store; keep its -wal file with it");
+        }
     }
 
     /// Runs `query` on one snapshot of the store, off the async threads.

@@ -75,6 +75,13 @@ pub(crate) fn start_metrics() -> anyhow::Result<PrometheusHandle> {
         "Whether an agent of this node answered its last probe"
     );
     describe_gauge!("a2a_mesh_peers", "Known peers");
+    describe_counter!("a2a_mesh_peer_changes_total", "Times that a peer has entered a state");
+    describe_gauge!("a2a_mesh_peer_density", "Peers that are alive or suspect");
+    describe_gauge!("a2a_mesh_connections", "Open connections to peers");
+    describe_counter!("a2a_mesh_hole_punches_total", "Attempts to replace a relayed path");
+    describe_counter!("a2a_mesh_gossip_bytes_total", "Bytes of gossip, each message counted once");
+    describe_gauge!("a2a_mesh_discovery_mode", "1 for the mode that quorum sensing is in");
+    describe_counter!("a2a_mesh_discovery_polls_total", "Polls of each discovery poller");
     metrics::gauge!("a2a_mesh_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
     Ok(handle)
 }

@@ -11,6 +11,10 @@ use serde::{Deserialize, Serialize};
 pub struct NodeId(#[serde(with = "hex")] pub [u8; 32]);
 
 impl NodeId {
+    pub fn from_slice(bytes: &[u8]) -> Option<Self> {
+        bytes.try_into().ok().map(Self)
+    }
+
     /// The start of the key: enough to tell nodes apart, and the part that task ids carry.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..6])
@@ -39,10 +43,13 @@ impl TaskId {
         Self(format!("{:012x}{home}{noise:016x}", now.as_millisecond()).into())
     }
 
+    /// Whether some node could have minted it.
+    pub fn is_minted(&self) -> bool {
+        self.0.len() == 40 && self.0.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
+
     pub fn was_minted_by(&self, home: NodeId) -> bool {
-        self.0.len() == 40
-            && self.0.bytes().all(|byte| byte.is_ascii_hexdigit())
-            && self.0[12..24] == home.short()
+        self.is_minted() && self.0[12..24] == home.short()
     }
 
     pub fn as_str(&self) -> &str {

@@ -1,6 +1,6 @@
 //! The protobuf messages and the service that nodes use among themselves.
 
-use crate::{Error, event, json};
+use crate::{Error, NodeId, event, json};
 
 pub use generated::*;
 
@@ -30,10 +30,43 @@ impl NodeRecord {
     pub fn version(&self) -> (u64, u64) {
         (self.incarnation, self.revision)
     }
+
+    pub fn relays(&self) -> impl Iterator<Item = NodeId> {
+        self.relays.iter().filter_map(|relay| NodeId::from_slice(relay))
+    }
 }
 
 impl AgentRecord {
+    /// An invited node's callers, whose names have a slash, must be listed.
     pub fn allows(&self, caller: &str) -> bool {
-        self.allow.as_ref().is_none_or(|allow| allow.callers.iter().any(|name| name == caller))
+        let node = caller.split_once('/').map(|(node, _)| node);
+        let covers = |entry: &String| {
+            entry == caller
+                || node.map_or(entry == "*", |node| entry.strip_suffix("/*") == Some(node))
+        };
+        self.allow.as_ref().map_or(node.is_none(), |allow| allow.callers.iter().any(covers))
+    }
+
+    /// Whether every core node's callers may use the agent.
+    pub fn is_public(&self) -> bool {
+        self.allows("*")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_invited_nodes_callers_are_allowed_only_by_name() {
+        let allowed = |list: Option<&[&str]>| {
+            let allow = list
+                .map(|list| AllowList { callers: list.iter().map(|it| it.to_string()).collect() });
+            ["ci", "edge/ci", "edge/me", "edge-2/ci"]
+                .map(|it| AgentRecord { allow: allow.clone(), ..Default::default() }.allows(it))
+        };
+        assert_eq!(allowed(None), [true, false, false, false]);
+        assert_eq!(allowed(Some(&["*", "edge/me"])), [true, false, true, false]);
+        assert_eq!(allowed(Some(&["edge/*"])), [false, true, true, false]);
     }
 }

@@ -54,7 +54,10 @@ async fn a_failure_carries_the_end_of_stderr() {
     assert_eq!((state(&task), task.get("artifacts")), ("FAILED", None));
     assert_has(reason(&task), "exit status: 3");
     assert!(reason(&task).ends_with("100000\nout of cheese") && reason(&task).len() < 2200);
-    assert_has(reason(&node.agent("missing").ask("").await), "cannot run ./no-such-program");
+    assert_has(
+        node.run(&["agents"]).await.stdout,
+        "unavailable: there is no program ./no-such-program",
+    );
 }
 
 #[tokio::test]

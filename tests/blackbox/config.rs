@@ -33,7 +33,9 @@ async fn a_bad_config_is_named_with_its_cure() {
         ("server.public_url = 'ftp://example.com'".into(), "server.public_url"),
         ("mesh.secret = 'hunter2'".into(), "a2a-mesh secret"),
         ("mesh.secret = { env = 'NOT_SET_ANYWHERE' }".into(), "NOT_SET_ANYWHERE is not set"),
-        ("mesh.bootstrap = ['/ip4/127.0.0.1/tcp/1']".into(), "needs mesh.secret"),
+        ("mesh.listen = ['/dns4/localhost/tcp/1']".into(), "mesh.listen"),
+        ("discovery.activate = 2".into(), "less than discovery.activate"),
+        ("discovery.advertise = true".into(), "needs a server.listen"),
         ("outbound.files = ['https://example.com']".into(), "no scheme or port"),
         ("log.level = 'loud'".into(), "log.level"),
         (

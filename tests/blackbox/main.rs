@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod agents;
+mod anywhere;
 mod bad_input;
 mod callers;
 mod cards;
@@ -11,8 +12,10 @@ mod config;
 mod crashes;
 mod dialects;
 mod files;
+mod invites;
 mod lifecycle;
 mod listing;
+mod membership;
 mod mesh;
 mod push;
 mod streams;

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
+use a2a_mesh_harness::lab::sh;
 use a2a_mesh_harness::*;
 
-use crate::lab::sh;
 use crate::{ECHO, node};
 
 struct Mount(PathBuf);

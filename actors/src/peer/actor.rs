@@ -1,11 +1,12 @@
 //! The actor that keeps a session open with one peer.
 //!
-//! Owner: the supervisor in [`Peers`], which spawns it at the first news of the peer.
+//! Owner: the supervisor in [`Peers`], which spawns it when a session is wanted. It leaves when
+//! none is.
 //! State: a [`Link`], and the helper that opens and holds the session.
 //! Bounds: calls go straight to the session, so only news of the peer reaches the mailbox.
-//! After a crash: the session is dropped and opened again. It leaves when the peer is forgotten.
+//! After a crash: the session is dropped and opened again.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_proto::NodeId;
@@ -13,23 +14,25 @@ use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::time::{sleep, timeout};
 
 use super::link::{Connect, Input, Link};
-use super::{Directory, Network, PeerError, PeerResult, Peers, Session};
+use super::{Directory, PeerError, PeerResult, Peers, Session};
 use crate::ambient;
+use crate::membership::Standing;
 use crate::supervisor::{Child, Helper, Seat};
 
-/// Gossip reaches only those who are listening at the time; this catches up the rest.
+/// Gossip reaches only those who are listening at the time; reconciliation catches up the rest.
+/// The second one comes soon, for what was said while the new connection was joining the gossip.
+const RECONCILE_SOON: Duration = Duration::from_secs(2);
 const RECONCILE_EVERY: Duration = Duration::from_secs(30);
-const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
-pub(super) struct PeerActor {
-    pub(super) directory: Arc<Directory>,
-    pub(super) network: Arc<dyn Network>,
-    pub(super) peers: Arc<OnceLock<Peers>>,
-}
+pub(super) struct PeerActor(pub(super) Arc<Directory>);
 
 pub(super) enum Message {
+    /// The session has become wanted, or unwanted.
+    Review,
     Hint,
+    Moved,
     /// From the helper with this number.
     Opened(u64, Arc<dyn Session>),
     Closed(u64),
@@ -38,16 +41,9 @@ pub(super) enum Message {
 
 pub(super) struct State {
     seat: Seat<PeerActor>,
-    directory: Arc<Directory>,
     link: Link,
     helper: Option<Helper>,
     helpers: u64,
-}
-
-impl Drop for State {
-    fn drop(&mut self) {
-        self.directory.set_session(self.seat.key, None);
-    }
 }
 
 impl Child for PeerActor {
@@ -55,7 +51,7 @@ impl Child for PeerActor {
     const KIND: &'static str = "peer";
 
     fn restarted(_: u32) -> Message {
-        Message::Hint
+        Message::Review
     }
 
     fn poison() -> Message {
@@ -73,8 +69,7 @@ impl Actor for PeerActor {
         _: ActorRef<Message>,
         seat: Seat<Self>,
     ) -> Result<State, ActorProcessingErr> {
-        let directory = self.directory.clone();
-        Ok(State { seat, directory, link: Link::default(), helper: None, helpers: 0 })
+        Ok(State { seat, link: Link::default(), helper: None, helpers: 0 })
     }
 
     async fn handle(
@@ -83,38 +78,47 @@ impl Actor for PeerActor {
         message: Message,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
-        let node = state.seat.key;
+        let (directory, node) = (&self.0, state.seat.key);
+        let peers = directory.peers.get().ok_or("the peers have not started")?.clone();
+        if !directory.is_wanted(node) {
+            directory.set_session(node, None);
+            state.seat.leave(&myself);
+            return Ok(());
+        }
         let incarnation =
-            self.directory.membership().get(node).map_or(0, |it| it.verified.record.incarnation);
+            directory.membership().get(node).map_or(0, |it| it.verified.record.incarnation);
         let input = match message {
             Message::Poison => return Err("the session's helper panicked".into()),
             Message::Opened(from, _) | Message::Closed(from) if from != state.helpers => {
                 return Ok(());
             }
+            Message::Review => Input::Wanted,
             Message::Hint => Input::Hint { incarnation },
+            Message::Moved => Input::Moved,
             Message::Opened(_, session) => {
-                self.directory.set_session(node, Some(session));
+                directory.set_session(node, Some(session));
                 Input::Opened { incarnation }
             }
-            Message::Closed(_) => Input::Closed,
+            Message::Closed(_) => {
+                if directory.is_neighbour(node) {
+                    peers.lost(node);
+                }
+                Input::Closed
+            }
         };
-        let Some(Connect { after }) = state.link.handle(input, ambient::entropy()) else {
+        let Some(Connect { after, keeps_session }) = state.link.handle(input, ambient::entropy())
+        else {
             return Ok(());
         };
-        self.directory.set_session(node, None);
-        if input == Input::Closed
-            && self.directory.membership.write().forget_if_gone(node, ambient::now())
-        {
-            self.directory.changed.send_replace(());
-            state.seat.leave(&myself);
-            return Ok(());
+        if !keeps_session {
+            directory.set_session(node, None);
         }
         state.helpers += 1;
-        let (this, actor, number) = (self.clone(), myself.clone(), state.helpers);
+        let (actor, number) = (myself.clone(), state.helpers);
         state.helper = Some(state.seat.helper(&myself, async move {
             sleep(after).await;
             let opened = |session| _ = actor.send_message(Message::Opened(number, session));
-            if let Err(error) = this.hold_session(node, opened).await {
+            if let Err(error) = hold_session(&peers, node, opened).await {
                 tracing::debug!(peer = %node, %error, "no session");
             }
             let _ = actor.send_message(Message::Closed(number));
@@ -123,34 +127,31 @@ impl Actor for PeerActor {
     }
 }
 
-impl PeerActor {
-    async fn hold_session(
-        &self,
-        node: NodeId,
-        opened: impl FnOnce(Arc<dyn Session>),
-    ) -> PeerResult<()> {
-        let addresses = (self.directory.membership().get(node))
-            .map(|member| member.verified.record.addresses.clone())
-            .unwrap_or_default();
-        let session = in_time(self.network.connect(node, addresses)).await?;
-        self.reconcile(&*session).await?;
-        opened(session.clone());
-        while timeout(RECONCILE_EVERY, session.closed()).await.is_err() {
-            self.reconcile(&*session).await?;
-        }
-        Ok(())
+async fn hold_session(
+    peers: &Peers,
+    node: NodeId,
+    opened: impl FnOnce(Arc<dyn Session>),
+) -> PeerResult<()> {
+    let session = in_time(peers.network.connect(node)).await?;
+    let standing =
+        if peers.directory.is_isolated() { Standing::Returning } else { Standing::Meeting };
+    reconcile(peers, &*session, standing).await?;
+    opened(session.clone());
+    let mut pause = RECONCILE_SOON;
+    while timeout(pause, session.closed()).await.is_err() {
+        reconcile(peers, &*session, Standing::Settled).await?;
+        pause = RECONCILE_EVERY;
     }
+    Ok(())
+}
 
-    async fn reconcile(&self, session: &dyn Session) -> PeerResult<()> {
-        let known = self.directory.membership().versions();
-        let records = in_time(session.reconcile(known)).await?;
-        if let Some(peers) = self.peers.get() {
-            for (verified, unseen) in records {
-                peers.learn(verified, unseen);
-            }
-        }
-        Ok(())
-    }
+async fn reconcile(peers: &Peers, session: &dyn Session, standing: Standing) -> PeerResult<()> {
+    let (known, revocations) = {
+        let membership = peers.directory.membership();
+        (membership.versions(), membership.revocations_digest())
+    };
+    peers.merge(in_time(session.reconcile(known, revocations)).await?, standing);
+    Ok(())
 }
 
 async fn in_time<T>(call: impl Future<Output = PeerResult<T>>) -> PeerResult<T> {

@@ -16,7 +16,7 @@ use crate::ambient;
 use crate::task::actor::{self, Opening, Refusal};
 use crate::task::feed::Follower;
 use crate::task::machine::NewTask;
-use crate::task::{Record, View};
+use crate::task::{Phase, Record, View};
 
 /// How long a stream holds back a new task's id, in case the agent answers with a lone message.
 const LONE_MESSAGE_WAIT: Duration = Duration::from_secs(2);
@@ -84,9 +84,8 @@ struct Opened {
 }
 
 impl TaskService {
-    /// The card that [`Request::ExtendedCard`] yields has no addresses yet.
-    pub async fn call(&self, call: &Call, request: Request) -> Result<Answer, Error> {
-        request.validate()?;
+    /// Serves a call from this node's own store.
+    pub(super) async fn call_here(&self, call: &Call, request: Request) -> Result<Answer, Error> {
         let (caller, mut extensions) = (call.caller.as_str(), Vec::new());
         let one = |response| Body::One(Box::new(response));
         let body = match request {
@@ -102,9 +101,7 @@ impl TaskService {
                 let (_, view) = self.load(caller, &get.id).await?;
                 one(Response::Task(view.task.with_history(get.history_length)))
             }
-            Request::List(list) => {
-                one(Response::Tasks(self.list(caller, &call.target, list).await?))
-            }
+            Request::List(list) => one(Response::Tasks(self.list(call, list).await?)),
             Request::Cancel(task) => one(Response::Task(self.cancel(caller, &task.id).await?.task)),
             Request::Subscribe(task) => Body::Stream(self.subscribe(call, &task.id).await?),
             Request::CreatePush(config) => {
@@ -169,11 +166,11 @@ impl TaskService {
         let Watch { record, view, mut follower } =
             Watch::new(self.load(&call.caller, id).await?, follower);
         let latest = view.cursor.sequence;
-        // In 0.3 the end of a turn is marked `final`, and nothing may follow that.
-        let is_last =
-            if call.version == Version::V1 { TaskState::is_terminal } else { TaskState::ends_turn };
+        let is_last = ends_subscription(call.version);
+        // A subscriber who has been reading from the worker may be ahead of the home.
+        let may_lag = matches!(record.phase, Phase::Handed { .. });
         match call.last_event.map(|id| id.sequence) {
-            Some(seen) if seen > latest => {
+            Some(seen) if seen > latest && !may_lag => {
                 Err(Error::invalid("Last-Event-ID", "is not an event of this task"))
             }
             Some(seen) if seen < latest || !view.state().is_terminal() => {
@@ -215,7 +212,7 @@ impl TaskService {
     }
 
     async fn cancel(&self, caller: &str, id: &str) -> Result<View, Error> {
-        let record = self.load_at_home(caller, id).await?;
+        let (record, _) = self.load(caller, id).await?;
         let follower = self.follow(&record.id);
         let mut watch =
             Watch::new(self.ask_for_caller(&record.id, actor::Request::Cancel).await?, follower);
@@ -253,7 +250,7 @@ impl TaskService {
             let id = TaskId::mint(self.node(), ambient::now(), ambient::entropy());
             (id, self.resolve(Some(&call.caller), &call.target)?)
         } else {
-            let record = self.load_at_home(&call.caller, &message.task_id).await?;
+            let (record, _) = self.load(&call.caller, &message.task_id).await?;
             (record.id, record.agent)
         };
         *activated = self.activate(&agent, &call.extensions)?;
@@ -298,7 +295,7 @@ impl TaskService {
 
     /// Refuses, before anything is written, a task that only a full local queue could take.
     fn admit(&self, caller: &str, name: &str) -> Result<Option<Place>, Error> {
-        let Some(agent) = self.core.agents.get(name).filter(|agent| agent.allows(caller)) else {
+        let Some(agent) = self.core.agent(name).filter(|agent| agent.allows(caller)) else {
             return Ok(None);
         };
         let place = agent.try_place();
@@ -312,21 +309,16 @@ impl TaskService {
 
     /// Every operation on an existing task starts here, so each one checks the owner.
     pub(super) async fn load(&self, caller: &str, id: &str) -> Result<(Record, View), Error> {
-        let stored = self.core.store.load(&id.into()).await?;
-        let (record, events) = (stored.filter(|(record, _)| record.owner == caller))
-            .ok_or_else(|| Error::task_not_found(id))?;
-        let view = View::new(&record, &events);
-        Ok((record, view))
-    }
-
-    async fn load_at_home(&self, caller: &str, id: &str) -> Result<Record, Error> {
-        let (record, _) = self.load(caller, id).await?;
-        if record.home != self.node() {
-            let home = self.core.directory.name(record.home);
-            let message = format!("task {id} is continued and canceled at its home, node {home}");
-            return Err(ErrorKind::UnsupportedOperation.because(message));
-        }
-        Ok(record)
+        let read = async || {
+            let stored = self.core.store.load(&id.into()).await?;
+            let (record, events) = stored
+                .filter(|(record, _)| record.owner == caller)
+                .ok_or_else(|| Error::task_not_found(id))?;
+            let view = View::new(&record, &events);
+            Ok::<_, Error>((record, view))
+        };
+        let (record, view) = read().await?;
+        if self.catch_up(&record, &view).await { read().await } else { Ok((record, view)) }
     }
 
     async fn ask_for_caller(
@@ -339,6 +331,11 @@ impl TaskService {
             Refusal::Peer(error) => ErrorKind::Internal.because(error),
         })
     }
+}
+
+/// In 0.3 the end of a turn is marked `final`, and nothing may follow that.
+pub(super) fn ends_subscription(version: Version) -> fn(TaskState) -> bool {
+    if version == Version::V1 { TaskState::is_terminal } else { TaskState::ends_turn }
 }
 
 /// An agent's lone message, as its caller gets it: with no task to point at.

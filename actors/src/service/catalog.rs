@@ -23,6 +23,27 @@ pub enum Target {
     Skill(String),
 }
 
+const SKILL_TENANT: &str = "skill.";
+
+impl Target {
+    /// How a target is named where there is no path to name it in.
+    pub fn tenant(&self) -> String {
+        match self {
+            Self::Default => String::new(),
+            Self::Agent(name) => name.clone(),
+            Self::Skill(id) => format!("{SKILL_TENANT}{id}"),
+        }
+    }
+
+    pub fn of_tenant(tenant: &str) -> Self {
+        match tenant.strip_prefix(SKILL_TENANT) {
+            Some(id) => Self::Skill(id.into()),
+            None if tenant.is_empty() => Self::Default,
+            None => Self::Agent(tenant.into()),
+        }
+    }
+}
+
 /// Peers' cards by digest. Only digests that a record still names are kept.
 #[derive(Default)]
 pub(super) struct Cards(Mutex<BTreeMap<Vec<u8>, AgentCard>>);
@@ -107,8 +128,7 @@ impl TaskService {
     /// The card at `target`, without addresses. With no `caller` it is the public one, which says
     /// nothing of an agent with an allow list but that it is there: clients need that much to call.
     pub async fn card(&self, caller: Option<&str>, target: &Target) -> Result<AgentCard, Error> {
-        let shows =
-            |agent: &AgentRecord| caller.map_or(agent.allow.is_none(), |it| agent.allows(it));
+        let shows = |agent: &AgentRecord| caller.map_or(agent.is_public(), |it| agent.allows(it));
         let name = match self.resolve(caller, target) {
             Err(_) if *target == Target::Default => String::new(),
             resolved => resolved?,
@@ -142,21 +162,21 @@ impl TaskService {
     }
 
     async fn agent_card(&self, name: &str, shows: impl Fn(&AgentRecord) -> bool) -> AgentCard {
-        let local = self.core.agents.get(name).map(|agent| agent.profile());
+        let local = self.core.agent(name).map(|agent| agent.profile());
         if let Some(profile) = local.filter(|profile| shows(&profile.record)) {
             return profile.card.clone();
         }
         let replica = (self.core.directory.membership().replicas_of(name))
             .filter(|replica| shows(replica.agent))
             .min_by_key(|replica| !replica.is_available())
-            .map(|replica| (replica.member.alive.then(|| replica.node()), replica.agent.clone()));
+            .map(|replica| (replica.member.is_up().then(|| replica.node()), replica.agent.clone()));
         let Some((node, record)) = replica else { return AgentCard::default() };
         let digest = &record.card_digest[..];
         if let Some(card) = self.cards.0.lock().get(digest) {
             return card.clone();
         }
         let fetch = async {
-            let text = self.core.directory.session(node?).await.card(digest).await.ok()?;
+            let text = self.core.directory.session(node?).await.ok()?.card(digest).await.ok()?;
             json::decode::<AgentCard>(&text, "")
                 .ok()
                 .filter(|_| Sha256::digest(&text)[..] == *digest)

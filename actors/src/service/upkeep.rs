@@ -1,5 +1,6 @@
 //! Recovery at start, the chores that go on all the time, and shutdown.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_proto::TaskId;
@@ -27,7 +28,11 @@ impl TaskService {
     /// Gives every unfinished task its actor back, oldest first so that queues keep their order.
     /// Returns their number.
     pub async fn recover(&self) -> Result<usize, StoreError> {
-        let _ = timeout(FIRST_PROBE_WAIT, join_all(self.agents().map(Agent::probe))).await;
+        let _ = timeout(
+            FIRST_PROBE_WAIT,
+            join_all(self.agents().map(async |agent| agent.probe().await)),
+        )
+        .await;
         let active = self.core.store.active().await?;
         for id in &active {
             self.wake(id).await;
@@ -53,25 +58,50 @@ impl TaskService {
                 sleep(self.settings.sweep_interval).await;
             }
         };
-        let probes = join_all(self.agents().map(|agent| self.watch_over(agent)));
+        self.agents().for_each(|agent| self.watch_over(agent, false));
+        let greetings = self.greet_returning_workers();
         let chores = async {
-            tokio::join!(self.draining.run_until_cancelled(sweeps), probes, self.courier.run())
+            tokio::join!(self.draining.run_until_cancelled(sweeps), greetings, self.courier.run())
         };
         self.closed.run_until_cancelled(chores).await;
     }
 
-    async fn watch_over(&self, agent: &Agent) {
-        let mut failures = 0;
-        loop {
-            let interval = agent.settings.probe_interval;
-            failures = if agent.is_available() { 0 } else { u32::saturating_add(failures, 1) };
-            let retry =
-                failures.checked_sub(1).map(|retry| REPROBE.delay(retry, ambient::entropy()));
-            sleep(retry.unwrap_or(interval).min(interval)).await;
-            if agent.probe().await {
-                self.core.directory.touch();
+    /// Adds an agent, or replaces the one of its name. Turns that the old one has go on.
+    pub fn add_agent(&self, agent: Agent) {
+        let agent = Arc::new(agent);
+        self.core.agents.write().insert(agent.settings.name.clone(), agent.clone());
+        self.core.directory.touch();
+        self.watch_over(agent, true);
+    }
+
+    pub fn remove_agent(&self, name: &str) {
+        self.core.agents.write().remove(name);
+        self.core.directory.touch();
+    }
+
+    /// Probes `agent` for as long as it is one of this node's.
+    fn watch_over(&self, agent: Arc<Agent>, mut at_once: bool) {
+        let core = self.core.clone();
+        tokio::spawn(self.closed.clone().run_until_cancelled_owned(async move {
+            let mut failures = 0;
+            loop {
+                let interval = agent.settings.probe_interval;
+                failures = if agent.is_available() { 0 } else { u32::saturating_add(failures, 1) };
+                let retry =
+                    failures.checked_sub(1).map(|retry| REPROBE.delay(retry, ambient::entropy()));
+                if !std::mem::take(&mut at_once) {
+                    sleep(retry.unwrap_or(interval).min(interval)).await;
+                }
+                if !core
+                    .agent(&agent.settings.name)
+                    .is_some_and(|current| Arc::ptr_eq(&current, &agent))
+                {
+                    return;
+                } else if agent.probe().await {
+                    core.directory.touch();
+                }
             }
-        }
+        }));
     }
 
     async fn sweep(&self) -> Result<(), StoreError> {
@@ -96,7 +126,7 @@ impl TaskService {
     /// Whatever is unfinished is in the store, for the next start.
     pub async fn shut_down(&self, patience: impl Future<Output = ()>) {
         self.draining.cancel();
-        self.agents().for_each(Agent::close);
+        self.agents().for_each(|agent| agent.close());
         let drained = async {
             while self.agents().any(|agent| agent.running() > 0) {
                 sleep(DRAIN_POLL).await;

@@ -13,7 +13,8 @@ use tokio::time::Instant;
 
 use super::{TaskService, shutting_down};
 use crate::agent::Place;
-use crate::peer::{PeerError, PeerResult};
+use crate::ambient::{self, TimeExt};
+use crate::peer::{Batch, PeerError, PeerResult};
 use crate::task::actor::{Refusal, Request};
 use crate::task::machine::Start;
 
@@ -69,7 +70,7 @@ impl TaskService {
         &self,
         home: NodeId,
         request: StartRequest,
-    ) -> PeerResult<BoxStream<'static, PeerResult<Arc<[Event]>>>> {
+    ) -> PeerResult<BoxStream<'static, PeerResult<Batch>>> {
         let handover = request.handover.unwrap_or_default();
         let id = task_id(home, &handover)?;
         let opening = request.opening.iter().map(Event::try_from).collect::<Result<_, _>>();
@@ -85,19 +86,20 @@ impl TaskService {
         });
         let mut follower = self.follow(&id);
         let place = self.offers.take(&id).into();
-        let (_, view) = self.ask(&id, Request::Start { start, place }).await.map_err(
+        let (record, view) = self.ask(&id, Request::Start { start, place }).await.map_err(
             |refusal| match refusal {
                 Refusal::Peer(error) => error,
                 Refusal::Caller(error) => PeerError::Unavailable(error.message),
             },
         )?;
         follower.resume(request.cursor, view.cursor.sequence);
+        let (latest, remaining) = (view.cursor.sequence, ambient::now().time_to(record.deadline));
         let closed = self.closed.clone();
         Ok(Box::pin(async_stream::try_stream! {
             while let Some(events) = closed.run_until_cancelled(follower.next()).await {
                 let events = events.map_err(|error| PeerError::Unavailable(error.to_string()))?;
-                let is_last = events.iter().any(|event| event.update.ends_turn());
-                yield events;
+                let is_last = events.iter().any(|it| it.update.ends_turn() && it.id.sequence >= latest);
+                yield Batch { events, latest, remaining };
                 if is_last {
                     break;
                 }

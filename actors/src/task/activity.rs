@@ -41,7 +41,7 @@ pub(super) struct Activity {
 
 impl Activity {
     pub(super) async fn carry_out(self, action: Action) {
-        let agent = self.core.agents.get(&self.record.agent);
+        let agent = self.core.agent(&self.record.agent);
         let gone = || format!("agent {} is no longer configured on its node", self.record.agent);
         match (action, agent) {
             (Action::Route { after }, _) => {
@@ -88,7 +88,7 @@ impl Activity {
     }
 
     async fn offer(&self, worker: NodeId, handover: Handover) -> Option<(Verdict, String)> {
-        let offer = async { self.core.directory.session(worker).await.offer(handover).await };
+        let offer = async { self.core.directory.session(worker).await?.offer(handover).await };
         let reply = timeout(OFFER_TIMEOUT, offer).await.ok()?.ok()?;
         Some((reply.verdict(), reply.reason))
     }
@@ -99,11 +99,11 @@ impl Activity {
         mut request: StartRequest,
     ) -> Result<std::convert::Infallible, PeerError> {
         let began = Instant::now();
-        let session = self.core.directory.session(worker).await;
+        let session = self.core.directory.session(worker).await?;
         request.remaining_ms = request.remaining_ms.saturating_sub(millis(began.elapsed()));
         let mut batches = session.start(request).await?;
-        while let Some(events) = batches.next().await {
-            self.feed(Input::Relayed(events?)).await;
+        while let Some(batch) = batches.next().await {
+            self.feed(Input::Relayed(batch?)).await;
         }
         Err(PeerError::Unavailable("the stream ended before the turn did".into()))
     }

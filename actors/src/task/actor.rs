@@ -57,6 +57,8 @@ pub(crate) enum Request {
     },
     /// Recovers the task, or lets it see that its deadline has come.
     Wake,
+    /// Copies what the worker has done on its own.
+    CatchUp,
 }
 
 pub(crate) struct Opening {
@@ -213,7 +215,7 @@ impl Driver {
             self.core.feeds.publish(&self.seat.key, Arc::default());
         }
         let record = machine.record();
-        if let Some(agent) = self.core.agents.get(&record.agent)
+        if let Some(agent) = self.core.agent(&record.agent)
             && record.worker == Some(self.core.policy.node)
             && !machine.is_idle()
         {
@@ -249,6 +251,7 @@ impl Driver {
         let mut push = None;
         match request {
             Request::Wake => machine.handle(Input::Timeout, now),
+            Request::CatchUp => machine.catch_up_with_worker(now),
             Request::Cancel => machine.cancel(now)?,
             Request::Open { opening, place } => {
                 machine.open(opening.turn.clone(), opening.deadline, now)?;
@@ -328,7 +331,7 @@ impl Driver {
 
     /// An agent that is no longer configured has no queue; running the turn reports its absence.
     fn try_slot(&mut self, record: &Record) -> bool {
-        self.core.agents.get(&record.agent).is_none_or(|agent| {
+        self.core.agent(&record.agent).is_none_or(|agent| {
             self.slot = agent.try_slot();
             self.slot.is_some()
         })

@@ -5,7 +5,8 @@
 //! "stored", and what keeps a turn from running twice.
 //!
 //! One node at a time appends to the log: the home until a turn is handed ([`home`]), then the
-//! worker ([`worker`]), whose events the home copies. A node may be both.
+//! worker ([`worker`]), whose events the home copies. A node may be both. While a home is out of
+//! reach its worker may open turns too, and the home catches up later.
 
 mod home;
 #[cfg(test)]
@@ -28,7 +29,7 @@ pub use self::worker::Start;
 use super::{Phase, Record, View};
 use crate::ambient::TimeExt;
 use crate::backend::Report;
-use crate::peer::PeerError;
+use crate::peer::{Batch, PeerError};
 use crate::store::{Head, Stage, Write};
 
 /// How long a backend gets to stop work whose task has already ended.
@@ -73,7 +74,7 @@ pub enum Action {
 pub enum Input {
     Routed(Replicas),
     Answered(Verdict, String),
-    Relayed(Vec<Event>),
+    Relayed(Batch),
     Disconnected(PeerError),
     Admitted,
     Reported(Vec<Report>),
@@ -170,7 +171,7 @@ impl Machine {
             (Input::Answered(verdict, reason), Phase::Queued) => {
                 self.answered(verdict, reason, now)
             }
-            (Input::Relayed(events), Phase::Handed { .. }) => self.relayed(events, now),
+            (Input::Relayed(batch), Phase::Handed { .. }) => self.relayed(&batch, now),
             (Input::Disconnected(error), Phase::Handed { .. }) => self.disconnected(error, now),
             (Input::Admitted, Phase::Queued) => self.run(),
             (Input::Reported(reports), Phase::Running { .. }) => self.reported(reports, now),
@@ -378,7 +379,15 @@ impl Machine {
             // While the home may still repeat its start, forgetting the task would run it again.
             Stage::Ended { at: updated.max(deadline.plus(self.policy.grace)) }
         };
-        Head { record: self.record.clone(), state, updated, stage }
+        let is_unconfirmed =
+            self.record.turn == 1 && self.record.phase == Phase::Handed { confirmed: false };
+        Head {
+            record: self.record.clone(),
+            holder: self.record.worker.filter(|_| !is_unconfirmed),
+            state,
+            updated,
+            stage,
+        }
     }
 }
 

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use url::Url;
 
-use crate::client::{CallError, Client, ClientSettings, Extras, Items, fingerprint};
+use crate::client::{CallError, Client, ClientSettings, Extras, Items, Origin, fingerprint};
 use crate::config::{self, AgentConfig, Config, Secret};
 
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -55,8 +55,12 @@ impl A2a {
             max_response_bytes: config::bytes(config.limits.max_task_size)
                 .saturating_mul(2)
                 .max(1 << 20),
-            elsewhere: config.outbound.agents.and_public(),
-            is_node: false,
+            elsewhere: if agent.discovered {
+                config.outbound.agents.clone()
+            } else {
+                config.outbound.agents.and_public()
+            },
+            origin: if agent.discovered { Origin::Discovered } else { Origin::Configured },
         })?))
     }
 }

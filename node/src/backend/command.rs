@@ -4,7 +4,7 @@ mod folder;
 mod group;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
@@ -94,6 +94,9 @@ impl Backend for Command {
     }
 
     async fn probe(&self) -> Result<AgentCard, String> {
+        let (name, search) = (&self.0.arguments[0], self.0.environment.get(OsStr::new("PATH")));
+        which::which_in(name, search, &self.0.working_dir)
+            .map_err(|_| format!("there is no program {name} that can be run"))?;
         let description = "Runs a program on the text and files that it is sent.".into();
         let modes = vec!["text/plain".to_owned(), "*/*".to_owned()];
         Ok(AgentCard {

@@ -8,7 +8,7 @@ use a2a_mesh_proto::FileBytes;
 use anyhow::{Context as _, anyhow};
 use url::Url;
 
-use crate::client::{Client, ClientSettings};
+use crate::client::{Client, ClientSettings, Origin};
 use crate::config::Config;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -20,8 +20,8 @@ pub(super) struct Connection {
     /// The node's URL [default: server.listen of the config]
     #[arg(long, env = "A2A_MESH_NODE", value_name = "URL")]
     pub(super) node: Option<String>,
-    /// A bearer token [default: for the config's own node, its first caller's]
-    #[arg(long, env = "A2A_MESH_TOKEN", hide_env_values = true)]
+    /// A bearer token [default: for a node, $A2A_MESH_TOKEN or else the config's first caller's]
+    #[arg(long)]
     token: Option<String>,
     /// Use the token of this caller of the config
     #[arg(long, value_name = "NAME")]
@@ -69,7 +69,10 @@ impl Connection {
                 )
             }
         };
-        let token = match (caller, &self.token) {
+        let is_node = alias.is_none() && !target.is_some_and(|it| it.contains([':', '/']));
+        let given =
+            self.token.clone().or_else(|| std::env::var("A2A_MESH_TOKEN").ok().filter(|_| is_node));
+        let token = match (caller, given) {
             (None, Some(token)) => Some(token.trim().to_owned()),
             _ => caller
                 .or(default_token)
@@ -84,7 +87,7 @@ impl Connection {
             poll_interval: POLL_INTERVAL,
             max_response_bytes: MAX_RESPONSE_BYTES,
             elsewhere: config.outbound.agents.and_public(),
-            is_node: alias.is_none() && !target.is_some_and(|it| it.contains([':', '/'])),
+            origin: if is_node { Origin::Node } else { Origin::Configured },
         })
     }
 }

@@ -4,7 +4,9 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context as _, anyhow};
+use anyhow::{Context as _, anyhow, bail};
+use reqwest::{Client, RequestBuilder, Url};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
@@ -12,7 +14,8 @@ use super::Context;
 use super::connect::{local_url, parse_url};
 use super::output::{say, say_json, table};
 use crate::admin::{AgentEntry, NodeEntry};
-use crate::config::Config;
+use crate::config::{Config, read_text};
+use crate::data_dir::ADMIN_TOKEN_FILE;
 use crate::http_client::{self, redacted, root_cause};
 use crate::node::Parts;
 
@@ -31,23 +34,51 @@ impl Args {
         config: &Config,
         path: &str,
     ) -> anyhow::Result<T> {
+        self.call(config, path, |http, url| http.get(url)).await
+    }
+
+    /// Whoever can read the node's data folder may change its mesh.
+    pub(super) async fn post<T: DeserializeOwned>(
+        &self,
+        config: &Config,
+        path: &str,
+        body: &impl Serialize,
+    ) -> anyhow::Result<T> {
+        let token = std::env::var("A2A_MESH_ADMIN_TOKEN")
+            .or_else(|_| read_text(&config.data_dir().join(ADMIN_TOKEN_FILE)));
+        let token = token.map_err(|why| {
+            anyhow!("{why}; give the running node's --config, or set A2A_MESH_ADMIN_TOKEN")
+        })?;
+        self.call(config, path, |http, url| http.post(url).bearer_auth(token.trim()).json(body))
+            .await
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        config: &Config,
+        path: &str,
+        request: impl FnOnce(Client, Url) -> RequestBuilder,
+    ) -> anyhow::Result<T> {
         let url = self
             .admin
             .as_deref()
             .map_or_else(|| local_url(config.admin.listen), parse_url)?
             .join(path)?;
         let shown = redacted(&url);
-        let response = http_client::builder().build()?.get(url).timeout(ADMIN_TIMEOUT).send().await;
+        let response =
+            request(http_client::builder().build()?, url).timeout(ADMIN_TIMEOUT).send().await;
         let response = response.map_err(|error| {
             anyhow!(
                 "cannot reach {shown}: {}; start the node, or give its --config or --admin",
                 root_cause(&error)
             )
         })?;
-        let status = response.status();
-        response
-            .json()
-            .await
+        let (status, body) =
+            (response.status(), response.json::<serde_json::Value>().await.unwrap_or_default());
+        if let Some(error) = body["error"].as_str() {
+            bail!("{error}");
+        }
+        T::deserialize(body)
             .ok()
             .with_context(|| format!("{shown} is no node's admin listener: it answered {status}"))
     }
@@ -59,9 +90,23 @@ pub(super) async fn nodes(context: &Context, args: &Args) -> anyhow::Result<Exit
         say_json(&nodes);
     } else {
         let row = |it: NodeEntry| {
-            [it.name, it.id.short(), it.zone, it.state, it.version, it.agents.join(", ")]
+            let round_trip = it.round_trip_ms.map_or("-".into(), |ms| format!("{ms:.1} ms"));
+            [
+                it.name,
+                it.id.short(),
+                it.role,
+                it.zone,
+                it.state,
+                it.via.map(|relay| format!("relayed by {relay}")).or(it.path).unwrap_or("-".into()),
+                round_trip,
+                it.version,
+                it.agents.join(", "),
+            ]
         };
-        table(["NODE", "ID", "ZONE", "STATE", "VERSION", "AGENTS"], nodes.into_iter().map(row));
+        table(
+            ["NODE", "ID", "ROLE", "ZONE", "STATE", "PATH", "ROUND TRIP", "VERSION", "AGENTS"],
+            nodes.into_iter().map(row),
+        );
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -6,10 +6,14 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Mutex;
 
 use crate::config::{Config, LogFormat};
-use crate::{node, telemetry};
+use crate::node::Node;
+use crate::telemetry;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
+    /// Join a mesh with a token from `a2a-mesh invite`. It is needed at the first start only
+    #[arg(long, env = "A2A_MESH_JOIN", hide_env_values = true, value_name = "INVITE")]
+    join: Option<String>,
     /// Overrides log.format
     #[arg(long, env = "A2A_MESH_LOG_FORMAT")]
     log_format: Option<LogFormat>,
@@ -26,14 +30,14 @@ pub(super) async fn run(mut config: Config, args: Args) -> anyhow::Result<ExitCo
     config.log.level = args.log_level.unwrap_or(config.log.level);
     telemetry::start_logs(&config.log)?;
     let signals = Signals::new()?;
-    let stop = async {
-        let (mut stdin, mut sink) = (tokio::io::stdin(), tokio::io::sink());
-        tokio::select! {
-            () = signals.next() => {}
-            _ = tokio::io::copy(&mut stdin, &mut sink), if args.stop_with_stdin => {}
-        }
-    };
-    node::run(config, stop, signals.next()).await.map(|()| ExitCode::SUCCESS)
+    let node = Node::start(config, args.join.as_deref()).await?;
+    let (mut stdin, mut sink) = (tokio::io::stdin(), tokio::io::sink());
+    tokio::select! {
+        () = signals.next() => {}
+        _ = tokio::io::copy(&mut stdin, &mut sink), if args.stop_with_stdin => {}
+    }
+    node.stop(signals.next()).await;
+    Ok(ExitCode::SUCCESS)
 }
 
 /// SIGTERM and SIGINT, caught from the moment that this is made.

@@ -9,7 +9,7 @@ use http::header::{ACCEPT, ETAG, IF_NONE_MATCH};
 use http::{Method, StatusCode};
 use url::Url;
 
-use super::{Client, Discovery, Transport};
+use super::{Client, Discovery, Origin, Transport};
 use crate::http_client::{self, redacted, root_cause};
 
 const CARD_TIMEOUT: Duration = Duration::from_secs(10);
@@ -20,6 +20,8 @@ enum Miss {
     /// No other path on this host would do better.
     Unreachable(String),
     NoCard(String),
+    /// A node has said why it has no such card.
+    Refused(String),
 }
 
 impl Client {
@@ -34,6 +36,7 @@ impl Client {
             match self.fetch(url, known.as_ref()).await {
                 Ok(found) => return Ok(self.discovery.lock().insert(found).clone()),
                 Err(Miss::Unreachable(why)) => return Err(format!("cannot reach {shown}: {why}")),
+                Err(Miss::Refused(why)) => return Err(why),
                 Err(Miss::NoCard(why)) => {
                     _ = first_problem.get_or_insert(format!("no Agent Card at {shown}: {why}"))
                 }
@@ -65,13 +68,16 @@ impl Client {
             return Ok(known.clone());
         } else if !status.is_success() {
             let said = serde_json::from_slice::<serde_json::Value>(&text).unwrap_or_default();
-            return Err(Miss::NoCard(
-                said["error"]["message"].as_str().map_or(status.to_string(), Into::into),
-            ));
+            return Err(match said["error"]["message"].as_str() {
+                Some(message) if said["error"]["details"][0]["domain"] == "a2a-mesh" => {
+                    Miss::Refused(message.into())
+                }
+                message => Miss::NoCard(message.map_or(status.to_string(), Into::into)),
+            });
         }
         let card = card::read(&text).map_err(|error| Miss::NoCard(error.message))?;
         let mut transports = transports(&card, &url);
-        if self.settings.is_node {
+        if self.settings.origin == Origin::Node {
             let direct =
                 format!("{}/a2a/jsonrpc", self.settings.url.as_str().trim_end_matches('/'));
             if !transports.iter().any(|transport| transport.url.as_str() == direct) {

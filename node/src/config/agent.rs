@@ -45,6 +45,9 @@ table! {
         command: Vec<String> = Vec::new(),
         env: BTreeMap<String, Secret> = BTreeMap::new(),
         working_dir: Option<PathBuf> = None,
+
+        #[serde(skip)]
+        discovered: bool = false,
     }
 }
 
@@ -54,12 +57,13 @@ impl AgentConfig {
             name: self.name.clone(),
             description: self.description.clone(),
             skills: self.skills.clone(),
-            allow: self.allow.clone(),
-            share: self.share,
+            allow: config.allow_list(self.allow.as_deref()),
+            share: self.share && config.may_share(&self.name),
             max_concurrent: self.max_concurrent as usize,
             max_queued: self.max_queued as usize,
             deadline: self.deadline.unwrap_or(config.tasks.deadline),
             probe_interval: self.probe_interval,
+            discovered: self.discovered,
         }
     }
 

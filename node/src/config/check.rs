@@ -20,8 +20,16 @@ impl Config {
         for agent in &self.agents {
             agent.check().map_err(|problem| format!("agent {} {problem}", agent.name))?;
         }
-        if self.mesh.secret.is_none() && !self.mesh.bootstrap.is_empty() {
-            return Err("mesh.bootstrap needs mesh.secret; make one with `a2a-mesh secret`".into());
+        self.mesh
+            .listen
+            .iter()
+            .try_for_each(|address| crate::mesh::socket_of(address).map(drop))?;
+        if self.discovery.deactivate >= self.discovery.activate {
+            return Err("discovery.deactivate must be less than discovery.activate".into());
+        } else if self.discovery.advertise && self.server.listen.ip().is_loopback() {
+            return Err(
+                "discovery.advertise needs a server.listen that other hosts can reach".into()
+            );
         }
         crate::telemetry::filter(&self.log.level)
             .map(drop)
@@ -29,10 +37,8 @@ impl Config {
     }
 
     fn check_names(&self) -> Result<(), String> {
-        let is_label = |c: char| c.is_ascii_alphanumeric() || "._-@".contains(c);
-        let is_agent = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "_-".contains(c);
-        let label = (&is_label as &dyn Fn(char) -> bool, "letters, digits and . _ - @");
-        let agent = (&is_agent as &dyn Fn(char) -> bool, "a-z, 0-9, _ and -");
+        type Check = fn(&str, &str) -> Result<(), String>;
+        let (label, agent): (Check, Check) = (check_label, check_agent_name);
         let groups = [
             ("node.name", label, vec![&self.node.name]),
             ("node.zone", label, vec![&self.node.zone]),
@@ -41,14 +47,11 @@ impl Config {
             ("the agent name", agent, self.agents.iter().map(|it| &it.name).collect()),
             ("routing.default_agent", agent, self.routing.default_agent.iter().collect()),
         ];
-        for (what, (is_allowed, alphabet), names) in groups {
+        for (what, check, names) in groups {
             let mut seen = BTreeSet::new();
             for name in names {
-                if name.is_empty() || name.len() > MAX_NAME_BYTES || !name.chars().all(is_allowed) {
-                    return Err(format!(
-                        "{what} {name:?} must be 1 to {MAX_NAME_BYTES} of {alphabet}"
-                    ));
-                } else if !seen.insert(name) {
+                check(what, name)?;
+                if !seen.insert(name) {
                     return Err(format!("{what} {name:?} is used twice; rename one"));
                 }
             }
@@ -84,10 +87,13 @@ impl Config {
     }
 
     fn check_numbers(&self) -> Result<(), String> {
-        let Self { server, mesh, tasks, limits, push, .. } = self;
+        let Self { server, mesh, discovery, tasks, limits, push, .. } = self;
         let zeros = [
             ("server.heartbeat", server.heartbeat.is_zero()),
             ("mesh.forget_after", mesh.forget_after.is_zero()),
+            ("mesh.suspect_timeout", mesh.suspect_timeout.is_zero()),
+            ("discovery.explore_interval", discovery.explore_interval.is_zero()),
+            ("discovery.stable_interval", discovery.stable_interval.is_zero()),
             ("tasks.deadline", tasks.deadline.is_zero()),
             ("tasks.input_wait", tasks.input_wait.is_zero()),
             ("tasks.ttl", tasks.ttl.is_zero()),
@@ -113,6 +119,31 @@ impl Config {
         }
         Ok(())
     }
+}
+
+pub(crate) fn check_label(what: &str, name: &str) -> Result<(), String> {
+    check_name(
+        what,
+        name,
+        |c| c.is_ascii_alphanumeric() || "._-@".contains(c),
+        "letters, digits and . _ - @",
+    )
+}
+
+pub(crate) fn check_agent_name(what: &str, name: &str) -> Result<(), String> {
+    check_name(what, name, |c| matches!(c, 'a'..='z' | '0'..='9' | '_' | '-'), "a-z, 0-9, _ and -")
+}
+
+fn check_name(
+    what: &str,
+    name: &str,
+    is_allowed: fn(char) -> bool,
+    alphabet: &str,
+) -> Result<(), String> {
+    if name.is_empty() || name.len() > MAX_NAME_BYTES || !name.chars().all(is_allowed) {
+        return Err(format!("{what} {name:?} must be 1 to {MAX_NAME_BYTES} of {alphabet}"));
+    }
+    Ok(())
 }
 
 pub(super) fn is_http(url: &Url) -> bool {

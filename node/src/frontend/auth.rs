@@ -26,7 +26,7 @@ impl Callers {
     pub(crate) fn new(config: &Config) -> Result<Self, ConfigError> {
         let mut tokens: Vec<([u8; 32], Caller)> = Vec::new();
         for caller in &config.callers {
-            let name = caller.name.clone();
+            let name = config.caller_name(&caller.name);
             let token =
                 caller.token.token(&config.folder, &format!("the token of caller {name}"))?;
             let digest = Sha256::digest(token).into();
@@ -41,7 +41,8 @@ impl Callers {
                 Caller { name, file_bytes: caller.file_bytes.unwrap_or(config.server.file_bytes) },
             ));
         }
-        let anonymous = Caller { name: ANONYMOUS.into(), file_bytes: config.server.file_bytes };
+        let anonymous =
+            Caller { name: config.caller_name(ANONYMOUS), file_bytes: config.server.file_bytes };
         Ok(Self {
             anonymous: (tokens.is_empty() || config.server.anonymous).then_some(anonymous),
             tokens,

@@ -89,7 +89,7 @@ impl Frontend {
 
     fn interfaces(&self, root: &str, target: &Target, pure: bool) -> Vec<Interface> {
         let server = &self.config.server;
-        let (path, tenant) = route::spell(target);
+        let (path, tenant) = (route::base_path(target), target.tenant());
         let base = format!("{root}{path}");
         let grpc = server.grpc_public_address.clone().or_else(|| {
             let root = Url::parse(root).ok()?;

@@ -11,7 +11,6 @@ use super::header;
 pub(super) const JSONRPC: &str = "/a2a/jsonrpc";
 pub(super) const REST: &str = "/a2a/rest";
 pub(super) const KEYS: &str = "/.well-known/jwks.json";
-const SKILL_TENANT: &str = "skill.";
 
 #[derive(Clone, Copy)]
 pub(super) enum Endpoint<'a> {
@@ -75,9 +74,7 @@ impl<'a> Route<'a> {
         for name in
             [tenant, header(head, "a2a-mesh-target")].into_iter().filter(|it| !it.is_empty())
         {
-            let named = name
-                .strip_prefix(SKILL_TENANT)
-                .map_or_else(|| Target::Agent(name.into()), |id| Target::Skill(id.into()));
+            let named = Target::of_tenant(name);
             if target != Target::Default && target != named {
                 return Err(Error::invalid(
                     "tenant",
@@ -92,16 +89,12 @@ impl<'a> Route<'a> {
     }
 }
 
-/// The base path of `target`, and its tenant.
-pub(super) fn spell(target: &Target) -> (String, String) {
+pub(super) fn base_path(target: &Target) -> String {
     const RESERVED: &percent_encoding::AsciiSet =
         &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
     match target {
-        Target::Default => Default::default(),
-        Target::Agent(name) => (format!("/agents/{name}"), name.clone()),
-        Target::Skill(id) => (
-            format!("/skills/{}", utf8_percent_encode(id, RESERVED)),
-            format!("{SKILL_TENANT}{id}"),
-        ),
+        Target::Default => String::new(),
+        Target::Agent(name) => format!("/agents/{name}"),
+        Target::Skill(id) => format!("/skills/{}", utf8_percent_encode(id, RESERVED)),
     }
 }

@@ -1,59 +1,70 @@
-//! When to dial the `mesh.bootstrap` addresses. Each is dialled whenever its node is not connected.
+//! When to dial the addresses that lead into the mesh.
 
 use std::time::Instant;
 
 use a2a_mesh_actors::backoff::Backoff;
 use libp2p::swarm::ConnectionId;
-use libp2p::swarm::dial_opts::DialOpts;
 use libp2p::{Multiaddr, PeerId};
 
-const REDIAL: Backoff = Backoff::from_millis(200, 10_000);
+const REDIAL: Backoff = Backoff::from_millis(200, 5_000);
 
+#[derive(Default)]
 pub(super) struct Bootstrap(Vec<Seed>);
 
 struct Seed {
     address: Multiaddr,
+    /// A configured seed is dialled until its node is up, and a remembered one only in isolation.
+    is_configured: bool,
     /// Who answered there last.
     peer: Option<PeerId>,
     dialling: Option<ConnectionId>,
-    due: Instant,
+    due: Option<Instant>,
     failures: u32,
     /// The last one that was reported.
     problem: String,
 }
 
 impl Bootstrap {
-    pub(super) fn new(addresses: &[Multiaddr], now: Instant) -> Self {
-        let seed = |address: &Multiaddr| Seed {
-            address: address.clone(),
-            peer: None,
-            dialling: None,
-            due: now,
-            failures: 0,
-            problem: String::new(),
-        };
-        Self(addresses.iter().map(seed).collect())
+    pub(super) fn add(&mut self, address: Multiaddr, is_configured: bool) {
+        if self.0.iter().all(|seed| seed.address != address) {
+            self.0.push(Seed {
+                address,
+                is_configured,
+                peer: None,
+                dialling: None,
+                due: None,
+                failures: 0,
+                problem: String::new(),
+            });
+        }
     }
 
-    pub(super) fn dials(
-        &mut self,
+    /// The addresses to dial now. `is_near` says whether a node needs no dialling.
+    pub(super) fn due(
+        &self,
         now: Instant,
-        is_connected: impl Fn(&PeerId) -> bool,
-    ) -> Vec<DialOpts> {
-        let is_due = |seed: &&mut Seed| {
-            seed.dialling.is_none()
-                && seed.due <= now
-                && !seed.peer.as_ref().is_some_and(&is_connected)
+        is_isolated: bool,
+        is_near: impl Fn(&PeerId) -> bool,
+    ) -> Vec<Multiaddr> {
+        let is_due = |seed: &&Seed| {
+            (seed.is_configured || is_isolated)
+                && seed.dialling.is_none()
+                && seed.due.is_none_or(|due| due <= now)
+                && !seed.peer.as_ref().is_some_and(&is_near)
         };
-        let dial = |seed: &mut Seed| {
-            let dial = DialOpts::unknown_peer_id()
-                .address(seed.address.clone())
-                .allocate_new_port()
-                .build();
-            seed.dialling = Some(dial.connection_id());
-            dial
-        };
-        self.0.iter_mut().filter(is_due).map(dial).collect()
+        self.0.iter().filter(is_due).map(|seed| seed.address.clone()).collect()
+    }
+
+    pub(super) fn dialling(&mut self, address: &Multiaddr, dial: ConnectionId) {
+        self.0
+            .iter_mut()
+            .filter(|seed| seed.address == *address)
+            .for_each(|seed| seed.dialling = Some(dial));
+    }
+
+    /// Where `peer` has answered, which its record may not know: a name, or a forwarded port.
+    pub(super) fn addresses_of(&self, peer: PeerId) -> impl Iterator<Item = Multiaddr> {
+        self.0.iter().filter(move |seed| seed.peer == Some(peer)).map(|seed| seed.address.clone())
     }
 
     fn finish(&mut self, dial: ConnectionId) -> Option<&mut Seed> {
@@ -66,7 +77,7 @@ impl Bootstrap {
         }
     }
 
-    /// Returns the address if it is a seed's and `problem` is news.
+    /// Returns the address if it is a configured seed's and `problem` is news.
     pub(super) fn failed(
         &mut self,
         dial: ConnectionId,
@@ -75,8 +86,9 @@ impl Bootstrap {
         entropy: u64,
     ) -> Option<&Multiaddr> {
         let seed = self.finish(dial)?;
-        seed.due = now + REDIAL.delay(seed.failures, entropy);
+        seed.due = Some(now + REDIAL.delay(seed.failures, entropy));
         seed.failures = seed.failures.saturating_add(1);
-        (std::mem::replace(&mut seed.problem, problem.into()) != problem).then_some(&seed.address)
+        let is_news = std::mem::replace(&mut seed.problem, problem.into()) != problem;
+        (is_news && seed.is_configured).then_some(&seed.address)
     }
 }

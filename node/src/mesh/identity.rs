@@ -2,10 +2,10 @@
 
 use a2a_mesh_actors::membership::Verified;
 use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::wire::{Certificate, NodeRecord, Role, Signed};
+use a2a_mesh_proto::wire::{Admission, Certificate, NodeRecord, Revocation, Role, Signed};
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use libp2p::PeerId;
-use libp2p::identity::{PublicKey, ed25519};
+use libp2p::identity::{DecodingError, Keypair, PublicKey, ed25519};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
@@ -17,6 +17,7 @@ pub(super) const MAX_RECORD_BYTES: usize = 256 * 1024;
 // What is signed begins with its purpose, so that no signature can serve another.
 const CERTIFICATE: &[u8] = b"a2a-mesh certificate\0";
 const RECORD: &[u8] = b"a2a-mesh record\0";
+const REVOCATION: &[u8] = b"a2a-mesh revocation\0";
 
 pub(crate) struct MeshSecret([u8; 32]);
 
@@ -50,48 +51,127 @@ pub(super) enum Untrusted {
     OtherNode,
     #[error("its certificate has a role from a later release")]
     UnknownRole,
+    #[error("it has been revoked")]
+    Revoked,
     #[error("its signature does not match")]
     Forged,
     #[error("its message is malformed or too large")]
     Malformed,
 }
 
-pub(super) struct Identity {
+/// What a certificate says.
+#[derive(Clone, Debug)]
+pub(super) struct Credentials {
+    pub(super) node: NodeId,
+    /// Absent for a core node.
+    pub(super) invited: Option<Invited>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Invited {
+    pub(crate) name: String,
+    /// Empty allows any.
+    pub(crate) agents: Vec<String>,
+}
+
+impl Invited {
+    pub(crate) fn may_offer(&self, agent: &str) -> bool {
+        self.agents.is_empty() || self.agents.iter().any(|name| name == agent)
+    }
+}
+
+pub(crate) struct Identity {
     key: SigningKey,
-    mesh_key: VerifyingKey,
+    pub(super) mesh_key: VerifyingKey,
+    /// What only a core node has.
+    pub(super) authority: Option<Authority>,
     pub(super) certificate: Signed,
+    pub(crate) invited: Option<Invited>,
+    /// Where an invited node's issuer was.
+    pub(super) seeds: Vec<String>,
+}
+
+/// The mesh's signing key.
+pub(super) struct Authority(SigningKey);
+
+impl Authority {
+    pub(super) fn certify(&self, node: NodeId, invited: Option<Invited>) -> Signed {
+        let role = if invited.is_some() { Role::Invited } else { Role::Core }.into();
+        let (name, agents) = invited.map(|it| (it.name, it.agents)).unwrap_or_default();
+        sign(
+            &self.0,
+            CERTIFICATE,
+            &Certificate { node: node.0.to_vec().into(), role, name, agents },
+        )
+    }
+
+    pub(super) fn revoke(&self, node: NodeId) -> Signed {
+        sign(&self.0, REVOCATION, &Revocation { node: node.0.to_vec().into() })
+    }
 }
 
 impl Identity {
     /// A core node holds the secret, and so admits itself.
-    pub(super) fn core(key: &SigningKey, secret: &MeshSecret) -> Self {
-        let mesh_key = secret.derive("a2a-mesh mesh key\0");
-        let certificate = Certificate {
-            node: key.verifying_key().to_bytes().to_vec().into(),
-            role: Role::Core.into(),
-        };
+    pub(crate) fn core(key: &SigningKey, secret: &MeshSecret) -> Self {
+        let authority = Authority(secret.derive("a2a-mesh mesh key\0"));
         Self {
             key: key.clone(),
-            mesh_key: mesh_key.verifying_key(),
-            certificate: sign(&mesh_key, CERTIFICATE, &certificate),
+            mesh_key: authority.0.verifying_key(),
+            certificate: authority.certify(node_of(key), None),
+            authority: Some(authority),
+            invited: None,
+            seeds: Vec::new(),
         }
     }
 
-    pub(super) fn keypair(
-        &self,
-    ) -> Result<libp2p::identity::Keypair, libp2p::identity::DecodingError> {
-        libp2p::identity::Keypair::ed25519_from_bytes(self.key.to_bytes())
+    pub(super) fn admitted(key: &SigningKey, admission: Admission) -> Result<Self, Untrusted> {
+        let (invite, certificate) =
+            admission.invite.zip(admission.certificate).ok_or(Untrusted::Malformed)?;
+        let mesh_key =
+            VerifyingKey::try_from(&*invite.mesh_key).map_err(|_| Untrusted::Malformed)?;
+        let identity = Self {
+            key: key.clone(),
+            mesh_key,
+            authority: None,
+            certificate,
+            invited: None,
+            seeds: invite.addresses,
+        };
+        match identity.credentials(&identity.certificate)? {
+            Credentials { node, invited } if node == identity.node() => {
+                Ok(Self { invited, ..identity })
+            }
+            _ => Err(Untrusted::OtherNode),
+        }
     }
 
-    /// The member that `certificate` names.
-    pub(super) fn member(&self, certificate: &Signed) -> Result<NodeId, Untrusted> {
+    pub(super) fn node(&self) -> NodeId {
+        node_of(&self.key)
+    }
+
+    pub(super) fn keypair(&self) -> Result<Keypair, DecodingError> {
+        keypair(&self.key)
+    }
+
+    pub(super) fn credentials(&self, certificate: &Signed) -> Result<Credentials, Untrusted> {
         verify(&self.mesh_key, CERTIFICATE, certificate).map_err(|_| Untrusted::OtherMesh)?;
         let certificate =
             Certificate::decode(&*certificate.body).map_err(|_| Untrusted::Malformed)?;
-        if certificate.role() != Role::Core {
-            return Err(Untrusted::UnknownRole);
+        let node = NodeId::from_slice(&certificate.node).ok_or(Untrusted::Malformed)?;
+        match certificate.role() {
+            Role::Core => Ok(Credentials { node, invited: None }),
+            Role::Invited => Ok(Credentials {
+                node,
+                invited: Some(Invited { name: certificate.name, agents: certificate.agents }),
+            }),
+            Role::Unspecified => Err(Untrusted::UnknownRole),
         }
-        certificate.node[..].try_into().map(NodeId).map_err(|_| Untrusted::Malformed)
+    }
+
+    /// The node that `revocation` shuts out.
+    pub(super) fn verify_revocation(&self, revocation: &Signed) -> Option<NodeId> {
+        verify(&self.mesh_key, REVOCATION, revocation).ok()?;
+        NodeId::from_slice(&Revocation::decode(&*revocation.body).ok()?.node)
     }
 
     pub(super) fn sign_record(&self, record: &NodeRecord) -> Signed {
@@ -102,14 +182,19 @@ impl Identity {
         let record = NodeRecord::decode(&*signed.body)
             .ok()
             .filter(|_| signed.body.len() <= MAX_RECORD_BYTES);
-        let record = record.ok_or(Untrusted::Malformed)?;
-        let node = self.member(record.certificate.as_ref().ok_or(Untrusted::Malformed)?)?;
+        let mut record = record.ok_or(Untrusted::Malformed)?;
+        let Credentials { node, invited } =
+            self.credentials(record.certificate.as_ref().ok_or(Untrusted::Malformed)?)?;
         verify(
             &VerifyingKey::from_bytes(&node.0).map_err(|_| Untrusted::Malformed)?,
             RECORD,
             &signed,
         )?;
-        Ok(Verified { node, record, signed })
+        if let Some(invited) = &invited {
+            (record.name, record.relay) = (invited.name.clone(), false);
+            record.agents.retain(|agent| invited.may_offer(&agent.name));
+        }
+        Ok(Verified { node, is_core: invited.is_none(), record, signed })
     }
 }
 
@@ -126,6 +211,14 @@ fn verify(key: &VerifyingKey, purpose: &[u8], signed: &Signed) -> Result<(), Unt
     key.verify_strict(&[purpose, &signed.body].concat(), &signature).map_err(|_| Untrusted::Forged)
 }
 
+pub(crate) fn node_of(key: &SigningKey) -> NodeId {
+    NodeId(key.verifying_key().to_bytes())
+}
+
+pub(super) fn keypair(key: &SigningKey) -> Result<Keypair, DecodingError> {
+    Keypair::ed25519_from_bytes(key.to_bytes())
+}
+
 pub(super) fn peer_id(node: NodeId) -> Option<PeerId> {
     Some(PublicKey::from(ed25519::PublicKey::try_from_bytes(&node.0).ok()?).to_peer_id())
 }
@@ -138,6 +231,8 @@ pub(super) fn node_id(peer: &PeerId) -> Option<NodeId> {
 
 #[cfg(test)]
 mod tests {
+    use a2a_mesh_proto::wire::AgentRecord;
+
     use super::*;
 
     fn identity(key: u8, secret: u8) -> Identity {
@@ -154,9 +249,38 @@ mod tests {
             };
             judge.verify_record(signer.sign_record(&record)).map(|verified| verified.node)
         };
-        assert_eq!(verdict(&member, &member), Ok(NodeId(member.key.verifying_key().to_bytes())));
+        assert_eq!(verdict(&member, &member), Ok(member.node()));
         assert_eq!(verdict(&stranger, &stranger), Err(Untrusted::OtherMesh));
         assert_eq!(verdict(&stranger, &member), Err(Untrusted::Forged));
         assert_eq!(verdict(&member, &judge), Err(Untrusted::Forged));
+        assert_eq!(judge.verify_revocation(&member.certificate), None);
+        assert_eq!(
+            judge.verify_revocation(&stranger.authority.unwrap().revoke(member.node())),
+            None
+        );
+    }
+
+    #[test]
+    fn an_invited_node_is_believed_only_as_far_as_its_certificate_goes() {
+        let (core, edge) = (identity(1, 9), identity(2, 8));
+        let invited = Invited { name: "edge".into(), agents: vec!["till".into()] };
+        let agents = ["till", "coder"]
+            .map(|name| AgentRecord { name: name.into(), ..AgentRecord::default() })
+            .into();
+        let certificate =
+            Some(core.authority.as_ref().unwrap().certify(edge.node(), Some(invited)));
+        let claim = NodeRecord {
+            certificate,
+            name: "dc-1".into(),
+            relay: true,
+            agents,
+            ..NodeRecord::default()
+        };
+        let Verified { is_core, record, .. } =
+            core.verify_record(edge.sign_record(&claim)).unwrap();
+        assert_eq!(
+            (is_core, record.relay, &*record.name, &record.agents[..]),
+            (false, false, "edge", &claim.agents[..1])
+        );
     }
 }

@@ -1,27 +1,18 @@
 //! This node's own record.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use a2a_mesh_actors::service::TaskService;
-use a2a_mesh_proto::wire::{NodeRecord, Signed};
+use a2a_mesh_proto::NodeId;
+use a2a_mesh_proto::wire::{NodeRecord, RecordVersion, Signed};
 use parking_lot::Mutex;
 
 use super::identity::{Identity, MAX_RECORD_BYTES};
 use crate::config::Config;
 
-/// Longer than a new connection takes to subscribe to the gossip.
-const FRESH_FOR: Duration = Duration::from_secs(2);
-
 pub(super) struct Local {
     pub(super) identity: Arc<Identity>,
-    current: Mutex<Current>,
-}
-
-struct Current {
-    record: NodeRecord,
-    signed: Signed,
-    changed: Instant,
+    current: Mutex<(NodeRecord, Signed)>,
 }
 
 impl Local {
@@ -37,53 +28,68 @@ impl Local {
             name: config.node.name.clone(),
             zone: config.node.zone.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
+            relay: config.is_relay(),
+            behind_nat: config.is_behind_nat(),
             ..NodeRecord::default()
         };
-        let current =
-            Current { signed: identity.sign_record(&record), record, changed: Instant::now() };
-        let local = Self { identity: Arc::new(identity), current: current.into() };
-        local.update(Vec::new(), service);
+        let signed = identity.sign_record(&record);
+        let local = Self { identity: Arc::new(identity), current: Mutex::new((record, signed)) };
+        local.update(Vec::new(), Vec::new(), service);
         local
     }
 
-    pub(super) fn record(&self) -> Signed {
-        self.current.lock().signed.clone()
+    pub(super) fn current(&self) -> NodeRecord {
+        self.current.lock().0.clone()
     }
 
-    /// Returns whether the record has changed.
-    pub(super) fn update(&self, addresses: Vec<String>, service: &TaskService) -> bool {
-        let shared = service.agents().filter(|agent| agent.settings.share);
-        let agents: Vec<_> = shared.map(|agent| agent.profile().record.clone()).collect();
-        let mut current = self.current.lock();
-        let is_changed =
-            (&addresses, &agents) != (&current.record.addresses, &current.record.agents);
-        if is_changed {
-            (current.record.addresses, current.record.agents, current.changed) =
-                (addresses, agents, Instant::now());
-            self.sign(&mut current);
-        }
-        is_changed
+    pub(super) fn signed(&self) -> Signed {
+        self.current.lock().1.clone()
     }
 
-    pub(super) fn is_fresh(&self) -> bool {
-        self.current.lock().changed.elapsed() < FRESH_FOR
+    /// Returns the record if it has changed.
+    pub(super) fn update(
+        &self,
+        addresses: Vec<String>,
+        relays: Vec<NodeId>,
+        service: &TaskService,
+    ) -> Option<Signed> {
+        let agents: Vec<_> = service
+            .agents()
+            .filter(|it| it.settings.share)
+            .map(|it| it.profile().record.clone())
+            .collect();
+        let relays: Vec<_> = relays.iter().map(|relay| relay.0.to_vec().into()).collect();
+        self.revise(|record| {
+            let is_changed = (&addresses, &relays, &agents)
+                != (&record.addresses, &record.relays, &record.agents);
+            (record.addresses, record.relays, record.agents) = (addresses, relays, agents);
+            is_changed
+        })
     }
 
-    /// Gossip never sends the same bytes twice.
-    pub(super) fn reissue(&self) {
-        self.sign(&mut self.current.lock());
+    /// Returns a newer record if `doubted` is this node's present one, and is thought to be down.
+    pub(super) fn refute(&self, doubted: &RecordVersion) -> Option<Signed> {
+        let is_ours = doubted.down && doubted.node == self.identity.node().0[..];
+        self.revise(|record| is_ours && record.version() == (doubted.incarnation, doubted.revision))
     }
 
-    fn sign(&self, current: &mut Current) {
-        current.record.revision += 1;
-        current.signed = self.identity.sign_record(&current.record);
-        let bytes = current.signed.body.len();
-        if bytes > MAX_RECORD_BYTES {
-            tracing::error!(
-                bytes,
-                limit = MAX_RECORD_BYTES,
-                "peers will refuse this node's record; share fewer agents or skills"
-            );
-        }
+    pub(super) fn leave(&self) -> Signed {
+        self.revise(|record| !std::mem::replace(&mut record.left, true));
+        self.signed()
+    }
+
+    fn revise(&self, change: impl FnOnce(&mut NodeRecord) -> bool) -> Option<Signed> {
+        let (record, signed) = &mut *self.current.lock();
+        change(record).then(|| {
+            record.revision += 1;
+            *signed = self.identity.sign_record(record);
+            if signed.body.len() > MAX_RECORD_BYTES {
+                tracing::error!(
+                    limit = MAX_RECORD_BYTES,
+                    "peers will refuse this node's record; share fewer agents or skills"
+                );
+            }
+            signed.clone()
+        })
     }
 }

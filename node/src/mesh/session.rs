@@ -4,19 +4,20 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use a2a_mesh_actors::membership::Verified;
-use a2a_mesh_actors::peer::{EventStream, PeerError, PeerResult, Session};
+use a2a_mesh_actors::membership::Heard;
+use a2a_mesh_actors::peer::{Batch, News, PeerError, PeerResult, Session};
 use a2a_mesh_proto::event::Event;
 use a2a_mesh_proto::wire::peer_client::PeerClient;
 use a2a_mesh_proto::wire::{
-    CardRequest, Events, Handover, OfferReply, OfferRequest, ReconcileRequest, RecordVersion,
-    Sighting, StartRequest,
+    CallReply, CallRequest, CardRequest, Events, Handover, IsAheadRequest, OfferReply,
+    OfferRequest, ReconcileRequest, RecordVersion, Sighting, StartRequest,
 };
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt};
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use hyper::client::conn::http2;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -24,9 +25,6 @@ use tonic::{Code, Status};
 
 use super::Local;
 
-/// A peer that is silent for the sum of these two is out of reach.
-pub(super) const PING_EVERY: Duration = Duration::from_secs(2);
-pub(super) const PING_TIMEOUT: Duration = Duration::from_secs(6);
 /// The largest `limits.max_task_size`, as base64.
 pub(super) const MAX_FRAME_BYTES: usize = 256 << 20;
 pub(super) const STREAM_WINDOW: u32 = 1 << 20;
@@ -43,10 +41,6 @@ pub(super) struct PeerSession {
 impl PeerSession {
     pub(super) async fn open(stream: libp2p::Stream, local: Arc<Local>) -> PeerResult<Self> {
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
-            .timer(TokioTimer::new())
-            .keep_alive_interval(PING_EVERY)
-            .keep_alive_timeout(PING_TIMEOUT)
-            .keep_alive_while_idle(true)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(SESSION_WINDOW)
             .handshake(TokioIo::new(stream.compat()))
@@ -69,32 +63,66 @@ impl Session for PeerSession {
         reply.map(tonic::Response::into_inner).map_err(from_status)
     }
 
-    async fn start(&self, request: StartRequest) -> PeerResult<EventStream> {
+    async fn start(
+        &self,
+        request: StartRequest,
+    ) -> PeerResult<BoxStream<'static, PeerResult<Batch>>> {
         let batches = self.client.clone().start(request).await.map_err(from_status)?.into_inner();
         let decode = |batch: Result<Events, Status>| {
-            let events = batch
-                .map_err(from_status)?
-                .events
-                .iter()
-                .map(Event::try_from)
-                .collect::<Result<_, _>>();
-            events.map_err(|error| {
+            let Events { events, latest, remaining_ms } = batch.map_err(from_status)?;
+            let events = events.iter().map(Event::try_from).collect::<Result<_, _>>();
+            let events = events.map_err(|error| {
                 PeerError::Lost(format!("the worker sent an unreadable event: {error}"))
-            })
+            })?;
+            Ok(Batch { events, latest, remaining: Duration::from_millis(remaining_ms) })
         };
         Ok(batches.map(decode).boxed())
     }
 
-    async fn reconcile(&self, known: Vec<RecordVersion>) -> PeerResult<Vec<(Verified, Duration)>> {
-        let request = ReconcileRequest { record: Some(self.local.record()), known };
-        let reply = self.client.clone().reconcile(request).await.map_err(from_status)?;
-        let verify = |Sighting { record, unseen_ms }| {
-            Some((
-                self.local.identity.verify_record(record?).ok()?,
-                Duration::from_millis(unseen_ms),
-            ))
+    async fn is_ahead(&self, task: &str, cursor: u64) -> PeerResult<bool> {
+        let reply =
+            self.client.clone().is_ahead(IsAheadRequest { task_id: task.into(), cursor }).await;
+        Ok(reply.map_err(from_status)?.into_inner().ahead)
+    }
+
+    async fn call(
+        &self,
+        request: CallRequest,
+    ) -> PeerResult<BoxStream<'static, PeerResult<CallReply>>> {
+        Ok(self
+            .client
+            .clone()
+            .call(request)
+            .await
+            .map_err(from_status)?
+            .into_inner()
+            .map_err(from_status)
+            .boxed())
+    }
+
+    async fn reconcile(
+        &self,
+        known: Vec<RecordVersion>,
+        revocations: [u8; 32],
+    ) -> PeerResult<News> {
+        let (record, identity) = (Some(self.local.signed()), &self.local.identity);
+        let request =
+            ReconcileRequest { record, known, revocations_digest: revocations.to_vec().into() };
+        let reply = self.client.clone().reconcile(request).await.map_err(from_status)?.into_inner();
+        let verify = |Sighting { record, down_for_ms }| {
+            Some(Heard {
+                verified: identity.verify_record(record?).ok()?,
+                down_for: down_for_ms.map(Duration::from_millis),
+            })
         };
-        Ok(reply.into_inner().records.into_iter().filter_map(verify).collect())
+        let revocations = reply
+            .revocations
+            .into_iter()
+            .filter_map(|it| Some((identity.verify_revocation(&it)?, it)));
+        Ok(News {
+            records: reply.records.into_iter().filter_map(verify).collect(),
+            revocations: revocations.collect(),
+        })
     }
 
     async fn card(&self, digest: &[u8]) -> PeerResult<Vec<u8>> {

@@ -2,7 +2,6 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 
-use anyhow::bail;
 use libp2p::Multiaddr;
 use libp2p::multiaddr::Protocol;
 use socket2::{Domain, Socket, Type};
@@ -25,17 +24,25 @@ pub(super) fn is_loopback(address: &Multiaddr) -> bool {
     ip_of(address).is_some_and(|ip| ip.is_loopback())
 }
 
+/// The socket that a `mesh.listen` entry names, and whether it is TCP.
+pub(crate) fn socket_of(address: &Multiaddr) -> Result<(SocketAddr, bool), String> {
+    match (ip_of(address), &address.iter().skip(1).collect::<Vec<_>>()[..]) {
+        (Some(ip), [Protocol::Tcp(port)]) => Ok(((ip, *port).into(), true)),
+        (Some(ip), [Protocol::Udp(port), Protocol::QuicV1]) => Ok(((ip, *port).into(), false)),
+        _ => Err(format!(
+            "mesh.listen: {address} is neither like /ip4/0.0.0.0/tcp/18803 nor like /ip4/0.0.0.0/udp/18803/quic-v1"
+        )),
+    }
+}
+
 /// libp2p sets SO_REUSEPORT, with which two nodes would silently share one TCP port.
 pub(crate) fn check_ports(config: &Config) -> anyhow::Result<()> {
     for address in &config.mesh.listen {
-        let bound = match (ip_of(address), &address.iter().skip(1).collect::<Vec<_>>()[..]) {
-            (Some(ip), [Protocol::Tcp(port)]) => TcpListener::bind((ip, *port)).map(drop),
-            (Some(ip), [Protocol::Udp(port), Protocol::QuicV1]) => {
-                UdpSocket::bind((ip, *port)).map(drop)
-            }
-            _ => bail!(
-                "mesh.listen: {address} is neither like /ip4/0.0.0.0/tcp/18803 nor like /ip4/0.0.0.0/udp/18803/quic-v1"
-            ),
+        let (socket, is_tcp) = socket_of(address).map_err(anyhow::Error::msg)?;
+        let bound = if is_tcp {
+            TcpListener::bind(socket).map(drop)
+        } else {
+            UdpSocket::bind(socket).map(drop)
         };
         bound.map_err(|error| unusable("mesh.listen", address, error))?;
     }

@@ -2,7 +2,7 @@
 //!
 //! libp2p-stream would do, but it drops inbound streams under load and loses some opens.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -30,21 +30,16 @@ pub(super) struct Inbound(pub(super) PeerId, pub(super) Stream);
 /// The swarm polls after every call into it, so nothing here needs a waker.
 #[derive(Default)]
 pub(super) struct Streams {
-    /// The newest last.
-    connections: HashMap<PeerId, Vec<ConnectionId>>,
     events: VecDeque<ToSwarm<Inbound, Opener>>,
 }
 
 impl Streams {
-    /// Uses the newest connection, since an older one may be with a process that has died.
-    pub(super) fn open(&mut self, peer_id: PeerId, opener: Opener) {
-        if let Some(newest) = self.connections.get(&peer_id).and_then(|all| all.last()) {
-            self.events.push_back(ToSwarm::NotifyHandler {
-                peer_id,
-                handler: NotifyHandler::One(*newest),
-                event: opener,
-            });
-        }
+    pub(super) fn open(&mut self, peer_id: PeerId, connection: ConnectionId, opener: Opener) {
+        self.events.push_back(ToSwarm::NotifyHandler {
+            peer_id,
+            handler: NotifyHandler::One(connection),
+            event: opener,
+        });
     }
 }
 
@@ -73,23 +68,7 @@ impl NetworkBehaviour for Streams {
         Ok(Handler::default())
     }
 
-    fn on_swarm_event(&mut self, event: FromSwarm) {
-        match event {
-            FromSwarm::ConnectionEstablished(it) => {
-                self.connections.entry(it.peer_id).or_default().push(it.connection_id)
-            }
-            FromSwarm::ConnectionClosed(it) if it.remaining_established == 0 => {
-                _ = self.connections.remove(&it.peer_id)
-            }
-            FromSwarm::ConnectionClosed(it) => {
-                self.connections
-                    .entry(it.peer_id)
-                    .or_default()
-                    .retain(|id| *id != it.connection_id);
-            }
-            _ => {}
-        }
-    }
+    fn on_swarm_event(&mut self, _: FromSwarm) {}
 
     fn on_connection_handler_event(
         &mut self,

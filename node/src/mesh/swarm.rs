@@ -1,81 +1,91 @@
-//! The task that drives libp2p: it dials, gossips records, and hands streams to sessions.
+//! The task that drives libp2p. [`dial`] finds peers, [`gossip`] spreads news of them, and
+//! [`relays`] keeps a node behind NAT within reach.
+
+mod dial;
+mod gossip;
+mod relays;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use a2a_mesh_actors::membership::Learned;
-use a2a_mesh_actors::peer::Peers;
+use a2a_mesh_actors::membership::Gossip;
 use a2a_mesh_actors::service::TaskService;
-use a2a_mesh_proto::wire::Signed;
+use a2a_mesh_proto::NodeId;
 use futures::StreamExt;
-use libp2p::gossipsub::{
-    self, IdentTopic, MessageAcceptance, MessageAuthenticity, MessageId, ValidationMode,
-};
-use libp2p::swarm::behaviour::toggle::Toggle;
-use libp2p::swarm::dial_opts::{DialOpts, PeerCondition};
-use libp2p::swarm::{ConnectionId, DialError, NetworkBehaviour, SwarmEvent};
-use libp2p::{Multiaddr, PeerId, Swarm, mdns};
-use prost::Message;
-use sha2::{Digest, Sha256};
+use libp2p::core::ConnectedPoint;
+use libp2p::multiaddr::Protocol;
+use libp2p::swarm::{ConnectionId, SwarmEvent};
+use libp2p::{Multiaddr, PeerId, Swarm, dcutr, gossipsub, identify, mdns, ping, relay};
 use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
+use tokio::time::{MissedTickBehavior, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use self::relays::Reservation;
+use super::behaviour::{Behaviour, BehaviourEvent};
 use super::bootstrap::Bootstrap;
-use super::identity::{MAX_RECORD_BYTES, node_id};
+use super::gate::Gate;
+use super::identity::node_id;
 use super::server::Server;
-use super::streams::{Inbound, Opener, Streams};
-use super::{Local, sockets, transport};
+use super::streams::{Inbound, Opener};
+use super::{Mesh, sockets, transport};
 use crate::config::Config;
 use crate::http_client::root_cause;
 
-const TOPIC: &str = "a2a-mesh/records/1";
-const TICK: Duration = Duration::from_millis(200);
-/// A peer needs one session. The others are ones that it has not yet noticed to be dead.
+const TICK: Duration = Duration::from_millis(250);
+/// A peer needs one session. The others are ones that it is leaving, or has not yet found dead.
 const MAX_SESSIONS_PER_PEER: usize = 4;
-/// How long peers get to hear that this node is closing its connections.
-const GOODBYE: Duration = Duration::from_millis(500);
+/// For the last gossip to leave, and again for the connections to close.
+const GOODBYE: Duration = Duration::from_millis(150);
 
-#[derive(NetworkBehaviour)]
-struct Behaviour {
-    streams: Streams,
-    gossip: gossipsub::Behaviour,
-    mdns: Toggle<mdns::tokio::Behaviour>,
-}
-
-/// A request for a stream to `peer`.
-pub(super) struct Open {
-    pub(super) peer: PeerId,
-    pub(super) addresses: Vec<Multiaddr>,
-    pub(super) opener: Opener,
+pub(super) enum Command {
+    /// Opens a stream to the node, dialling it if need be.
+    Open(NodeId, Opener),
+    Gossip(Gossip),
+    /// Looks for members in a random part of the DHT.
+    Walk,
 }
 
 pub(super) struct Driver {
     swarm: Swarm<Behaviour>,
-    local: Arc<Local>,
-    peers: Peers,
+    config: Arc<Config>,
+    mesh: Arc<Mesh>,
+    gate: Arc<Gate>,
     service: Arc<TaskService>,
     bootstrap: Bootstrap,
     /// Waiting for a connection. Each peer's actor has one request at a time.
     openers: HashMap<PeerId, Opener>,
     sessions: HashMap<PeerId, VecDeque<AbortOnDropHandle<()>>>,
+    reservations: Vec<Reservation>,
 }
 
 impl Driver {
     pub(super) fn new(
-        config: &Config,
-        local: Arc<Local>,
-        peers: Peers,
+        config: Arc<Config>,
+        mesh: Arc<Mesh>,
         service: Arc<TaskService>,
     ) -> anyhow::Result<Self> {
-        let peer = local.identity.keypair()?.public().to_peer_id();
-        let behaviour = Behaviour {
-            streams: Streams::default(),
-            gossip: gossip()?,
-            mdns: discovery(config, peer).into(),
-        };
-        let transport = transport::build(local.identity.clone())?;
+        let (identity, directory, store) =
+            (mesh.local.identity.clone(), mesh.directory.clone(), mesh.store.clone());
+        let keypair = identity.keypair()?;
+        let mut bootstrap = Bootstrap::default();
+        let issuer = identity.seeds.iter().filter_map(|address| address.parse().ok());
+        config
+            .mesh
+            .bootstrap
+            .iter()
+            .cloned()
+            .chain(issuer)
+            .for_each(|address| bootstrap.add(address, true));
+        mesh.snapshot.addresses().into_iter().for_each(|address| bootstrap.add(address, false));
+
+        let (peer, gate) = (
+            keypair.public().to_peer_id(),
+            Arc::new(Gate { identity, directory, store, admitted: Default::default() }),
+        );
+        let (circuits, relay_client) = relay::client::new(peer);
+        let transport = transport::for_members(&keypair, circuits, gate.clone())?;
+        let behaviour = Behaviour::new(&config, &keypair, relay_client)?;
         let mut swarm =
             Swarm::new(transport, behaviour, peer, libp2p::swarm::Config::with_tokio_executor());
         for address in &config.mesh.listen {
@@ -87,71 +97,111 @@ impl Driver {
             };
             swarm.listen_on(address.clone()).map_err(failed)?;
         }
-        let bootstrap = Bootstrap::new(&config.mesh.bootstrap, Instant::now());
-        Ok(Self {
-            swarm,
-            local,
-            peers,
-            service,
-            bootstrap,
-            openers: HashMap::new(),
-            sessions: HashMap::new(),
-        })
+        let (openers, sessions, reservations) = Default::default();
+        Ok(Self { swarm, config, mesh, gate, service, bootstrap, openers, sessions, reservations })
     }
 
-    pub(super) async fn run(mut self, mut opens: mpsc::Receiver<Open>, stop: CancellationToken) {
-        let mut changes = self.service.directory().changes();
+    pub(super) async fn run(mut self, mut commands: mpsc::Receiver<Command>) {
+        let (mut changes, stop) = (self.mesh.directory.changes(), self.mesh.stop.clone());
+        // The first dials wait for the listeners, whose sockets they may share.
         let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + TICK / 10, TICK);
-        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 event = self.swarm.select_next_some() => self.on_event(event),
-                Some(open) = opens.recv() => self.open(open),
-                _ = changes.changed() => self.announce(),
-                _ = ticks.tick() => self.dial_seeds(),
-                () = stop.cancelled() => break,
+                Some(command) = commands.recv() => match command {
+                    Command::Open(node, opener) => self.open(node, opener),
+                    Command::Gossip(gossip) => self.publish(gossip),
+                    Command::Walk => _ = self.swarm.behaviour_mut().kademlia.get_closest_peers(PeerId::random()),
+                },
+                _ = changes.changed() => self.on_change(),
+                _ = ticks.tick() => self.on_tick(),
+                () = stop.cancelled() => return self.leave().await,
             }
         }
+    }
+
+    async fn leave(mut self) {
+        self.publish(Gossip::Record(self.mesh.local.leave()));
+        let _ = timeout(GOODBYE, self.swarm.by_ref().count()).await;
         self.sessions.clear();
-        for peer in self.swarm.connected_peers().copied().collect::<Vec<_>>() {
-            let _ = self.swarm.disconnect_peer_id(peer);
-        }
+        self.disconnect(|_| true);
         let closing = async {
             while self.swarm.connected_peers().next().is_some() {
                 self.swarm.select_next_some().await;
             }
         };
-        let _ = tokio::time::timeout(GOODBYE, closing).await;
+        let _ = timeout(GOODBYE, closing).await;
+    }
+
+    fn on_change(&mut self) {
+        let directory = self.mesh.directory.clone();
+        self.disconnect(|node| directory.membership().is_revoked(node));
+        self.reserve();
+        self.announce();
+    }
+
+    fn disconnect(&mut self, is_unwanted: impl Fn(NodeId) -> bool) {
+        let unwanted =
+            self.swarm.connected_peers().filter(|peer| node_id(peer).is_some_and(&is_unwanted));
+        for peer in unwanted.copied().collect::<Vec<_>>() {
+            self.swarm.behaviour_mut().kademlia.remove_peer(&peer);
+            let _ = self.swarm.disconnect_peer_id(peer);
+        }
+    }
+
+    fn on_tick(&mut self) {
+        let silence = self.mesh.links.lock().check(Instant::now());
+        silence.peers.iter().filter_map(node_id).for_each(|node| self.mesh.peers.lost(node));
+        silence.to_close.into_iter().for_each(|id| _ = self.swarm.close_connection(id));
+        self.reserve();
+        self.dial_seeds();
     }
 
     fn on_event(&mut self, event: SwarmEvent<BehaviourEvent>) {
         match event {
-            SwarmEvent::NewListenAddr { .. } | SwarmEvent::ExpiredListenAddr { .. } => {
-                self.announce()
-            }
-            SwarmEvent::ConnectionEstablished { peer_id, connection_id, .. } => {
-                self.bootstrap.reached(connection_id, peer_id);
-                if let Some(opener) = self.openers.remove(&peer_id) {
-                    self.swarm.behaviour_mut().streams.open(peer_id, opener);
-                } else if let Some(node) = node_id(&peer_id) {
-                    self.peers.connected(node);
+            SwarmEvent::NewListenAddr { address, .. } => {
+                // A relay refuses reservations until it has an external address.
+                if self.config.is_relay() {
+                    self.swarm.add_external_address(address);
                 }
+                self.announce();
             }
-            SwarmEvent::ConnectionClosed { peer_id, num_established: 0, .. } => {
-                _ = self.sessions.remove(&peer_id)
+            SwarmEvent::ExpiredListenAddr { address, .. } => {
+                self.swarm.remove_external_address(&address);
+                self.announce();
+            }
+            SwarmEvent::ListenerClosed { listener_id, .. } => self.reservation_ended(listener_id),
+            SwarmEvent::ConnectionEstablished { peer_id, connection_id, endpoint, .. } => {
+                self.connected(peer_id, connection_id, &endpoint)
+            }
+            SwarmEvent::ConnectionClosed { peer_id, connection_id, num_established, .. } => {
+                self.mesh.links.lock().closed(connection_id);
+                if num_established == 0 {
+                    self.sessions.remove(&peer_id);
+                    self.swarm.behaviour_mut().gossip.remove_explicit_peer(&peer_id);
+                }
             }
             SwarmEvent::OutgoingConnectionError { peer_id, connection_id, error } => {
                 peer_id.and_then(|peer| self.openers.remove(&peer));
                 self.dial_failed(connection_id, &error);
             }
-            SwarmEvent::Behaviour(BehaviourEvent::Streams(Inbound(peer, stream))) => {
-                self.serve(peer, stream)
+            SwarmEvent::Behaviour(event) => self.on_protocol_event(event),
+            _ => {}
+        }
+    }
+
+    fn on_protocol_event(&mut self, event: BehaviourEvent) {
+        match event {
+            BehaviourEvent::Streams(Inbound(peer, stream)) => self.serve(peer, stream),
+            BehaviourEvent::Ping(ping::Event { connection, result: Ok(round_trip), .. }) => {
+                self.mesh.links.lock().heard(connection, round_trip, Instant::now());
             }
-            SwarmEvent::Behaviour(BehaviourEvent::Gossip(gossipsub::Event::Message {
+            BehaviourEvent::Gossip(gossipsub::Event::Message {
                 propagation_source,
                 message_id,
                 message,
-            })) => {
+            }) => {
                 let verdict = self.hear(&message.data);
                 self.swarm.behaviour_mut().gossip.report_message_validation_result(
                     &message_id,
@@ -159,145 +209,96 @@ impl Driver {
                     verdict,
                 );
             }
-            // A change made while the peer was still subscribing would wait for the next reconciliation.
-            SwarmEvent::Behaviour(BehaviourEvent::Gossip(gossipsub::Event::Subscribed {
-                ..
-            })) if self.local.is_fresh() => {
-                self.local.reissue();
-                self.publish();
-            }
-            SwarmEvent::Behaviour(BehaviourEvent::Mdns(mdns::Event::Discovered(found))) => {
-                for (peer, _) in found {
-                    // The behaviour supplies the addresses.
-                    let _ = self.swarm.dial(DialOpts::peer_id(peer).allocate_new_port().build());
+            BehaviourEvent::Identify(identify::Event::Received { peer_id, info, .. })
+                if info.protocols.contains(&super::behaviour::KADEMLIA) =>
+            {
+                for address in dialable(info.listen_addrs) {
+                    self.swarm.behaviour_mut().kademlia.add_address(&peer_id, address);
                 }
+            }
+            BehaviourEvent::RelayClient(relay::client::Event::ReservationReqAccepted {
+                relay_peer_id,
+                ..
+            }) => self.reservation_made(relay_peer_id),
+            BehaviourEvent::HolePunching(dcutr::Event { remote_peer_id, result }) => {
+                let outcome = if result.is_ok() { "direct" } else { "failed" };
+                metrics::counter!("a2a_mesh_hole_punches_total", "outcome" => outcome).increment(1);
+                tracing::debug!(peer = ?node_id(&remote_peer_id), ?result, "a hole punch ended");
+            }
+            BehaviourEvent::Mdns(mdns::Event::Discovered(found)) => {
+                found.into_iter().for_each(|(peer, _)| self.meet(peer))
             }
             _ => {}
         }
     }
 
-    fn open(&mut self, Open { peer, addresses, opener }: Open) {
-        if self.swarm.is_connected(&peer) {
-            return self.swarm.behaviour_mut().streams.open(peer, opener);
+    fn connected(&mut self, peer: PeerId, id: ConnectionId, endpoint: &ConnectedPoint) {
+        let (Some(node), now, address) =
+            (node_id(&peer), Instant::now(), endpoint.get_remote_address())
+        else {
+            return;
+        };
+        let mut links = self.mesh.links.lock();
+        let is_shortcut = !endpoint.is_relayed()
+            && links.best(peer, now).is_some_and(|(_, link)| link.via.is_some());
+        links.opened(id, peer, address.clone(), relay_of(endpoint), now);
+        drop(links);
+        self.bootstrap.reached(id, peer);
+        if endpoint.is_dialer() && !endpoint.is_relayed() {
+            self.mesh.snapshot.reached(address);
         }
-        let dial = DialOpts::peer_id(peer)
-            .condition(PeerCondition::DisconnectedAndNotDialing)
-            .addresses(addresses);
-        if let Ok(()) | Err(DialError::DialPeerConditionFalse(_)) =
-            self.swarm.dial(dial.extend_addresses_through_behaviour().allocate_new_port().build())
-        {
-            self.openers.insert(peer, opener);
+        // Connections are few already, so gossip goes over all of them. Left to pick its own peers,
+        // gossipsub would keep idle connections open, and could prune an edge node's only two.
+        self.swarm.behaviour_mut().gossip.add_explicit_peer(&peer);
+        if let Some(opener) = self.openers.remove(&peer) {
+            self.swarm.behaviour_mut().streams.open(peer, id, opener);
+        } else if is_shortcut {
+            self.mesh.peers.moved(node);
+        } else {
+            self.mesh.peers.connected(node);
         }
     }
 
-    fn serve(&mut self, peer_id: PeerId, stream: libp2p::Stream) {
-        let Some(peer) = node_id(&peer_id) else { return };
-        let server = Server {
-            peer,
-            local: self.local.clone(),
-            peers: self.peers.clone(),
-            service: self.service.clone(),
+    fn serve(&mut self, peer: PeerId, stream: libp2p::Stream) {
+        let Some(credentials) =
+            node_id(&peer).and_then(|node| self.gate.admitted.lock().get(&node).cloned())
+        else {
+            return;
         };
-        let sessions = self.sessions.entry(peer_id).or_default();
+        let server =
+            Server { peer: credentials, mesh: self.mesh.clone(), service: self.service.clone() };
+        let sessions = self.sessions.entry(peer).or_default();
         sessions.retain(|session| !session.is_finished());
         sessions.truncate(MAX_SESSIONS_PER_PEER - 1);
         sessions.push_front(AbortOnDropHandle::new(tokio::spawn(server.serve(stream))));
     }
 
-    fn dial_seeds(&mut self) {
-        let swarm = &self.swarm;
-        let is_connected =
-            |peer: &PeerId| swarm.is_connected(peer) || peer == swarm.local_peer_id();
-        for dial in self.bootstrap.dials(Instant::now(), is_connected) {
-            let id = dial.connection_id();
-            if let Err(error) = self.swarm.dial(dial) {
-                self.dial_failed(id, &error);
-            }
-        }
-    }
-
-    fn dial_failed(&mut self, dial: ConnectionId, error: &DialError) {
-        let problem = match error {
-            // Every node may be given the same list, its own address included.
-            DialError::LocalPeerId { .. } => {
-                return self.bootstrap.reached(dial, *self.swarm.local_peer_id());
-            }
-            DialError::Transport(errors) => {
-                errors.first().map(|(_, error)| root_cause(error)).unwrap_or_default()
-            }
-            error => error.to_string(),
-        };
-        let problem = problem.lines().map(str::trim).collect::<Vec<_>>().join(" ");
-        match self.bootstrap.failed(dial, &problem, Instant::now(), rand::random()) {
-            Some(address) => {
-                tracing::warn!(%address, problem, "cannot join a bootstrap node; will keep trying")
-            }
-            None => tracing::debug!(problem, "a dial failed"),
-        }
-    }
-
-    /// Only news is passed on, so a record stops where it is already known.
-    fn hear(&self, message: &[u8]) -> MessageAcceptance {
-        match Signed::decode(message).map(|signed| self.local.identity.verify_record(signed)) {
-            Ok(Ok(verified)) => match self.peers.learn(verified, Duration::ZERO) {
-                Learned::Nothing => MessageAcceptance::Ignore,
-                Learned::Incarnation | Learned::Revision => MessageAcceptance::Accept,
-            },
-            _ => MessageAcceptance::Reject,
-        }
-    }
-
+    /// Gossips this node's record if it has changed.
     fn announce(&mut self) {
-        let mut addresses: Vec<_> = self.swarm.listeners().collect();
-        if !addresses.iter().all(|address| sockets::is_loopback(address)) {
-            addresses.retain(|address| !sockets::is_loopback(address));
+        let listening = dialable(self.swarm.listeners().cloned().collect());
+        let addresses =
+            self.config.mesh.advertise.iter().chain(&listening).map(ToString::to_string).collect();
+        if let Some(record) = self.mesh.local.update(addresses, self.relays(), &self.service) {
+            self.publish(Gossip::Record(record));
         }
-        addresses.sort();
-        if self
-            .local
-            .update(addresses.into_iter().map(ToString::to_string).collect(), &self.service)
-        {
-            self.publish();
-        }
-    }
-
-    fn publish(&mut self) {
-        // With no peer to tell there is nothing to do: a new session starts with a reconciliation.
-        let _ = self
-            .swarm
-            .behaviour_mut()
-            .gossip
-            .publish(IdentTopic::new(TOPIC), self.local.record().encode_to_vec());
     }
 }
 
-/// Records carry their own signatures, so gossipsub adds none.
-fn gossip() -> anyhow::Result<gossipsub::Behaviour> {
-    let config = gossipsub::ConfigBuilder::default()
-        .validation_mode(ValidationMode::Anonymous)
-        .validate_messages()
-        .message_id_fn(|message| MessageId::new(&Sha256::digest(&message.data)[..20]))
-        .max_transmit_size(MAX_RECORD_BYTES + 4096)
-        .build()?;
-    let mut gossip = gossipsub::Behaviour::new(MessageAuthenticity::Anonymous, config)
-        .map_err(anyhow::Error::msg)?;
-    gossip.subscribe(&IdentTopic::new(TOPIC))?;
-    Ok(gossip)
+/// Of the addresses that a node listens on, those that are worth telling others.
+fn dialable(mut addresses: Vec<Multiaddr>) -> Vec<Multiaddr> {
+    addresses.retain(|address| !address.iter().any(|part| part == Protocol::P2pCircuit));
+    if !addresses.iter().all(sockets::is_loopback) {
+        addresses.retain(|address| !sockets::is_loopback(address));
+    }
+    addresses.sort();
+    addresses
 }
 
-/// A node that listens on loopback only has nothing to tell a LAN.
-fn discovery(config: &Config, peer: PeerId) -> Option<mdns::tokio::Behaviour> {
-    if !config.mesh.mdns
-        || (!config.mesh.listen.is_empty() && config.mesh.listen.iter().all(sockets::is_loopback))
-    {
-        return None;
-    }
-    // It is started despite a problem, because a network may come up later.
-    let started = mdns::tokio::Behaviour::new(mdns::Config::default(), peer);
-    if let Some(problem) =
-        started.as_ref().err().map(ToString::to_string).or_else(sockets::multicast_problem)
-    {
-        tracing::warn!(problem, "mDNS is unavailable; peers are found through mesh.bootstrap only");
-    }
-    started.ok()
+fn relay_of(endpoint: &ConnectedPoint) -> Option<NodeId> {
+    let (ConnectedPoint::Dialer { address, .. }
+    | ConnectedPoint::Listener { local_addr: address, .. }) = endpoint;
+    address.iter().zip(address.iter().skip(1)).find_map(|parts| match parts {
+        (Protocol::P2p(relay), Protocol::P2pCircuit) => node_id(&relay),
+        _ => None,
+    })
 }

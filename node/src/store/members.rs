@@ -5,7 +5,7 @@ use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::wire::Signed;
 use jiff::Timestamp;
 use prost::Message;
-use rusqlite::{Connection, params};
+use rusqlite::{Connection, Row, params};
 
 use super::{Sqlite, damaged, time_at};
 
@@ -24,20 +24,27 @@ impl Sqlite {
 
     /// Each member's record, and when it was last known to be alive.
     pub(crate) async fn members(&self) -> Result<Vec<(Signed, Timestamp)>, StoreError> {
+        let select = "SELECT record, seen FROM members";
         self.read(|sql| {
-            let mut select = sql.prepare("SELECT record, seen FROM members")?;
-            let members = select.query_map([], |row| {
-                let record = Signed::decode(row.get_ref(0)?.as_blob()?);
-                Ok((record.map_err(|error| damaged(0, error))?, time_at(row, 1)?))
-            })?;
-            members.collect()
+            sql.prepare(select)?
+                .query_map([], |row| Ok((signed(row)?, time_at(row, 1)?)))?
+                .collect()
         })
         .await
     }
 
+    pub(crate) async fn revocations(&self) -> Result<Vec<Signed>, StoreError> {
+        self.read(|sql| {
+            sql.prepare("SELECT proof FROM revocations")?.query_map([], signed)?.collect()
+        })
+        .await
+    }
+
+    /// Replaces the members, and adds to the revocations.
     pub(crate) async fn set_members(
         &self,
         members: Vec<(NodeId, Signed, Timestamp)>,
+        revocations: Vec<(NodeId, Signed)>,
     ) -> Result<(), StoreError> {
         let replace = move |sql: &Connection| {
             sql.execute("DELETE FROM members", [])?;
@@ -45,8 +52,17 @@ impl Sqlite {
             for (node, record, seen) in &members {
                 insert.execute(params![node.0, record.encode_to_vec(), seen.as_millisecond()])?;
             }
+            let mut insert =
+                sql.prepare_cached("INSERT OR REPLACE INTO revocations VALUES (?, ?)")?;
+            for (node, proof) in &revocations {
+                insert.execute(params![node.0, proof.encode_to_vec()])?;
+            }
             Ok(members.len())
         };
         self.writer.write(replace).await.map(drop)
     }
+}
+
+fn signed(row: &Row) -> rusqlite::Result<Signed> {
+    Signed::decode(row.get_ref(0)?.as_blob()?).map_err(|error| damaged(0, error))
 }

@@ -1,9 +1,9 @@
 //! Tasks and their events.
 
-use a2a_mesh_actors::store::{Head, Query, Stage, Store, StoreError, Write};
+use a2a_mesh_actors::store::{Head, Holder, Query, Stage, Store, StoreError, Write};
 use a2a_mesh_actors::task::Record;
 use a2a_mesh_proto::event::{Event, EventId};
-use a2a_mesh_proto::{TaskId, json};
+use a2a_mesh_proto::{NodeId, TaskId, json};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use rusqlite::types::Value;
@@ -73,6 +73,12 @@ impl Store for Sqlite {
         self.read(move |sql| in_stage(sql, INTERRUPTED, now, limit)).await
     }
 
+    async fn interrupted_at(&self, workers: Vec<NodeId>) -> Result<Vec<TaskId>, StoreError> {
+        let select =
+            "SELECT id FROM tasks WHERE stage = ? AND holder IN (SELECT value FROM json_each(?))";
+        self.read(move |sql| ids(sql, select, params![INTERRUPTED, short_ids(&workers)])).await
+    }
+
     async fn purge(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError> {
         let deletions = [
             "DELETE FROM tasks WHERE id = ?",
@@ -97,9 +103,21 @@ fn put_head(sql: &Connection, head: &Head, record: &str) -> rusqlite::Result<usi
         Stage::Ended { at } => (ENDED, at.as_millisecond()),
     };
     let Record { id, owner, agent, context_id, .. } = &head.record;
+    let holder = head.holder.map(|node| node.short()).unwrap_or_default();
     let (state, updated) = (head.state as u8, head.updated.as_millisecond());
-    sql.prepare_cached("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?
-        .execute(params![id.as_str(), owner, agent, context_id, state, updated, stage, at, record])
+    sql.prepare_cached("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
+        .execute(params![
+            id.as_str(),
+            owner,
+            agent,
+            context_id,
+            holder,
+            state,
+            updated,
+            stage,
+            at,
+            record
+        ])
 }
 
 pub(super) fn record(sql: &Connection, id: &str) -> rusqlite::Result<Option<Record>> {
@@ -152,12 +170,23 @@ fn ids(sql: &Connection, select: &str, params: impl Params) -> rusqlite::Result<
         .collect()
 }
 
+fn short_ids(nodes: &[NodeId]) -> String {
+    json::encode(&nodes.iter().map(NodeId::short).collect::<Vec<_>>())
+}
+
 fn list(sql: &Connection, query: Query) -> rusqlite::Result<(Vec<(Timestamp, TaskId)>, u32)> {
     // Without statistics the planner could walk all of a caller's tasks to find one context's.
     let index = if query.context_id.is_some() { "tasks_by_context" } else { "tasks_by_owner" };
     // Rounded up, because stored times are whole milliseconds.
     let since = query.since.map(|it| int((it.as_nanosecond() + 999_999).div_euclid(1_000_000)));
-    let filters: [(&str, Option<Value>); 5] = [
+    let filters: [(&str, Option<Value>); 6] = [
+        match query.holder {
+            Holder::Only(node) => ("holder = ?", Some(node.short().into())),
+            Holder::Except(nodes) => (
+                "holder NOT IN (SELECT value FROM json_each(?))",
+                (!nodes.is_empty()).then(|| short_ids(&nodes).into()),
+            ),
+        },
         ("owner = ?", Some(query.owner.into())),
         ("context_id = ?", query.context_id.map(Into::into)),
         (

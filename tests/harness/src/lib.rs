@@ -1,7 +1,8 @@
-//! Real `a2a-mesh` processes, and the mock agents and servers around them. All on loopback.
+//! Real `a2a-mesh` processes, and the mock agents and servers around them.
 
 mod agent;
 mod caller;
+pub mod lab;
 mod node;
 mod server;
 

@@ -9,6 +9,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use toml::Table;
 
+use crate::lab::sh;
 use crate::{Caller, DEADLINE, eventually, ports, until};
 
 pub const SECRET: &str = "5ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2";
@@ -189,26 +190,50 @@ impl Node {
 
     /// The sum of the samples whose name and labels contain every one of `parts`.
     pub async fn metric(&self, parts: &[&str]) -> f64 {
-        let text = self.admin().get("/metrics").await.text;
+        let text = match &self.launcher[..] {
+            [] => self.admin().get("/metrics").await.text,
+            launcher => sh(&format!(
+                "{} curl -sf --noproxy '*' 127.0.0.1:{}/metrics",
+                launcher.join(" "),
+                self.port + 2
+            )),
+        };
         let samples = text
             .lines()
             .filter(|line| !line.starts_with('#') && parts.iter().all(|it| line.contains(it)));
         samples.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }
 
+    /// Through the client if the node is in a namespace.
+    async fn listed(&self, what: &str) -> Vec<Value> {
+        let list = match self.launcher.is_empty() {
+            true => self.admin().get(&format!("/api/{what}")).await.json(),
+            false => self.run(&[what, "--json"]).await.json(),
+        };
+        serde_json::from_value(list).unwrap()
+    }
+
+    /// Every node that this one knows, itself included.
+    pub async fn peers(&self) -> Vec<Value> {
+        self.listed("nodes").await
+    }
+
+    /// Null if it is not known.
+    pub async fn peer(&self, name: &str) -> Value {
+        self.peers().await.into_iter().find(|peer| peer["name"] == name).unwrap_or_default()
+    }
+
+    pub async fn invite(&self, flags: &[&str]) -> String {
+        let ran = self.run(&[&["invite"], flags].concat()).await;
+        assert_eq!((ran.code, ran.stdout.lines().count()), (0, 1), "{ran:?}");
+        ran.stdout.trim().into()
+    }
+
     /// Waits until the node counts exactly `count` available replicas of `agent`.
     pub async fn sees(&self, agent: &str, count: usize) {
         until(&format!("{count} of agent {agent}"), async || {
-            let agents = match self.launcher.is_empty() {
-                true => self.admin().get("/api/agents").await.json(),
-                false => self.run(&["agents", "--json"]).await.json(),
-            };
-            agents
-                .as_array()
-                .unwrap()
-                .iter()
-                .filter(|it| it["name"] == agent && it["available"] == true)
-                .count()
+            let agents = self.listed("agents").await;
+            agents.iter().filter(|it| it["name"] == agent && it["available"] == true).count()
                 == count
         })
         .await;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use a2a_mesh_proto::a2a::{Message, TaskState};
-use a2a_mesh_proto::event::{Cause, Event, Turn, Update};
+use a2a_mesh_proto::event::{Cause, Turn, Update};
 use a2a_mesh_proto::wire::{Handover, StartRequest, Verdict};
 use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
 use jiff::Timestamp;
@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use super::{Action, Machine, Policy};
 use crate::ambient::{TimeExt, millis};
 use crate::backoff::Backoff;
-use crate::peer::PeerError;
+use crate::peer::{Batch, PeerError};
 use crate::task::{Phase, Record};
 
 /// Between rounds of offers, and between calls to a worker.
@@ -186,8 +186,15 @@ impl Machine {
         self.action = Some(Action::Start { worker, request, after });
     }
 
-    pub(super) fn relayed(&mut self, events: Vec<Event>, now: Timestamp) {
-        for event in events {
+    /// Copies what the worker has done with a task that was waiting for input.
+    pub fn catch_up_with_worker(&mut self, now: Timestamp) {
+        if self.is_idle() && self.view.state().is_interrupted() && self.remote_worker().is_some() {
+            self.hand(now);
+        }
+    }
+
+    pub(super) fn relayed(&mut self, batch: &Batch, now: Timestamp) {
+        for event in batch.events.iter() {
             let expected = self.view.cursor.sequence + 1;
             if event.id.sequence < expected {
                 continue;
@@ -197,9 +204,13 @@ impl Machine {
             }
             self.search.retries = 0;
             self.set_phase(Phase::Handed { confirmed: true });
-            let is_last = event.update.ends_turn();
-            self.append(event);
-            if is_last {
+            self.append(event.clone());
+            if let Update::Turn(_) = event.update {
+                (self.record.turn, self.record.deadline) =
+                    (self.record.turn + 1, now.plus(batch.remaining));
+            } else if event.update.ends_turn()
+                && (event.id.sequence >= batch.latest || self.view.state().is_terminal())
+            {
                 return self.finish_turn(now);
             }
         }

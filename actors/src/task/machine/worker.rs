@@ -1,5 +1,6 @@
 //! The worker's part: take a turn, give it to the backend once, and turn its reports into events.
 
+use std::cmp::Ordering;
 use std::time::Duration;
 
 use a2a_mesh_proto::a2a::{Artifact, Message, TaskState, TaskStatus};
@@ -52,8 +53,9 @@ impl Machine {
         if start.home != self.record.home || start.handover.owner != self.record.owner {
             return Err(PeerError::Refused("the task belongs to another node or caller".into()));
         }
-        if start.handover.turn < self.record.turn {
-            return Err(PeerError::Unavailable("the call is for an earlier turn".into()));
+        if self.was_answered_here(&start) {
+            let why = "the task was answered through its worker while its home was out of reach";
+            return Err(PeerError::Refused(why.into()));
         }
         let cancel = start.cancel;
         if self.is_new(&start) {
@@ -68,6 +70,19 @@ impl Machine {
         }
         self.handle(Input::Timeout, now);
         Ok(())
+    }
+
+    /// Whether this node has opened a turn of its own in the place of the one that `start` brings.
+    /// Such a turn has had no offer.
+    fn was_answered_here(&self, start: &Start) -> bool {
+        let Some(Event { update: Update::Turn(turn), .. }) = start.opening.first() else {
+            return false;
+        };
+        match start.handover.turn.cmp(&self.record.turn) {
+            Ordering::Greater => false,
+            Ordering::Equal => self.record.attempt == 0,
+            Ordering::Less => !self.view.task.history.contains(&turn.message),
+        }
     }
 
     fn take_turn(&mut self, start: Start, now: Timestamp) -> Result<(), PeerError> {

@@ -5,6 +5,7 @@ CREATE TABLE tasks (
     owner      TEXT NOT NULL,
     agent      TEXT NOT NULL,
     context_id TEXT NOT NULL,
+    holder     TEXT NOT NULL,    -- the worker's short id, once it has stored the task
     state      INTEGER NOT NULL, -- A2A's protobuf number
     updated    INTEGER NOT NULL,
     stage      INTEGER NOT NULL, -- 0 active, 1 interrupted, 2 ended
@@ -13,7 +14,7 @@ CREATE TABLE tasks (
 ) STRICT, WITHOUT ROWID;
 
 CREATE INDEX tasks_by_stage ON tasks (stage, stage_at);
-CREATE INDEX tasks_by_owner ON tasks (owner, updated, id, agent, state);
+CREATE INDEX tasks_by_owner ON tasks (owner, updated, id, agent, state, holder);
 CREATE INDEX tasks_by_context ON tasks (owner, context_id, updated, id);
 
 -- Has a rowid because its rows can be megabytes long.
@@ -43,6 +44,20 @@ CREATE TABLE members (
     node   BLOB PRIMARY KEY,
     record BLOB NOT NULL, -- a Signed of mesh.proto
     seen   INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE revocations (
+    node  BLOB PRIMARY KEY,
+    proof BLOB NOT NULL -- a Signed of mesh.proto
+) STRICT;
+
+CREATE TABLE invites (
+    digest  BLOB PRIMARY KEY, -- SHA-256 of the secret
+    mesh    BLOB NOT NULL,    -- the mesh's key: a new mesh secret voids every invite
+    name    TEXT NOT NULL,
+    agents  TEXT NOT NULL,    -- JSON
+    expires INTEGER NOT NULL,
+    node    BLOB              -- who redeemed it
 ) STRICT;
 
 CREATE TABLE counters (

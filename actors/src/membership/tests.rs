@@ -1,0 +1,124 @@
+use std::collections::BTreeSet;
+
+use sha2::{Digest, Sha256};
+
+use super::*;
+
+const HOUR: Duration = Duration::from_secs(3600);
+const SUSPECT_TIMEOUT: Duration = Duration::from_secs(4);
+const START: Timestamp = Timestamp::UNIX_EPOCH;
+
+fn id(number: u32) -> NodeId {
+    NodeId(Sha256::digest(number.to_be_bytes()).into())
+}
+
+fn membership(number: u32) -> Membership {
+    Membership::new(MembershipSettings {
+        node: id(number),
+        behind_nat: false,
+        suspect_timeout: SUSPECT_TIMEOUT,
+        forget_after: HOUR,
+    })
+}
+
+fn up(number: u32, incarnation: u64, revision: u64) -> Heard {
+    let record = NodeRecord { incarnation, revision, ..NodeRecord::default() };
+    Heard {
+        verified: Verified { node: id(number), is_core: true, record, signed: Signed::default() },
+        down_for: None,
+    }
+}
+
+fn down(number: u32, time: Duration) -> Heard {
+    Heard { down_for: Some(time), ..up(number, 1, 0) }
+}
+
+fn state(membership: &Membership, number: u32) -> State {
+    membership.get(id(number)).unwrap().state
+}
+
+#[test]
+fn only_a_later_record_replaces_an_earlier_one() {
+    use Learned::*;
+    let mut membership = membership(0);
+    let learned =
+        [(1, 5), (1, 5), (1, 6), (2, 0), (1, 9)].map(|(i, r)| membership.learn(up(1, i, r), START));
+    assert_eq!(learned, [Incarnation, Nothing, Revision, Incarnation, Nothing]);
+}
+
+#[test]
+fn a_suspect_dies_unless_it_answers_with_a_newer_record() {
+    let mut membership = membership(0);
+    for number in [1, 2] {
+        membership.learn(up(number, 1, 0), START);
+        assert!(membership.lose(id(number), START).is_some());
+    }
+    membership.learn(up(1, 1, 1), START);
+    membership.learn(up(2, 1, 0), START);
+    assert_eq!(membership.suspect(id(1), (1, 0), START), None, "an answered suspicion is void");
+    assert_eq!(membership.poll_timeout(), Some(START.plus(SUSPECT_TIMEOUT)));
+    membership.handle_timeout(START.plus(SUSPECT_TIMEOUT));
+    assert_eq!([1, 2].map(|number| state(&membership, number)), [State::Alive, State::Dead]);
+}
+
+#[test]
+fn a_disagreement_is_put_to_the_node_itself_unless_this_one_has_been_away() {
+    let outcome = |ours: Heard, theirs: Heard, standing| {
+        let mut membership = membership(0);
+        membership.learn(ours, START);
+        let (_, gossip) = membership.merge(theirs, standing, START);
+        (state(&membership, 1), gossip.is_some())
+    };
+    let (alive, dead) = (|| up(1, 1, 0), || down(1, Duration::ZERO));
+    assert_eq!(outcome(dead(), alive(), Standing::Returning), (State::Alive, false));
+    assert_eq!(outcome(alive(), dead(), Standing::Returning), (State::Dead, false));
+    assert_eq!(outcome(dead(), alive(), Standing::Meeting), (State::Dead, true));
+    assert_eq!(outcome(alive(), dead(), Standing::Meeting), (State::Alive, false));
+    assert_eq!(outcome(alive(), dead(), Standing::Settled), (State::Suspect, true));
+}
+
+#[test]
+fn passing_a_record_on_does_not_prolong_its_life() {
+    let (mut a, mut b) = (membership(0), membership(2));
+    a.learn(down(1, Duration::ZERO), START);
+    let later = START.plus(HOUR / 2);
+    let news = a.news_for(&b.versions(), later);
+    b.learn(down(1, Duration::from_millis(news[0].down_for_ms.unwrap())), later);
+    assert!(a.news_for(&b.versions(), later).is_empty());
+    assert_eq!([later, START.plus(HOUR)].map(|now| b.handle_timeout(now)), [false, true]);
+}
+
+#[test]
+fn a_revoked_node_does_not_come_back() {
+    let mut membership = membership(0);
+    membership.learn(up(1, 1, 0), START);
+    assert!(membership.revoke(id(1), Signed::default()));
+    assert_eq!((membership.learn(up(1, 2, 0), START), membership.density()), (Learned::Nothing, 0));
+}
+
+#[test]
+fn a_large_mesh_has_few_ties_and_short_paths() {
+    const NODES: u32 = 300;
+    let ties_of = |number| {
+        let mut membership = membership(number);
+        (0..NODES).for_each(|other| _ = membership.learn(up(other, 1, 0), START));
+        (id(number), membership.ties(0).into_keys().collect::<Vec<_>>())
+    };
+    let ties: BTreeMap<_, _> = (0..NODES).map(ties_of).collect();
+    for (node, neighbours) in &ties {
+        assert!(neighbours.len() <= 6 && neighbours.iter().all(|other| ties[other].contains(node)));
+    }
+    let mut reached = BTreeSet::from([id(0)]);
+    for _ in 0..6 {
+        reached.extend(reached.clone().iter().flat_map(|node| ties[node].clone()));
+    }
+    assert_eq!(reached.len(), NODES as usize);
+}
+
+#[test]
+fn every_dead_node_is_tried_again_in_turn() {
+    let mut membership = membership(0);
+    (1..=40).for_each(|number| _ = membership.learn(down(number, Duration::ZERO), START));
+    let tried: BTreeSet<_> = (0..40).flat_map(|round| membership.ties(round).into_keys()).collect();
+    assert_eq!(tried.len(), 40);
+}

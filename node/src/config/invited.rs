@@ -1,0 +1,49 @@
+//! What being an invited node changes about a config.
+
+use super::Config;
+use crate::mesh::Invited;
+
+impl Config {
+    pub(crate) fn accept(&mut self, invited: &Invited) {
+        self.node.name.clone_from(&invited.name);
+        self.invited = Some(invited.clone());
+    }
+
+    /// The name by which the mesh knows one of this node's callers.
+    pub(crate) fn caller_name(&self, caller: &str) -> String {
+        self.invited
+            .as_ref()
+            .map_or_else(|| caller.into(), |invited| format!("{}/{caller}", invited.name))
+    }
+
+    /// On an invited node, an entry with no slash means its own caller as well as core nodes'.
+    pub(super) fn allow_list(&self, allow: Option<&[String]>) -> Option<Vec<String>> {
+        if self.invited.is_none() {
+            return allow.map(Into::into);
+        }
+        let everyone = ["*".to_owned()];
+        let listed = allow.unwrap_or(&everyone);
+        let own =
+            listed.iter().filter(|entry| !entry.contains('/')).map(|entry| self.caller_name(entry));
+        Some(listed.iter().cloned().chain(own).collect())
+    }
+
+    pub(super) fn may_share(&self, agent: &str) -> bool {
+        let may = self.invited.as_ref().is_none_or(|invited| invited.may_offer(agent));
+        if !may {
+            tracing::warn!(
+                agent,
+                "the invite does not list this agent, so only this node's callers can use it"
+            );
+        }
+        may
+    }
+
+    pub(crate) fn is_behind_nat(&self) -> bool {
+        self.mesh.behind_nat.unwrap_or(self.invited.is_some())
+    }
+
+    pub(crate) fn is_relay(&self) -> bool {
+        self.mesh.relay && self.invited.is_none() && !self.is_behind_nat()
+    }
+}

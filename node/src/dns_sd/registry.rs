@@ -1,0 +1,127 @@
+//! Turns what the sources find into agents of this node.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use a2a_mesh_actors::discovery::Poller;
+use a2a_mesh_actors::service::TaskService;
+use async_trait::async_trait;
+use tokio::sync::Mutex;
+use url::Url;
+
+use super::{Service, Source};
+use crate::backend;
+use crate::config::Config;
+use crate::guard::Guard;
+use crate::http_client::redacted;
+
+/// The polls in a row that may miss a service before it is dropped. Multicast gets lost.
+const MAX_MISSES: u8 = 3;
+const MAX_NAME_CHARS: usize = 64;
+
+pub(crate) struct Registry {
+    config: Arc<Config>,
+    service: Arc<TaskService>,
+    guard: Guard,
+    state: Mutex<State>,
+    /// The names that are listed and not called, each with the reason.
+    refused: parking_lot::Mutex<Vec<(String, String)>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By source, with the misses of each.
+    seen: BTreeMap<(&'static str, Service), u8>,
+    adopted: BTreeMap<String, Url>,
+}
+
+impl Registry {
+    pub(crate) fn new(config: Arc<Config>, service: Arc<TaskService>, guard: Guard) -> Arc<Self> {
+        Arc::new(Self {
+            config,
+            service,
+            guard,
+            state: Mutex::default(),
+            refused: Default::default(),
+        })
+    }
+
+    pub(crate) fn refused(&self) -> Vec<(String, String)> {
+        self.refused.lock().clone()
+    }
+
+    async fn update(&self, source: &'static str, found: Vec<Service>) -> anyhow::Result<()> {
+        let State { seen, adopted } = &mut *self.state.lock().await;
+        seen.iter_mut().filter(|((it, _), _)| *it == source).for_each(|(_, misses)| *misses += 1);
+        seen.extend(found.into_iter().filter(|it| !self.is_member(it)).map(|it| ((source, it), 0)));
+        seen.retain(|_, misses| *misses < MAX_MISSES);
+
+        let (mut wanted, mut refused) = (BTreeMap::new(), Vec::new());
+        let mut services: Vec<_> =
+            seen.keys().map(|(_, it)| (agent_name(&it.name), &it.card_url)).collect();
+        // A newcomer cannot take the name of an agent that is in use.
+        services.sort_by_key(|(name, url)| adopted.get(name) != Some(url));
+        for (name, url) in services {
+            let problem = match self.guard.check(url.as_str()).await {
+                Err(why) => why.to_string(),
+                Ok(_) if self.is_configured(&name) => "a configured agent has its name".into(),
+                Ok(url) if *wanted.entry(name.clone()).or_insert(url.clone()) == url => continue,
+                Ok(_) => "another discovered agent has its name".into(),
+            };
+            refused.push((name, format!("discovered at {}, but {problem}", redacted(url))));
+        }
+        *self.refused.lock() = refused;
+        adopted
+            .keys()
+            .filter(|name| !wanted.contains_key(*name))
+            .for_each(|name| self.service.remove_agent(name));
+        for (name, url) in wanted.iter().filter(|(name, url)| adopted.get(*name) != Some(url)) {
+            self.service.add_agent(backend::discovered(name, url, &self.config)?);
+        }
+        *adopted = wanted;
+        Ok(())
+    }
+
+    fn is_member(&self, service: &Service) -> bool {
+        let membership = self.service.directory().membership();
+        let mut nodes =
+            membership.members().map(|member| member.node()).chain([self.service.node()]);
+        nodes.any(|node| Some(node.short()) == service.node)
+    }
+
+    /// Anyone on a network can advertise any name, and must not become a replica of a real agent.
+    fn is_configured(&self, name: &str) -> bool {
+        self.config.agents.iter().any(|agent| agent.name == name)
+            || self
+                .service
+                .directory()
+                .membership()
+                .replicas_of(name)
+                .any(|replica| !replica.agent.discovered)
+    }
+}
+
+fn agent_name(advertised: &str) -> String {
+    let lower = advertised.to_lowercase();
+    let words = lower
+        .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+        .filter(|word| !word.is_empty());
+    let name: String = words.collect::<Vec<_>>().join("-").chars().take(MAX_NAME_CHARS).collect();
+    if name.is_empty() { "agent".into() } else { name }
+}
+
+pub(crate) struct Browser<S>(pub(crate) S, pub(crate) Arc<Registry>);
+
+#[async_trait]
+impl<S: Source> Poller for Browser<S> {
+    fn name(&self) -> &'static str {
+        self.0.name()
+    }
+
+    async fn poll(&self) -> Result<(), String> {
+        self.1
+            .update(self.0.name(), self.0.browse().await?)
+            .await
+            .map_err(|error| error.to_string())
+    }
+}

@@ -1,0 +1,151 @@
+//! A core node's side of invites: issuing, redeeming and revoking.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use a2a_mesh_proto::NodeId;
+use a2a_mesh_proto::wire::{Invite, Signed};
+use anyhow::{Context, bail, ensure};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::Mesh;
+use super::identity::{Authority, Identity, Invited};
+use super::join::token_of;
+use crate::config::{check_agent_name, check_label};
+use crate::store::{Sqlite, StoredInvite};
+
+/// Their certificate has to fit in a greeting.
+const MAX_INVITED_AGENTS: usize = 64;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct InviteRequest {
+    pub(crate) name: String,
+    /// The agent names that the node may offer. Empty allows any.
+    #[serde(default)]
+    pub(crate) agents: Vec<String>,
+    #[serde(with = "humantime_serde")]
+    pub(crate) expires: Duration,
+    /// Where the new node finds this one. Empty means this node's own addresses.
+    #[serde(default)]
+    pub(crate) addresses: Vec<libp2p::Multiaddr>,
+}
+
+impl Mesh {
+    fn authority(&self) -> anyhow::Result<&Authority> {
+        self.local.identity.authority.as_ref().context("only a core node can invite and revoke")
+    }
+
+    /// Returns the token.
+    pub(crate) async fn invite(
+        &self,
+        InviteRequest { name, agents, expires, addresses }: InviteRequest,
+    ) -> anyhow::Result<String> {
+        self.authority()?;
+        check_label("the name", &name).map_err(anyhow::Error::msg)?;
+        agents
+            .iter()
+            .try_for_each(|it| check_agent_name("the agent name", it))
+            .map_err(anyhow::Error::msg)?;
+        ensure!(
+            agents.len() <= MAX_INVITED_AGENTS,
+            "an invite may list at most {MAX_INVITED_AGENTS} agents"
+        );
+        let mut addresses: Vec<_> = addresses.iter().map(ToString::to_string).collect();
+        let own = self.local.current();
+        // Its callers' names, and with them their tasks, would be the other node's.
+        let is_taken = name == own.name || !self.named(&name).await?.is_empty();
+        ensure!(
+            !is_taken,
+            "the mesh already has a node named {name}; revoke that one, or pick another name"
+        );
+        if addresses.is_empty() {
+            addresses = own.addresses;
+        }
+        ensure!(
+            !addresses.is_empty(),
+            "this node has no address to be reached at; set mesh.listen, or give --address"
+        );
+
+        let (secret, identity) = (rand::random::<[u8; 16]>(), &self.local.identity);
+        let expires = Timestamp::now().checked_add(expires).unwrap_or(Timestamp::MAX);
+        self.store
+            .add_invite(
+                Sha256::digest(secret).into(),
+                StoredInvite {
+                    mesh: identity.mesh_key.to_bytes(),
+                    name,
+                    agents,
+                    expires,
+                    node: None,
+                },
+            )
+            .await?;
+        let (mesh_key, issuer) =
+            (identity.mesh_key.to_bytes().to_vec().into(), identity.node().0.to_vec().into());
+        Ok(token_of(&Invite { mesh_key, issuer, addresses, secret: secret.to_vec().into() }))
+    }
+
+    /// Shuts out the invited nodes that `name` names, and withdraws this node's open invite for it.
+    pub(crate) async fn revoke(&self, name: &str) -> anyhow::Result<Vec<NodeId>> {
+        let (authority, nodes) = (self.authority()?, self.named(name).await?);
+        let is_core = |node: &NodeId| {
+            self.directory.membership().get(*node).is_some_and(|it| it.verified.is_core)
+        };
+        if name == self.local.current().name || nodes.iter().any(is_core) {
+            bail!("{name} is a core node, which holds the mesh secret; change the secret instead");
+        }
+        let withdrawn = self.store.withdraw_invites(name).await?;
+        ensure!(
+            withdrawn > 0 || !nodes.is_empty(),
+            "no invited node or open invite named {name} is known here"
+        );
+        for node in &nodes {
+            self.peers.proclaim_revoked(*node, authority.revoke(*node));
+        }
+        self.remember().await?;
+        Ok(nodes.into_iter().collect())
+    }
+
+    /// The members with this name or id, and those that this node has admitted under it.
+    async fn named(&self, name: &str) -> anyhow::Result<BTreeSet<NodeId>> {
+        let admitted =
+            self.store.invited_nodes(self.local.identity.mesh_key.to_bytes(), name).await?;
+        let membership = self.directory.membership();
+        let members = membership
+            .members()
+            .filter(|it| it.verified.record.name == name || it.node().short() == name);
+        Ok(members
+            .map(|it| it.node())
+            .chain(admitted)
+            .filter(|node| !membership.is_revoked(*node))
+            .collect())
+    }
+}
+
+/// Gives `node` its certificate, or the reason why not. The same node may ask again, in case the
+/// answer was lost.
+pub(super) async fn redeem(
+    identity: &Identity,
+    store: &Sqlite,
+    node: NodeId,
+    secret: &[u8],
+) -> Result<Signed, String> {
+    let authority = identity.authority.as_ref().ok_or("it is no core node")?;
+    let invite = store.redeem_invite(Sha256::digest(secret).into(), node, Timestamp::now()).await;
+    match invite.map_err(|error| format!("its store failed: {error}"))? {
+        None => Err("the invite was withdrawn or replaced".into()),
+        Some(invite) if invite.mesh != identity.mesh_key.to_bytes() => {
+            Err("the mesh secret has changed".into())
+        }
+        Some(StoredInvite { node: None, .. }) => Err("the invite has expired".into()),
+        Some(StoredInvite { node: Some(other), .. }) if other != node => {
+            Err("the invite has been used".into())
+        }
+        Some(StoredInvite { name, agents, .. }) => {
+            tracing::info!(name, id = %node, "an invite is redeemed");
+            Ok(authority.certify(node, Some(Invited { name, agents })))
+        }
+    }
+}

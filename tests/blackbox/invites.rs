@@ -1,0 +1,156 @@
+//! Invited nodes: joining, what they may do, and being shut out.
+
+use a2a_mesh_harness::*;
+
+use crate::{CALLERS, ECHO, node};
+
+async fn core(settings: &str) -> Node {
+    node("core").joining(&[]).with(settings).started().await
+}
+
+/// A node with no secret and no bootstrap list.
+fn edge(token: &str, settings: &str) -> Node {
+    let mut edge = node("unnamed");
+    edge.set(&format!("mesh.listen = ['{}']", edge.tcp()));
+    edge.environment = vec![("A2A_MESH_JOIN", token.into())];
+    edge.with(settings)
+}
+
+async fn refusal(token: &str) -> String {
+    let ran = edge("", "").run(&["run", "--join", token]).await;
+    assert_eq!((ran.code, ran.stderr.lines().count()), (1, 1), "{ran:?}");
+    ran.stderr
+}
+
+#[tokio::test]
+async fn a_token_admits_one_node_once() {
+    let core = core("").await;
+    let token = core.invite(&["--name", "edge-1"]).await;
+    let wrapped = format!(" {}\r\n{}\n", &token[..40], &token[40..]);
+    let mut edge = edge(&wrapped, ECHO).started().await;
+    core.sees("echo", 1).await;
+    assert_eq!(output(&core.agent("echo").ask("hi").await), "hi");
+    assert_eq!(core.peer("edge-1").await["role"], "invited");
+    assert_has(refusal(&token).await, "the invite has been used");
+
+    // With the token still given, as in a service file, and then without it.
+    for environment in [edge.environment.clone(), Vec::new()] {
+        edge.stop().await;
+        until("the goodbye", async || core.peer("edge-1").await["state"] == "left").await;
+        edge.environment = environment;
+        edge.start().await;
+        core.sees("echo", 1).await;
+    }
+    assert_has(core.run(&["invite", "--name", "edge-1"]).await.stderr, "already has a node named");
+    assert_has(edge.run(&["invite", "--name", "friend"]).await.stderr, "only a core node");
+    assert_eq!(
+        core.admin().post("/api/invites", json!({ "name": "x", "expires": "1h" })).await.status,
+        401
+    );
+}
+
+#[tokio::test]
+async fn a_token_that_cannot_be_used_says_why() {
+    let mut core = core("").await;
+    assert_has(
+        refusal(&core.invite(&["--name", "late", "--expires", "0s"]).await).await,
+        "expired",
+    );
+    let token = core.invite(&["--name", "regretted"]).await;
+    assert_has(refusal(&token[..token.len() - 4]).await, "not a whole invite");
+    assert_eq!(core.run(&["revoke", "regretted"]).await.code, 0);
+    assert_has(refusal(&token).await, "withdrawn");
+    assert_has(core.run(&["revoke", "nobody"]).await.stderr, "no invited node");
+    assert_has(core.run(&["revoke", "core"]).await.stderr, "change the secret");
+
+    let token = core.invite(&["--name", "far", "--address", &core.tcp()]).await;
+    core.stop().await;
+    assert_has(refusal(&token).await, "cannot reach the inviting node");
+}
+
+#[tokio::test]
+async fn an_invited_node_offers_and_reaches_only_what_it_is_allowed() {
+    let open = command_agent("open", "printf %s $A2A_MESH_CALLER") + "allow = ['edge-1/one']\n";
+    let core = core(&format!("{CALLERS}{ECHO}{open}")).await;
+    let token = core.invite(&["--name", "edge-1", "--agents", "till"]).await;
+    let edge = edge(
+        &token,
+        &format!("{CALLERS}{}{}", command_agent("till", "cat"), command_agent("coder", "cat")),
+    )
+    .started()
+    .await;
+    core.sees("till", 1).await;
+    edge.sees("open", 1).await;
+
+    let send = json!({ "message": message("hi") });
+    assert_eq!(output(&edge.agent("open").token("token-1").ask("hi").await), "edge-1/one");
+    for (caller, token) in [
+        (edge.agent("open"), "token-2"),
+        (edge.agent("echo"), "token-1"),
+        (core.agent("coder"), "token-1"),
+    ] {
+        assert_has(
+            caller.token(token).error("SendMessage", send.clone()).await.1,
+            "no agent named",
+        );
+    }
+    assert_eq!(output(&edge.agent("coder").token("token-1").ask("hi").await), "hi");
+    // The edge's caller has the same name as the core's, and is somebody else.
+    let id = core.agent("till").token("token-1").ask("hi").await["id"].take();
+    assert_eq!(edge.at("").token("token-1").error("GetTask", json!({ "id": id })).await.0, -32001);
+}
+
+#[tokio::test]
+async fn a_revocation_holds_across_restarts_and_for_a_node_that_was_away() {
+    let (mut core, agent) = (core("").await, MockAgent::start().await);
+    let mut away = node("away").joining(&[&core]).started().await;
+    let mut edge =
+        edge(&core.invite(&["--name", "edge-1"]).await, &agent.config("mock")).started().await;
+    away.sees("mock", 1).await;
+    away.stop().await;
+    let id = core.agent("mock").submit(message("hi")).await;
+    agent.next_turn().await;
+
+    assert_eq!(core.run(&["revoke", "edge-1"]).await.stdout, "revoked edge-1\n");
+    assert_has(reason(&core.at("").settled(&id).await), "revoked");
+    until("the edge to be told", async || edge.log().contains("it has been revoked")).await;
+    core.kill();
+    core.start().await;
+    away.start().await;
+    until("the news", async || away.log().contains("peer is revoked")).await;
+    core.stop().await;
+    away.stop().await;
+    away.start().await;
+
+    edge.kill();
+    edge.set(&format!("mesh.bootstrap = ['{}']", away.tcp()));
+    edge.start().await;
+    until("the refusal", async || away.metric(&["handshakes_refused_total"]).await > 0.0).await;
+    assert_eq!(
+        (away.peer("edge-1").await, away.metric(&["a2a_mesh_connections"]).await),
+        (json!(null), 0.0)
+    );
+}
+
+#[tokio::test]
+async fn the_secret_is_changed_without_losing_a_task() {
+    let (mut core, agent) = (core("").await, MockAgent::start().await);
+    let mut edge =
+        edge(&core.invite(&["--name", "edge-1"]).await, &agent.config("mock")).started().await;
+    core.sees("mock", 1).await;
+    let id = core.agent("mock").submit(message("hi")).await;
+    core.at("").task_when(&id, |task| state(task) == "WORKING").await;
+
+    let unused = core.invite(&["--name", "edge-2"]).await;
+    core.kill();
+    core.set(&format!("mesh.secret = '{}'", "1".repeat(64)));
+    core.start().await;
+    until("the old certificate to fail", async || edge.log().contains("another mesh secret")).await;
+    assert_has(refusal(&unused).await, "the mesh secret has changed");
+    agent.next_turn().await.answer("kept");
+    edge.kill();
+    edge.environment = vec![("A2A_MESH_JOIN", core.invite(&["--name", "edge-1"]).await)];
+    edge.start().await;
+    assert_eq!(output(&core.at("").settled(&id).await), "kept");
+    assert_eq!(agent.heard(), ["hi"]);
+}

@@ -1,0 +1,80 @@
+//! Membership with 30 real nodes on default settings, each in a network namespace. Needs root.
+//!
+//! `cargo bench --bench membership` takes about eight minutes, and fails if a target is missed.
+#![cfg(test)]
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use a2a_mesh_harness::lab::Host;
+use a2a_mesh_harness::*;
+use futures::future::join_all;
+
+const NODES: usize = 30;
+const ROUNDS: usize = 5;
+const LOSSY_FOR: Duration = Duration::from_secs(300);
+/// Longer than a connection stays open after its last task.
+const QUIET_FOR: Duration = Duration::from_secs(100);
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let switch = Host::switch();
+    let hosts: Vec<_> = (1..=NODES).map(|n| switch.plug(&format!("10.9.0.{n}"))).collect();
+    let node = |index: usize| {
+        let node = Node::new(env!("CARGO_BIN_EXE_a2a-mesh"), &format!("n{index}"));
+        hosts[index].holding(node).with(&format!("mesh.secret = '{SECRET}'"))
+    };
+    let mut nodes = Vec::new();
+    for index in 0..NODES - 1 {
+        nodes.push(node(index).started().await);
+    }
+    let (mut callable, mut dead) = (Vec::new(), Vec::new());
+    for round in 0..ROUNDS {
+        let name = format!("agent-{round}");
+        let mut newcomer = node(NODES - 1).with(&format!(
+            "node.name = '{name}'\nagents = [{{ name = '{name}', kind = 'echo' }}]"
+        ));
+        let began = Instant::now();
+        newcomer.start().await;
+        let send = ["send", &name, "hi"];
+        join_all(
+            nodes.iter().map(|node| until("an answer", async || node.run(&send).await.code == 0)),
+        )
+        .await;
+        callable.push(began.elapsed());
+
+        let began = Instant::now();
+        newcomer.kill();
+        let verdict = format!("peer is dead peer=\"{name}\"");
+        until("the verdict everywhere", async || {
+            nodes.iter().all(|node| node.log().contains(&verdict))
+        })
+        .await;
+        dead.push(began.elapsed());
+    }
+    nodes.push(node(NODES - 1).started().await);
+
+    let each = async |metric: &[&str]| join_all(nodes.iter().map(|node| node.metric(metric))).await;
+    let changes = async |state| each(&["peer_changes_total", state]).await.into_iter().sum::<f64>();
+    tokio::time::sleep(QUIET_FOR).await;
+    let connections = each(&["a2a_mesh_connections"]).await.into_iter().fold(0.0, f64::max);
+    let (deaths, doubts) = (changes("dead").await, changes("suspect").await);
+    hosts.iter().for_each(|host| host.drop_incoming("numgen random mod 100 < 10"));
+    tokio::time::sleep(LOSSY_FOR).await;
+    let (deaths, doubts) = (changes("dead").await - deaths, changes("suspect").await - doubts);
+
+    println!(
+        "from a node's start until every node has called its agent (target 2 s): {callable:.2?}"
+    );
+    println!("from kill -9 until every node has marked it dead (target 10 s): {dead:.2?}");
+    println!("most connections of an idle node: {connections}");
+    println!(
+        "in {LOSSY_FOR:?} at 10% loss: marked suspect {doubts} times, dead {deaths} times (target 0)"
+    );
+    let within = |times: &[Duration], seconds| times.iter().all(|time| time.as_secs() < seconds);
+    if within(&callable, 2) && within(&dead, 10) && deaths == 0.0 {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
+}
