@@ -46,6 +46,10 @@ proto_json! {
         parent: String,
         #[serde(alias = "history_length")]
         history_length: Option<u32>,
+        #[serde(alias = "page_size")]
+        page_size: u32,
+        #[serde(alias = "page_token")]
+        page_token: String,
     }
 
     struct Webhook03 {
@@ -127,7 +131,11 @@ impl Form {
             Request::Get(it) | Request::Cancel(it) | Request::Subscribe(it) => {
                 Reference03 { id, name, history_length: it.history_length, ..Default::default() }
             }
-            Request::ListPush(_) => Reference03 { id, parent: name, ..Default::default() },
+            Request::ListPush(it) => {
+                let (_, (page_size, page_token)) =
+                    self.either((it.page_size, it.page_token.clone()));
+                Reference03 { id, parent: name, page_size, page_token, ..Default::default() }
+            }
             Request::GetPush(it) | Request::DeletePush(it) => Reference03 {
                 id,
                 push_notification_config_id: self.either(it.id.clone()).0,
@@ -283,7 +291,7 @@ fn resource_name(task: &str, config: &str) -> String {
 fn split_name(name: &str) -> (&str, &str) {
     let name = name.strip_prefix("tasks/").unwrap_or(name);
     let (task, config) = name.split_once("/pushNotificationConfigs").unwrap_or((name, ""));
-    (task, config.trim_start_matches('/'))
+    (task, config.strip_prefix('/').unwrap_or(config))
 }
 
 fn first_of<const N: usize>(candidates: [&str; N]) -> String {
@@ -295,6 +303,8 @@ fn read_push_request(it: Reference03) -> PushRequest {
     PushRequest {
         task_id: first_of([&it.id, task, split_name(&it.parent).0]),
         id: first_of([&it.push_notification_config_id, config]),
+        page_size: it.page_size,
+        page_token: it.page_token,
         ..PushRequest::default()
     }
 }

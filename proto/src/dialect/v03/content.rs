@@ -116,23 +116,25 @@ struct Status03 {
 }
 
 impl Item03 {
-    /// Goes by the fields and not by `kind`, which hand-written agents leave out.
+    /// Goes by the fields as well as by `kind`, since hand-written agents leave out either.
     pub(super) fn from_tagged(text: &[u8], root: &str) -> Result<Self, Error> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase", expecting = "an object")]
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase", expecting = "an object")]
         struct Telltales {
+            kind: Value,
             message_id: Option<IgnoredAny>,
             task_id: Option<IgnoredAny>,
             id: Option<IgnoredAny>,
             artifact: Option<IgnoredAny>,
         }
-        let mut item = Self::default();
-        match json::decode(text, root)? {
-            Telltales { message_id: Some(_), .. } => item.message = json::decode(text, root)?,
-            Telltales { artifact: Some(_), .. } => item.artifact_update = json::decode(text, root)?,
-            Telltales { id: Some(_), .. } => item.task = json::decode(text, root)?,
-            Telltales { task_id: Some(_), .. } => item.status_update = json::decode(text, root)?,
-            Telltales { .. } => {}
+        let (mut item, it) = (Self::default(), json::decode::<Telltales>(text, root)?);
+        let is = |kind: &str, sign: Option<IgnoredAny>| sign.is_some() || it.kind == kind;
+        match () {
+            () if is("message", it.message_id) => item.message = json::decode(text, root)?,
+            () if it.artifact.is_some() => item.artifact_update = json::decode(text, root)?,
+            () if is("task", it.id) => item.task = json::decode(text, root)?,
+            () if is("status-update", it.task_id) => item.status_update = json::decode(text, root)?,
+            () => {}
         }
         Ok(item)
     }
