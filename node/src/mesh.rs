@@ -193,9 +193,9 @@ impl Network for Dialer {
     async fn connect(&self, node: NodeId) -> PeerResult<Arc<dyn Session>> {
         let (opener, stream) = oneshot::channel();
         let _ = self.commands.send(Command::Open(node, opener)).await;
-        let stream =
+        let (stream, in_use) =
             stream.await.map_err(|_| PeerError::Unavailable("cannot reach the node".into()))?;
-        Ok(Arc::new(PeerSession::open(stream, self.local.clone()).await?))
+        Ok(Arc::new(PeerSession::open(stream, in_use, self.local.clone()).await?))
     }
 
     fn gossip(&self, gossip: Gossip) {

@@ -97,3 +97,19 @@ async fn discovery_slows_down_with_a_quorum_and_speeds_up_without_one() {
     senses(0.0, "explore").await;
     until("quick polls", async || polls().await > settled + 20.0).await;
 }
+
+#[tokio::test]
+async fn an_idle_node_keeps_only_its_neighbours_connected() {
+    let seed = node("seed").joining(&[]).with("discovery.explore_interval = '1h'").started().await;
+    let mut others = Vec::new();
+    for number in 0..9 {
+        others.push(node(&format!("n{number}")).joining(&[&seed]).started().await);
+    }
+    until("everyone to join", async || seed.metric(&["a2a_mesh_peers", "alive"]).await == 9.0)
+        .await;
+    until("idle connections to close", async || {
+        seed.peers().await.iter().filter(|peer| peer["path"] == "direct").count() <= 6
+    })
+    .await;
+    assert_eq!(seed.metric(&["peer_changes_total", "dead"]).await, 0.0);
+}

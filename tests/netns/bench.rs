@@ -14,7 +14,7 @@ const NODES: usize = 30;
 const ROUNDS: usize = 5;
 const LOSSY_FOR: Duration = Duration::from_secs(300);
 /// Longer than a connection stays open after its last task.
-const QUIET_FOR: Duration = Duration::from_secs(100);
+const QUIET_FOR: Duration = Duration::from_secs(80);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
@@ -57,7 +57,8 @@ async fn main() -> ExitCode {
     let each = async |metric: &[&str]| join_all(nodes.iter().map(|node| node.metric(metric))).await;
     let changes = async |state| each(&["peer_changes_total", state]).await.into_iter().sum::<f64>();
     tokio::time::sleep(QUIET_FOR).await;
-    let connections = each(&["a2a_mesh_connections"]).await.into_iter().fold(0.0, f64::max);
+    let mut connections = each(&["a2a_mesh_connections"]).await;
+    connections.sort_by(f64::total_cmp);
     let (deaths, doubts) = (changes("dead").await, changes("suspect").await);
     hosts.iter().for_each(|host| host.drop_incoming("numgen random mod 100 < 10"));
     tokio::time::sleep(LOSSY_FOR).await;
@@ -67,7 +68,11 @@ async fn main() -> ExitCode {
         "from a node's start until every node has called its agent (target 2 s): {callable:.2?}"
     );
     println!("from kill -9 until every node has marked it dead (target 10 s): {dead:.2?}");
-    println!("most connections of an idle node: {connections}");
+    println!(
+        "connections of an idle node: median {}, most {}",
+        connections[NODES / 2],
+        connections[NODES - 1]
+    );
     println!(
         "in {LOSSY_FOR:?} at 10% loss: marked suspect {doubts} times, dead {deaths} times (target 0)"
     );

@@ -1,19 +1,27 @@
-//! The open connections, and which of them have gone silent. Every one is pinged.
+//! The open connections, and which of them have gone silent or idle. Every one is pinged.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use a2a_mesh_proto::NodeId;
 use libp2p::swarm::ConnectionId;
 use libp2p::{Multiaddr, PeerId};
 
+use super::identity::node_id;
+
 pub(super) const PING_EVERY: Duration = Duration::from_secs(1);
 /// A peer that is silent on every connection for this long is suspected.
 const SUSPECT_AFTER: Duration = Duration::from_secs(3);
 /// Much longer, since a ping may queue behind a large file on a slow line.
 pub(super) const CLOSE_AFTER: Duration = Duration::from_secs(10);
+/// libp2p would never close an idle connection, because gossipsub keeps a stream open on each.
+const IDLE_AFTER: Duration = Duration::from_secs(10);
 /// A longer gap between two checks means that this node was the one that stood still.
 const STALL: Duration = Duration::from_millis(1500);
+
+/// Keeps a connection from being closed as idle.
+pub(super) type Use = Arc<()>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Link {
@@ -24,6 +32,9 @@ pub(crate) struct Link {
     pub(crate) round_trip: Option<Duration>,
     opened: Instant,
     heard: Instant,
+    used: Instant,
+    /// Each session on the connection holds a clone.
+    sessions: Use,
 }
 
 #[derive(Default)]
@@ -49,8 +60,19 @@ impl Links {
         via: Option<NodeId>,
         now: Instant,
     ) {
-        self.links
-            .insert(id, Link { peer, address, via, round_trip: None, opened: now, heard: now });
+        self.links.insert(
+            id,
+            Link {
+                peer,
+                address,
+                via,
+                round_trip: None,
+                opened: now,
+                heard: now,
+                used: now,
+                sessions: Use::default(),
+            },
+        );
     }
 
     pub(super) fn closed(&mut self, id: ConnectionId) {
@@ -71,6 +93,32 @@ impl Links {
             (now - link.heard < SUSPECT_AFTER, link.via.is_none(), link.opened)
         });
         best.map(|(id, link)| (*id, link))
+    }
+
+    pub(super) fn hold(&self, id: ConnectionId) -> Use {
+        self.links.get(&id).map(|link| link.sessions.clone()).unwrap_or_default()
+    }
+
+    /// The connections that have long carried neither a session nor a circuit. `is_relaying` names
+    /// the peers with which this node has a reservation or relays a circuit.
+    pub(super) fn idle(
+        &mut self,
+        now: Instant,
+        is_relaying: impl Fn(&PeerId) -> bool,
+    ) -> Vec<ConnectionId> {
+        let relays: HashSet<_> = self.links.values().filter_map(|link| link.via).collect();
+        for link in self.links.values_mut() {
+            let is_relay = !relays.is_empty()
+                && node_id(&link.peer).is_some_and(|node| relays.contains(&node));
+            if Arc::strong_count(&link.sessions) > 1 || is_relay || is_relaying(&link.peer) {
+                link.used = now;
+            }
+        }
+        self.links
+            .iter()
+            .filter(|(_, link)| now - link.used >= IDLE_AFTER)
+            .map(|(id, _)| *id)
+            .collect()
     }
 
     pub(super) fn count(&self, is_relayed: bool) -> usize {

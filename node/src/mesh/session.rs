@@ -24,6 +24,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, Status};
 
 use super::Local;
+use super::links::Use;
 
 /// The largest `limits.max_task_size`, as base64.
 pub(super) const MAX_FRAME_BYTES: usize = 256 << 20;
@@ -39,7 +40,11 @@ pub(super) struct PeerSession {
 }
 
 impl PeerSession {
-    pub(super) async fn open(stream: libp2p::Stream, local: Arc<Local>) -> PeerResult<Self> {
+    pub(super) async fn open(
+        stream: libp2p::Stream,
+        in_use: Use,
+        local: Arc<Local>,
+    ) -> PeerResult<Self> {
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(SESSION_WINDOW)
@@ -48,7 +53,8 @@ impl PeerSession {
             .map_err(|error| PeerError::Unavailable(error.to_string()))?;
         let ended = CancellationToken::new();
         let on_end = ended.clone().drop_guard();
-        let connection = AbortOnDropHandle::new(tokio::spawn(connection.map(|_| drop(on_end))));
+        let connection =
+            AbortOnDropHandle::new(tokio::spawn(connection.map(|_| drop((on_end, in_use)))));
         let client =
             PeerClient::with_origin(Channel(sender), http::Uri::from_static("http://peer"))
                 .max_decoding_message_size(MAX_FRAME_BYTES);

@@ -17,28 +17,31 @@ use libp2p::swarm::{
 use libp2p::{Multiaddr, PeerId, Stream, StreamProtocol};
 use tokio::sync::oneshot;
 
+use super::links::Use;
+
 const PROTOCOL: StreamProtocol = StreamProtocol::new("/a2a-mesh/session/1");
 /// A connection that cannot open a stream in this time is dead, and is closed.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Dropped if the stream cannot be opened.
-pub(super) type Opener = oneshot::Sender<Stream>;
+pub(super) type Opener = oneshot::Sender<(Stream, Use)>;
+type Request = (Opener, Use);
 
 #[derive(Debug)]
-pub(super) struct Inbound(pub(super) PeerId, pub(super) Stream);
+pub(super) struct Inbound(pub(super) PeerId, pub(super) ConnectionId, pub(super) Stream);
 
 /// The swarm polls after every call into it, so nothing here needs a waker.
 #[derive(Default)]
 pub(super) struct Streams {
-    events: VecDeque<ToSwarm<Inbound, Opener>>,
+    events: VecDeque<ToSwarm<Inbound, Request>>,
 }
 
 impl Streams {
-    pub(super) fn open(&mut self, peer_id: PeerId, connection: ConnectionId, opener: Opener) {
+    pub(super) fn open(&mut self, peer_id: PeerId, connection: ConnectionId, request: Request) {
         self.events.push_back(ToSwarm::NotifyHandler {
             peer_id,
             handler: NotifyHandler::One(connection),
-            event: opener,
+            event: request,
         });
     }
 }
@@ -77,14 +80,14 @@ impl NetworkBehaviour for Streams {
         event: HandlerEvent,
     ) {
         self.events.push_back(match event {
-            HandlerEvent::Accepted(stream) => ToSwarm::GenerateEvent(Inbound(peer_id, stream)),
+            HandlerEvent::Accepted(stream) => ToSwarm::GenerateEvent(Inbound(peer_id, id, stream)),
             HandlerEvent::Dead => {
                 ToSwarm::CloseConnection { peer_id, connection: CloseConnection::One(id) }
             }
         });
     }
 
-    fn poll(&mut self, _: &mut Context<'_>) -> Poll<ToSwarm<Inbound, Opener>> {
+    fn poll(&mut self, _: &mut Context<'_>) -> Poll<ToSwarm<Inbound, Request>> {
         self.events.pop_front().map_or(Poll::Pending, Poll::Ready)
     }
 }
@@ -99,31 +102,32 @@ type Upgrade = ReadyUpgrade<StreamProtocol>;
 
 #[derive(Default)]
 pub(super) struct Handler {
-    events: VecDeque<ConnectionHandlerEvent<Upgrade, Opener, HandlerEvent>>,
+    events: VecDeque<ConnectionHandlerEvent<Upgrade, Request, HandlerEvent>>,
 }
 
 impl ConnectionHandler for Handler {
-    type FromBehaviour = Opener;
+    type FromBehaviour = Request;
     type ToBehaviour = HandlerEvent;
     type InboundProtocol = Upgrade;
     type OutboundProtocol = Upgrade;
     type InboundOpenInfo = ();
-    type OutboundOpenInfo = Opener;
+    type OutboundOpenInfo = Request;
 
     fn listen_protocol(&self) -> SubstreamProtocol<Upgrade, ()> {
         SubstreamProtocol::new(ReadyUpgrade::new(PROTOCOL), ())
     }
 
-    fn on_behaviour_event(&mut self, opener: Opener) {
+    fn on_behaviour_event(&mut self, request: Request) {
         let protocol =
-            SubstreamProtocol::new(ReadyUpgrade::new(PROTOCOL), opener).with_timeout(OPEN_TIMEOUT);
+            SubstreamProtocol::new(ReadyUpgrade::new(PROTOCOL), request).with_timeout(OPEN_TIMEOUT);
         self.events.push_back(ConnectionHandlerEvent::OutboundSubstreamRequest { protocol });
     }
 
-    fn on_connection_event(&mut self, event: ConnectionEvent<Upgrade, Upgrade, (), Opener>) {
+    fn on_connection_event(&mut self, event: ConnectionEvent<Upgrade, Upgrade, (), Request>) {
         let event = match event {
             ConnectionEvent::FullyNegotiatedOutbound(opened) => {
-                return drop(opened.info.send(opened.protocol));
+                let (opener, in_use) = opened.info;
+                return drop(opener.send((opened.protocol, in_use)));
             }
             ConnectionEvent::FullyNegotiatedInbound(accepted) => {
                 HandlerEvent::Accepted(accepted.protocol)
@@ -137,7 +141,7 @@ impl ConnectionHandler for Handler {
     fn poll(
         &mut self,
         _: &mut Context<'_>,
-    ) -> Poll<ConnectionHandlerEvent<Upgrade, Opener, HandlerEvent>> {
+    ) -> Poll<ConnectionHandlerEvent<Upgrade, Request, HandlerEvent>> {
         self.events.pop_front().map_or(Poll::Pending, Poll::Ready)
     }
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use a2a_mesh_actors::membership::Gossip;
 use a2a_mesh_actors::service::TaskService;
 use a2a_mesh_proto::NodeId;
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use libp2p::core::ConnectedPoint;
 use libp2p::multiaddr::Protocol;
 use libp2p::swarm::{ConnectionId, SwarmEvent};
@@ -57,6 +57,8 @@ pub(super) struct Driver {
     openers: HashMap<PeerId, Opener>,
     sessions: HashMap<PeerId, VecDeque<AbortOnDropHandle<()>>>,
     reservations: Vec<Reservation>,
+    /// The two ends of each circuit that this node relays.
+    circuits: Vec<[PeerId; 2]>,
 }
 
 impl Driver {
@@ -83,8 +85,8 @@ impl Driver {
             keypair.public().to_peer_id(),
             Arc::new(Gate { identity, directory, store, admitted: Default::default() }),
         );
-        let (circuits, relay_client) = relay::client::new(peer);
-        let transport = transport::for_members(&keypair, circuits, gate.clone())?;
+        let (relayed, relay_client) = relay::client::new(peer);
+        let transport = transport::for_members(&keypair, relayed, gate.clone())?;
         let behaviour = Behaviour::new(&config, &keypair, relay_client)?;
         let mut swarm =
             Swarm::new(transport, behaviour, peer, libp2p::swarm::Config::with_tokio_executor());
@@ -97,8 +99,19 @@ impl Driver {
             };
             swarm.listen_on(address.clone()).map_err(failed)?;
         }
-        let (openers, sessions, reservations) = Default::default();
-        Ok(Self { swarm, config, mesh, gate, service, bootstrap, openers, sessions, reservations })
+        let (openers, sessions, reservations, circuits) = Default::default();
+        Ok(Self {
+            swarm,
+            config,
+            mesh,
+            gate,
+            service,
+            bootstrap,
+            openers,
+            sessions,
+            reservations,
+            circuits,
+        })
     }
 
     pub(super) async fn run(mut self, mut commands: mpsc::Receiver<Command>) {
@@ -153,7 +166,8 @@ impl Driver {
     fn on_tick(&mut self) {
         let silence = self.mesh.links.lock().check(Instant::now());
         silence.peers.iter().filter_map(node_id).for_each(|node| self.mesh.peers.lost(node));
-        silence.to_close.into_iter().for_each(|id| _ = self.swarm.close_connection(id));
+        let idle = self.mesh.links.lock().idle(Instant::now(), |peer| self.is_relaying(peer));
+        silence.to_close.into_iter().chain(idle).for_each(|id| _ = self.swarm.close_connection(id));
         self.reserve();
         self.dial_seeds();
     }
@@ -179,6 +193,7 @@ impl Driver {
                 self.mesh.links.lock().closed(connection_id);
                 if num_established == 0 {
                     self.sessions.remove(&peer_id);
+                    self.circuits.retain(|ends| !ends.contains(&peer_id));
                     self.swarm.behaviour_mut().gossip.remove_explicit_peer(&peer_id);
                 }
             }
@@ -193,7 +208,7 @@ impl Driver {
 
     fn on_protocol_event(&mut self, event: BehaviourEvent) {
         match event {
-            BehaviourEvent::Streams(Inbound(peer, stream)) => self.serve(peer, stream),
+            BehaviourEvent::Streams(Inbound(peer, id, stream)) => self.serve(peer, id, stream),
             BehaviourEvent::Ping(ping::Event { connection, result: Ok(round_trip), .. }) => {
                 self.mesh.links.lock().heard(connection, round_trip, Instant::now());
             }
@@ -220,6 +235,7 @@ impl Driver {
                 relay_peer_id,
                 ..
             }) => self.reservation_made(relay_peer_id),
+            BehaviourEvent::Relay(event) => self.count_circuit(&event),
             BehaviourEvent::HolePunching(dcutr::Event { remote_peer_id, result }) => {
                 let outcome = if result.is_ok() { "direct" } else { "failed" };
                 metrics::counter!("a2a_mesh_hole_punches_total", "outcome" => outcome).increment(1);
@@ -251,7 +267,11 @@ impl Driver {
         // gossipsub would keep idle connections open, and could prune an edge node's only two.
         self.swarm.behaviour_mut().gossip.add_explicit_peer(&peer);
         if let Some(opener) = self.openers.remove(&peer) {
-            self.swarm.behaviour_mut().streams.open(peer, id, opener);
+            self.swarm.behaviour_mut().streams.open(
+                peer,
+                id,
+                (opener, self.mesh.links.lock().hold(id)),
+            );
         } else if is_shortcut {
             self.mesh.peers.moved(node);
         } else {
@@ -259,7 +279,7 @@ impl Driver {
         }
     }
 
-    fn serve(&mut self, peer: PeerId, stream: libp2p::Stream) {
+    fn serve(&mut self, peer: PeerId, id: ConnectionId, stream: libp2p::Stream) {
         let Some(credentials) =
             node_id(&peer).and_then(|node| self.gate.admitted.lock().get(&node).cloned())
         else {
@@ -270,7 +290,10 @@ impl Driver {
         let sessions = self.sessions.entry(peer).or_default();
         sessions.retain(|session| !session.is_finished());
         sessions.truncate(MAX_SESSIONS_PER_PEER - 1);
-        sessions.push_front(AbortOnDropHandle::new(tokio::spawn(server.serve(stream))));
+        let in_use = self.mesh.links.lock().hold(id);
+        sessions.push_front(AbortOnDropHandle::new(tokio::spawn(
+            server.serve(stream).map(|()| drop(in_use)),
+        )));
     }
 
     /// Gossips this node's record if it has changed.

@@ -34,7 +34,11 @@ impl Driver {
         let Some(peer) = peer_id(node) else { return };
         let best = self.mesh.links.lock().best(peer, Instant::now()).map(|(id, _)| id);
         if let Some(connection) = best {
-            return self.swarm.behaviour_mut().streams.open(peer, connection, opener);
+            return self.swarm.behaviour_mut().streams.open(
+                peer,
+                connection,
+                (opener, self.mesh.links.lock().hold(connection)),
+            );
         }
         // A dial that is under way may be an old one that can only time out.
         let dial = DialOpts::peer_id(peer)

@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use a2a_mesh_actors::membership::RELAYS_WANTED;
 use a2a_mesh_proto::NodeId;
-use libp2p::PeerId;
 use libp2p::core::transport::ListenerId;
 use libp2p::multiaddr::Protocol;
+use libp2p::{PeerId, relay};
 
 use super::Driver;
 use crate::mesh::identity::node_id;
@@ -70,6 +70,31 @@ impl Driver {
     pub(super) fn reservation_ended(&mut self, listener: ListenerId) {
         self.reservations.retain(|it| it.listener != listener);
         self.relays_changed();
+    }
+
+    pub(super) fn count_circuit(&mut self, event: &relay::Event) {
+        match *event {
+            relay::Event::CircuitReqAccepted { src_peer_id, dst_peer_id } => {
+                self.circuits.push([src_peer_id, dst_peer_id])
+            }
+            relay::Event::CircuitClosed { src_peer_id, dst_peer_id, .. } => {
+                if let Some(index) =
+                    self.circuits.iter().position(|ends| *ends == [src_peer_id, dst_peer_id])
+                {
+                    self.circuits.swap_remove(index);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether a connection to `peer` may be carrying a reservation or a circuit, for either side.
+    pub(super) fn is_relaying(&self, peer: &PeerId) -> bool {
+        let (membership, own) = (self.mesh.directory.membership(), self.mesh.local.identity.node());
+        let member = node_id(peer).and_then(|node| membership.get(node));
+        self.reservations.iter().any(|it| it.relay == *peer)
+            || member.is_some_and(|it| it.verified.record.relays().any(|relay| relay == own))
+            || self.circuits.iter().any(|ends| ends.contains(peer))
     }
 
     pub(super) fn relays(&self) -> Vec<NodeId> {
