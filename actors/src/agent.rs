@@ -8,8 +8,9 @@ use a2a_mesh_proto::json;
 use a2a_mesh_proto::wire::{AgentRecord, AllowList, ExtensionRecord};
 use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Notify;
 
+use crate::admission::{Line, Place, Places, Saturation};
 use crate::ambient::millis;
 use crate::backend::Backend;
 
@@ -35,6 +36,9 @@ pub struct AgentSettings {
     pub probe_interval: Duration,
     /// Found by DNS-SD, not configured.
     pub discovered: bool,
+    /// A turn whose outcome is unknown may be given to it again.
+    pub idempotent: bool,
+    pub saturation: Option<Saturation>,
 }
 
 /// What is known of an agent since its last probe.
@@ -76,6 +80,9 @@ impl Profile {
                 .take(MAX_LISTED)
                 .collect(),
             discovered: settings.discovered,
+            idempotent: settings.idempotent,
+            max_concurrent: settings.max_concurrent as u32,
+            max_queued: settings.max_queued as u32,
             allow: allow.clone().map(|callers| AllowList { callers }),
         };
         Self { card, record, problem }
@@ -86,29 +93,18 @@ pub struct Agent {
     pub settings: AgentSettings,
     pub(crate) backend: Arc<dyn Backend>,
     profile: RwLock<Arc<Profile>>,
-    places: Arc<Semaphore>,
-    slots: Arc<Semaphore>,
-}
-
-/// Room for one turn, queued or running. Dropping it frees the room, also in a panic.
-#[derive(Debug)]
-pub(crate) struct Place {
-    _permit: OwnedSemaphorePermit,
-}
-
-/// Leave for one turn to run.
-#[derive(Debug)]
-pub(crate) struct Slot {
-    _permit: OwnedSemaphorePermit,
+    places: Places,
+    pub(crate) line: Line,
+    /// Wakes the prober.
+    pub(crate) went_down: Notify,
 }
 
 impl Agent {
     pub fn new(settings: AgentSettings, backend: Arc<dyn Backend>) -> Self {
-        let places = Arc::new(Semaphore::new(settings.max_concurrent + settings.max_queued));
-        let slots = Arc::new(Semaphore::new(settings.max_concurrent));
+        let (places, line) = (Places::default(), Line::new(settings.max_concurrent));
         let unknown = Some("it has not answered yet".to_owned());
         let profile = RwLock::new(Arc::new(Profile::new(&settings, AgentCard::default(), unknown)));
-        Self { settings, backend, profile, places, slots }
+        Self { settings, backend, profile, places, line, went_down: Notify::new() }
     }
 
     pub fn profile(&self) -> Arc<Profile> {
@@ -125,8 +121,18 @@ impl Agent {
 
     /// Asks the backend how the agent is. Returns whether that changed its profile.
     pub(crate) async fn probe(&self) -> bool {
+        self.set_profile(self.backend.probe().await)
+    }
+
+    /// A turn could not be sent, so no more are offered until a probe succeeds.
+    pub(crate) fn mark_down(&self, problem: &str) {
+        self.set_profile(Err(problem.to_owned()));
+        self.went_down.notify_one();
+    }
+
+    fn set_profile(&self, probed: Result<AgentCard, String>) -> bool {
         let (old, agent) = (self.profile(), &self.settings.name);
-        let new = match self.backend.probe().await {
+        let new = match probed {
             Ok(card) => Profile::new(&self.settings, card, None),
             Err(problem) => Profile::new(&self.settings, old.card.clone(), Some(problem)),
         };
@@ -141,34 +147,25 @@ impl Agent {
     }
 
     pub fn running(&self) -> usize {
-        self.settings.max_concurrent - self.slots.available_permits()
+        self.line.counts().0
     }
 
     pub fn queued(&self) -> usize {
-        let AgentSettings { max_concurrent, max_queued, .. } = self.settings;
-        (max_concurrent + max_queued - self.places.available_permits())
-            .saturating_sub(self.running())
+        self.line.counts().1
     }
 
-    pub(crate) fn try_place(&self) -> Option<Place> {
-        self.places.clone().try_acquire_owned().ok().map(|_permit| Place { _permit })
+    pub(crate) fn try_place(&self, caller: &str) -> Option<Place> {
+        self.places.try_add("", caller, self.settings.max_concurrent + self.settings.max_queued)
     }
 
-    pub(crate) fn try_slot(&self) -> Option<Slot> {
-        self.slots.clone().try_acquire_owned().ok().map(|_permit| Slot { _permit })
+    /// For a turn that was admitted before a restart: a lowered limit must not strand it.
+    pub(crate) fn place(&self, caller: &str) -> Place {
+        self.places.add((String::new(), caller.to_owned()))
     }
 
-    /// Waits in line. Once the agent is closed, that wait has no end.
-    pub(crate) async fn slot(&self) -> Slot {
-        match self.slots.clone().acquire_owned().await {
-            Ok(_permit) => Slot { _permit },
-            Err(_) => std::future::pending().await,
-        }
-    }
-
-    /// Starts no more turns. Queued ones stay in the store for the next start.
-    pub(crate) fn close(&self) {
-        self.slots.close();
+    pub(crate) fn saturation_delay(&self) -> Duration {
+        let load = || self.running() as f64 / self.settings.max_concurrent as f64;
+        self.settings.saturation.map_or(Duration::ZERO, |saturation| saturation.delay(load()))
     }
 
     pub(crate) fn full(&self) -> String {

@@ -56,6 +56,10 @@ pub enum Report {
     /// The agent answered with a message and no task.
     Reply(Message),
     CancelRefused(String),
+    /// The agent provably did not get the turn.
+    NotSent(String),
+    /// The agent refused the request as it was written, which is no fault of the agent's.
+    Invalid(String),
     Failed(String),
     /// The turn may or may not have run, and there is no way to find out.
     Lost(String),

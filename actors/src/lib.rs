@@ -3,14 +3,17 @@
 //! This crate knows no socket, file or SQL. It reaches them through [`store::Store`],
 //! [`backend::Backend`], [`push::Webhooks`] and [`peer::Network`].
 
+pub mod admission;
 pub mod agent;
 mod ambient;
 pub mod backend;
 pub mod backoff;
+pub mod breaker;
 pub mod discovery;
 pub mod membership;
 pub mod peer;
 pub mod push;
+pub mod routing;
 pub mod service;
 pub mod store;
 mod supervisor;

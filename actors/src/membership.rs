@@ -234,7 +234,7 @@ impl Membership {
     pub fn suspect(&mut self, node: NodeId, version: (u64, u64), now: Timestamp) -> Option<Gossip> {
         self.members
             .get(&node)
-            .filter(|member| member.state == State::Alive && member.version() <= version)?;
+            .filter(|member| member.state == State::Alive && member.version() == version)?;
         self.set_state(node, State::Suspect, now);
         Some(Gossip::Suspicion { node, version })
     }

@@ -11,7 +11,8 @@ use std::time::Duration;
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::event::Event;
 use a2a_mesh_proto::wire::{
-    CallReply, CallRequest, Handover, OfferReply, RecordVersion, Signed, StartRequest,
+    CallReply, CallRequest, Handover, HoldsReply, HoldsRequest, OfferReply, RecordVersion, Signed,
+    StartRequest,
 };
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -48,6 +49,7 @@ pub trait Session: Send + Sync + 'static {
     ) -> PeerResult<BoxStream<'static, PeerResult<Batch>>>;
     /// Whether the worker's copy of `task` has events after `cursor`.
     async fn is_ahead(&self, task: &str, cursor: u64) -> PeerResult<bool>;
+    async fn holds(&self, request: HoldsRequest) -> PeerResult<HoldsReply>;
     async fn call(
         &self,
         request: CallRequest,

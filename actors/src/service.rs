@@ -1,11 +1,14 @@
 //! The one task service. Frontends call it for callers ([`caller`]), the mesh calls it for homes
 //! ([`worker`]), and it keeps its own house ([`upkeep`]).
 
+mod begin;
 mod caller;
 mod catalog;
 mod catch_up;
 mod forward;
+mod holdings;
 mod listing;
+mod placing;
 mod upkeep;
 mod webhooks;
 mod worker;
@@ -16,22 +19,27 @@ use std::time::Duration;
 
 use a2a_mesh_proto::wire::Handover;
 use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
 pub use self::caller::{Answer, Body, Call, ItemStream};
 use self::catalog::Cards;
 pub use self::catalog::Target;
+use self::holdings::Claims;
+pub use self::placing::Explanation;
 use self::worker::Offers;
-use crate::agent::{Agent, Place};
+use crate::admission::{Budget, Line, Places, Tally};
+use crate::agent::Agent;
+use crate::breaker::{BreakerSettings, Breakers, ReplicaId};
 use crate::peer::Directory;
 use crate::push::{Courier, PushSettings, Webhooks};
+use crate::routing::RoutingSettings;
 use crate::store::Store;
 use crate::supervisor::{Supervisor, Undelivered};
 use crate::task::actor::{Message, Refusal, Reply, Request, TaskActor};
 use crate::task::feed::{Feeds, Follower};
-use crate::task::machine::{Policy, Replicas};
+use crate::task::machine::Policy;
 use crate::task::{Record, View};
 
 /// Requests that may wait in task actors' mailboxes, which have no bound of their own.
@@ -54,6 +62,9 @@ pub struct ServiceSettings {
     pub ttl: Duration,
     pub sweep_interval: Duration,
     pub push: PushSettings,
+    pub routing: RoutingSettings,
+    pub breaker: BreakerSettings,
+    pub budget: Budget,
 }
 
 /// What the service and its task actors share.
@@ -63,28 +74,19 @@ pub(crate) struct Core {
     agents: RwLock<BTreeMap<String, Arc<Agent>>>,
     pub(crate) directory: Arc<Directory>,
     pub(crate) feeds: Feeds,
+    routing: RoutingSettings,
+    pub(crate) breakers: Breakers,
+    pub(crate) budget: Mutex<Budget>,
+    /// The turns that this node is the home of, by agent and caller.
+    pub(crate) rooms: Places,
+    /// Those of them that other nodes have.
+    pub(crate) handed: Tally<ReplicaId>,
+    pub(crate) lanes: Line,
 }
 
 impl Core {
     pub(crate) fn agent(&self, name: &str) -> Option<Arc<Agent>> {
         self.agents.read().get(name).cloned()
-    }
-
-    /// The replicas that could take the task's turn now. Takes a `place` if the local one can.
-    pub(crate) fn replicas(&self, record: &Record, place: &mut Option<Place>) -> Replicas {
-        let may_run_here = record.worker.is_none_or(|worker| worker == self.policy.node);
-        let agent = self.agent(&record.agent).filter(|agent| agent.allows(&record.owner));
-        let is_up = agent.as_deref().is_some_and(Agent::is_available);
-        *place =
-            agent.filter(|_| may_run_here).and_then(|it| place.take().or_else(|| it.try_place()));
-        let membership = self.directory.membership();
-        let peers = membership
-            .replicas_of(&record.agent)
-            .filter(|replica| replica.is_available() && replica.agent.allows(&record.owner));
-        Replicas {
-            local: is_up && place.is_some(),
-            peers: peers.map(|replica| replica.node()).collect(),
-        }
     }
 
     /// The agent that another node asks for, if that node's caller may use it.
@@ -106,6 +108,9 @@ pub struct TaskService {
     requests: Arc<Semaphore>,
     offers: Offers,
     cards: Cards,
+    claims: Claims,
+    /// Of keys and contexts, while a new task is being placed.
+    locks: Line,
     courier: Courier,
     /// No new turn is taken.
     draining: CancellationToken,
@@ -126,7 +131,19 @@ impl TaskService {
         let agents = agents.into_iter().map(|agent| (agent.settings.name.clone(), Arc::new(agent)));
         let agents = RwLock::new(agents.collect());
         let (policy, feeds) = (settings.policy, Feeds::default());
-        let core = Arc::new(Core { policy, store, agents, directory, feeds });
+        let core = Arc::new(Core {
+            policy,
+            store,
+            agents,
+            directory,
+            feeds,
+            routing: settings.routing.clone(),
+            breakers: Breakers::start(settings.breaker).await?,
+            budget: settings.budget.into(),
+            rooms: Places::default(),
+            handed: Tally::default(),
+            lanes: Line::new(usize::MAX),
+        });
         Ok(Self {
             actors: Supervisor::start(TaskActor(core.clone()), settings.max_active_tasks).await?,
             core,
@@ -134,6 +151,8 @@ impl TaskService {
             requests: Arc::new(Semaphore::new(MAX_PENDING_REQUESTS)),
             offers: Offers::default(),
             cards: Cards::default(),
+            claims: Claims::default(),
+            locks: Line::new(usize::MAX),
             courier,
             draining: CancellationToken::new(),
             closed: CancellationToken::new(),
@@ -170,7 +189,7 @@ impl TaskService {
             let (sender, answer) = oneshot::channel();
             let message = Message::Ask(request.clone(), Reply { sender, _permit: permit });
             let delivery = match request {
-                Request::Wake | Request::CatchUp | Request::Cancel => {
+                Request::Wake | Request::CatchUp { .. } | Request::Cancel => {
                     self.actors.insist(id, message)
                 }
                 Request::Open { .. } | Request::Start { .. } => self.actors.tell(id, message),

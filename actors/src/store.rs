@@ -22,6 +22,9 @@ pub trait Store: Outbox + 'static {
     /// Some of the events after `sequence`, in order. Empty only when there is none.
     async fn events_after(&self, id: &TaskId, sequence: u64) -> Result<Vec<Event>, StoreError>;
 
+    /// The latest of `owner`'s tasks that fits.
+    async fn find(&self, owner: String, lookup: Lookup) -> Result<Option<Record>, StoreError>;
+
     /// The tasks that match, last updated first, and how many do on all pages together.
     async fn list(&self, query: Query) -> Result<(Vec<(Timestamp, TaskId)>, u32), StoreError>;
 
@@ -44,6 +47,8 @@ pub struct Write {
     /// Absent when only output was added.
     pub head: Option<Head>,
     pub events: Arc<[Event]>,
+    /// The task's stored events are void, and these take their place.
+    pub replaces: bool,
     /// A push config to add. One that replaces another keeps the other's cursor.
     pub push: Option<Subscription>,
 }
@@ -62,6 +67,16 @@ pub struct Query {
     pub limit: usize,
 }
 
+#[derive(Clone, Debug)]
+pub enum Lookup {
+    /// Only a task that has, or has been given, a replica.
+    Conversation {
+        context_id: String,
+        agents: Vec<String>,
+    },
+    Key(String),
+}
+
 /// Picks tasks by [`Head::holder`], so that nodes can list a set of tasks between them.
 #[derive(Clone, Debug)]
 pub enum Holder {
@@ -74,8 +89,10 @@ pub enum Holder {
 pub struct Head {
     pub record: Record,
     pub state: TaskState,
-    /// The worker, once it is known to have stored the task.
+    /// The worker, once it has begun the task.
     pub holder: Option<NodeId>,
+    /// This is a worker's copy of a turn that it gave back, which no list or lookup may find.
+    pub is_void: bool,
     /// When the status last changed.
     pub updated: Timestamp,
     pub stage: Stage,

@@ -3,9 +3,11 @@
 mod activity;
 pub(crate) mod actor;
 pub(crate) mod feed;
+mod holds;
 pub mod machine;
 mod record;
 mod view;
 
+pub(crate) use record::conversation;
 pub use record::{Phase, Record};
 pub use view::View;

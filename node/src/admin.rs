@@ -1,9 +1,12 @@
 //! The admin listener: health, metrics, what the node knows of its mesh, and invites.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
+use a2a_mesh_actors::breaker::Phase;
 use a2a_mesh_actors::membership;
-use a2a_mesh_actors::service::TaskService;
+use a2a_mesh_actors::routing::Subject;
+use a2a_mesh_actors::service::{Explanation, Target, TaskService};
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::wire::AgentRecord;
 use axum::extract::State;
@@ -13,6 +16,7 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, StatusCode};
 use metrics::gauge;
 use metrics_exporter_prometheus::PrometheusHandle;
+use metrics_exporter_prometheus::formatting::sanitize_label_value;
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
@@ -34,6 +38,14 @@ pub(crate) struct Admin {
 impl Admin {
     fn mesh(&self) -> Option<&Mesh> {
         self.ready.get()?.as_deref()
+    }
+
+    fn name_of(&self, node: NodeId) -> String {
+        if node == self.service.node() {
+            self.config.node.name.clone()
+        } else {
+            self.service.directory().name(node)
+        }
     }
 
     fn authorize(&self, headers: &HeaderMap) -> Result<&Mesh, Refusal> {
@@ -90,6 +102,24 @@ pub(crate) struct AgentEntry {
     pub(crate) problem: Option<String>,
 }
 
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct RouteQuery {
+    pub(crate) text: String,
+    pub(crate) tags: Vec<String>,
+    /// As a tenant.
+    pub(crate) target: String,
+    pub(crate) caller: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct RouteEntry {
+    pub(crate) node_name: String,
+    #[serde(flatten)]
+    pub(crate) replica: Explanation,
+}
+
 pub(crate) fn router(admin: Arc<Admin>) -> Router {
     Router::new()
         .route("/healthz", get(async || "ok\n"))
@@ -97,6 +127,7 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router {
         .route("/metrics", get(metrics))
         .route("/api/nodes", get(nodes))
         .route("/api/agents", get(agents))
+        .route("/api/route", post(route))
         .route("/api/invites", post(invite))
         .route("/api/revocations", post(revoke))
         .with_state(admin)
@@ -133,6 +164,28 @@ async fn revoke(
         .map_err(|why| refusal(StatusCode::CONFLICT, why))
 }
 
+async fn route(
+    State(admin): State<Arc<Admin>>,
+    Json(query): Json<RouteQuery>,
+) -> Result<Json<Vec<RouteEntry>>, Refusal> {
+    let (RouteQuery { text, tags, target, caller }, config) = (query, &admin.config);
+    let caller = caller.map(|name| config.caller_name(&name));
+    let replicas = admin.service.explain(
+        caller.as_deref(),
+        &Target::of_tenant(&target),
+        &Subject { text, tags },
+    );
+    let entry =
+        |replica: Explanation| RouteEntry { node_name: admin.name_of(replica.node), replica };
+    Ok(Json(
+        replicas
+            .map_err(|why| refusal(StatusCode::NOT_FOUND, why))?
+            .into_iter()
+            .map(entry)
+            .collect(),
+    ))
+}
+
 fn path_name(is_relayed: bool) -> &'static str {
     if is_relayed { "relayed" } else { "direct" }
 }
@@ -167,7 +220,34 @@ async fn metrics(State(admin): State<Arc<Admin>>) -> impl axum::response::IntoRe
         let connections = admin.mesh().map_or(0, |mesh| mesh.connections(is_relayed));
         gauge!("a2a_mesh_connections", "path" => path_name(is_relayed)).set(connections as f64);
     }
-    ([("content-type", "text/plain; version=0.0.4")], admin.metrics.render())
+    (
+        [("content-type", "text/plain; version=0.0.4")],
+        admin.metrics.render() + &breaker_states(&admin),
+    )
+}
+
+/// Written out here, because the registry would keep the series of replicas that are gone.
+fn breaker_states(admin: &Admin) -> String {
+    let service = &admin.service;
+    let mut replicas: BTreeSet<_> =
+        service.agents().map(|agent| (agent.settings.name.clone(), service.node())).collect();
+    replicas.extend(
+        service.directory().membership().replicas().map(|it| (it.agent.name.clone(), it.node())),
+    );
+    let mut text = "# HELP a2a_mesh_breaker_state 1 for the state that a replica's breaker is in\n# TYPE a2a_mesh_breaker_state gauge\n".to_owned();
+    for (agent, id) in replicas {
+        let (phase, agent, node) = (
+            service.gate(&agent, id).phase,
+            sanitize_label_value(&agent),
+            sanitize_label_value(&admin.name_of(id)),
+        );
+        for it in Phase::ALL {
+            let labels =
+                format!(r#"agent="{agent}",node="{node}",node_id="{id}",state="{}""#, it.name());
+            text += &format!("a2a_mesh_breaker_state{{{labels}}} {}\n", u8::from(it == phase));
+        }
+    }
+    text
 }
 
 async fn nodes(State(admin): State<Arc<Admin>>) -> Json<Vec<NodeEntry>> {

@@ -7,6 +7,7 @@ mod inspect;
 mod members;
 mod output;
 mod probe;
+mod route;
 mod run;
 mod send;
 mod trace;
@@ -55,6 +56,8 @@ enum Command {
     Nodes(inspect::Args),
     /// List the agents of the mesh
     Agents(inspect::Args),
+    /// Show where a message would go, and send nothing
+    Route(route::Args),
     /// Send a message and print the answer
     Send(send::SendArgs),
     /// Send a message and print the answer as it comes
@@ -104,6 +107,7 @@ pub(crate) async fn main() -> anyhow::Result<ExitCode> {
         Command::Check => inspect::check(path.as_deref(), json),
         Command::Nodes(args) => inspect::nodes(&context()?, &args).await,
         Command::Agents(args) => inspect::agents(&context()?, &args).await,
+        Command::Route(args) => route::run(&context()?, args).await,
         Command::Send(args) => send::send(&context()?, args).await,
         Command::Stream(args) => send::stream(&context()?, args).await,
         Command::Status(args) => send::status(&context()?, args).await,
@@ -112,5 +116,13 @@ pub(crate) async fn main() -> anyhow::Result<ExitCode> {
         Command::Health(args) => probe::health(&context()?, &args).await,
         Command::Trace(args) => trace::run(&context()?, args).await,
         Command::Bench(args) => bench::run(&context()?, args).await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_commands_flags_fit_together() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
     }
 }

@@ -51,6 +51,8 @@ pub(crate) struct ClientSettings {
     pub(crate) api_key: Option<String>,
     pub(crate) file_bytes: FileBytes,
     pub(crate) poll_interval: Duration,
+    /// How long polls may fail before a task counts as lost.
+    pub(crate) lost_after: Duration,
     pub(crate) max_response_bytes: usize,
     /// Where the card may send calls, beside the host of `url`.
     pub(crate) elsewhere: AllowList,

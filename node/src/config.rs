@@ -4,6 +4,7 @@ mod agent;
 mod check;
 mod file;
 mod invited;
+mod routing;
 mod secret;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -20,6 +21,7 @@ use url::Url;
 pub(crate) use self::agent::{AgentConfig, Kind};
 pub(crate) use self::check::{check_agent_name, check_label};
 pub(crate) use self::file::{ConfigError, read_text};
+use self::routing::{Breaker, Retry, Routing};
 pub(crate) use self::secret::Secret;
 use crate::guard::AllowList;
 use crate::mesh::Invited;
@@ -53,6 +55,8 @@ table! {
         mesh: Mesh = Mesh::default(),
         discovery: Discovery = Discovery::default(),
         routing: Routing = Routing::default(),
+        breaker: Breaker = Breaker::default(),
+        retry: Retry = Retry::default(),
         tasks: Tasks = Tasks::default(),
         limits: Limits = Limits::default(),
         push: Push = Push::default(),
@@ -125,10 +129,6 @@ table! {
         dns_server: Option<SocketAddr> = None,
         share: bool = true,
         advertise: bool = false,
-    }
-
-    Routing {
-        default_agent: Option<String> = None,
     }
 
     Tasks {

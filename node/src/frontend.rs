@@ -88,6 +88,9 @@ impl Frontend {
         let not_an_id = |_| Error::invalid("Last-Event-ID", "is not an id that a stream gave");
         let call = Call {
             caller: incoming.caller.name.clone(),
+            is_authenticated: incoming.caller.is_authenticated,
+            idempotency_key: (head.headers.get("idempotency-key").filter(|key| !key.is_empty()))
+                .map(|key| key.as_bytes().trim_ascii().escape_ascii().to_string()),
             target: incoming.route.target_with(head, request.tenant_mut())?,
             version,
             extensions: extensions(head),

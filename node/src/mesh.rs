@@ -92,7 +92,7 @@ impl Mesh {
             stop,
         });
         mesh.recall().await?;
-        mesh.tasks.spawn(Driver::new(config, mesh.clone(), service)?.run(queue));
+        mesh.tasks.spawn(Driver::new(config, mesh.clone(), service)?.supervise(queue));
         let this = mesh.clone();
         mesh.tasks.spawn(async move {
             this.stop

@@ -246,6 +246,7 @@ fn service_settings(config: &Config, node: NodeId) -> ServiceSettings {
             node,
             grace: tasks.grace,
             max_task_bytes: config::bytes(limits.max_task_size),
+            max_attempts: config.retry.max_attempts,
         },
         is_core: config.mesh.secret.is_some(),
         default_agent: config.default_agent(),
@@ -255,6 +256,9 @@ fn service_settings(config: &Config, node: NodeId) -> ServiceSettings {
         input_wait: tasks.input_wait,
         ttl: tasks.ttl,
         sweep_interval: tasks.sweep_interval,
+        routing: config.routing_settings(),
+        breaker: config.breaker_settings(),
+        budget: config.retry_budget(),
         push: PushSettings {
             retry: Backoff { first: push.retry_first, max: push.retry_max },
             decay_rate: push.decay_rate,

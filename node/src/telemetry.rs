@@ -68,6 +68,14 @@ pub(crate) fn start_metrics() -> anyhow::Result<PrometheusHandle> {
         "a2a_mesh_store_commit_seconds",
         "The time to write and sync one group commit"
     );
+    describe_counter!(
+        "a2a_mesh_failovers_total",
+        "Turns taken back from a worker and given out again"
+    );
+    describe_counter!(
+        "a2a_mesh_repeated_sends_total",
+        "Sends answered with the task of an earlier one"
+    );
     describe_gauge!("a2a_mesh_active_tasks", "Tasks that have an actor");
     describe_gauge!("a2a_mesh_agent_turns", "Turns at this node's agents, running or queued");
     describe_gauge!(

@@ -122,6 +122,14 @@ pub enum Cause {
     CancelRefused,
     /// No worker would take the turn.
     Refused,
+    /// The conversation's replica is gone, and another takes the turn.
+    Moved,
+    /// The turn is given out again, and its output so far is void.
+    Retried,
+    /// The agent provably did not get the turn.
+    NotSent,
+    /// The agent refused the request as it was written.
+    Request,
     /// The backend could not run the turn.
     Backend,
     Deadline,

@@ -11,7 +11,9 @@ async fn callers_share_neither_conversations_nor_tasks() {
     let (mut ids, mut contexts) = (Vec::new(), Vec::new());
     for caller in [&one, &two, &one] {
         ids.push(caller.submit(with(message("the code word"), "contextId", "c")).await);
-        contexts.push(agent.next_turn().await.message()["contextId"].clone());
+        let turn = agent.next_turn().await;
+        contexts.push(turn.message()["contextId"].clone());
+        turn.set("INPUT_REQUIRED", "and?");
     }
     assert!(contexts[0] != contexts[1] && contexts[0] == contexts[2] && contexts[0] != "c");
 

@@ -169,7 +169,10 @@ async fn an_agent_is_selected_by_url_tenant_or_header_on_every_binding() {
         let unknown = send("nobody", &[token]).await.unwrap_err();
         assert_eq!(
             (unknown.code(), unknown.message()),
-            (tonic::Code::NotFound, "no agent named \"nobody\" is known")
+            (
+                tonic::Code::NotFound,
+                "no agent named \"nobody\" is known, or its allow list lacks caller one"
+            )
         );
         assert_eq!(send("coder", &[]).await.unwrap_err().code(), tonic::Code::Unauthenticated);
     }

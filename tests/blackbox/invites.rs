@@ -154,3 +154,14 @@ async fn the_secret_is_changed_without_losing_a_task() {
     assert_eq!(output(&core.at("").settled(&id).await), "kept");
     assert_eq!(agent.heard(), ["hi"]);
 }
+
+#[tokio::test]
+async fn two_invites_for_one_name_admit_one_node() {
+    let core = core("").await;
+    let other = node("other").joining(&[&core]).started().await;
+    let (first, second) =
+        (core.invite(&["--name", "twin"]).await, other.invite(&["--name", "twin"]).await);
+    let _twin = edge(&first, ECHO).started().await;
+    other.sees("echo", 1).await;
+    assert_has(refusal(&second).await, "has joined meanwhile");
+}

@@ -1,6 +1,7 @@
 //! Black-box tests of the built binary. One test binary, because linking is slow.
 #![cfg(test)]
 
+mod admission;
 mod agents;
 mod anywhere;
 mod bad_input;
@@ -11,6 +12,7 @@ mod command;
 mod config;
 mod crashes;
 mod dialects;
+mod failover;
 mod files;
 mod invites;
 mod lifecycle;
@@ -18,10 +20,14 @@ mod listing;
 mod membership;
 mod mesh;
 mod push;
+mod retries;
+mod routing;
+mod stickiness;
 mod streams;
 mod tasks;
 
-use a2a_mesh_harness::{MockAgent, Node};
+use a2a_mesh_harness::{Caller, MockAgent, Node, Value, output};
+use futures::StreamExt;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_a2a-mesh");
 const ECHO: &str = "[[agents]]\nname = 'echo'\nkind = 'echo'\n";
@@ -60,4 +66,27 @@ fn with(
 ) -> serde_json::Value {
     message[key] = value.into();
     message
+}
+
+/// An entry node, and a node for each of `replicas`, whose settings give it an agent named `work`.
+async fn fleet(entry: &str, replicas: &[&str]) -> (Node, Vec<Node>) {
+    let (entry, mut nodes) = (node("entry").joining(&[]).with(entry).started().await, Vec::new());
+    for (number, settings) in replicas.iter().enumerate() {
+        nodes.push(node(&format!("r{number}")).joining(&[&entry]).with(settings).started().await);
+    }
+    entry.sees("work", replicas.len()).await;
+    (entry, nodes)
+}
+
+/// Sends `count` copies of `message` four at a time, and counts those that are answered with `answer`.
+async fn answered(
+    caller: &Caller,
+    count: usize,
+    message: impl Fn(usize) -> Value,
+    answer: &str,
+) -> usize {
+    let tasks = futures::stream::iter(0..count)
+        .map(|number| caller.send(message(number)))
+        .buffer_unordered(4);
+    tasks.filter(|task| std::future::ready(output(task) == answer)).count().await
 }

@@ -92,3 +92,17 @@ async fn a_reader_that_reads_nothing_stalls_nobody() {
     }
     assert_eq!(read, BYTES);
 }
+
+#[tokio::test]
+async fn a_reader_who_claims_to_be_ahead_is_let_go_when_the_task_ends() {
+    let (home, _worker, agent) = hop("", "").await;
+    let id = home.agent("mock").submit(message("go")).await;
+    let turn = agent.next_turn().await;
+    let events = home
+        .at("")
+        .header("last-event-id", "1-999")
+        .stream("SubscribeToTask", json!({ "id": id }))
+        .await;
+    turn.answer("done");
+    assert!(events.rest().await.is_empty());
+}

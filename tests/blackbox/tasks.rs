@@ -220,3 +220,11 @@ async fn a_node_holds_only_so_many_tasks_of_so_many_bytes() {
     assert_has(reason(&node.at("").settled(&id).await), "limits.max_task_size");
     until("the agent to be told", async || turn.state() == "CANCELED").await;
 }
+
+#[tokio::test]
+async fn a_home_takes_no_more_from_a_worker_than_its_own_limit() {
+    let (home, _worker, agent) = hop("limits.max_task_size = '2KiB'", "").await;
+    let id = home.agent("mock").submit(message("go")).await;
+    agent.next_turn().await.answer(&"x".repeat(3000));
+    assert_has(reason(&home.at("").settled(&id).await), "limits.max_task_size");
+}

@@ -56,6 +56,7 @@ fn a_suspect_dies_unless_it_answers_with_a_newer_record() {
     membership.learn(up(1, 1, 1), START);
     membership.learn(up(2, 1, 0), START);
     assert_eq!(membership.suspect(id(1), (1, 0), START), None, "an answered suspicion is void");
+    assert_eq!(membership.suspect(id(1), (9, 0), START), None, "so is one that cannot be answered");
     assert_eq!(membership.poll_timeout(), Some(START.plus(SUSPECT_TIMEOUT)));
     membership.handle_timeout(START.plus(SUSPECT_TIMEOUT));
     assert_eq!([1, 2].map(|number| state(&membership, number)), [State::Alive, State::Dead]);

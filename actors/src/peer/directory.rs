@@ -113,6 +113,7 @@ impl Directory {
             metrics::counter!("a2a_mesh_peer_changes_total", "state" => state.name()).increment(1);
             match state {
                 State::Suspect => tracing::debug!(peer = self.name(node), "peer is suspect"),
+                State::Left => tracing::info!(peer = self.name(node), "peer has left"),
                 _ => tracing::info!(peer = self.name(node), "peer is {}", state.name()),
             }
             self.touch();

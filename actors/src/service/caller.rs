@@ -10,12 +10,10 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use tokio::time::timeout;
 
-use super::{Target, TaskService, overloaded, shutting_down};
-use crate::agent::Place;
-use crate::ambient;
+use super::begin::Admitted;
+use super::{Target, TaskService, shutting_down};
 use crate::task::actor::{self, Opening, Refusal};
 use crate::task::feed::Follower;
-use crate::task::machine::NewTask;
 use crate::task::{Phase, Record, View};
 
 /// How long a stream holds back a new task's id, in case the agent answers with a lone message.
@@ -28,6 +26,9 @@ const CANCEL_WAIT: Duration = Duration::from_secs(10);
 pub struct Call {
     /// The authenticated caller's name.
     pub caller: String,
+    /// It showed a token.
+    pub is_authenticated: bool,
+    pub idempotency_key: Option<String>,
     pub target: Target,
     pub version: Version,
     pub extensions: Vec<String>,
@@ -86,17 +87,11 @@ struct Opened {
 impl TaskService {
     /// Serves a call from this node's own store.
     pub(super) async fn call_here(&self, call: &Call, request: Request) -> Result<Answer, Error> {
-        let (caller, mut extensions) = (call.caller.as_str(), Vec::new());
+        let caller = call.caller.as_str();
         let one = |response| Body::One(Box::new(response));
         let body = match request {
-            Request::Send(send) => {
-                let blocking = !send.configuration.return_immediately;
-                let opened = self.open(call, send, &mut extensions).await?;
-                one(Response::Item(self.outcome(opened, blocking).await))
-            }
-            Request::Stream(send) => {
-                Body::Stream(self.progress(self.open(call, send, &mut extensions).await?).await)
-            }
+            Request::Send(send) => return self.send_here(call, send, false, None).await,
+            Request::Stream(send) => return self.send_here(call, send, true, None).await,
             Request::Get(get) => {
                 let (_, view) = self.load(caller, &get.id).await?;
                 one(Response::Task(view.task.with_history(get.history_length)))
@@ -115,6 +110,23 @@ impl TaskService {
             Request::ExtendedCard(_) => {
                 one(Response::Card(self.card(Some(caller), &call.target).await?))
             }
+        };
+        Ok(Answer { body, extensions: Vec::new() })
+    }
+
+    /// Opens the first turn of `new`, or else the next turn of the task that `send` names.
+    pub(super) async fn send_here(
+        &self,
+        call: &Call,
+        send: SendRequest,
+        is_stream: bool,
+        new: Option<Admitted>,
+    ) -> Result<Answer, Error> {
+        let (blocking, mut extensions) = (!send.configuration.return_immediately, Vec::new());
+        let opened = self.open(call, send, new, &mut extensions).await?;
+        let body = match is_stream {
+            true => Body::Stream(self.progress(opened).await),
+            false => Body::One(Box::new(Response::Item(self.outcome(opened, blocking).await))),
         };
         Ok(Answer { body, extensions })
     }
@@ -174,8 +186,13 @@ impl TaskService {
                 Err(Error::invalid("Last-Event-ID", "is not an event of this task"))
             }
             Some(seen) if seen < latest || !view.state().is_terminal() => {
-                follower.resume(seen, latest);
-                Ok(self.items(record, follower, is_last))
+                follower.resume(seen.min(latest), latest);
+                // Skipped here, so that the stream still ends with the task if `seen` never comes.
+                let is_last = if seen > latest { TaskState::is_terminal } else { is_last };
+                let is_new = move |item: &Result<(EventId, _), _>| {
+                    std::future::ready(!matches!(item, Ok((id, _)) if id.sequence <= seen))
+                };
+                Ok(self.items(record, follower, is_last).filter(is_new).boxed())
             }
             _ if view.state().is_terminal() => {
                 let message = format!("task {id} is {}; get it instead", view.state());
@@ -234,54 +251,61 @@ impl TaskService {
         }
     }
 
-    /// Stores the message as the next turn of its task, or as the first of a new one.
     async fn open(
         &self,
         call: &Call,
         send: SendRequest,
+        new: Option<Admitted>,
         activated: &mut Vec<String>,
     ) -> Result<Opened, Error> {
         if self.draining.is_cancelled() {
             return Err(shutting_down());
         }
         let SendRequest { message, configuration, metadata, .. } = send;
-        let is_new = message.task_id.is_empty();
-        let (id, agent) = if is_new {
-            let id = TaskId::mint(self.node(), ambient::now(), ambient::entropy());
-            (id, self.resolve(Some(&call.caller), &call.target)?)
-        } else {
-            let (record, _) = self.load(&call.caller, &message.task_id).await?;
-            (record.id, record.agent)
+        let history_length = configuration.history_length;
+        let id =
+            new.as_ref().map_or_else(|| message.task_id.as_str().into(), |new| new.task.id.clone());
+        let follower = self.follow(&id);
+        let (agent, task, room, _locks) = match new {
+            Some(Admitted { task, room, locks }) => {
+                (task.agent.clone(), Some(task), Some(room), locks)
+            }
+            None => {
+                let (record, view) = self.load(&call.caller, id.as_str()).await?;
+                let is_same = |it: &Message| {
+                    (&it.message_id, &it.parts) == (&message.message_id, &message.parts)
+                };
+                // A retry of the last answer. An earlier one is past retrying, so its id may be reused.
+                let last_sent = view
+                    .task
+                    .history
+                    .iter()
+                    .rfind(|it| it.role == message.role)
+                    .filter(|_| record.turn > 1);
+                if call.is_authenticated && last_sent.is_some_and(is_same) {
+                    return Ok(Opened {
+                        watch: Watch::new((record, view), follower),
+                        history_length,
+                        is_unseen: false,
+                    });
+                }
+                (record.agent, None, None, Vec::new())
+            }
         };
         *activated = self.activate(&agent, &call.extensions)?;
         let push = match configuration.push {
             Some(config) => Some(self.subscription(&id, call.version, config).await?),
             None => None,
         };
-        let place = if is_new { self.admit(&call.caller, &agent)? } else { None };
-        let is_unseen = is_new && push.is_none();
-        let opening = Arc::new(Opening {
-            deadline: self.deadline(&agent),
-            task: is_new.then(|| NewTask {
-                id: id.clone(),
-                owner: call.caller.clone(),
-                agent,
-                context_id: message.context_id.clone(),
-                input_wait: self.settings.input_wait,
-            }),
-            turn: Turn {
-                message,
-                accepted_output_modes: configuration.accepted_output_modes,
-                metadata,
-                extensions: call.extensions.clone(),
-                timestamp: None,
-            },
-            push,
-        });
-        let follower = self.follow(&id);
-        let request = actor::Request::Open { opening, place: place.into() };
-        let watch = Watch::new(self.ask_for_caller(&id, request).await?, follower);
-        Ok(Opened { watch, history_length: configuration.history_length, is_unseen })
+        let is_unseen = task.is_some() && push.is_none();
+        let (accepted_output_modes, extensions) =
+            (configuration.accepted_output_modes, call.extensions.clone());
+        let turn = Turn { message, accepted_output_modes, metadata, extensions, timestamp: None };
+        let opening =
+            Arc::new(Opening { task, turn, deadline: self.deadline(&agent), push, _locks });
+        let stored =
+            self.ask_for_caller(&id, actor::Request::Open { opening, room: room.into() }).await?;
+        Ok(Opened { watch: Watch::new(stored, follower), history_length, is_unseen })
     }
 
     /// The longest that any replica allows. The worker holds a turn to its own.
@@ -293,20 +317,6 @@ impl TaskService {
         longest.map_or(self.settings.deadline, Duration::from_millis)
     }
 
-    /// Refuses, before anything is written, a task that only a full local queue could take.
-    fn admit(&self, caller: &str, name: &str) -> Result<Option<Place>, Error> {
-        let Some(agent) = self.core.agent(name).filter(|agent| agent.allows(caller)) else {
-            return Ok(None);
-        };
-        let place = agent.try_place();
-        if place.is_none()
-            && !self.core.directory.membership().replicas_of(name).any(|it| it.is_available())
-        {
-            return Err(overloaded("max_queued", &agent.full()));
-        }
-        Ok(place)
-    }
-
     /// Every operation on an existing task starts here, so each one checks the owner.
     pub(super) async fn load(&self, caller: &str, id: &str) -> Result<(Record, View), Error> {
         let read = async || {
@@ -315,7 +325,11 @@ impl TaskService {
                 .filter(|(record, _)| record.owner == caller)
                 .ok_or_else(|| Error::task_not_found(id))?;
             let view = View::new(&record, &events);
-            Ok::<_, Error>((record, view))
+            if view.is_void_copy(&record, self.node()) {
+                Err(Error::task_not_found(id))
+            } else {
+                Ok((record, view))
+            }
         };
         let (record, view) = read().await?;
         if self.catch_up(&record, &view).await { read().await } else { Ok((record, view)) }

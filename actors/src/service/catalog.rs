@@ -84,13 +84,16 @@ impl TaskService {
                 found.push((!available, agent.name.clone()));
             }
         });
+        // The same words for both, so that they tell a caller nothing about agents that it may not use.
+        let or_barred =
+            caller.map(|it| format!(", or its allow list lacks caller {it}")).unwrap_or_default();
         found.sort_by_key(|(is_away, _)| *is_away);
         match (name, skill) {
             (Some(name), _) if found.is_empty() => {
-                Err(unknown(format!("no agent named {name:?} is known")))
+                Err(unknown(format!("no agent named {name:?} is known{or_barred}")))
             }
             (_, Some(id)) if found.is_empty() => {
-                Err(unknown(format!("no agent with the skill {id:?} is known")))
+                Err(unknown(format!("no agent with the skill {id:?} is known{or_barred}")))
             }
             _ => Ok(found.into_iter().map(|(_, name)| name).collect()),
         }

@@ -29,7 +29,7 @@ impl TaskService {
                 directory.session(worker?).await.ok()?.is_ahead(record.id.as_str(), cursor).await;
             is_ahead.ok().filter(|is_ahead| *is_ahead)?;
             let mut follower = self.follow(&record.id);
-            let (_, view) = self.ask(&record.id, Request::CatchUp).await.ok()?;
+            let (_, view) = self.ask(&record.id, Request::CatchUp { cursor }).await.ok()?;
             follower.resume(cursor, view.cursor.sequence);
             follower.next().await.ok()
         };

@@ -40,6 +40,21 @@ impl TaskService {
     /// addresses yet.
     pub async fn call(self: &Arc<Self>, call: &Call, request: Request) -> Result<Answer, Error> {
         request.validate()?;
+        let is_stream = request.operation().streams();
+        match request {
+            Request::Send(send) | Request::Stream(send) if send.message.task_id.is_empty() => {
+                self.begin(call, send, is_stream).await
+            }
+            request => self.call_about(call, request).await,
+        }
+    }
+
+    /// Any call but the one that makes a task.
+    pub(super) async fn call_about(
+        self: &Arc<Self>,
+        call: &Call,
+        request: Request,
+    ) -> Result<Answer, Error> {
         let id = TaskId::from(request.task_id());
         if !self.settings.is_core || !id.is_minted() || id.was_minted_by(self.node()) {
             return self.call_here(call, request).await;
@@ -141,7 +156,7 @@ impl TaskService {
             _ => {}
         }
         let out_of_reach = || unavailable("is at a node that is out of reach");
-        let Some(worker) = self.find_worker(call, &id).await else {
+        let Some(worker) = self.find_worker(call, &id, operation).await else {
             let could_exist = home.is_some() || self.core.directory.is_isolated();
             return Err(if could_exist { out_of_reach() } else { Error::task_not_found(&id) });
         };
@@ -160,18 +175,29 @@ impl TaskService {
         }
     }
 
-    async fn find_worker(&self, call: &Call, id: &TaskId) -> Option<NodeId> {
+    /// Any node could claim to be the worker. So core nodes are asked first, and an invited one is
+    /// sent a caller's message only if it has the agent that the call's URL names.
+    async fn find_worker(&self, call: &Call, id: &TaskId, operation: Operation) -> Option<NodeId> {
         if self.load(&call.caller, id.as_str()).await.is_ok() {
             return Some(self.node());
         }
         let get =
             &Request::Get(TaskRequest { history_length: Some(0), ..TaskRequest::new(id.as_str()) });
         let ask = |node| async move { self.ask_peer(node, call, get).await.ok().map(|_| node) };
-        let mut answers =
-            stream::iter(self.workers(&call.caller, None)).map(ask).buffer_unordered(FAN_OUT);
-        while let Some(answer) = answers.next().await {
-            if answer.is_some() {
-                return answer;
+        let named = (call.target != Target::Default)
+            .then(|| self.matching(Some(&call.caller), &call.target).unwrap_or_default());
+        let (cores, mut invited): (Vec<_>, Vec<_>) =
+            self.workers(&call.caller, None).into_iter().partition(|it| self.is_trusted(*it));
+        if named.is_some() || operation.hands_a_turn() {
+            let replicas = self.workers(&call.caller, Some(&named.unwrap_or_default()));
+            invited.retain(|node| replicas.contains(node));
+        }
+        for nodes in [cores, invited] {
+            let mut answers = stream::iter(nodes).map(ask).buffer_unordered(FAN_OUT);
+            while let Some(answer) = answers.next().await {
+                if answer.is_some() {
+                    return answer;
+                }
             }
         }
         None
@@ -206,6 +232,7 @@ impl TaskService {
             version: call.version.name().into(),
             extensions: call.extensions.clone(),
             last_event: call.last_event.map(|id| id.to_string()).unwrap_or_default(),
+            authenticated: call.is_authenticated,
             body: jsonrpc::encode_call(Version::V1, request).into(),
         }))
         .await
@@ -269,6 +296,8 @@ impl TaskService {
         request.validate()?;
         let call = Call {
             caller: wire.caller,
+            is_authenticated: wire.authenticated,
+            idempotency_key: None,
             target: Target::of_tenant(&wire.target),
             version: Version::parse(&wire.version)?.unwrap_or_default(),
             extensions: wire.extensions,

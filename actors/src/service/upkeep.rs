@@ -11,6 +11,7 @@ use super::TaskService;
 use crate::agent::Agent;
 use crate::ambient::{self, TimeExt};
 use crate::backoff::Backoff;
+use crate::breaker::ReplicaId;
 use crate::store::StoreError;
 use crate::task::actor::Request;
 
@@ -90,7 +91,10 @@ impl TaskService {
                 let retry =
                     failures.checked_sub(1).map(|retry| REPROBE.delay(retry, ambient::entropy()));
                 if !std::mem::take(&mut at_once) {
-                    sleep(retry.unwrap_or(interval).min(interval)).await;
+                    let pause = retry.unwrap_or(interval).min(interval);
+                    if timeout(pause, agent.went_down.notified()).await.is_ok() {
+                        sleep(REPROBE.first).await;
+                    }
                 }
                 if !core
                     .agent(&agent.settings.name)
@@ -107,6 +111,10 @@ impl TaskService {
     async fn sweep(&self) -> Result<(), StoreError> {
         let (store, now) = (&self.core.store, ambient::now());
         self.offers.release_stale();
+        self.claims.release_stale();
+        self.core.breakers.retain(|ReplicaId(agent, node)| {
+            self.core.candidates(agent, None).iter().any(|it| it.node == *node)
+        });
         while store.purge(now.minus(self.settings.ttl), SWEEP_BATCH).await? == SWEEP_BATCH {}
         loop {
             let overdue = store.overdue(now, SWEEP_BATCH).await?;
@@ -126,7 +134,7 @@ impl TaskService {
     /// Whatever is unfinished is in the store, for the next start.
     pub async fn shut_down(&self, patience: impl Future<Output = ()>) {
         self.draining.cancel();
-        self.agents().for_each(|agent| agent.close());
+        self.agents().for_each(|agent| agent.line.close());
         let drained = async {
             while self.agents().any(|agent| agent.running() > 0) {
                 sleep(DRAIN_POLL).await;

@@ -50,8 +50,13 @@ impl TaskService {
         // A turn that ended before its webhook was registered would otherwise never be reported.
         subscription.cursor = view.cursor.sequence - u64::from(view.state().ends_turn());
         let config = subscription.config.clone();
-        let write =
-            Write { id: record.id, head: None, events: Arc::default(), push: Some(subscription) };
+        let write = Write {
+            id: record.id,
+            head: None,
+            replaces: false,
+            events: Arc::default(),
+            push: Some(subscription),
+        };
         self.core.store.commit(write).await?;
         Ok(config)
     }

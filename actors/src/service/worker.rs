@@ -11,9 +11,10 @@ use futures::stream::BoxStream;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{TaskService, shutting_down};
-use crate::agent::Place;
+use super::{TaskService, overloaded, shutting_down};
+use crate::admission::Place;
 use crate::ambient::{self, TimeExt};
+use crate::breaker::Phase;
 use crate::peer::{Batch, PeerError, PeerResult};
 use crate::task::actor::{Refusal, Request};
 use crate::task::machine::Start;
@@ -51,16 +52,20 @@ impl TaskService {
         let agent = self.core.offered(handover).map_err(|why| (Verdict::Refused, why))?;
         if self.draining.is_cancelled() {
             return Err((Verdict::Unavailable, shutting_down().message));
-        } else if !agent.is_available() {
+        } else if !agent.is_available()
+            || self.gate(&handover.agent, self.node()).phase == Phase::Open
+        {
             return Err((Verdict::Unavailable, format!("agent {} is down", handover.agent)));
         } else if self.active_tasks() >= self.settings.max_active_tasks {
             return Err((Verdict::Full, self.too_many_tasks().message));
         }
-        let place = self.offers.take(&id).or_else(|| agent.try_place()).or_else(|| {
-            self.offers.release_stale();
-            agent.try_place()
-        });
-        let place = place.ok_or_else(|| (Verdict::Full, agent.full()))?;
+        let place =
+            self.offers.take(&id).or_else(|| agent.try_place(&handover.owner)).or_else(|| {
+                self.offers.release_stale();
+                agent.try_place(&handover.owner)
+            });
+        let place = place
+            .ok_or_else(|| (Verdict::Full, overloaded("max_queued", &agent.full()).message))?;
         self.offers.0.lock().insert(id, (Instant::now(), place));
         Ok(())
     }
@@ -83,6 +88,7 @@ impl TaskService {
             remaining: Duration::from_millis(request.remaining_ms),
             input_wait: Duration::from_millis(request.input_wait_ms),
             cancel: request.cancel,
+            key: Some(request.key).filter(|key| !key.is_empty()),
         });
         let mut follower = self.follow(&id);
         let place = self.offers.take(&id).into();

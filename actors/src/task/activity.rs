@@ -1,11 +1,14 @@
 //! Carries out a machine's [`Action`] outside its actor, where waiting holds nothing up.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_proto::NodeId;
+use a2a_mesh_proto::event::Turn;
 use a2a_mesh_proto::wire::{Handover, StartRequest, Verdict};
 use futures::StreamExt;
+use futures::future::BoxFuture;
 use ractor::ActorRef;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout};
@@ -13,20 +16,26 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Record;
 use super::actor::Message;
 use super::machine::{Action, Input};
-use crate::agent::Slot;
-use crate::ambient::millis;
+use crate::admission::Ticket;
+use crate::agent::Agent;
+use crate::ambient::{self, millis};
 use crate::backend::{Job, Report, Reports, backend_context};
+use crate::backoff::Backoff;
+use crate::membership::Member;
 use crate::peer::PeerError;
 use crate::service::Core;
 
 /// A worker answers an offer from memory, so one that takes this long is frozen or cut off.
 const OFFER_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a start that does not get through holds up the next turn of its conversation.
+const LANE_HOLD: Duration = Duration::from_secs(10);
+/// For the retry budget, and for an agent that a later turn could not be sent to.
+const PATIENCE: Backoff = Backoff::from_millis(100, 2_000);
 /// The most reports that share one commit.
 const REPORT_BATCH: usize = 256;
 
 pub(crate) enum Progress {
     Input(Input),
-    Slot(Slot),
     /// It is time to look for replicas again.
     Route,
 }
@@ -37,38 +46,58 @@ pub(super) struct Activity {
     pub(super) number: u64,
     pub(super) record: Record,
     pub(super) stop: Arc<Notify>,
+    /// The turn is to go to another replica if its worker dies.
+    pub(super) may_move: bool,
 }
 
 impl Activity {
-    pub(super) async fn carry_out(self, action: Action) {
+    /// `ready` is the wait for the conversation's lane, or for a slot. A start takes the `lane`.
+    pub(super) async fn carry_out(
+        self,
+        action: Action,
+        ready: BoxFuture<'static, ()>,
+        lane: Option<Ticket>,
+    ) {
         let agent = self.core.agent(&self.record.agent);
         let gone = || format!("agent {} is no longer configured on its node", self.record.agent);
         match (action, agent) {
             (Action::Route { after }, _) => {
+                ready.await;
                 let _ = timeout(after, self.core.directory.changes().changed()).await;
                 self.tell(Progress::Route).await;
             }
+            (Action::Retry { after }, _) => {
+                sleep(after).await;
+                for waits in
+                    (0..).take_while(|_| !self.core.budget.lock().try_spend(ambient::now()))
+                {
+                    sleep(PATIENCE.delay(waits, ambient::entropy())).await;
+                }
+                metrics::counter!("a2a_mesh_failovers_total", "agent" => self.record.agent.clone())
+                    .increment(1);
+                self.tell(Progress::Route).await;
+            }
             (Action::Offer { worker, handover }, _) => {
-                let (verdict, reason) = self.offer(worker, handover).await.unwrap_or_default();
-                self.feed(Input::Answered(verdict, reason)).await;
+                self.feed(Input::Answered(self.offer(worker, handover).await)).await
             }
             (Action::Start { worker, request, after }, _) => {
                 sleep(after).await;
-                let Err(error) = self.relay(worker, *request).await;
+                let error = tokio::select! {
+                    Err(error) = self.relay(worker, *request, lane) => error,
+                    () = self.death_of(worker), if self.may_move => PeerError::Lost("the worker is dead".into()),
+                };
                 self.feed(Input::Disconnected(error)).await;
             }
-            (Action::Admit, Some(agent)) => self.tell(Progress::Slot(agent.slot().await)).await,
-            (Action::Admit, None) => self.feed(Input::Admitted).await,
-            (Action::Run(turn), Some(agent)) => {
-                metrics::counter!("a2a_mesh_turns_total", "agent" => self.record.agent.clone())
-                    .increment(1);
-                self.pass_on(agent.backend.run(self.job(), *turn)).await;
+            (Action::Admit, _) => {
+                ready.await;
+                self.feed(Input::Admitted).await;
             }
+            (Action::Run(turn), Some(agent)) => self.run(&agent, *turn).await,
             (Action::Reattach, Some(agent)) => {
                 self.pass_on(agent.backend.reattach(self.job())).await
             }
             (Action::Run(_), None) => {
-                self.feed(Input::Reported(vec![Report::Failed(gone())])).await
+                self.feed(Input::Reported(vec![Report::NotSent(gone())])).await
             }
             (Action::Reattach, None) => {
                 self.feed(Input::Reported(vec![Report::Lost(gone())])).await
@@ -97,15 +126,37 @@ impl Activity {
         &self,
         worker: NodeId,
         mut request: StartRequest,
-    ) -> Result<std::convert::Infallible, PeerError> {
-        let began = Instant::now();
-        let session = self.core.directory.session(worker).await?;
-        request.remaining_ms = request.remaining_ms.saturating_sub(millis(began.elapsed()));
-        let mut batches = session.start(request).await?;
+        lane: Option<Ticket>,
+    ) -> Result<Infallible, PeerError> {
+        let mut start = std::pin::pin!(async {
+            let began = Instant::now();
+            let session = self.core.directory.session(worker).await?;
+            request.remaining_ms = request.remaining_ms.saturating_sub(millis(began.elapsed()));
+            Ok((session.start(request).await?, session))
+        });
+        // Once the worker has the turn in its queue, the next one cannot overtake it.
+        let in_time = timeout(LANE_HOLD, &mut start).await;
+        drop(lane);
+        let (mut batches, _session) = match in_time {
+            Ok(started) => started?,
+            Err(_) => start.await?,
+        };
         while let Some(batch) = batches.next().await {
             self.feed(Input::Relayed(batch?)).await;
         }
         Err(PeerError::Unavailable("the stream ended before the turn did".into()))
+    }
+
+    /// Returns when `worker` is down and another replica could take over. If none can, waiting for
+    /// the worker is the quickest way to a result.
+    async fn death_of(&self, worker: NodeId) {
+        let (Record { agent, owner, .. }, mut changes) =
+            (&self.record, self.core.directory.changes());
+        let is_up = || self.core.directory.membership().get(worker).is_some_and(Member::is_up);
+        while is_up() || !self.core.candidates(agent, Some(owner)).iter().any(|it| it.is_available)
+        {
+            let _ = changes.changed().await;
+        }
     }
 
     fn job(&self) -> Job {
@@ -116,6 +167,35 @@ impl Activity {
             context: backend_context(owner, context_id),
             handle: handle.clone(),
             stop: self.stop.clone(),
+        }
+    }
+
+    /// A later turn that was not sent has nowhere else to go, so it waits for its agent.
+    async fn run(&self, agent: &Agent, turn: Turn) {
+        metrics::counter!("a2a_mesh_turns_total", "agent" => self.record.agent.clone())
+            .increment(1);
+        for retry in 0.. {
+            let mut reports = agent.backend.run(self.job(), turn.clone());
+            let first = reports.next().await;
+            if let Some(Report::NotSent(problem)) = &first {
+                agent.mark_down(problem);
+                self.core.directory.touch();
+                if self.record.turn > 1 {
+                    match timeout(PATIENCE.delay(retry, ambient::entropy()), self.stop.notified())
+                        .await
+                    {
+                        Ok(()) => {
+                            return self
+                                .feed(Input::Reported(vec![Report::state(
+                                    a2a_mesh_proto::a2a::TaskState::Canceled,
+                                )]))
+                                .await;
+                        }
+                        Err(_) => continue,
+                    }
+                }
+            }
+            return self.pass_on(futures::stream::iter(first).chain(reports).boxed()).await;
         }
     }
 

@@ -2,25 +2,27 @@
 //!
 //! Owner: the task service's supervisor, which spawns it for a request. It leaves as soon as the
 //! task is idle, so a task that waits for input holds no actor.
-//! State: the machine, its place and slot at the local agent, one activity and one timer.
+//! State: the machine, what it holds of queues, one activity and one timer.
 //! Bounds: each request holds a permit, and the activity waits for each input to be handled.
 //! After a crash: the activity is dropped, and the machine recovers from the store.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_proto::event::{Event, Turn, Update};
+use a2a_mesh_proto::event::{Cause, Event, Turn, Update};
 use a2a_mesh_proto::{Error, TaskId};
 use jiff::Timestamp;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
 
 use super::activity::{Activity, Progress};
+use super::holds::Holds;
 use super::machine::{Action, Input, Machine, NewTask, Start};
-use super::{Phase, Record, View};
-use crate::agent::{Place, Slot};
+use super::{Record, View};
+use crate::admission::{Place, Ticket};
 use crate::ambient::{self, TimeExt};
 use crate::backoff::Backoff;
+use crate::breaker::ReplicaId;
 use crate::peer::PeerError;
 use crate::push::Subscription;
 use crate::service::Core;
@@ -48,7 +50,7 @@ pub(crate) enum Message {
 pub(crate) enum Request {
     Open {
         opening: Arc<Opening>,
-        place: Parcel,
+        room: Parcel,
     },
     Cancel,
     Start {
@@ -57,8 +59,10 @@ pub(crate) enum Request {
     },
     /// Recovers the task, or lets it see that its deadline has come.
     Wake,
-    /// Copies what the worker has done on its own.
-    CatchUp,
+    /// Copies what the worker has done on its own since the event `cursor`.
+    CatchUp {
+        cursor: u64,
+    },
 }
 
 pub(crate) struct Opening {
@@ -67,6 +71,8 @@ pub(crate) struct Opening {
     pub(crate) turn: Turn,
     pub(crate) deadline: Duration,
     pub(crate) push: Option<Subscription>,
+    /// Held until the task is stored, even if its caller has gone.
+    pub(crate) _locks: Vec<Ticket>,
 }
 
 impl Request {
@@ -78,7 +84,7 @@ impl Request {
     }
 }
 
-/// A place at the local agent on its way to the actor.
+/// A place on its way to the actor.
 #[derive(Clone, Default)]
 pub(crate) struct Parcel(Arc<parking_lot::Mutex<Option<Place>>>);
 
@@ -111,8 +117,7 @@ pub(crate) struct Driver {
     core: Arc<Core>,
     myself: ActorRef<Message>,
     seat: Seat<TaskActor>,
-    place: Option<Place>,
-    slot: Option<Slot>,
+    holds: Holds,
     activity: Option<Helper>,
     activities: u64,
     stop: Arc<Notify>,
@@ -148,8 +153,7 @@ impl Actor for TaskActor {
             core: self.0.clone(),
             myself,
             seat,
-            place: None,
-            slot: None,
+            holds: Holds::default(),
             activity: None,
             activities: 0,
             stop: Arc::default(),
@@ -180,12 +184,8 @@ impl Actor for TaskActor {
             {
                 let input = match progress {
                     Progress::Input(input) => input,
-                    Progress::Slot(slot) => {
-                        driver.slot = Some(slot);
-                        Input::Admitted
-                    }
                     Progress::Route => {
-                        Input::Routed(self.0.replicas(machine.record(), &mut driver.place))
+                        Input::Routed(self.0.route(machine.record(), &mut driver.holds.place))
                     }
                 };
                 driver.feed(machine, input).await;
@@ -214,14 +214,7 @@ impl Driver {
             // The crash may have fallen between a commit and its publication.
             self.core.feeds.publish(&self.seat.key, Arc::default());
         }
-        let record = machine.record();
-        if let Some(agent) = self.core.agent(&record.agent)
-            && record.worker == Some(self.core.policy.node)
-            && !machine.is_idle()
-        {
-            self.place = agent.try_place();
-            self.slot = (record.phase != Phase::Queued).then(|| agent.try_slot()).flatten();
-        }
+        self.holds.take(&self.core, machine.record());
         machine.recover(crashes, now);
         self.settle(&mut machine).await;
         Ok(Some(machine))
@@ -251,19 +244,27 @@ impl Driver {
         let mut push = None;
         match request {
             Request::Wake => machine.handle(Input::Timeout, now),
-            Request::CatchUp => machine.catch_up_with_worker(now),
+            Request::CatchUp { cursor } => machine.catch_up_with_worker(cursor, now),
             Request::Cancel => machine.cancel(now)?,
-            Request::Open { opening, place } => {
+            Request::Open { opening, room } => {
                 machine.open(opening.turn.clone(), opening.deadline, now)?;
                 push = opening.push.clone().map(|push| Subscription { cursor, ..push });
-                self.place = place.0.lock().take();
+                self.holds.room = room.0.lock().take();
+                self.holds.take(&self.core, machine.record());
             }
             Request::Start { start, place } => {
                 let mut start = Start::clone(&start);
-                if machine.is_new(&start) && !start.cancel {
+                if machine.is_new(&start) {
                     let agent = self.core.offered(&start.handover).map_err(PeerError::Refused)?;
-                    let place = place.0.lock().take().or_else(|| agent.try_place());
-                    self.place = Some(place.ok_or_else(|| PeerError::Unavailable(agent.full()))?);
+                    let place =
+                        place.0.lock().take().or_else(|| agent.try_place(&start.handover.owner));
+                    // A turn that comes with its cancel is never queued.
+                    if place.is_none() && !start.cancel {
+                        return Err(PeerError::Unavailable(agent.full()).into());
+                    }
+                    // A later attempt waits its turn like any other.
+                    self.holds = Holds::default();
+                    self.holds.place = place;
                     start.remaining = start.remaining.min(agent.settings.deadline);
                 }
                 machine.start(start, now)?;
@@ -316,33 +317,30 @@ impl Driver {
 
     /// Answers at once the actions that need no waiting, so that their changes share one commit.
     fn advance(&mut self, machine: &mut Machine) -> Option<Action> {
+        for (node, outcome) in machine.poll_outcomes() {
+            self.core.breakers.record(&ReplicaId(machine.record().agent.clone(), node), outcome);
+        }
         loop {
             let (action, record) = (machine.poll_action()?, machine.record());
             let input = match action {
-                Action::Route { after: Duration::ZERO } => {
-                    Input::Routed(self.core.replicas(record, &mut self.place))
+                Action::Route { after: Duration::ZERO } if self.holds.has_lane() => {
+                    Input::Routed(self.core.route(record, &mut self.holds.place))
                 }
-                Action::Admit if self.try_slot(record) => Input::Admitted,
+                Action::Admit if self.holds.queue_up(&self.core, record) => Input::Admitted,
+                Action::Retry { .. } => {
+                    self.holds.adjust(&self.core, record, true);
+                    return Some(action);
+                }
                 action => return Some(action),
             };
             machine.handle(input, ambient::now());
         }
     }
 
-    /// An agent that is no longer configured has no queue; running the turn reports its absence.
-    fn try_slot(&mut self, record: &Record) -> bool {
-        self.core.agent(&record.agent).is_none_or(|agent| {
-            self.slot = agent.try_slot();
-            self.slot.is_some()
-        })
-    }
-
     async fn commit(&mut self, machine: &Machine, write: &Write) -> Result<(), StoreError> {
         self.core.store.commit(write.clone()).await?;
-        if machine.is_idle() || matches!(machine.record().phase, Phase::Handed { .. }) {
-            // Before anyone hears of the end, so that their next task finds the room free.
-            (self.place, self.slot) = (None, None);
-        }
+        // Before anyone hears of the end, so that their next task finds the room free.
+        self.holds.adjust(&self.core, machine.record(), false);
         if !write.events.is_empty() {
             write.events.iter().for_each(|event| self.observe(machine.record(), event));
             self.core.feeds.publish(&write.id, write.events.clone());
@@ -376,8 +374,14 @@ impl Driver {
                 number: self.activities,
                 record: machine.record().clone(),
                 stop: self.stop.clone(),
+                may_move: machine.may_start_over(Cause::UnknownOutcome),
             };
-            self.activity = Some(self.seat.helper(&self.myself, activity.carry_out(action)));
+            let (ready, lane) = (
+                self.holds.ready(),
+                self.holds.lane.take_if(|_| matches!(action, Action::Start { .. })),
+            );
+            self.activity =
+                Some(self.seat.helper(&self.myself, activity.carry_out(action, ready, lane)));
         }
         let due = machine.poll_timeout();
         if due != self.timer.as_ref().map(|(due, _)| *due) {

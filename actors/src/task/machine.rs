@@ -9,6 +9,7 @@
 //! reach its worker may open turns too, and the home catches up later.
 
 mod home;
+mod search;
 #[cfg(test)]
 mod tests;
 mod worker;
@@ -24,11 +25,12 @@ use jiff::Timestamp;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
-pub use self::home::{NewTask, Replicas};
+pub use self::home::NewTask;
 pub use self::worker::Start;
 use super::{Phase, Record, View};
 use crate::ambient::TimeExt;
 use crate::backend::Report;
+use crate::breaker::Outcome;
 use crate::peer::{Batch, PeerError};
 use crate::store::{Head, Stage, Write};
 
@@ -43,6 +45,8 @@ pub struct Policy {
     /// How long past a deadline a node waits to hear from the other one before it decides alone.
     pub grace: Duration,
     pub max_task_bytes: usize,
+    /// How many workers a first turn may be handed to, one after another.
+    pub max_attempts: u32,
 }
 
 /// What the driver should be doing. Each action ends the one before it.
@@ -50,6 +54,10 @@ pub struct Policy {
 pub enum Action {
     /// Answer with [`Input::Routed`] after this long, or sooner if the mesh changes.
     Route {
+        after: Duration,
+    },
+    /// The same, after this long and within the retry budget.
+    Retry {
         after: Duration,
     },
     /// Answer with [`Input::Answered`].
@@ -72,8 +80,10 @@ pub enum Action {
 
 #[derive(Debug)]
 pub enum Input {
-    Routed(Replicas),
-    Answered(Verdict, String),
+    /// The replicas to offer the turn to, the best first.
+    Routed(Vec<NodeId>),
+    /// Absent if the worker was silent.
+    Answered(Option<(Verdict, String)>),
     Relayed(Batch),
     Disconnected(PeerError),
     Admitted,
@@ -89,9 +99,13 @@ pub struct Machine {
     view: View,
     /// The sum of the events' sizes.
     bytes: usize,
-    /// The events with which the home opened this turn, until they have been passed on.
+    /// This turn's events, for as long as a worker may have to be given them.
     opening: Vec<Event>,
-    search: home::Search,
+    /// The worker that the turn was last taken back from.
+    failed_at: Option<NodeId>,
+    outcomes: Vec<(NodeId, Outcome)>,
+    replaces_log: bool,
+    search: search::Search,
     /// When the present wait began. After a long outage, the worker still gets its grace period.
     since: Timestamp,
     rng: SmallRng,
@@ -111,17 +125,20 @@ impl Machine {
         now: Timestamp,
     ) -> Self {
         let opened = events.iter().rposition(|event| matches!(event.update, Update::Turn(_)));
-        let opening = match (record.phase, opened) {
-            (Phase::Queued | Phase::Handed { confirmed: false }, Some(at)) => events[at..].to_vec(),
-            _ => Vec::new(),
-        };
+        let opening = opened
+            .filter(|_| record.phase != Phase::Idle)
+            .map(|at| events[at..].to_vec())
+            .unwrap_or_default();
         Self {
             policy,
             view: View::new(&record, events),
             record,
             bytes: events.iter().map(|event| event.update.size()).sum(),
             opening,
-            search: home::Search::default(),
+            failed_at: None,
+            outcomes: Vec::new(),
+            replaces_log: false,
+            search: search::Search::default(),
             since: now,
             rng: SmallRng::seed_from_u64(seed),
             unsaved: Vec::new(),
@@ -168,12 +185,10 @@ impl Machine {
         }
         match (input, self.record.phase) {
             (Input::Routed(replicas), Phase::Queued) => self.routed(replicas, now),
-            (Input::Answered(verdict, reason), Phase::Queued) => {
-                self.answered(verdict, reason, now)
-            }
+            (Input::Answered(answer), Phase::Queued) => self.answered(answer, now),
             (Input::Relayed(batch), Phase::Handed { .. }) => self.relayed(&batch, now),
             (Input::Disconnected(error), Phase::Handed { .. }) => self.disconnected(error, now),
-            (Input::Admitted, Phase::Queued) => self.run(),
+            (Input::Admitted, Phase::Queued) => self.run(now),
             (Input::Reported(reports), Phase::Running { .. }) => self.reported(reports, now),
             _ => {}
         }
@@ -211,8 +226,14 @@ impl Machine {
             id: self.record.id.clone(),
             head,
             events: std::mem::take(&mut self.unsaved).into(),
+            replaces: std::mem::take(&mut self.replaces_log),
             push: None,
         })
+    }
+
+    /// How replicas have done, for their breakers.
+    pub fn poll_outcomes(&mut self) -> Vec<(NodeId, Outcome)> {
+        std::mem::take(&mut self.outcomes)
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {
@@ -287,11 +308,23 @@ impl Machine {
     fn set_phase(&mut self, phase: Phase) {
         self.head_changed |= self.record.phase != phase;
         self.record.phase = phase;
-        if !matches!(phase, Phase::Queued | Phase::Handed { confirmed: false }) {
-            self.opening = Vec::new();
-        }
         if phase == Phase::Idle {
-            self.action = None;
+            (self.opening, self.action) = (Vec::new(), None);
+        }
+    }
+
+    /// Fails the turn for `cause`, unless it can be given out again.
+    fn fail(&mut self, cause: Cause, reason: &str, now: Timestamp) {
+        match cause {
+            _ if self.may_start_over(cause) => self.start_over(reason, now),
+            Cause::Refused => self.end(TaskState::Rejected, cause, reason, now),
+            Cause::UnknownOutcome => self.end(
+                TaskState::Failed,
+                cause,
+                &format!("the outcome is unknown: {reason}"),
+                now,
+            ),
+            _ => self.end(TaskState::Failed, cause, reason, now),
         }
     }
 
@@ -333,7 +366,26 @@ impl Machine {
                     format!("{}-{}", self.record.id, self.view.cursor.sequence + 1);
             }
         }
+        self.judge(&change, change.status.timestamp.unwrap_or(self.since));
         self.write(Update::Status(change));
+    }
+
+    /// Tells the worker's breaker how a turn ended. What the caller brought about counts for nothing.
+    fn judge(&mut self, change: &StatusChange, now: Timestamp) {
+        let outcome = match (change.status.state, change.cause) {
+            _ if matches!(self.record.phase, Phase::Queued | Phase::Idle)
+                || self.view.state().ends_turn() =>
+            {
+                return;
+            }
+            (TaskState::Failed, Some(Cause::Request | Cause::Limit)) => return,
+            (TaskState::Failed, _) => Outcome::Failure,
+            (state, _) if state == TaskState::Completed || state.is_interrupted() => {
+                Outcome::Success(self.since.time_to(now))
+            }
+            _ => return,
+        };
+        self.outcomes.extend(self.record.worker.map(|worker| (worker, outcome)));
     }
 
     /// Gives `message` the task's ids. A backend's own ids mean nothing to the caller.
@@ -360,7 +412,8 @@ impl Machine {
             self.head_changed = true;
             self.record.cancel &= self.view.cause != Some(Cause::CancelRefused);
         }
-        if self.record.phase == Phase::Queued {
+        // Only a turn that may start over needs the events that came after it was handed.
+        if self.record.phase == Phase::Queued || (self.is_home() && self.record.is_idempotent) {
             self.opening.push(event.clone());
         }
         self.unsaved.push(event);
@@ -379,10 +432,11 @@ impl Machine {
             // While the home may still repeat its start, forgetting the task would run it again.
             Stage::Ended { at: updated.max(deadline.plus(self.policy.grace)) }
         };
-        let is_unconfirmed =
-            self.record.turn == 1 && self.record.phase == Phase::Handed { confirmed: false };
+        // Both copies count a task as the worker's from the same event on.
+        let is_unconfirmed = self.record.turn == 1 && state == TaskState::Submitted;
         Head {
             record: self.record.clone(),
+            is_void: self.view.is_void_copy(&self.record, self.policy.node),
             holder: self.record.worker.filter(|_| !is_unconfirmed),
             state,
             updated,

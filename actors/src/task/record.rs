@@ -30,6 +30,33 @@ pub struct Record {
     pub cancel: bool,
     /// The backend's name for the work.
     pub handle: Option<String>,
+    /// The digest by which a retry of the send finds this task.
+    pub key: Option<String>,
+    pub is_idempotent: bool,
+    /// How often the first turn has been taken back from a worker.
+    pub retries: u32,
+    /// The replica that the first turn is offered to first.
+    pub preferred: Option<NodeId>,
+    /// Set if that replica has the conversation. No other gets the turn before this time.
+    pub bound_until: Option<Timestamp>,
+}
+
+impl Record {
+    pub(crate) fn minted_context(id: &TaskId) -> String {
+        format!("ctx-{id}")
+    }
+
+    pub(crate) fn has_minted_context(&self) -> bool {
+        self.context_id == Self::minted_context(&self.id)
+    }
+
+    pub(crate) fn conversation(&self) -> String {
+        conversation(&self.owner, &self.context_id)
+    }
+}
+
+pub(crate) fn conversation(owner: &str, context_id: &str) -> String {
+    format!("{owner}\0{context_id}")
 }
 
 /// Where the current turn is. Each phase is synced before the act that it permits.

@@ -1,9 +1,15 @@
 //! A task as callers see it: the sum of its events.
 
+use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::a2a::{ArtifactUpdate, Item, StatusUpdate, Task, TaskState, TaskStatus};
 use a2a_mesh_proto::event::{Cause, Event, EventId, Turn, Update};
+use a2a_mesh_proto::json::{Json, Object};
 
 use super::Record;
+
+/// In the metadata of a task that took its conversation to another replica. A caller who does not
+/// stream would miss the status that says so.
+const MOVED: &str = "a2a-mesh/moved";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct View {
@@ -12,19 +18,33 @@ pub struct View {
     pub cursor: EventId,
     /// Why the task has its current status.
     pub cause: Option<Cause>,
+    /// The task's metadata as the agent set it.
+    pub(crate) agents_metadata: Option<Object>,
+    has_moved: bool,
 }
 
 impl View {
     pub fn new(record: &Record, events: &[Event]) -> Self {
         let (id, context_id) = (record.id.to_string(), record.context_id.clone());
         let task = Task { id, context_id, ..Task::default() };
-        let mut view = Self { task, cursor: EventId::default(), cause: None };
+        let mut view = Self {
+            task,
+            cursor: EventId::default(),
+            cause: None,
+            agents_metadata: None,
+            has_moved: false,
+        };
         events.iter().for_each(|event| view.apply(event));
         view
     }
 
     pub fn state(&self) -> TaskState {
         self.task.status.state
+    }
+
+    /// Whether this is a worker's copy of a first turn that never ran. The task goes on elsewhere.
+    pub(crate) fn is_void_copy(&self, record: &Record, node: NodeId) -> bool {
+        record.home != node && record.turn == 1 && self.cause == Some(Cause::NotSent)
     }
 
     pub fn apply(&mut self, event: &Event) {
@@ -36,12 +56,30 @@ impl View {
             }
             Update::Status(change) => self.set_status(change.status.clone(), change.cause),
             Update::Artifact(chunk) => self.task.add_artifact(&chunk.artifact, chunk.append),
-            Update::Metadata(metadata) => self.task.metadata = Some(metadata.clone()),
+            Update::Metadata(metadata) => {
+                self.agents_metadata = Some(metadata.clone());
+                self.show_metadata();
+            }
         }
+    }
+
+    fn show_metadata(&mut self) {
+        let moved = self
+            .has_moved
+            .then(|| self.agents_metadata.clone().unwrap_or_default().with(MOVED, Json::of(&true)));
+        self.task.metadata = moved.or_else(|| self.agents_metadata.clone());
     }
 
     /// What the agent said moves to the history. A node's notices are no part of the conversation.
     fn set_status(&mut self, status: TaskStatus, cause: Option<Cause>) {
+        match cause {
+            Some(Cause::Retried) => self.task.artifacts.clear(),
+            Some(Cause::Moved) => {
+                self.has_moved = true;
+                self.show_metadata();
+            }
+            _ => {}
+        }
         let previous = std::mem::replace(&mut self.task.status, status);
         if std::mem::replace(&mut self.cause, cause).is_none() {
             self.task.history.extend(previous.message);

@@ -20,6 +20,9 @@ use crate::client::{CallError, Client, ClientSettings, Extras, Items, Origin, fi
 use crate::config::{self, AgentConfig, Config, Secret};
 
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a running turn's agent may be out of reach. An idempotent turn has somewhere better to be.
+const DEFAULT_LOST_AFTER: Duration = Duration::from_secs(300);
+const DEFAULT_LOST_AFTER_IF_IDEMPOTENT: Duration = Duration::from_secs(2);
 const CANCEL_RETRY: Duration = Duration::from_millis(500);
 
 pub(super) struct A2a(Arc<Client>);
@@ -51,6 +54,11 @@ impl A2a {
             api_key: reveal(&agent.api_key, "api_key")?,
             file_bytes: agent.file_bytes.unwrap_or_default(),
             poll_interval: agent.poll_interval.unwrap_or(DEFAULT_POLL_INTERVAL),
+            lost_after: agent.lost_after.unwrap_or(if agent.idempotent {
+                DEFAULT_LOST_AFTER_IF_IDEMPOTENT
+            } else {
+                DEFAULT_LOST_AFTER
+            }),
             // Room for a whole task, with its files as base64.
             max_response_bytes: config::bytes(config.limits.max_task_size)
                 .saturating_mul(2)
@@ -177,8 +185,20 @@ async fn cancel(client: Arc<Client>, id: String) -> Result<Item, Report> {
 
 fn failure(error: CallError) -> Report {
     match error {
-        CallError::NotSent(why) => Report::Failed(why),
-        CallError::Refused(error) => Report::Failed(format!("the agent refused the turn: {error}")),
+        CallError::NotSent(why) => Report::NotSent(why),
+        CallError::Refused(error) => {
+            use ErrorKind::*;
+            let why = format!("the agent refused the turn: {error}");
+            match error.kind {
+                Overloaded | Unauthenticated => Report::NotSent(why),
+                InvalidParams
+                | InvalidRequest
+                | TooLarge
+                | ContentTypeNotSupported
+                | ExtensionSupportRequired => Report::Invalid(why),
+                _ => Report::Failed(why),
+            }
+        }
         CallError::Unknown(why) => Report::Lost(why),
     }
 }

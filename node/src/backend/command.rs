@@ -42,6 +42,15 @@ const LOOKAHEAD: Duration = Duration::from_millis(5);
 
 pub(super) struct Command(Arc<Program>);
 
+/// The report that ends a turn early.
+struct Failure(Report);
+
+impl From<String> for Failure {
+    fn from(why: String) -> Self {
+        Self(Report::Failed(why))
+    }
+}
+
 struct Program {
     arguments: Vec<String>,
     environment: BTreeMap<OsString, OsString>,
@@ -80,7 +89,7 @@ impl Backend for Command {
         self.0
             .clone()
             .run(job, turn.message)
-            .map(|report| report.unwrap_or_else(Report::Failed))
+            .map(|report| report.unwrap_or_else(|Failure(report)| report))
             .boxed()
     }
 
@@ -134,7 +143,7 @@ impl Program {
         self: Arc<Self>,
         job: Job,
         message: Message,
-    ) -> impl Stream<Item = Result<Report, String>> {
+    ) -> impl Stream<Item = Result<Report, Failure>> {
         async_stream::try_stream! {
             let mut stop = Box::pin(job.stop.notified());
             let folder = match select(&mut stop, Box::pin(self.files.prepare(&job.task, &message.parts))).await {
@@ -142,12 +151,12 @@ impl Program {
                     yield Report::state(TaskState::Canceled);
                     return;
                 }
-                Either::Right((folder, _)) => folder?,
+                Either::Right((folder, _)) => folder.map_err(Failure)?,
             };
             drop(stop);
-            let mut child = self.spawn(&job, &folder)?;
+            let mut child = self.spawn(&job, &folder).map_err(|why| Failure(Report::NotSent(why)))?;
             let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
-            let (group, ((mut stdin, stdout), stderr)) = Group::of(&child).zip(pipes).ok_or("the command has no pipes")?;
+            let (group, ((mut stdin, stdout), stderr)) = Group::of(&child).zip(pipes).ok_or_else(|| "the command has no pipes".to_owned())?;
             yield Report::Attached(group.name());
             yield Report::state(TaskState::Working);
 

@@ -12,6 +12,7 @@ use crate::client::{Client, ClientSettings, Origin};
 use crate::config::Config;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const LOST_AFTER: Duration = Duration::from_secs(300);
 const MAX_RESPONSE_BYTES: usize = 512 << 20;
 
 #[derive(clap::Args, Default)]
@@ -85,6 +86,7 @@ impl Connection {
             api_key: None,
             file_bytes: FileBytes::Raw,
             poll_interval: POLL_INTERVAL,
+            lost_after: LOST_AFTER,
             max_response_bytes: MAX_RESPONSE_BYTES,
             elsewhere: config.outbound.agents.and_public(),
             origin: if is_node { Origin::Node } else { Origin::Configured },

@@ -22,6 +22,7 @@ use crate::node::Parts;
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub(super) struct Args {
     /// The URL of the node's admin listener [default: admin.listen of the config]
     #[arg(long, env = "A2A_MESH_ADMIN", value_name = "URL")]
@@ -53,7 +54,7 @@ impl Args {
             .await
     }
 
-    async fn call<T: DeserializeOwned>(
+    pub(super) async fn call<T: DeserializeOwned>(
         &self,
         config: &Config,
         path: &str,
@@ -146,7 +147,7 @@ pub(super) fn check(path: Option<&Path>, json: bool) -> anyhow::Result<ExitCode>
     } else {
         let list =
             |names: Vec<&str>| if names.is_empty() { "none".into() } else { names.join(", ") };
-        let mesh = if is_member { "in a mesh" } else { "on its own" };
+        let mesh = if is_member { "with a mesh secret" } else { "with no mesh secret" };
         say(format_args!(
             "valid: node {name}, {mesh}; agents: {}; callers: {}",
             list(agents),

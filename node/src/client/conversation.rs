@@ -2,7 +2,7 @@
 //! none or the stream breaks.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use a2a_mesh_actors::backoff::Backoff;
 use a2a_mesh_proto::a2a::{
@@ -88,15 +88,17 @@ impl Client {
     }
 
     /// Yields snapshots of a task whose turn is under way. An agent that is out of reach may come
-    /// back with the task, so only its own word or the caller ends the wait.
+    /// back with the task, so it is waited for.
     pub(crate) fn poll(self: &Arc<Self>, task: String, mut stale: Option<String>) -> Items {
         let client = self.clone();
         let pace = Backoff { first: FIRST_POLL, max: self.settings.poll_interval };
         Box::pin(async_stream::try_stream! {
+            let mut answered = Instant::now();
             for polls in 0.. {
                 tokio::time::sleep(pace.delay(polls, rand::random())).await;
                 match client.task(Request::Get(TaskRequest::new(&task))).await {
                     Ok(task) => {
+                        answered = Instant::now();
                         let mut item = Item::Task(task);
                         let is_last = freshen(&mut item, &mut stale);
                         yield item;
@@ -106,6 +108,9 @@ impl Client {
                     }
                     Err(CallError::Refused(error)) if !error.kind.is_transient() => {
                         Err(CallError::Unknown(format!("the agent no longer reports on the task: {error}")))?;
+                    }
+                    Err(error) if answered.elapsed() >= client.settings.lost_after => {
+                        Err(CallError::Unknown(format!("the agent has gone: {error}")))?;
                     }
                     Err(error) => tracing::debug!(%error, "a poll failed"),
                 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use a2a_mesh_actors::admission;
 use a2a_mesh_actors::agent::AgentSettings;
 use a2a_mesh_proto::FileBytes;
 use serde::Deserialize;
@@ -30,6 +31,8 @@ table! {
         share: bool = true,
         max_concurrent: u32 = 64,
         max_queued: u32 = 1000,
+        idempotent: bool = false,
+        saturation: Option<Saturation> = None,
         #[serde(with = "humantime_serde")]
         deadline: Option<Duration> = None,
         #[serde(with = "humantime_serde")]
@@ -41,6 +44,8 @@ table! {
         file_bytes: Option<FileBytes> = None,
         #[serde(with = "humantime_serde")]
         poll_interval: Option<Duration> = None,
+        #[serde(with = "humantime_serde")]
+        lost_after: Option<Duration> = None,
 
         command: Vec<String> = Vec::new(),
         env: BTreeMap<String, Secret> = BTreeMap::new(),
@@ -48,6 +53,12 @@ table! {
 
         #[serde(skip)]
         discovered: bool = false,
+    }
+
+    Saturation {
+        #[serde(with = "humantime_serde")]
+        base_delay: Duration = Duration::from_secs(1),
+        km: f64 = 0.5,
     }
 }
 
@@ -64,6 +75,11 @@ impl AgentConfig {
             deadline: self.deadline.unwrap_or(config.tasks.deadline),
             probe_interval: self.probe_interval,
             discovered: self.discovered,
+            idempotent: self.idempotent,
+            saturation: self
+                .saturation
+                .as_ref()
+                .map(|it| admission::Saturation { base_delay: it.base_delay, km: it.km }),
         }
     }
 
@@ -75,6 +91,7 @@ impl AgentConfig {
             ("api_key", Kind::A2a, self.api_key.is_some()),
             ("file_bytes", Kind::A2a, self.file_bytes.is_some()),
             ("poll_interval", Kind::A2a, self.poll_interval.is_some()),
+            ("lost_after", Kind::A2a, self.lost_after.is_some()),
             ("command", Kind::Command, !self.command.is_empty()),
             ("env", Kind::Command, !self.env.is_empty()),
             ("working_dir", Kind::Command, self.working_dir.is_some()),
@@ -93,6 +110,9 @@ impl AgentConfig {
             }
             (Kind::Command, _) if self.command.is_empty() => {
                 r#"needs a command, such as ["tr", "a-z", "A-Z"]"#
+            }
+            _ if self.saturation.as_ref().is_some_and(|it| !it.km.is_normal() || it.km < 0.0) => {
+                "needs a saturation.km of more than zero"
             }
             _ if self.max_concurrent == 0 => "needs a max_concurrent of at least 1",
             _ if waits.contains(&Some(Duration::ZERO)) => {

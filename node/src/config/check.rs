@@ -17,6 +17,7 @@ impl Config {
         self.check_names()?;
         self.check_server()?;
         self.check_numbers()?;
+        self.check_routing()?;
         for agent in &self.agents {
             agent.check().map_err(|problem| format!("agent {} {problem}", agent.name))?;
         }

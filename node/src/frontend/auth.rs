@@ -13,6 +13,7 @@ pub(crate) const ANONYMOUS: &str = "anonymous";
 
 pub(super) struct Caller {
     pub(super) name: String,
+    pub(super) is_authenticated: bool,
     pub(super) file_bytes: FileBytes,
 }
 
@@ -38,11 +39,18 @@ impl Callers {
             }
             tokens.push((
                 digest,
-                Caller { name, file_bytes: caller.file_bytes.unwrap_or(config.server.file_bytes) },
+                Caller {
+                    name,
+                    is_authenticated: true,
+                    file_bytes: caller.file_bytes.unwrap_or(config.server.file_bytes),
+                },
             ));
         }
-        let anonymous =
-            Caller { name: config.caller_name(ANONYMOUS), file_bytes: config.server.file_bytes };
+        let anonymous = Caller {
+            name: config.caller_name(ANONYMOUS),
+            is_authenticated: false,
+            file_bytes: config.server.file_bytes,
+        };
         Ok(Self {
             anonymous: (tokens.is_empty() || config.server.anonymous).then_some(anonymous),
             tokens,

@@ -7,6 +7,7 @@ use libp2p::swarm::ConnectionId;
 use libp2p::{Multiaddr, PeerId};
 
 const REDIAL: Backoff = Backoff::from_millis(200, 5_000);
+const MAX_REPORTS: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Bootstrap(Vec<Seed>);
@@ -20,8 +21,8 @@ struct Seed {
     dialling: Option<ConnectionId>,
     due: Option<Instant>,
     failures: u32,
-    /// The last one that was reported.
-    problem: String,
+    /// Those that have been reported since it was last reached.
+    problems: Vec<String>,
 }
 
 impl Bootstrap {
@@ -34,7 +35,7 @@ impl Bootstrap {
                 dialling: None,
                 due: None,
                 failures: 0,
-                problem: String::new(),
+                problems: Vec::new(),
             });
         }
     }
@@ -73,7 +74,7 @@ impl Bootstrap {
 
     pub(super) fn reached(&mut self, dial: ConnectionId, peer: PeerId) {
         if let Some(seed) = self.finish(dial) {
-            (seed.peer, seed.failures, seed.problem) = (Some(peer), 0, String::new());
+            (seed.peer, seed.failures, seed.problems) = (Some(peer), 0, Vec::new());
         }
     }
 
@@ -88,7 +89,9 @@ impl Bootstrap {
         let seed = self.finish(dial)?;
         seed.due = Some(now + REDIAL.delay(seed.failures, entropy));
         seed.failures = seed.failures.saturating_add(1);
-        let is_news = std::mem::replace(&mut seed.problem, problem.into()) != problem;
+        let is_news =
+            seed.problems.len() < MAX_REPORTS && seed.problems.iter().all(|it| it != problem);
+        seed.problems.extend(is_news.then(|| problem.into()));
         (is_news && seed.is_configured).then_some(&seed.address)
     }
 }

@@ -68,7 +68,7 @@ impl Gate {
         let verdict = if self.directory.membership().is_revoked(node) {
             Err(Untrusted::Revoked)
         } else if !hello.invite.is_empty() {
-            return match invites::redeem(&self.identity, &self.store, node, &hello.invite).await {
+            return match invites::redeem(self, node, &hello.invite).await {
                 Ok(certificate) => Welcome { certificate: Some(certificate), ..Welcome::default() },
                 Err(refusal) => Welcome { refusal, ..Welcome::default() },
             };

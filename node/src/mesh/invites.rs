@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::Mesh;
-use super::identity::{Authority, Identity, Invited};
+use super::gate::Gate;
+use super::identity::{Authority, Invited};
 use super::join::token_of;
 use crate::config::{check_agent_name, check_label};
-use crate::store::{Sqlite, StoredInvite};
+use crate::store::StoredInvite;
 
 /// Their certificate has to fit in a greeting.
 const MAX_INVITED_AGENTS: usize = 64;
@@ -113,9 +114,11 @@ impl Mesh {
         let admitted =
             self.store.invited_nodes(self.local.identity.mesh_key.to_bytes(), name).await?;
         let membership = self.directory.membership();
-        let members = membership
-            .members()
-            .filter(|it| it.verified.record.name == name || it.node().short() == name);
+        let members = membership.members().filter(|it| {
+            it.verified.record.name == name
+                || it.node().short() == name
+                || hex::encode(it.node().0) == name
+        });
         Ok(members
             .map(|it| it.node())
             .chain(admitted)
@@ -126,12 +129,14 @@ impl Mesh {
 
 /// Gives `node` its certificate, or the reason why not. The same node may ask again, in case the
 /// answer was lost.
-pub(super) async fn redeem(
-    identity: &Identity,
-    store: &Sqlite,
-    node: NodeId,
-    secret: &[u8],
-) -> Result<Signed, String> {
+pub(super) async fn redeem(gate: &Gate, node: NodeId, secret: &[u8]) -> Result<Signed, String> {
+    let Gate { identity, store, directory, .. } = gate;
+    let is_taken = |name: &str| {
+        directory
+            .membership()
+            .members()
+            .any(|it| it.node() != node && it.verified.record.name == name)
+    };
     let authority = identity.authority.as_ref().ok_or("it is no core node")?;
     let invite = store.redeem_invite(Sha256::digest(secret).into(), node, Timestamp::now()).await;
     match invite.map_err(|error| format!("its store failed: {error}"))? {
@@ -142,6 +147,10 @@ pub(super) async fn redeem(
         Some(StoredInvite { node: None, .. }) => Err("the invite has expired".into()),
         Some(StoredInvite { node: Some(other), .. }) if other != node => {
             Err("the invite has been used".into())
+        }
+        // Another core node has given out the same name.
+        Some(invite) if is_taken(&invite.name) => {
+            Err(format!("a node named {} has joined meanwhile", invite.name))
         }
         Some(StoredInvite { name, agents, .. }) => {
             tracing::info!(name, id = %node, "an invite is redeemed");

@@ -16,7 +16,7 @@ use libp2p::{Multiaddr, Transport};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
-use super::identity::{Identity, keypair, peer_id};
+use super::identity::{Identity, Untrusted, keypair, peer_id};
 use super::{gate, transport};
 use crate::data_dir::DataDir;
 use crate::http_client::root_cause;
@@ -79,10 +79,10 @@ impl Identity {
             anyhow!("cannot reach the inviting node at {addresses}: {cause}; check that it runs and that its mesh port is open")
         })?;
         let refused = || {
-            anyhow!(
-                "the inviting node refuses this one, because {}; ask for a new invite",
-                welcome.refusal
-            )
+            let is_revoked = welcome.refusal == Untrusted::Revoked.to_string();
+            let cure =
+                if is_revoked { "join with an empty data folder" } else { "ask for a new invite" };
+            anyhow!("the inviting node refuses this one, because {}; {cure}", welcome.refusal)
         };
         let admission = Admission {
             certificate: Some(welcome.certificate.clone().ok_or_else(refused)?),

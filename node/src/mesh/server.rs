@@ -7,8 +7,9 @@ use a2a_mesh_actors::peer::Batch;
 use a2a_mesh_actors::service::TaskService;
 use a2a_mesh_proto::wire::peer_server::{Peer, PeerServer};
 use a2a_mesh_proto::wire::{
-    CallReply, CallRequest, CardReply, CardRequest, Events, Handover, IsAheadReply, IsAheadRequest,
-    OfferReply, OfferRequest, ReconcileReply, ReconcileRequest, Sighting, StartRequest,
+    CallReply, CallRequest, CardReply, CardRequest, Events, HoldsReply, HoldsRequest, IsAheadReply,
+    IsAheadRequest, OfferReply, OfferRequest, ReconcileReply, ReconcileRequest, Sighting,
+    StartRequest,
 };
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -50,8 +51,8 @@ impl Server {
     }
 
     /// An invited node speaks for its own callers only.
-    fn check_owner(&self, handover: Option<&Handover>) -> Result<(), Status> {
-        let node = handover.and_then(|it| it.owner.split_once('/')).map(|(node, _)| node);
+    fn check_owner(&self, owner: &str) -> Result<(), Status> {
+        let node = owner.split_once('/').map(|(node, _)| node);
         match &self.peer.invited {
             Some(invited) if node != Some(&invited.name) => {
                 Err(Status::failed_precondition("the caller is not one of that node's"))
@@ -69,13 +70,13 @@ impl Peer for Server {
     type CallStream = BoxStream<'static, Result<CallReply, Status>>;
 
     async fn offer(&self, request: Request<OfferRequest>) -> Reply<OfferReply> {
-        let handover = request.into_inner().handover;
-        self.check_owner(handover.as_ref())?;
-        Ok(self.service.offer(self.peer.node, &handover.unwrap_or_default()).into())
+        let handover = request.into_inner().handover.unwrap_or_default();
+        self.check_owner(&handover.owner)?;
+        Ok(self.service.offer(self.peer.node, &handover).into())
     }
 
     async fn start(&self, request: Request<StartRequest>) -> Reply<Self::StartStream> {
-        self.check_owner(request.get_ref().handover.as_ref())?;
+        self.check_owner(request.get_ref().handover.as_ref().map_or("", |it| &it.owner))?;
         let batches = self
             .service
             .start_turn(self.peer.node, request.into_inner())
@@ -93,6 +94,20 @@ impl Peer for Server {
         let IsAheadRequest { task_id, cursor } = request.into_inner();
         let ahead = self.service.is_ahead(self.peer.node, &task_id.as_str().into(), cursor).await;
         Ok(IsAheadReply { ahead: ahead.map_err(|error| Status::unavailable(error.to_string()))? }
+            .into())
+    }
+
+    async fn holds(&self, request: Request<HoldsRequest>) -> Reply<HoldsReply> {
+        let request = request.into_inner();
+        self.check_owner(&request.owner)?;
+        if self.peer.invited.is_some() && !request.claim.is_empty() {
+            return Err(Status::permission_denied("only a core node may claim a key"));
+        }
+        Ok(self
+            .service
+            .holds(request)
+            .await
+            .map_err(|error| Status::unavailable(error.to_string()))?
             .into())
     }
 

@@ -9,8 +9,9 @@ use a2a_mesh_actors::peer::{Batch, News, PeerError, PeerResult, Session};
 use a2a_mesh_proto::event::Event;
 use a2a_mesh_proto::wire::peer_client::PeerClient;
 use a2a_mesh_proto::wire::{
-    CallReply, CallRequest, CardRequest, Events, Handover, IsAheadRequest, OfferReply,
-    OfferRequest, ReconcileRequest, RecordVersion, Sighting, StartRequest,
+    CallReply, CallRequest, CardRequest, Events, Handover, HoldsReply, HoldsRequest,
+    IsAheadRequest, OfferReply, OfferRequest, ReconcileRequest, RecordVersion, Sighting,
+    StartRequest,
 };
 use async_trait::async_trait;
 use futures::future::BoxFuture;
@@ -89,6 +90,15 @@ impl Session for PeerSession {
         let reply =
             self.client.clone().is_ahead(IsAheadRequest { task_id: task.into(), cursor }).await;
         Ok(reply.map_err(from_status)?.into_inner().ahead)
+    }
+
+    async fn holds(&self, request: HoldsRequest) -> PeerResult<HoldsReply> {
+        self.client
+            .clone()
+            .holds(request)
+            .await
+            .map(tonic::Response::into_inner)
+            .map_err(from_status)
     }
 
     async fn call(

@@ -5,7 +5,8 @@ mod dial;
 mod gossip;
 mod relays;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -33,6 +34,7 @@ use crate::config::Config;
 use crate::http_client::root_cause;
 
 const TICK: Duration = Duration::from_millis(250);
+const RESTART_PAUSE: Duration = Duration::from_secs(1);
 /// A peer needs one session. The others are ones that it is leaving, or has not yet found dead.
 const MAX_SESSIONS_PER_PEER: usize = 4;
 /// For the last gossip to leave, and again for the connections to close.
@@ -114,7 +116,30 @@ impl Driver {
         })
     }
 
-    pub(super) async fn run(mut self, mut commands: mpsc::Receiver<Command>) {
+    /// A panic in libp2p costs the connections, as a restart of the node would, and no more.
+    pub(super) async fn supervise(mut self, mut commands: mpsc::Receiver<Command>) {
+        let (config, mesh, service) =
+            (self.config.clone(), self.mesh.clone(), self.service.clone());
+        while AssertUnwindSafe(self.run(&mut commands)).catch_unwind().await.is_err() {
+            *mesh.links.lock() = Default::default();
+            mesh.peers.set_relays(Vec::new());
+            metrics::counter!("a2a_mesh_actor_restarts_total", "actor" => "swarm").increment(1);
+            self = loop {
+                if mesh.stop.run_until_cancelled(tokio::time::sleep(RESTART_PAUSE)).await.is_none()
+                {
+                    return;
+                }
+                match Self::new(config.clone(), mesh.clone(), service.clone()) {
+                    Ok(driver) => break driver,
+                    Err(error) => {
+                        tracing::error!(%error, "cannot restart the mesh; will keep trying")
+                    }
+                }
+            };
+        }
+    }
+
+    async fn run(mut self, commands: &mut mpsc::Receiver<Command>) {
         let (mut changes, stop) = (self.mesh.directory.changes(), self.mesh.stop.clone());
         // The first dials wait for the listeners, whose sockets they may share.
         let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + TICK / 10, TICK);
@@ -166,7 +191,10 @@ impl Driver {
     fn on_tick(&mut self) {
         let silence = self.mesh.links.lock().check(Instant::now());
         silence.peers.iter().filter_map(node_id).for_each(|node| self.mesh.peers.lost(node));
-        let idle = self.mesh.links.lock().idle(Instant::now(), |peer| self.is_relaying(peer));
+        // Worked out first, because the membership's lock is never taken inside that of the links.
+        let relaying: HashSet<_> =
+            self.swarm.connected_peers().filter(|peer| self.is_relaying(peer)).copied().collect();
+        let idle = self.mesh.links.lock().idle(Instant::now(), |peer| relaying.contains(peer));
         silence.to_close.into_iter().chain(idle).for_each(|id| _ = self.swarm.close_connection(id));
         self.reserve();
         self.dial_seeds();

@@ -1,6 +1,6 @@
 //! Tasks and their events.
 
-use a2a_mesh_actors::store::{Head, Holder, Query, Stage, Store, StoreError, Write};
+use a2a_mesh_actors::store::{Head, Holder, Lookup, Query, Stage, Store, StoreError, Write};
 use a2a_mesh_actors::task::Record;
 use a2a_mesh_proto::event::{Event, EventId};
 use a2a_mesh_proto::{NodeId, TaskId, json};
@@ -20,7 +20,10 @@ const ENDED: u8 = 2;
 
 #[async_trait]
 impl Store for Sqlite {
-    async fn commit(&self, Write { id, head, events, push }: Write) -> Result<(), StoreError> {
+    async fn commit(
+        &self,
+        Write { id, head, events, replaces, push }: Write,
+    ) -> Result<(), StoreError> {
         // Encoded here, so that the one writer spends its time on the disk.
         let head = head.map(|head| (json::encode(&head.record), head));
         let events: Vec<_> = events.iter().map(|it| (it.id, json::encode(&it.update))).collect();
@@ -28,6 +31,9 @@ impl Store for Sqlite {
         let pushes_due = self.writer.write(move |sql| {
             if let Some((record, head)) = &head {
                 put_head(sql, head, record)?;
+            }
+            if replaces {
+                sql.execute("DELETE FROM events WHERE task = ?", [id.as_str()])?;
             }
             let mut insert =
                 sql.prepare_cached("INSERT OR REPLACE INTO events VALUES (?, ?, ?, ?, ?)")?;
@@ -56,6 +62,28 @@ impl Store for Sqlite {
         let id = id.clone();
         let events = self.read(move |sql| batch(sql, id.as_str(), sequence)).await?;
         Ok(events.into_iter().map(|(_, event)| event).collect())
+    }
+
+    async fn find(&self, owner: String, lookup: Lookup) -> Result<Option<Record>, StoreError> {
+        let (select, values) = match lookup {
+            Lookup::Key(key) => (
+                "SELECT record FROM tasks INDEXED BY tasks_by_key WHERE key = ? AND owner = ? ORDER BY id",
+                vec![key, owner],
+            ),
+            Lookup::Conversation { context_id, agents } => (
+                "SELECT record FROM tasks INDEXED BY tasks_by_context
+                 WHERE owner = ? AND context_id = ? AND agent IN (SELECT value FROM json_each(?))
+                 AND coalesce(record ->> 'worker', record ->> 'preferred') IS NOT NULL
+                 ORDER BY updated DESC, id DESC",
+                vec![owner, context_id, json::encode(&agents)],
+            ),
+        };
+        self.read(move |sql| {
+            sql.prepare_cached(select)?
+                .query_row(params_from_iter(values), |row| json_at(row, 0))
+                .optional()
+        })
+        .await
     }
 
     async fn list(&self, query: Query) -> Result<(Vec<(Timestamp, TaskId)>, u32), StoreError> {
@@ -102,15 +130,17 @@ fn put_head(sql: &Connection, head: &Head, record: &str) -> rusqlite::Result<usi
         Stage::Interrupted { deadline } => (INTERRUPTED, deadline.as_millisecond()),
         Stage::Ended { at } => (ENDED, at.as_millisecond()),
     };
-    let Record { id, owner, agent, context_id, .. } = &head.record;
+    let Record { id, owner, agent, context_id, key, .. } = &head.record;
+    let owner = if head.is_void { "" } else { owner };
     let holder = head.holder.map(|node| node.short()).unwrap_or_default();
     let (state, updated) = (head.state as u8, head.updated.as_millisecond());
-    sql.prepare_cached("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
+    sql.prepare_cached("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
         .execute(params![
             id.as_str(),
             owner,
             agent,
             context_id,
+            key,
             holder,
             state,
             updated,

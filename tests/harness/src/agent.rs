@@ -1,6 +1,6 @@
 //! An A2A 1.0 agent on JSON-RPC whose every move is the test's.
 //!
-//! It refuses the text "refuse", and answers "reply" with a lone message. Any other message makes
+//! It refuses the texts "refuse" and "nonsense", and answers "reply" with a lone message. Any other message makes
 //! a task that works until the test moves it on.
 
 use std::convert::Infallible;
@@ -178,6 +178,7 @@ impl Shared {
                 return reply("result", it.borrow().task.clone());
             }
             (_, _, Some("refuse")) => return error(-32603, "no invoices today"),
+            (_, _, Some("nonsense")) => return error(-32602, "that makes no sense"),
             (_, _, Some("reply")) => {
                 let message = json!({ "messageId": "r", "role": "ROLE_AGENT", "parts": [{ "text": "just this" }] });
                 return reply("result", json!({ "message": message }));

@@ -1,23 +1,18 @@
-//! The home's part: open a turn, find it a worker, hand it over, and copy the worker's events.
+//! The home's part: open a turn, hand it over, and copy the worker's events.
 
 use std::time::Duration;
 
 use a2a_mesh_proto::a2a::{Message, TaskState};
 use a2a_mesh_proto::event::{Cause, Turn, Update};
-use a2a_mesh_proto::wire::{Handover, StartRequest, Verdict};
+use a2a_mesh_proto::wire::{Handover, StartRequest};
 use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
 use jiff::Timestamp;
-use rand::Rng;
-use sha2::{Digest, Sha256};
 
+use super::search::Search;
 use super::{Action, Machine, Policy};
 use crate::ambient::{TimeExt, millis};
-use crate::backoff::Backoff;
 use crate::peer::{Batch, PeerError};
 use crate::task::{Phase, Record};
-
-/// Between rounds of offers, and between calls to a worker.
-const RETRY: Backoff = Backoff::from_millis(50, 5_000);
 
 #[derive(Clone, Debug)]
 pub struct NewTask {
@@ -27,34 +22,32 @@ pub struct NewTask {
     /// The caller's choice. Empty if it made none.
     pub context_id: String,
     pub input_wait: Duration,
-}
-
-/// The replicas that could take a turn now.
-#[derive(Clone, Debug, Default)]
-pub struct Replicas {
-    /// This node's own agent has room.
-    pub local: bool,
-    pub peers: Vec<NodeId>,
-}
-
-/// The progress of one round of offers.
-#[derive(Debug, Default)]
-pub(super) struct Search {
-    /// The best one last.
-    untried: Vec<NodeId>,
-    offered: Option<NodeId>,
-    /// The reason to reject the turn, as long as every answer so far has been a refusal.
-    refusal: Option<String>,
-    worth_waiting: bool,
-    retries: u32,
+    pub key: Option<String>,
+    pub is_idempotent: bool,
+    pub preferred: Option<NodeId>,
+    pub bound_until: Option<Timestamp>,
 }
 
 impl Machine {
     /// A task with no turn yet. Nothing is stored until [`Self::open`] succeeds.
     pub fn create(policy: Policy, task: NewTask, seed: u64, now: Timestamp) -> Self {
-        let NewTask { id, owner, agent, context_id, input_wait } = task;
+        let NewTask {
+            id,
+            owner,
+            agent,
+            context_id,
+            input_wait,
+            key,
+            is_idempotent,
+            preferred,
+            bound_until,
+        } = task;
         let record = Record {
-            context_id: if context_id.is_empty() { format!("ctx-{id}") } else { context_id },
+            context_id: if context_id.is_empty() {
+                Record::minted_context(&id)
+            } else {
+                context_id
+            },
             id,
             owner,
             agent,
@@ -67,6 +60,11 @@ impl Machine {
             input_wait,
             cancel: false,
             handle: None,
+            key,
+            is_idempotent,
+            retries: 0,
+            preferred,
+            bound_until,
         };
         Self::load(policy, record, &[], seed, now)
     }
@@ -109,59 +107,6 @@ impl Machine {
         Ok(())
     }
 
-    pub(super) fn route(&mut self) {
-        self.action = Some(Action::Route { after: Duration::ZERO });
-    }
-
-    pub(super) fn routed(&mut self, Replicas { local, mut peers }: Replicas, now: Timestamp) {
-        if local && self.remote_worker().is_none() {
-            self.action = Some(Action::Admit);
-            return;
-        }
-        peers.retain(|peer| self.record.worker.is_none_or(|worker| worker == *peer));
-        // Rendezvous hashing: a conversation keeps to one replica while that one is available.
-        let conversation = Sha256::new()
-            .chain_update(&self.record.owner)
-            .chain_update([0])
-            .chain_update(&self.record.context_id);
-        peers.sort_by_cached_key(|peer| conversation.clone().chain_update(peer.0).finalize());
-        self.search = Search { untried: peers, retries: self.search.retries, ..Search::default() };
-        self.offer_to_next(now);
-    }
-
-    fn offer_to_next(&mut self, now: Timestamp) {
-        self.search.offered = self.search.untried.pop();
-        if let Some(worker) = self.search.offered {
-            self.record.attempt += 1;
-            self.action = Some(Action::Offer { worker, handover: self.handover() });
-        } else if let (Some(reason), false) =
-            (self.search.refusal.take(), self.search.worth_waiting)
-        {
-            self.end(TaskState::Rejected, Cause::Refused, &reason, now);
-        } else {
-            if self.view.cause != Some(Cause::Waiting) {
-                let notice = format!("waiting for agent {} to become available", self.record.agent);
-                let notice = Some(Message::from_agent(notice));
-                self.set_status(TaskState::Submitted, notice, Some(Cause::Waiting), now);
-            }
-            self.action = Some(Action::Route { after: self.next_delay() });
-        }
-    }
-
-    pub(super) fn answered(&mut self, verdict: Verdict, reason: String, now: Timestamp) {
-        match verdict {
-            Verdict::Accepted => {
-                self.record.worker = self.search.offered;
-                return self.hand(now);
-            }
-            // A task that has been answered so far is not thrown away over a full queue.
-            Verdict::Full if self.record.worker.is_some() => self.search.worth_waiting = true,
-            Verdict::Unavailable => self.search.worth_waiting = true,
-            Verdict::Full | Verdict::Refused => self.search.refusal = Some(reason),
-        }
-        self.offer_to_next(now);
-    }
-
     /// Leaves the next word to the worker. Once this is synced, no other replica gets the turn.
     pub(super) fn hand(&mut self, now: Timestamp) {
         if !matches!(self.record.phase, Phase::Handed { .. }) {
@@ -177,7 +122,13 @@ impl Machine {
         let request = Box::new(StartRequest {
             handover: Some(self.handover()),
             context_id: self.record.context_id.clone(),
-            opening: self.opening.iter().map(Into::into).collect(),
+            opening: self
+                .opening
+                .iter()
+                .filter(|_| self.record.phase == Phase::Handed { confirmed: false })
+                .map(Into::into)
+                .collect(),
+            key: self.record.key.clone().unwrap_or_default(),
             cursor: self.view.cursor.sequence,
             remaining_ms: millis(now.plus(after).time_to(self.record.deadline)),
             input_wait_ms: millis(self.record.input_wait),
@@ -186,9 +137,11 @@ impl Machine {
         self.action = Some(Action::Start { worker, request, after });
     }
 
-    /// Copies what the worker has done with a task that was waiting for input.
-    pub fn catch_up_with_worker(&mut self, now: Timestamp) {
-        if self.is_idle() && self.view.state().is_interrupted() && self.remote_worker().is_some() {
+    /// Copies what the worker has done with a waiting task since the event `cursor`. If that has
+    /// been copied meanwhile, the worker has nothing to send, and waiting for it would never end.
+    pub fn catch_up_with_worker(&mut self, cursor: u64, now: Timestamp) {
+        let is_waiting = self.is_idle() && self.view.state().is_interrupted();
+        if is_waiting && self.view.cursor.sequence == cursor && self.remote_worker().is_some() {
             self.hand(now);
         }
     }
@@ -201,6 +154,22 @@ impl Machine {
             } else if event.id.sequence > expected {
                 return self
                     .disconnected(PeerError::Unavailable("a gap in the events".into()), now);
+            }
+            // The event that ends a turn may be the one that says that it outgrew the limit.
+            let used = if event.update.ends_turn() { 0 } else { self.bytes };
+            if used + event.update.size() > self.policy.max_task_bytes {
+                return self.end(TaskState::Failed, Cause::Limit, &self.too_large(), now);
+            }
+            if let Update::Status(change) = &event.update {
+                if change.status.state == TaskState::Failed
+                    && change.cause.is_some_and(|it| self.may_start_over(it))
+                {
+                    return self.start_over(
+                        &change.status.message.as_ref().map(Message::text).unwrap_or_default(),
+                        now,
+                    );
+                }
+                self.judge(change, now);
             }
             self.search.retries = 0;
             self.set_phase(Phase::Handed { confirmed: true });
@@ -222,24 +191,21 @@ impl Machine {
                 let after = self.next_delay();
                 self.call_worker(after, now);
             }
-            PeerError::Refused(reason) => {
-                self.end(TaskState::Rejected, Cause::Refused, &reason, now)
+            // A worker that has shown events has had the turn, whatever it says now.
+            PeerError::Refused(reason)
+                if self.record.phase == (Phase::Handed { confirmed: false }) =>
+            {
+                self.fail(Cause::Refused, &reason, now)
             }
-            PeerError::Lost(reason) => {
-                let reason = format!("the outcome is unknown: {reason}");
-                self.end(TaskState::Failed, Cause::UnknownOutcome, &reason, now);
+            PeerError::Refused(reason) | PeerError::Lost(reason) => {
+                self.fail(Cause::UnknownOutcome, &reason, now)
             }
         }
     }
 
-    fn handover(&self) -> Handover {
+    pub(super) fn handover(&self) -> Handover {
         let Record { id, turn, attempt, agent, owner, .. } = &self.record;
         let (task_id, agent, owner) = (id.to_string(), agent.clone(), owner.clone());
         Handover { task_id, turn: *turn, attempt: *attempt, agent, owner }
-    }
-
-    fn next_delay(&mut self) -> Duration {
-        self.search.retries = self.search.retries.saturating_add(1);
-        RETRY.delay(self.search.retries - 1, self.rng.next_u64())
     }
 }

@@ -26,6 +26,7 @@ pub struct Start {
     pub remaining: Duration,
     pub input_wait: Duration,
     pub cancel: bool,
+    pub key: Option<String>,
 }
 
 impl Machine {
@@ -37,6 +38,10 @@ impl Machine {
             agent: start.handover.agent.clone(),
             context_id: start.context_id.clone(),
             input_wait: start.input_wait,
+            key: start.key.clone(),
+            is_idempotent: false,
+            preferred: None,
+            bound_until: None,
         };
         let mut machine = Self::create(policy, task, seed, now);
         (machine.record.home, machine.record.worker) = (start.home, Some(policy.node));
@@ -45,7 +50,14 @@ impl Machine {
 
     /// Whether `start` brings a turn that this node has not had. Only such a one needs admission.
     pub fn is_new(&self, start: &Start) -> bool {
-        start.handover.turn > self.record.turn && !start.opening.is_empty()
+        (start.handover.turn > self.record.turn || self.is_outdated_by(start))
+            && !start.opening.is_empty()
+    }
+
+    /// A home makes a later attempt only after it has taken the turn back.
+    fn is_outdated_by(&self, start: &Start) -> bool {
+        (start.handover.turn, self.record.turn) == (1, 1)
+            && start.handover.attempt > self.record.attempt
     }
 
     /// Takes a turn from its home. However often that is repeated, the turn runs once.
@@ -58,8 +70,16 @@ impl Machine {
             return Err(PeerError::Refused(why.into()));
         }
         let cancel = start.cancel;
-        if self.is_new(&start) {
+        if self.is_new(&start) && self.is_outdated_by(&start) {
+            let mut fresh = Self { replaces_log: true, ..Self::copy(self.policy, &start, 0, now) };
+            fresh.take_turn(start, now)?;
+            *self = fresh;
+        } else if self.is_new(&start) {
             self.take_turn(start, now)?;
+        } else if start.handover.turn == self.record.turn
+            && start.handover.attempt < self.record.attempt
+        {
+            return Err(PeerError::Unavailable("the call is for an earlier attempt".into()));
         } else if start.handover.turn > self.record.turn || start.cursor > self.view.cursor.sequence
         {
             return Err(PeerError::Lost("the worker no longer has the task".into()));
@@ -95,6 +115,12 @@ impl Machine {
             return Err(PeerError::Refused(format!("the task is {state} at its worker: {why}")));
         } else if !follows || !self.is_idle() {
             return Err(PeerError::Refused("the worker does not have the earlier turns".into()));
+        } else if start.opening.iter().any(|event| event.update.ends_turn()) {
+            return Err(PeerError::Refused("the turn has ended before it began".into()));
+        } else if self.bytes + start.opening.iter().map(|it| it.update.size()).sum::<usize>()
+            > self.policy.max_task_bytes
+        {
+            return Err(PeerError::Refused(self.too_large()));
         }
         (self.record.turn, self.record.attempt) = (start.handover.turn, start.handover.attempt);
         self.record.deadline = now.plus(start.remaining);
@@ -104,10 +130,11 @@ impl Machine {
         Ok(())
     }
 
-    pub(super) fn run(&mut self) {
-        if let Some(Update::Turn(turn)) = self.opening.drain(..).next().map(|event| event.update) {
-            self.action = Some(Action::Run(Box::new(turn)));
+    pub(super) fn run(&mut self, now: Timestamp) {
+        if let Some(Update::Turn(turn)) = self.opening.first().map(|event| &event.update) {
+            self.action = Some(Action::Run(Box::new(turn.clone())));
         }
+        self.since = now;
         self.record.worker = Some(self.policy.node);
         self.set_phase(Phase::Running { attached: false });
     }
@@ -147,11 +174,10 @@ impl Machine {
                 (self.record.handle, self.head_changed) = (Some(handle), true);
                 self.set_phase(Phase::Running { attached: true });
             }
-            Report::Failed(reason) => self.end(TaskState::Failed, Cause::Backend, &reason, now),
-            Report::Lost(reason) => {
-                let reason = format!("the outcome is unknown: {reason}");
-                self.end(TaskState::Failed, Cause::UnknownOutcome, &reason, now);
-            }
+            Report::NotSent(reason) => self.fail(Cause::NotSent, &reason, now),
+            Report::Invalid(reason) => self.fail(Cause::Request, &reason, now),
+            Report::Failed(reason) => self.fail(Cause::Backend, &reason, now),
+            Report::Lost(reason) => self.fail(Cause::UnknownOutcome, &reason, now),
             // A terminal state never changes: a late report can only show that the work is over.
             Report::Status { state, .. } if has_ended && !state.ends_turn() => {}
             Report::Chunk(_) | Report::Snapshot { .. } if has_ended => {}
@@ -180,7 +206,7 @@ impl Machine {
             Report::Chunk(chunk) => self.output(self.view.cursor.epoch, chunk, now),
             Report::Snapshot { artifacts, metadata } => {
                 if let Some(metadata) =
-                    metadata.filter(|it| self.view.task.metadata.as_ref() != Some(it))
+                    metadata.filter(|it| self.view.agents_metadata.as_ref() != Some(it))
                 {
                     self.write(Update::Metadata(metadata));
                 }

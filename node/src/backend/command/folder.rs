@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use a2a_mesh_actors::backend::Report;
 use a2a_mesh_proto::TaskId;
 use a2a_mesh_proto::a2a::{Content, Part};
 use bytes::Bytes;
@@ -44,17 +45,20 @@ impl Drop for Folder {
 }
 
 impl Files {
-    pub(super) async fn prepare(&self, task: &TaskId, parts: &[Part]) -> Result<Folder, String> {
-        let unwritable = |error: io::Error| format!("cannot write the command's files: {error}");
+    pub(super) async fn prepare(&self, task: &TaskId, parts: &[Part]) -> Result<Folder, Report> {
+        let unwritable = |error: io::Error| {
+            Report::NotSent(format!("cannot write the command's files: {error}"))
+        };
         let folder = Folder(self.root.join(task.as_str()));
         fs::create_dir_all(folder.input()).await.map_err(unwritable)?;
         fs::create_dir_all(folder.output()).await.map_err(unwritable)?;
         for (index, part) in parts.iter().enumerate() {
             let (content, fallback) = match &part.content {
                 Content::Raw(bytes) => (bytes.clone(), ""),
-                Content::Url(url) => {
-                    (self.download(url).await?, url.split(['?', '#']).next().unwrap_or_default())
-                }
+                Content::Url(url) => (
+                    self.download(url).await.map_err(Report::Invalid)?,
+                    url.split(['?', '#']).next().unwrap_or_default(),
+                ),
                 Content::Text(_) | Content::Data(_) => continue,
             };
             let mut name =

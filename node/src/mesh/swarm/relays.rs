@@ -33,7 +33,7 @@ impl Driver {
             .reservations
             .iter()
             .filter(|it| !is_relay(&it.relay))
-            .map(|it| it.listener)
+            .map(|it| (it.relay, it.listener))
             .collect();
         let is_unused = |peer: &PeerId| self.reservations.iter().all(|it| it.relay != *peer);
         let candidates: Vec<_> = self
@@ -42,8 +42,9 @@ impl Driver {
             .copied()
             .filter(|peer| is_unused(peer) && is_relay(peer))
             .collect();
-        for listener in lost {
-            self.swarm.remove_listener(listener);
+        for (relay, listener) in lost {
+            // Not `remove_listener`: libp2p panics if the relay's acceptance is still on its way.
+            let _ = self.swarm.disconnect_peer_id(relay);
             self.reservation_ended(listener);
         }
         for relay in candidates {

@@ -2,10 +2,11 @@
 
 CREATE TABLE tasks (
     id         TEXT PRIMARY KEY,
-    owner      TEXT NOT NULL,
+    owner      TEXT NOT NULL,    -- empty for a void copy, which no lookup may find
     agent      TEXT NOT NULL,
     context_id TEXT NOT NULL,
-    holder     TEXT NOT NULL,    -- the worker's short id, once it has stored the task
+    key        TEXT,             -- the digest by which a retry finds it
+    holder     TEXT NOT NULL,    -- the worker's short id, once it has begun the task
     state      INTEGER NOT NULL, -- A2A's protobuf number
     updated    INTEGER NOT NULL,
     stage      INTEGER NOT NULL, -- 0 active, 1 interrupted, 2 ended
@@ -15,6 +16,7 @@ CREATE TABLE tasks (
 
 CREATE INDEX tasks_by_stage ON tasks (stage, stage_at);
 CREATE INDEX tasks_by_owner ON tasks (owner, updated, id, agent, state, holder);
+CREATE INDEX tasks_by_key ON tasks (key) WHERE key IS NOT NULL;
 CREATE INDEX tasks_by_context ON tasks (owner, context_id, updated, id);
 
 -- Has a rowid because its rows can be megabytes long.

@@ -12,6 +12,8 @@ use futures::future::join_all;
 
 const NODES: usize = 30;
 const ROUNDS: usize = 5;
+/// For the bursts of dialling that follow the first start.
+const SETTLE: Duration = Duration::from_secs(15);
 const LOSSY_FOR: Duration = Duration::from_secs(300);
 /// Longer than a connection stays open after its last task.
 const QUIET_FOR: Duration = Duration::from_secs(80);
@@ -28,7 +30,8 @@ async fn main() -> ExitCode {
     for index in 0..NODES - 1 {
         nodes.push(node(index).started().await);
     }
-    let (mut callable, mut dead) = (Vec::new(), Vec::new());
+    tokio::time::sleep(SETTLE).await;
+    let (mut known, mut callable, mut dead) = (Vec::new(), Vec::new(), Vec::new());
     for round in 0..ROUNDS {
         let name = format!("agent-{round}");
         let mut newcomer = node(NODES - 1).with(&format!(
@@ -36,11 +39,22 @@ async fn main() -> ExitCode {
         ));
         let began = Instant::now();
         newcomer.start().await;
-        let send = ["send", &name, "hi"];
-        join_all(
-            nodes.iter().map(|node| until("an answer", async || node.run(&send).await.code == 0)),
-        )
-        .await;
+        // Clients that polled would take the two cores from the nodes, so each calls once.
+        let news = format!("peer is alive peer=\"{name}\"");
+        until("the news everywhere", async || nodes.iter().all(|node| node.log().contains(&news)))
+            .await;
+        known.push(began.elapsed());
+        let send = json!({ "message": message("hi") }).to_string();
+        let call = |node: &Node| {
+            let url = format!("{}/agents/{name}/a2a/rest/message:send", node.url());
+            let mut curl = tokio::process::Command::new(&node.launcher[0]);
+            curl.args(&node.launcher[1..])
+                .args(["curl", "-s", "--noproxy", "*", "--json", &send, &url])
+                .output()
+        };
+        for reply in join_all(nodes.iter().map(call)).await {
+            assert_has(String::from_utf8(reply.unwrap().stdout).unwrap(), "TASK_STATE_COMPLETED");
+        }
         callable.push(began.elapsed());
 
         let began = Instant::now();
@@ -52,6 +66,9 @@ async fn main() -> ExitCode {
         .await;
         dead.push(began.elapsed());
     }
+    println!("from a node's start until every node knows it: {known:.2?}");
+    println!("and until every node has called its agent (target 2 s): {callable:.2?}");
+    println!("from kill -9 until every node has marked it dead (target 10 s): {dead:.2?}");
     nodes.push(node(NODES - 1).started().await);
 
     let each = async |metric: &[&str]| join_all(nodes.iter().map(|node| node.metric(metric))).await;
@@ -64,10 +81,6 @@ async fn main() -> ExitCode {
     tokio::time::sleep(LOSSY_FOR).await;
     let (deaths, doubts) = (changes("dead").await - deaths, changes("suspect").await - doubts);
 
-    println!(
-        "from a node's start until every node has called its agent (target 2 s): {callable:.2?}"
-    );
-    println!("from kill -9 until every node has marked it dead (target 10 s): {dead:.2?}");
     println!(
         "connections of an idle node: median {}, most {}",
         connections[NODES / 2],

@@ -1,0 +1,109 @@
+//! The order in which waiting turns get slots: callers take turns, and the turns of one
+//! conversation run one at a time, in order. One that waits for its conversation holds no slot.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+type Conversation = (String, String);
+
+pub(super) struct Queue<T> {
+    slots: usize,
+    running: usize,
+    joined: u64,
+    /// The payload is taken when the turn is called.
+    turns: BTreeMap<u64, (Conversation, Option<T>)>,
+    /// Each one's turns, running or not.
+    conversations: BTreeMap<Conversation, BTreeSet<u64>>,
+    /// By caller, the turns that lack only a slot.
+    ready: BTreeMap<String, BTreeSet<u64>>,
+    last_caller: String,
+}
+
+impl<T> Queue<T> {
+    pub(super) fn new(slots: usize) -> Self {
+        let (turns, conversations, ready, last_caller) = Default::default();
+        Self { slots, running: 0, joined: 0, turns, conversations, ready, last_caller }
+    }
+
+    pub(super) fn join(&mut self, caller: &str, conversation: &str, payload: T) -> u64 {
+        self.joined += 1;
+        let conversation = (caller.to_owned(), conversation.to_owned());
+        let turns = self.conversations.entry(conversation.clone()).or_default();
+        if turns.is_empty() {
+            self.ready.entry(caller.to_owned()).or_default().insert(self.joined);
+        }
+        turns.insert(self.joined);
+        self.turns.insert(self.joined, (conversation, Some(payload)));
+        self.joined
+    }
+
+    pub(super) fn leave(&mut self, number: u64) {
+        let Some((conversation, waiting)) = self.turns.remove(&number) else { return };
+        self.running -= usize::from(waiting.is_none());
+        self.unready(&conversation.0, number);
+        let Some(turns) = self.conversations.get_mut(&conversation) else { return };
+        turns.remove(&number);
+        match turns.first() {
+            Some(next) if *next > number => {
+                _ = self.ready.entry(conversation.0).or_default().insert(*next)
+            }
+            Some(_) => {}
+            None => _ = self.conversations.remove(&conversation),
+        }
+    }
+
+    /// The next turn that gets a slot.
+    pub(super) fn poll_next(&mut self) -> Option<T> {
+        let later = self
+            .ready
+            .range::<String, _>(&self.last_caller..)
+            .find(|(caller, _)| **caller != self.last_caller);
+        let (caller, turns) =
+            later.or(self.ready.first_key_value()).filter(|_| self.running < self.slots)?;
+        let (caller, number) = (caller.clone(), *turns.first()?);
+        self.unready(&caller, number);
+        (self.last_caller, self.running) = (caller, self.running + 1);
+        self.turns.get_mut(&number)?.1.take()
+    }
+
+    fn unready(&mut self, caller: &str, number: u64) {
+        if self.ready.get_mut(caller).is_some_and(|turns| turns.remove(&number) && turns.is_empty())
+        {
+            self.ready.remove(caller);
+        }
+    }
+
+    pub(super) fn close(&mut self) {
+        self.slots = 0;
+    }
+
+    pub(super) fn counts(&self) -> (usize, usize) {
+        (self.running, self.turns.len() - self.running)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn callers_take_turns_and_a_conversation_keeps_its_order() {
+        let mut queue = Queue::new(2);
+        for (number, (caller, conversation)) in
+            (1..).zip([("a", "x"), ("a", "x"), ("a", "x"), ("a", "y"), ("a", "z"), ("b", "x")])
+        {
+            queue.join(caller, conversation, number);
+        }
+        let mut called_after = |leaving| {
+            queue.leave(leaving);
+            std::iter::from_fn(|| queue.poll_next()).collect::<Vec<u64>>()
+        };
+        assert_eq!(
+            [0, 2, 6, 1, 4].map(&mut called_after),
+            [vec![1, 6], vec![], vec![4], vec![3], vec![5]]
+        );
+        [3, 5].into_iter().for_each(|number| queue.leave(number));
+        assert!(
+            queue.counts() == (0, 0) && queue.conversations.is_empty() && queue.ready.is_empty()
+        );
+    }
+}

@@ -1,0 +1,86 @@
+//! In which order an agent's replicas are offered a turn.
+
+use std::time::Duration;
+
+use a2a_mesh_proto::NodeId;
+
+use super::{lot, unit};
+use crate::breaker::{Gate, Phase};
+
+/// Differences in latency below this are noise.
+const LATENCY_FLOOR: Duration = Duration::from_millis(5);
+/// Steep enough that a replica which fails half of its tasks gets a few percent of them.
+const SUCCESS_EXPONENT: i32 = 6;
+/// A poor replica keeps this much weight, or nobody would notice that it has healed.
+const MIN_HEALTH: f64 = 0.02;
+/// Below this success rate a replica no longer keeps tasks in its zone.
+const FAILING_BELOW: f64 = 0.8;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Candidate {
+    pub(crate) node: NodeId,
+    pub(crate) is_available: bool,
+    pub(crate) is_in_zone: bool,
+    pub(crate) gate: Gate,
+    /// The turns that this node knows it to have, for each that it can run at once.
+    pub(crate) load: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Choice<'a> {
+    pub(crate) conversation: &'a str,
+    /// Its caller chose the context, so another node may be placing it too, and must agree.
+    pub(crate) is_shared: bool,
+    /// The replica that has, or is about to have, the conversation.
+    pub(crate) preferred: Option<NodeId>,
+    pub(crate) entropy: u64,
+}
+
+impl Candidate {
+    pub(crate) fn is_usable(&self) -> bool {
+        self.is_available && self.gate.phase != Phase::Open
+    }
+
+    /// From 1 for a replica that never fails and is as quick as `best`, downwards.
+    fn health(&self, best: Option<Duration>) -> f64 {
+        let speed = best.zip(self.gate.latency).map_or(1.0, |(best, own)| {
+            (best + LATENCY_FLOOR).div_duration_f64(own + LATENCY_FLOOR)
+        });
+        (speed * speed.sqrt() * self.gate.success_rate.powi(SUCCESS_EXPONENT)).max(MIN_HEALTH)
+    }
+
+    fn holds_its_zone(&self) -> bool {
+        self.is_in_zone
+            && self.load < 1.0
+            && self.gate.phase == Phase::Closed
+            && self.gate.success_rate >= FAILING_BELOW
+    }
+}
+
+/// The best first. Replicas that should get nothing now are left out.
+pub(crate) fn order(candidates: &[Candidate], choice: Choice) -> Vec<NodeId> {
+    let usable = || candidates.iter().filter(|it| it.is_usable());
+    let best = usable().filter_map(|it| it.gate.latency).min();
+    let stays_in_zone = !choice.is_shared && usable().any(Candidate::holds_its_zone);
+    let rank = |candidate: &Candidate| {
+        let is_preferred = choice.preferred == Some(candidate.node);
+        let is_admitted = is_preferred || unit(choice.entropy) < candidate.gate.capacity;
+        // A desensitized replica sheds traffic to others, and takes it all if there is none.
+        if !is_admitted && candidate.gate.phase == Phase::Recovering {
+            return None;
+        }
+        let health = candidate.health(best);
+        let weight = match choice.is_shared {
+            // Nodes measure differently, so only a plain difference may count.
+            true if health > 0.25 => 1.0,
+            true => health,
+            false => health / (1.0 + 4.0 * candidate.load),
+        };
+        let is_full = !choice.is_shared && candidate.load >= 1.0;
+        let tier = [!is_preferred, !is_admitted, stays_in_zone && !candidate.is_in_zone, is_full];
+        Some((tier, lot(choice.conversation, &candidate.node.0, weight), candidate.node))
+    };
+    let mut ranked: Vec<_> = usable().filter_map(rank).collect();
+    ranked.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+    ranked.into_iter().map(|(.., node)| node).collect()
+}

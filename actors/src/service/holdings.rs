@@ -1,0 +1,192 @@
+//! Finds who has a conversation or an idempotency key, with no shared database: by asking.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use a2a_mesh_proto::wire::{HoldsReply, HoldsRequest};
+use a2a_mesh_proto::{NodeId, TaskId};
+use futures::StreamExt;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+
+use super::TaskService;
+use super::forward::FAN_OUT;
+use crate::routing::lot;
+use crate::store::{Lookup, StoreError};
+
+/// A node that takes longer is treated as one that is down.
+const ASK_WAIT: Duration = Duration::from_secs(2);
+/// Far longer than a claimant needs to store its task, after which the store answers for the key.
+const CLAIM_FOR: Duration = Duration::from_secs(15);
+const MAX_CLAIMS: usize = 100_000;
+
+/// The keys that this node has been asked to arbitrate lately, each with its first claimant.
+#[derive(Default)]
+pub(super) struct Claims(Mutex<BTreeMap<String, (TaskId, Instant)>>);
+
+impl Claims {
+    fn claim(&self, key: &str, task: TaskId) -> TaskId {
+        let mut claims = self.0.lock();
+        match claims.get(key).filter(|(_, at)| at.elapsed() < CLAIM_FOR) {
+            Some((first, _)) => return first.clone(),
+            None if claims.len() < MAX_CLAIMS => {
+                _ = claims.insert(key.to_owned(), (task.clone(), Instant::now()))
+            }
+            None => {}
+        }
+        task
+    }
+
+    pub(super) fn release_stale(&self) {
+        self.0.lock().retain(|_, (_, at)| at.elapsed() < CLAIM_FOR);
+    }
+}
+
+impl TaskService {
+    /// What this node's store says, for itself or for a peer.
+    pub async fn holds(&self, request: HoldsRequest) -> Result<HoldsReply, StoreError> {
+        let HoldsRequest { owner, context_id, agents, key, claim } = request;
+        if !claim.is_empty() {
+            return Ok(HoldsReply {
+                task_id: self.claims.claim(&key, claim.as_str().into()).to_string(),
+                ..HoldsReply::default()
+            });
+        }
+        let lookup = if key.is_empty() {
+            Lookup::Conversation { context_id, agents }
+        } else {
+            Lookup::Key(key)
+        };
+        let Some(record) = self.core.store.find(owner, lookup).await? else {
+            return Ok(HoldsReply::default());
+        };
+        let worker = record
+            .worker
+            .or(record.preferred)
+            .map(|node| node.0.to_vec().into())
+            .unwrap_or_default();
+        Ok(HoldsReply { task_id: record.id.to_string(), agent: record.agent, worker })
+    }
+
+    /// The agent and the replica that last had a task of the conversation. Every replica is asked,
+    /// even if this node has had one, because the conversation may have moved through another.
+    pub(super) async fn find_conversation(
+        &self,
+        owner: &str,
+        context_id: &str,
+        agents: Vec<String>,
+    ) -> Result<Option<(String, Option<NodeId>)>, StoreError> {
+        let replicas: BTreeSet<_> = agents
+            .iter()
+            .flat_map(|agent| self.core.candidates(agent, Some(owner)))
+            .map(|it| it.node)
+            .collect();
+        let request = HoldsRequest {
+            owner: owner.into(),
+            context_id: context_id.into(),
+            agents,
+            ..HoldsRequest::default()
+        };
+        // With no choice to make, this node's own memory is enough to notice a move.
+        let replicas =
+            if replicas.len() > 1 || request.agents.len() > 1 { replicas } else { BTreeSet::new() };
+        let mut answers = self.ask_all(replicas.iter().copied(), &request).await?;
+        // The replica that has it may be the one that is silent. Then the task's home knows.
+        if answers.values().all(|it| it.task_id.is_empty())
+            && !replicas.iter().all(|node| answers.contains_key(node))
+        {
+            let others = self.cores(context_id).into_iter().filter(|node| !replicas.contains(node));
+            answers.extend(self.ask_all(others, &request).await?);
+        }
+        // An invited node is believed about itself only.
+        let is_credible = |(node, it): &(NodeId, HoldsReply)| {
+            request.agents.contains(&it.agent)
+                && (it.worker == node.0[..] || self.is_trusted(*node))
+        };
+        // A worker knows better than a home that has only chosen one.
+        let latest = answers
+            .into_iter()
+            .filter(is_credible)
+            .max_by_key(|(node, it)| (it.task_id.clone(), it.worker == node.0[..]));
+        Ok(latest.map(|(_, it)| (it.agent, NodeId::from_slice(&it.worker))))
+    }
+
+    /// The first task that was sent with `key` through any core node.
+    pub(super) async fn find_key(
+        &self,
+        owner: &str,
+        key: &str,
+        agents: &[String],
+    ) -> Result<Option<TaskId>, StoreError> {
+        let request =
+            HoldsRequest { owner: owner.into(), key: key.into(), ..HoldsRequest::default() };
+        let workers =
+            if self.settings.is_core { self.workers(owner, Some(agents)) } else { Vec::new() };
+        let answers = self.ask_all(workers.into_iter().chain(self.cores(key)), &request).await?;
+        Ok(answers
+            .into_values()
+            .map(|it| TaskId::from(&*it.task_id))
+            .filter(TaskId::is_minted)
+            .min())
+    }
+
+    /// Settles a race between nodes that get one key at the same moment. Returns the winner's task.
+    pub(super) async fn claim(&self, owner: &str, key: &str, task: &TaskId) -> TaskId {
+        let request = HoldsRequest {
+            owner: owner.into(),
+            key: key.into(),
+            claim: task.to_string(),
+            ..HoldsRequest::default()
+        };
+        for arbiter in self.cores(key) {
+            if arbiter == self.node() {
+                return self.claims.claim(key, task.clone());
+            } else if let Some(answer) = self.ask_one(arbiter, &request).await {
+                return answer.task_id.as_str().into();
+            }
+        }
+        task.clone()
+    }
+
+    pub(super) fn is_trusted(&self, node: NodeId) -> bool {
+        node == self.node()
+            || self.core.directory.membership().get(node).is_some_and(|it| it.verified.is_core)
+    }
+
+    /// Some of the core nodes that are up, in an order for `subject` on which all of them agree.
+    fn cores(&self, subject: &str) -> Vec<NodeId> {
+        let membership = self.core.directory.membership();
+        let peers = membership
+            .members()
+            .filter(|it| self.settings.is_core && it.is_up() && it.verified.is_core);
+        let mut cores: Vec<_> = peers
+            .map(|it| it.node())
+            .chain([self.node()])
+            .map(|node| (lot(subject, &node.0, 1.0), node))
+            .collect();
+        cores.sort_by(|a, b| a.0.total_cmp(&b.0));
+        cores.into_iter().take(FAN_OUT).map(|(_, node)| node).collect()
+    }
+
+    /// The answers of this node and of those of `nodes` that give one.
+    async fn ask_all(
+        &self,
+        nodes: impl Iterator<Item = NodeId>,
+        request: &HoldsRequest,
+    ) -> Result<BTreeMap<NodeId, HoldsReply>, StoreError> {
+        let is_up = |node: &NodeId| {
+            self.core.directory.membership().get(*node).is_some_and(|it| it.is_up())
+        };
+        let peers: BTreeSet<_> = nodes.filter(is_up).collect();
+        let ask = |node| async move { Some((node, self.ask_one(node, request).await?)) };
+        let answers =
+            futures::stream::iter(peers).map(ask).buffer_unordered(FAN_OUT).collect::<Vec<_>>();
+        let (own, answers) = tokio::join!(self.holds(request.clone()), answers);
+        Ok(answers.into_iter().flatten().chain([(self.node(), own?)]).collect())
+    }
+
+    async fn ask_one(&self, node: NodeId, request: &HoldsRequest) -> Option<HoldsReply> {
+        let ask = async { self.core.directory.session(node).await?.holds(request.clone()).await };
+        timeout(ASK_WAIT, ask).await.ok()?.ok()
+    }
+}

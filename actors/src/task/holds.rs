@@ -1,0 +1,88 @@
+//! What a task holds of the node's bounded resources while it is active.
+
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::{Phase, Record};
+use crate::admission::{Counted, Place, Ticket};
+use crate::breaker::ReplicaId;
+use crate::service::Core;
+
+#[derive(Default)]
+pub(super) struct Holds {
+    /// At the home, among all of the agent's replicas.
+    pub(super) room: Option<Place>,
+    /// At the home: keeps a conversation's turns in order until a worker has them.
+    pub(super) lane: Option<Ticket>,
+    /// At the local agent.
+    pub(super) place: Option<Place>,
+    slot: Option<Ticket>,
+    /// The saturation delay of the slot.
+    delay: Duration,
+    /// Adds to the load of a remote replica.
+    handed: Option<Counted<ReplicaId>>,
+}
+
+impl Holds {
+    /// For a turn that has just been opened, or is found in the store.
+    pub(super) fn take(&mut self, core: &Core, record: &Record) {
+        let Record { agent, owner, context_id, .. } = record;
+        if record.home == core.policy.node && record.phase != Phase::Idle {
+            self.room.get_or_insert_with(|| core.rooms.add((agent.clone(), owner.clone())));
+            if record.phase == Phase::Queued {
+                self.lane.get_or_insert_with(|| {
+                    core.lanes.join(owner, &format!("{agent} {context_id}"))
+                });
+            }
+        }
+        if let Phase::Running { .. } = record.phase {
+            self.queue_up(core, record);
+        }
+    }
+
+    pub(super) fn has_lane(&self) -> bool {
+        self.lane.as_ref().is_none_or(Ticket::is_called)
+    }
+
+    /// Joins the local agent's queue. Returns whether the turn may run at once. An agent that is
+    /// no longer configured has no queue; running the turn reports its absence.
+    pub(super) fn queue_up(&mut self, core: &Core, record: &Record) -> bool {
+        if let (None, Some(agent)) = (&self.slot, core.agent(&record.agent)) {
+            self.place.get_or_insert_with(|| agent.place(&record.owner));
+            self.delay = agent.saturation_delay();
+            self.slot = Some(agent.line.join(&record.owner, &record.context_id));
+        }
+        self.lane = None;
+        self.slot.as_ref().is_none_or(|slot| slot.is_called() && self.delay.is_zero())
+    }
+
+    /// Returns when the slot, or else the lane, is the turn's.
+    pub(super) fn ready(&self) -> BoxFuture<'static, ()> {
+        let (called, delay) =
+            (self.slot.as_ref().or(self.lane.as_ref()).map(Ticket::called), self.delay);
+        async move {
+            if !delay.is_zero() {
+                tokio::time::sleep(delay).await;
+            }
+            futures::future::OptionFuture::from(called).await;
+        }
+        .boxed()
+    }
+
+    /// Lets go of what the task's phase does not need.
+    pub(super) fn adjust(&mut self, core: &Core, record: &Record, is_retry: bool) {
+        match (record.phase, record.worker) {
+            (Phase::Idle, _) => *self = Self::default(),
+            (Phase::Handed { .. }, Some(worker)) => {
+                self.place = None;
+                self.handed.get_or_insert_with(|| {
+                    core.handed.add(ReplicaId(record.agent.clone(), worker))
+                });
+            }
+            _ if is_retry => *self = Self { room: self.room.take(), ..Self::default() },
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The home's search for a worker: rounds of offers, and starting over when a worker gives the
+//! turn back.
+
+use std::time::Duration;
+
+use a2a_mesh_proto::NodeId;
+use a2a_mesh_proto::a2a::{Artifact, Message, Part, TaskState};
+use a2a_mesh_proto::event::{Cause, Chunk, Update};
+use a2a_mesh_proto::wire::Verdict;
+use jiff::Timestamp;
+use rand::Rng;
+
+use super::{Action, Machine};
+use crate::backoff::Backoff;
+use crate::breaker::Outcome;
+use crate::task::Phase;
+
+/// Between rounds of offers, and between calls to a worker.
+const RETRY: Backoff = Backoff::from_millis(50, 2_000);
+
+/// The progress of one round of offers.
+#[derive(Debug, Default)]
+pub(super) struct Search {
+    /// The best one last.
+    untried: Vec<NodeId>,
+    offered: Option<NodeId>,
+    /// The reason to reject the turn, as long as every answer so far has been a refusal.
+    refusal: Option<String>,
+    worth_waiting: bool,
+    pub(super) retries: u32,
+}
+
+impl Machine {
+    pub(super) fn route(&mut self) {
+        self.action = Some(Action::Route { after: Duration::ZERO });
+    }
+
+    pub(super) fn routed(&mut self, mut replicas: Vec<NodeId>, now: Timestamp) {
+        let holder = self.record.preferred.filter(|_| self.record.bound_until.is_some());
+        let is_gone = holder.is_some_and(|node| !replicas.contains(&node))
+            && self.record.bound_until.is_some_and(|until| until <= now);
+        if is_gone && self.record.worker.is_none() && !replicas.is_empty() {
+            (self.record.preferred, self.record.bound_until) = (None, None);
+            let notice = "the replica that had this conversation is gone, so another takes it, without its history";
+            self.set_status(
+                TaskState::Submitted,
+                Some(Message::from_agent(notice)),
+                Some(Cause::Moved),
+                now,
+            );
+        } else if let Some(only) = self.record.worker.or(holder) {
+            replicas.retain(|node| *node == only);
+        }
+        replicas.sort_by_key(|node| Some(*node) == self.failed_at);
+        replicas.reverse();
+        self.search =
+            Search { untried: replicas, retries: self.search.retries, ..Search::default() };
+        self.offer_to_next(now);
+    }
+
+    fn offer_to_next(&mut self, now: Timestamp) {
+        self.search.offered = self.search.untried.pop();
+        if self.search.offered == Some(self.policy.node) {
+            self.action = Some(Action::Admit);
+        } else if let Some(worker) = self.search.offered {
+            self.record.attempt += 1;
+            self.action = Some(Action::Offer { worker, handover: self.handover() });
+        } else if let (Some(reason), false) =
+            (self.search.refusal.take(), self.search.worth_waiting)
+        {
+            self.end(TaskState::Rejected, Cause::Refused, &reason, now);
+        } else {
+            if self.view.cause != Some(Cause::Waiting) {
+                let notice = format!("waiting for agent {} to become available", self.record.agent);
+                self.set_status(
+                    TaskState::Submitted,
+                    Some(Message::from_agent(notice)),
+                    Some(Cause::Waiting),
+                    now,
+                );
+            }
+            self.action = Some(Action::Route { after: self.next_delay() });
+        }
+    }
+
+    pub(super) fn answered(&mut self, answer: Option<(Verdict, String)>, now: Timestamp) {
+        match answer {
+            Some((Verdict::Accepted, _)) => {
+                self.record.worker = self.search.offered;
+                return self.hand(now);
+            }
+            None => {
+                self.search.worth_waiting = true;
+                self.outcomes.extend(self.search.offered.map(|node| (node, Outcome::Failure)));
+            }
+            // A task that has been answered so far is not thrown away over a full queue.
+            Some((Verdict::Full, _)) if self.record.worker.is_some() => {
+                self.search.worth_waiting = true
+            }
+            Some((Verdict::Unavailable, _)) => self.search.worth_waiting = true,
+            Some((Verdict::Full | Verdict::Refused, reason)) => self.search.refusal = Some(reason),
+        }
+        self.offer_to_next(now);
+    }
+
+    /// Whether a turn that ended for `cause` may be given out again. A later turn may not, since
+    /// only its worker's agent has the task.
+    pub fn may_start_over(&self, cause: Cause) -> bool {
+        let is_safe = match cause {
+            Cause::NotSent | Cause::Refused => true,
+            Cause::UnknownOutcome => self.record.is_idempotent,
+            _ => false,
+        };
+        is_safe
+            && self.is_home()
+            && self.record.turn == 1
+            && !self.view.state().ends_turn()
+            && self.record.retries + 1 < self.policy.max_attempts
+    }
+
+    /// Takes the turn back from its worker, which failed it for `reason`, and voids its output.
+    pub(super) fn start_over(&mut self, reason: &str, now: Timestamp) {
+        self.failed_at = self.record.worker.take();
+        self.outcomes.extend(self.failed_at.map(|node| (node, Outcome::Failure)));
+        self.record.handle = None;
+        if self.record.cancel {
+            self.set_status(TaskState::Canceled, None, None, now);
+            return self.set_phase(Phase::Idle);
+        }
+        self.record.retries += 1;
+        self.set_phase(Phase::Queued);
+        let epoch = self.view.cursor.epoch + 1;
+        for artifact_id in
+            self.view.task.artifacts.iter().map(|it| it.artifact_id.clone()).collect::<Vec<_>>()
+        {
+            let artifact =
+                Artifact { artifact_id, parts: vec![Part::text("")], ..Artifact::default() };
+            self.write_in(epoch, Update::Artifact(Chunk { artifact, ..Chunk::default() }));
+        }
+        let notice = Message::from_agent(format!("trying again: {reason}"));
+        self.set_status(TaskState::Submitted, Some(notice), Some(Cause::Retried), now);
+        self.search = Search { retries: self.record.retries - 1, ..Search::default() };
+        let after = if self.record.retries == 1 { Duration::ZERO } else { self.next_delay() };
+        self.action = Some(Action::Retry { after });
+    }
+
+    pub(super) fn next_delay(&mut self) -> Duration {
+        self.search.retries = self.search.retries.saturating_add(1);
+        RETRY.delay(self.search.retries - 1, self.rng.next_u64())
+    }
+}

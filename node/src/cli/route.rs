@@ -1,0 +1,67 @@
+//! `route`: where a message would go. It sends nothing.
+
+use std::process::ExitCode;
+
+use super::output::{say_json, table};
+use super::{Context, inspect};
+use crate::admin::{RouteEntry, RouteQuery};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The message's text
+    text: String,
+    /// A tag of the request. May be repeated
+    #[arg(long)]
+    tag: Vec<String>,
+    /// An agent's name or skill.<id> [default: the node's rules]
+    #[arg(long)]
+    target: Option<String>,
+    /// Leave out the agents that this caller may not use
+    #[arg(long, value_name = "NAME")]
+    caller: Option<String>,
+    #[command(flatten)]
+    admin: inspect::Args,
+}
+
+pub(super) async fn run(
+    context: &Context,
+    Args { text, tag, target, caller, admin }: Args,
+) -> anyhow::Result<ExitCode> {
+    let query = RouteQuery { text, tags: tag, target: target.unwrap_or_default(), caller };
+    let entries: Vec<RouteEntry> =
+        admin.call(&context.config, "api/route", |http, url| http.post(url).json(&query)).await?;
+    if context.json {
+        say_json(&entries);
+        return Ok(ExitCode::SUCCESS);
+    }
+    let total: f64 = entries
+        .chunk_by(|a, b| a.replica.agent == b.replica.agent)
+        .map(|agent| agent[0].replica.score)
+        .sum();
+    let percent = |share: f64| format!("{:.0}%", share * 100.0);
+    let row = |RouteEntry { node_name, replica: it }| {
+        let breaker =
+            if it.available { it.breaker } else { format!("{} (unavailable)", it.breaker) };
+        let (latency, node) = (
+            it.latency_ms.map_or("-".into(), |ms| format!("{ms:.0} ms")),
+            if it.in_zone { node_name } else { format!("{node_name} (other zone)") },
+        );
+        let (rule, score) = (it.rule.unwrap_or("none".into()), format!("{:.3}", it.score));
+        [
+            rule,
+            it.agent,
+            score,
+            percent(it.score / total),
+            node,
+            breaker,
+            percent(it.success_rate),
+            latency,
+            percent(it.load),
+        ]
+    };
+    table(
+        ["RULE", "AGENT", "SCORE", "SHARE", "NODE", "BREAKER", "SUCCESS", "LATENCY", "LOAD"],
+        entries.into_iter().map(row),
+    );
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,105 @@
+//! A conversation keeps to its replica.
+
+use a2a_mesh_harness::*;
+
+use crate::{alone, fleet, hop, node, with};
+
+async fn three(entry: &str) -> (Node, Vec<Node>) {
+    let replicas = ["0", "1", "2"].map(|name| command_agent("work", &format!("printf {name}")));
+    fleet(entry, &replicas.each_ref().map(|it| &**it)).await
+}
+
+async fn go_on(node: &Node, earlier: &Value) -> Value {
+    node.agent("work").send(with(message(""), "contextId", earlier["contextId"].clone())).await
+}
+
+#[tokio::test]
+async fn through_any_node_and_after_restarts() {
+    let (mut entry, mut replicas) = three("").await;
+    let mut firsts = Vec::new();
+    for number in 0..8 {
+        let context = if number % 2 == 0 { String::new() } else { format!("c{number}") };
+        firsts.push(entry.agent("work").send(with(message(""), "contextId", context)).await);
+    }
+    for node in replicas.iter_mut().chain([&mut entry]) {
+        node.stop().await;
+        node.start().await;
+    }
+    // A newcomer changes what hashing alone would choose.
+    let newcomer =
+        node("new").joining(&[&entry]).with(&command_agent("work", "printf new")).started().await;
+    for node in replicas.iter().chain([&entry, &newcomer]) {
+        node.sees("work", 4).await;
+        for first in &firsts {
+            let next = go_on(node, first).await;
+            assert_eq!((output(&next), next.get("metadata")), (output(first), None));
+        }
+    }
+}
+
+#[tokio::test]
+async fn it_waits_for_a_replica_that_restarts_and_visibly_leaves_one_that_is_gone() {
+    let (entry, mut replicas) = three("routing.sticky_wait = '1h'").await;
+    let hasty =
+        node("hasty").joining(&[&entry]).with("routing.sticky_wait = '100ms'").started().await;
+    hasty.sees("work", 3).await;
+    let first = entry.agent("work").ask("").await;
+    let holder = &mut replicas[output(&first).parse::<usize>().unwrap()];
+    holder.stop().await;
+    let waiting = entry
+        .agent("work")
+        .submit(with(message(""), "contextId", first["contextId"].clone()))
+        .await;
+    holder.start().await;
+    assert_eq!(output(&entry.at("").settled(&waiting).await), output(&first));
+
+    holder.stop().await;
+    let moved = go_on(&hasty, &first).await;
+    assert!(
+        output(&moved) != output(&first) && moved["metadata"]["a2a-mesh/moved"] == true,
+        "{moved}"
+    );
+    holder.start().await;
+    entry.sees("work", 3).await;
+    let after = go_on(&entry, &first).await;
+    assert_eq!((output(&after), after.get("metadata")), (output(&moved), None));
+}
+
+#[tokio::test]
+async fn it_keeps_its_agent_when_no_rule_matches_any_more() {
+    let agents =
+        command_agent("general", "printf general") + &command_agent("coder", "printf coder");
+    let node =
+        alone(&format!("routing.rules = [{{ pattern = 'rust', agent = 'coder' }}]\n{agents}"))
+            .await;
+    let first = node.at("").ask("some rust, please").await;
+    assert_eq!(
+        output(
+            &node
+                .at("")
+                .send(with(message("thanks"), "contextId", first["contextId"].clone()))
+                .await
+        ),
+        "coder"
+    );
+}
+
+#[tokio::test]
+async fn an_answer_with_only_the_context_reaches_the_same_conversation() {
+    let (home, _worker, agent) =
+        hop("tasks = { input_wait = '300ms', sweep_interval = '50ms' }", "").await;
+    let abandoned = home.agent("mock").submit(message("weather?")).await;
+    let question = agent.next_turn().await;
+    question.set("INPUT_REQUIRED", "which city?");
+    let context = home.at("").settled(&abandoned).await["contextId"].take();
+    let _other = node("other")
+        .joining(&[&home])
+        .with("agents = [{ name = 'mock', kind = 'echo' }]")
+        .started()
+        .await;
+    home.sees("mock", 2).await;
+
+    home.agent("mock").submit(with(message("Oslo"), "contextId", context)).await;
+    assert_eq!(agent.next_turn().await.message()["contextId"], question.message()["contextId"]);
+    home.at("").task_when(&abandoned, |task| state(task) == "FAILED").await;
+}
