@@ -1,0 +1,166 @@
+//! What the node knows of its mesh: nodes, agents, and where a message would go.
+
+use std::sync::Arc;
+
+use a2a_mesh_actors::routing::Subject;
+use a2a_mesh_actors::service::{Explanation, Target};
+use a2a_mesh_proto::NodeId;
+use a2a_mesh_proto::wire::AgentRecord;
+use axum::Json;
+use axum::extract::State;
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+
+use super::{Admin, Refusal, path_name, refusal};
+use crate::mesh::Mesh;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct NodeEntry {
+    pub(crate) name: String,
+    pub(crate) id: NodeId,
+    pub(crate) zone: String,
+    /// `core` or `invited`.
+    pub(crate) role: String,
+    /// `self`, `alive`, `suspect`, `dead` or `left`.
+    pub(crate) state: String,
+    /// `direct` or `relayed`. Absent when there is no connection, which is usual in a large mesh.
+    pub(crate) path: Option<String>,
+    /// The name of a relayed path's relay.
+    pub(crate) via: Option<String>,
+    pub(crate) round_trip_ms: Option<f64>,
+    /// The nodes through which it can be dialled.
+    pub(crate) relays: Vec<NodeId>,
+    pub(crate) version: String,
+    pub(crate) agents: Vec<String>,
+}
+
+/// One replica.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct AgentEntry {
+    pub(crate) name: String,
+    pub(crate) node: String,
+    pub(crate) available: bool,
+    pub(crate) discovered: bool,
+    pub(crate) skills: Vec<String>,
+    /// Why the replica is not available.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) problem: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct RouteQuery {
+    pub(crate) text: String,
+    pub(crate) tags: Vec<String>,
+    /// As a tenant.
+    pub(crate) target: String,
+    pub(crate) caller: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct RouteEntry {
+    pub(crate) node_name: String,
+    #[serde(flatten)]
+    pub(crate) replica: Explanation,
+}
+
+pub(super) async fn nodes(State(admin): State<Arc<Admin>>) -> Json<Vec<NodeEntry>> {
+    let Admin { config, service, .. } = &*admin;
+    let role = |is_core| if is_core { "core" } else { "invited" }.to_owned();
+    let mut nodes = vec![NodeEntry {
+        name: config.node.name.clone(),
+        id: service.node(),
+        zone: config.node.zone.clone(),
+        role: role(config.invited.is_none()),
+        state: "self".into(),
+        path: None,
+        via: None,
+        round_trip_ms: None,
+        relays: admin.mesh().map(Mesh::relays).unwrap_or_default(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        agents: service.agents().map(|agent| agent.settings.name.clone()).collect(),
+    }];
+    let membership = service.directory().membership();
+    nodes.extend(membership.members().map(|member| {
+        let (record, link) =
+            (&member.verified.record, admin.mesh().and_then(|mesh| mesh.link(member.node())));
+        NodeEntry {
+            name: record.name.clone(),
+            id: member.verified.node,
+            zone: record.zone.clone(),
+            role: role(member.verified.is_core),
+            state: member.state.name().into(),
+            path: link.as_ref().map(|link| path_name(link.via.is_some()).into()),
+            via: link
+                .as_ref()
+                .and_then(|link| Some(membership.get(link.via?)?.verified.record.name.clone())),
+            round_trip_ms: link
+                .and_then(|link| link.round_trip)
+                .map(|time| time.as_micros() as f64 / 1000.0),
+            relays: record.relays().collect(),
+            version: record.version.clone(),
+            agents: record.agents.iter().map(|agent| agent.name.clone()).collect(),
+        }
+    }));
+    nodes.sort_by(|a, b| a.name.cmp(&b.name));
+    Json(nodes)
+}
+
+pub(super) async fn agents(State(admin): State<Arc<Admin>>) -> Json<Vec<AgentEntry>> {
+    let entry = |node: &str, agent: &AgentRecord, problem: Option<String>| AgentEntry {
+        name: agent.name.clone(),
+        node: node.to_owned(),
+        available: problem.is_none(),
+        skills: agent.skills.clone(),
+        discovered: agent.discovered,
+        problem,
+    };
+    let local = admin.service.agents().map(|agent| agent.profile());
+    let mut agents: Vec<_> =
+        local.map(|it| entry(&admin.config.node.name, &it.record, it.problem.clone())).collect();
+    agents.extend(admin.service.directory().membership().replicas().map(|replica| {
+        let problem = if replica.member.is_up() {
+            "its node cannot reach it"
+        } else {
+            "its node is out of reach"
+        };
+        entry(
+            &replica.member.verified.record.name,
+            replica.agent,
+            (!replica.is_available()).then(|| problem.into()),
+        )
+    }));
+    agents.extend(admin.registry.refused().into_iter().map(|(name, problem)| {
+        entry(
+            &admin.config.node.name,
+            &AgentRecord { name, discovered: true, ..AgentRecord::default() },
+            Some(problem),
+        )
+    }));
+    agents.sort_by(|a, b| (&a.name, &a.node).cmp(&(&b.name, &b.node)));
+    Json(agents)
+}
+
+pub(super) async fn route(
+    State(admin): State<Arc<Admin>>,
+    Json(query): Json<RouteQuery>,
+) -> Result<Json<Vec<RouteEntry>>, Refusal> {
+    let (RouteQuery { text, tags, target, caller }, config) = (query, &admin.config);
+    let caller = caller.map(|name| config.caller_name(&name));
+    let replicas = admin.service.explain(
+        caller.as_deref(),
+        &Target::of_tenant(&target),
+        &Subject { text, tags },
+    );
+    let entry =
+        |replica: Explanation| RouteEntry { node_name: admin.name_of(replica.node), replica };
+    Ok(Json(
+        replicas
+            .map_err(|why| refusal(StatusCode::NOT_FOUND, why))?
+            .into_iter()
+            .map(entry)
+            .collect(),
+    ))
+}
