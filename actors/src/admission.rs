@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use a2a_mesh_proto::NodeId;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -116,6 +117,16 @@ impl Line {
 }
 
 impl Ticket {
+    /// Tells the conversation's next turn, if one waits, where this one has gone.
+    pub(crate) fn pass_on(&self, worker: NodeId) {
+        self.line.0.lock().note(self.number, worker);
+    }
+
+    /// What the previous turn has passed on. It is given once.
+    pub(crate) fn take_note(&self) -> Option<NodeId> {
+        self.line.0.lock().take_note(self.number)
+    }
+
     pub(crate) fn is_called(&self) -> bool {
         self.called.is_cancelled()
     }

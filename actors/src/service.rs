@@ -74,7 +74,7 @@ pub(crate) struct Core {
     agents: RwLock<BTreeMap<String, Arc<Agent>>>,
     pub(crate) directory: Arc<Directory>,
     pub(crate) feeds: Feeds,
-    routing: RoutingSettings,
+    pub(crate) routing: RoutingSettings,
     pub(crate) breakers: Breakers,
     pub(crate) budget: Mutex<Budget>,
     /// The turns that this node is the home of, by agent and caller.

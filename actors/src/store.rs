@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use a2a_mesh_proto::a2a::TaskState;
 use a2a_mesh_proto::event::Event;
+use a2a_mesh_proto::wire::HoldsReply;
 use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -24,6 +25,20 @@ pub trait Store: Outbox + 'static {
 
     /// The latest of `owner`'s tasks that fits.
     async fn find(&self, owner: String, lookup: Lookup) -> Result<Option<Record>, StoreError>;
+
+    /// Remembers another node's task under `subject`, until [`Self::purge`] reaches this moment.
+    async fn witness(
+        &self,
+        owner: String,
+        subject: String,
+        held: HoldsReply,
+    ) -> Result<(), StoreError>;
+
+    async fn witnessed(
+        &self,
+        owner: String,
+        subject: String,
+    ) -> Result<Option<HoldsReply>, StoreError>;
 
     /// The tasks that match, last updated first, and how many do on all pages together.
     async fn list(&self, query: Query) -> Result<(Vec<(Timestamp, TaskId)>, u32), StoreError>;

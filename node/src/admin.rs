@@ -1,5 +1,6 @@
 //! The admin listener: health, metrics, what the node knows of its mesh, and invites.
 
+mod auth;
 mod metrics;
 mod views;
 
@@ -8,14 +9,15 @@ use std::sync::{Arc, OnceLock};
 use a2a_mesh_actors::service::TaskService;
 use a2a_mesh_proto::NodeId;
 use axum::extract::State;
+use axum::middleware::from_fn_with_state;
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use http::header::AUTHORIZATION;
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 use metrics_exporter_prometheus::PrometheusHandle;
 use serde::Deserialize;
-use subtle::ConstantTimeEq;
 
+use self::auth::Need;
+pub(crate) use self::auth::Tokens;
 pub(crate) use self::views::{AgentEntry, NodeEntry, RouteEntry, RouteQuery};
 use crate::config::Config;
 use crate::dns_sd::Registry;
@@ -26,8 +28,9 @@ pub(crate) struct Admin {
     pub(crate) service: Arc<TaskService>,
     pub(crate) metrics: PrometheusHandle,
     pub(crate) registry: Arc<Registry>,
-    /// For the routes that change something.
-    pub(crate) token: String,
+    pub(crate) tokens: Tokens,
+    /// The one in the data folder, which is always valid.
+    pub(crate) stored_token: String,
     /// Set, to the node's mesh if it has one, once recovery is over and the A2A port is open.
     pub(crate) ready: OnceLock<Option<Arc<Mesh>>>,
 }
@@ -45,14 +48,7 @@ impl Admin {
         }
     }
 
-    fn authorize(&self, headers: &HeaderMap) -> Result<&Mesh, Refusal> {
-        let given = headers.get(AUTHORIZATION).map(|it| it.as_bytes()).unwrap_or_default();
-        if !bool::from(given.ct_eq(format!("Bearer {}", self.token).as_bytes())) {
-            return Err(refusal(
-                StatusCode::UNAUTHORIZED,
-                "this needs the token in the node's admin.token",
-            ));
-        }
+    fn member(&self) -> Result<&Mesh, Refusal> {
         self.mesh().ok_or_else(|| {
             refusal(StatusCode::CONFLICT, "this node is in no mesh; give it a mesh.secret")
         })
@@ -66,25 +62,26 @@ fn refusal(status: StatusCode, why: impl std::fmt::Display) -> Refusal {
 }
 
 pub(crate) fn router(admin: Arc<Admin>) -> Router {
+    let needs = |need| from_fn_with_state((admin.clone(), need), auth::require);
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
-        .route("/metrics", get(metrics::render))
-        .route("/api/nodes", get(views::nodes))
-        .route("/api/agents", get(views::agents))
-        .route("/api/route", post(views::route))
-        .route("/api/invites", post(invite))
-        .route("/api/revocations", post(revoke))
+        .route("/metrics", get(metrics::render).layer(needs(Need::Metrics)))
+        .route("/api/nodes", get(views::nodes).layer(needs(Need::Read)))
+        .route("/api/agents", get(views::agents).layer(needs(Need::Read)))
+        .route("/api/route", post(views::route).layer(needs(Need::Read)))
+        .route("/api/invites", post(invite).layer(needs(Need::Change)))
+        .route("/api/revocations", post(revoke).layer(needs(Need::Change)))
         .with_state(admin)
 }
 
 async fn invite(
     State(admin): State<Arc<Admin>>,
-    headers: HeaderMap,
+
     Json(request): Json<InviteRequest>,
 ) -> Result<Json<String>, Refusal> {
     admin
-        .authorize(&headers)?
+        .member()?
         .invite(request)
         .await
         .map(Json)
@@ -98,15 +95,10 @@ struct Named {
 
 async fn revoke(
     State(admin): State<Arc<Admin>>,
-    headers: HeaderMap,
+
     Json(Named { name }): Json<Named>,
 ) -> Result<Json<Vec<NodeId>>, Refusal> {
-    admin
-        .authorize(&headers)?
-        .revoke(&name)
-        .await
-        .map(Json)
-        .map_err(|why| refusal(StatusCode::CONFLICT, why))
+    admin.member()?.revoke(&name).await.map(Json).map_err(|why| refusal(StatusCode::CONFLICT, why))
 }
 
 fn path_name(is_relayed: bool) -> &'static str {

@@ -73,6 +73,7 @@ pub(crate) enum Origin {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Extras {
     pub(crate) extensions: Vec<String>,
+    pub(crate) idempotency_key: Option<HeaderValue>,
 }
 
 /// An agent's card, and what follows from it.

@@ -96,6 +96,8 @@ table! {
 
     Admin {
         listen: SocketAddr = (Ipv4Addr::LOCALHOST, 18802).into(),
+        token: Option<Secret> = None,
+        metrics_token: Option<Secret> = None,
     }
 
     Mesh {

@@ -1,10 +1,11 @@
 //! What every outbound HTTP call has in common.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use rustls::crypto::aws_lc_rs;
 use rustls::{ClientConfig, RootCertStore};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -14,23 +15,28 @@ const POOL_IDLE: Duration = Duration::from_secs(1);
 
 /// Made once, since reading the system's certificates takes longer than all else at a start. A
 /// system that has none can still speak plain HTTP.
-static TLS: LazyLock<ClientConfig> = LazyLock::new(|| {
+static TLS: LazyLock<Option<ClientConfig>> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let mut config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let builder = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
+    let mut config = builder
+        .with_safe_default_protocol_versions()
+        .ok()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    config
+    Some(config)
 });
 
 /// It uses no proxy, because a proxy would resolve names where the guard cannot see.
 pub(crate) fn builder() -> reqwest::ClientBuilder {
-    reqwest::Client::builder()
+    let builder = reqwest::Client::builder()
         .user_agent(concat!("a2a-mesh/", env!("CARGO_PKG_VERSION")))
-        .tls_backend_preconfigured(TLS.clone())
         .no_proxy()
         .referer(false)
         .connect_timeout(CONNECT_TIMEOUT)
-        .pool_idle_timeout(POOL_IDLE)
+        .pool_idle_timeout(POOL_IDLE);
+    TLS.clone().into_iter().fold(builder, reqwest::ClientBuilder::tls_backend_preconfigured)
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -15,6 +15,7 @@ mod mesh;
 mod node;
 mod store;
 mod telemetry;
+mod web_page;
 mod webhooks;
 
 use std::process::ExitCode;

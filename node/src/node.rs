@@ -18,7 +18,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::admin::{self, Admin};
+use crate::admin::{self, Admin, Tokens};
 use crate::config::{self, Config};
 use crate::data_dir::DataDir;
 use crate::dns_sd::{Advertiser, Browser, Multicast, Registry, Unicast};
@@ -34,6 +34,7 @@ use crate::{backend, http_client, telemetry};
 pub(crate) struct Parts {
     secret: Option<MeshSecret>,
     callers: Callers,
+    tokens: Tokens,
     agents: Vec<Agent>,
     files: Guard,
     discovered: Guard,
@@ -53,6 +54,7 @@ impl Parts {
         Ok(Self {
             secret: MeshSecret::of(config)?,
             callers: Callers::new(config)?,
+            tokens: Tokens::new(config)?,
             agents: agents.collect::<Result<_, _>>()?,
             discovered: guard("outbound.agents", &config.outbound.agents, Redirects::SameRequest)?,
             webhooks: HttpWebhooks { guard: webhooks, timeout: config.push.timeout },
@@ -99,7 +101,7 @@ impl Node {
 
         let (config, node, metrics) =
             (Arc::new(config), mesh::node_of(&key), telemetry::start_metrics()?);
-        let Parts { secret, callers, agents, files, discovered, webhooks } = parts;
+        let Parts { secret, callers, tokens, agents, files, discovered, webhooks } = parts;
         let directory = Directory::new(Membership::new(membership_settings(&config, node)));
         let service = TaskService::start(
             service_settings(&config, node),
@@ -117,7 +119,8 @@ impl Node {
             service: service.clone(),
             registry: registry.clone(),
             metrics,
-            token: data_dir.admin_token()?,
+            tokens,
+            stored_token: data_dir.admin_token()?,
             ready: Default::default(),
         });
         tasks.spawn(admin_port.open(admin::router(admin.clone()), closing.clone())?);

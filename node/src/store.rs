@@ -5,6 +5,7 @@ mod members;
 mod outbox;
 mod schema;
 mod tasks;
+mod witness;
 mod writer;
 
 use std::path::{Path, PathBuf};

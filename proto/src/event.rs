@@ -92,6 +92,8 @@ proto_json! {
         pub metadata: Option<Object>,
         /// The extensions that the caller asked for in its header.
         pub extensions: Vec<String>,
+        /// The digest by which a retry of a later turn is recognised.
+        pub key: String,
         pub timestamp: Option<Timestamp>,
     }
 

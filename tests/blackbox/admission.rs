@@ -103,3 +103,26 @@ async fn only_so_many_tasks_wait_for_an_offline_agent() {
         assert_eq!(home.agent("mock").rpc("SendMessage", send).await.status, status);
     }
 }
+
+#[tokio::test]
+async fn turns_that_wait_for_a_dead_replica_take_no_room_at_a_live_one() {
+    let (home, mut worker, agent) = hop("", "max_concurrent = 1\nmax_queued = 0").await;
+    home.agent("mock").submit(message("stranded")).await;
+    agent.next_turn().await;
+    let spare = "agents = [{ name = 'mock', kind = 'echo', max_concurrent = 1, max_queued = 0 }]";
+    let _spare = node("spare").joining(&[&home]).with(spare).started().await;
+    home.sees("mock", 2).await;
+    worker.kill();
+    home.sees("mock", 1).await;
+    assert_eq!(output(&home.agent("mock").ask("hi").await), "hi");
+}
+
+#[tokio::test]
+async fn turns_that_expire_in_the_queue_open_no_breaker() {
+    let (home, _worker, _agent) =
+        hop("breaker.soft_threshold = 2", "max_concurrent = 1\ndeadline = '2s'").await;
+    let caller = home.agent("mock");
+    let tasks = futures::future::join_all((0..6).map(|_| caller.ask("hang"))).await;
+    assert!(tasks.iter().all(|task| reason(task).contains("deadline")));
+    assert_eq!(home.metric(&["breaker_state", "closed"]).await, 1.0);
+}

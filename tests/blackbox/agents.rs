@@ -110,18 +110,25 @@ async fn a_dead_transport_is_left_for_a_working_one_which_is_then_kept() {
 }
 
 #[tokio::test]
-async fn a_send_that_may_have_been_accepted_is_not_repeated_on_another_transport() {
-    let agent = MockAgent::start().await;
-    let urls = ["502", "rpc"].map(|path| format!("{}/{path}", agent.server.url()));
-    agent.edit_card(|card| {
-        card["supportedInterfaces"] = urls.map(|url| interface(url, "JSONRPC")).into()
-    });
-    let node = alone(&agent.config("mock")).await;
-    assert_has(
-        reason(&node.at("").ask("once").await),
-        "the outcome is unknown: the agent answered 502",
-    );
-    assert_eq!(agent.heard(), ["once"]);
+async fn a_send_that_was_refused_or_may_have_been_accepted_is_not_repeated() {
+    for (status, cause) in [
+        ("502", "unknown-outcome"),
+        ("303", "unknown-outcome"),
+        ("400", "request"),
+        ("403", "backend"),
+    ] {
+        let agent = MockAgent::start().await;
+        let urls = [status, "rpc"].map(|path| format!("{}/{path}", agent.server.url()));
+        agent.edit_card(|card| {
+            card["supportedInterfaces"] = urls.map(|url| interface(url, "JSONRPC")).into()
+        });
+        let task = alone(&agent.config("mock")).await.at("").ask("once").await;
+        assert_has(reason(&task), status);
+        assert_eq!(
+            (&task["status"]["message"]["metadata"]["a2a-mesh/cause"], agent.heard().len()),
+            (&json!(cause), 1)
+        );
+    }
 }
 
 #[tokio::test]

@@ -83,3 +83,42 @@ async fn an_allow_list_holds_across_the_mesh() {
         .await;
     assert_has(refused.1, "no agent named");
 }
+
+#[tokio::test]
+async fn a_web_page_is_no_local_user() {
+    let node = alone(&format!("server.public_url = 'https://agents.example'\n{ECHO}")).await;
+    let cases = [
+        ("host", "rebound.example:18800", 401),
+        ("origin", "https://page.example", 401),
+        ("origin", "null", 401),
+        ("origin", "http://localhost:3000", 200),
+        ("host", "[::1]:18800", 200),
+    ];
+    for (name, value, status) in cases {
+        assert_eq!(
+            node.at("").header(name, value).get("/a2a/rest/tasks").await.status,
+            status,
+            "{value}"
+        );
+        assert_eq!(
+            node.admin().header(name, value).get("/api/nodes").await.status,
+            status,
+            "{value}"
+        );
+    }
+    assert_eq!(output(&node.at("").header("host", "agents.example").ask("hi").await), "hi");
+}
+
+#[tokio::test]
+async fn the_metrics_token_reads_metrics_and_nothing_else() {
+    let node =
+        alone(&format!("admin = {{ token = 'full', metrics_token = 'scraper' }}\n{ECHO}")).await;
+    for (token, expected) in
+        [("wrong", [200, 401, 401]), ("scraper", [200, 200, 401]), ("full", [200, 200, 200])]
+    {
+        for (path, status) in ["/readyz", "/metrics", "/api/agents"].into_iter().zip(expected) {
+            assert_eq!(node.admin().token(token).get(path).await.status, status, "{token} {path}");
+        }
+    }
+    assert_has(node.run(&["agents"]).await.stdout, "echo");
+}

@@ -130,3 +130,17 @@ async fn a_new_secret_is_one_line_that_a_config_accepts() {
         true
     );
 }
+
+#[tokio::test]
+async fn a_send_can_go_by_the_rules_and_be_repeated_safely() {
+    let shout = command_agent("shout", "tr a-z A-Z");
+    let node =
+        alone(&format!("routing.rules = [{{ tags = ['loud'], agent = 'shout' }}]\n{ECHO}{shout}"))
+            .await;
+    for text in ["first", "second"] {
+        assert_eq!(
+            node.run(&["send", "/", text, "--tag", "loud", "--idempotency-key", "k"]).await.stdout,
+            "FIRST\n"
+        );
+    }
+}

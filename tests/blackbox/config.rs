@@ -30,6 +30,7 @@ async fn a_bad_config_is_named_with_its_cure() {
         ("tasks.ttl = '3 fortnights'".into(), "line 1"),
         ("tasks.ttl = '0s'".into(), "tasks.ttl must be more than zero"),
         ("server.listen = '0.0.0.0:1'".into(), "server.anonymous"),
+        ("admin.listen = '0.0.0.0:1'".into(), "set admin.token"),
         ("server.public_url = 'ftp://example.com'".into(), "server.public_url"),
         ("mesh.secret = 'hunter2'".into(), "a2a-mesh secret"),
         ("mesh.secret = { env = 'NOT_SET_ANYWHERE' }".into(), "NOT_SET_ANYWHERE is not set"),

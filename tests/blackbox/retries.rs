@@ -68,3 +68,16 @@ async fn a_key_gives_the_first_task_through_any_core_node() {
     assert_eq!(send(&other, "e").await, id);
     assert_eq!(agent.heard(), ["a", "b", "c", "d", "e"]);
 }
+
+#[tokio::test]
+async fn a_repeated_answer_does_not_answer_the_next_question() {
+    let (home, worker, agent) = hop("", "").await;
+    let id = home.agent("mock").submit(message("ask")).await;
+    agent.next_turn().await.set("INPUT_REQUIRED", "first?");
+    home.at("").settled(&id).await;
+    let answer = async |node: &Node| {
+        node.at("").header("idempotency-key", "k").send(with(message("yes"), "taskId", &*id)).await
+    };
+    tokio::join!(answer(&home), async { agent.next_turn().await.set("INPUT_REQUIRED", "second?") });
+    assert_eq!((reason(&answer(&worker).await), agent.heard().len()), ("second?", 2));
+}

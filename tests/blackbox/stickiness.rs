@@ -103,3 +103,43 @@ async fn an_answer_with_only_the_context_reaches_the_same_conversation() {
     assert_eq!(agent.next_turn().await.message()["contextId"], question.message()["contextId"]);
     home.at("").task_when(&abandoned, |task| state(task) == "FAILED").await;
 }
+
+#[tokio::test]
+async fn it_does_not_slip_away_from_a_node_that_is_both_its_home_and_its_worker() {
+    let mut first =
+        node("first").joining(&[]).with(&command_agent("work", "printf first")).started().await;
+    let other =
+        node("other").joining(&[&first]).with("node.zone = 'far'\nrouting.sticky_wait = '100ms'");
+    let other = other.with(&command_agent("work", "printf other")).started().await;
+    first.sees("work", 2).await;
+    let keyed = |node: &Node| node.agent("work").header("idempotency-key", "k");
+    let mut here = vec![keyed(&first).ask("").await];
+    for number in 0..24 {
+        here.push(
+            first.agent("work").send(with(message(""), "contextId", format!("c{number}"))).await,
+        );
+    }
+    here.retain(|task| output(task) == "first");
+    first.stop().await;
+
+    assert_eq!(
+        keyed(&other).rpc("SendMessage", json!({ "message": message("") })).await.status,
+        503
+    );
+    for earlier in &here[..2] {
+        assert_eq!(go_on(&other, earlier).await["metadata"]["a2a-mesh/moved"], true, "{earlier}");
+    }
+}
+
+#[tokio::test]
+async fn tasks_that_wait_in_line_follow_the_first_wherever_it_goes() {
+    let (entry, replicas) = three("").await;
+    replicas[0].signal(rustix::process::Signal::STOP);
+    let caller = entry.agent("work");
+    let conversation = async |number: usize| {
+        let send = || caller.send(with(message(""), "contextId", format!("c{number}")));
+        let (first, second) = tokio::join!(send(), send());
+        assert_eq!((output(&first), second.get("metadata")), (output(&second), None));
+    };
+    futures::future::join_all((0..12).map(conversation)).await;
+}

@@ -3,6 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use a2a_mesh_proto::NodeId;
+
 type Conversation = (String, String);
 
 pub(super) struct Queue<T> {
@@ -16,12 +18,14 @@ pub(super) struct Queue<T> {
     /// By caller, the turns that lack only a slot.
     ready: BTreeMap<String, BTreeSet<u64>>,
     last_caller: String,
+    /// For some turns, the worker of the turn before them.
+    notes: BTreeMap<u64, NodeId>,
 }
 
 impl<T> Queue<T> {
     pub(super) fn new(slots: usize) -> Self {
-        let (turns, conversations, ready, last_caller) = Default::default();
-        Self { slots, running: 0, joined: 0, turns, conversations, ready, last_caller }
+        let (turns, conversations, ready, last_caller, notes) = Default::default();
+        Self { slots, running: 0, joined: 0, turns, conversations, ready, last_caller, notes }
     }
 
     pub(super) fn join(&mut self, caller: &str, conversation: &str, payload: T) -> u64 {
@@ -38,6 +42,7 @@ impl<T> Queue<T> {
 
     pub(super) fn leave(&mut self, number: u64) {
         let Some((conversation, waiting)) = self.turns.remove(&number) else { return };
+        self.notes.remove(&number);
         self.running -= usize::from(waiting.is_none());
         self.unready(&conversation.0, number);
         let Some(turns) = self.conversations.get_mut(&conversation) else { return };
@@ -70,6 +75,20 @@ impl<T> Queue<T> {
         {
             self.ready.remove(caller);
         }
+    }
+
+    pub(super) fn note(&mut self, number: u64, worker: NodeId) {
+        let turns = self
+            .turns
+            .get(&number)
+            .and_then(|(conversation, _)| self.conversations.get(conversation));
+        self.notes.extend(
+            turns.and_then(|turns| turns.range(number + 1..).next()).map(|next| (*next, worker)),
+        );
+    }
+
+    pub(super) fn take_note(&mut self, number: u64) -> Option<NodeId> {
+        self.notes.remove(&number)
     }
 
     pub(super) fn close(&mut self) {

@@ -15,6 +15,7 @@ use tokio::time::{sleep, timeout};
 use super::{Answer, Body, Call, TaskService, overloaded, shutting_down};
 use crate::admission::{Place, Ticket};
 use crate::ambient::{self, TimeExt};
+use crate::breaker::ReplicaId;
 use crate::routing::replicas::{Choice, order};
 use crate::routing::{Subject, lot};
 use crate::task::conversation;
@@ -77,6 +78,10 @@ impl TaskService {
 
         let task = NewTask { key: key.clone(), ..self.place(call, &send).await? };
         self.activate(&task.agent, &call.extensions)?;
+        if let (Some(_), Some(push)) = (shared_key, &send.configuration.push) {
+            // Before the claim, which a refused send would leave standing for a while.
+            self.courier.webhooks.check(&push.url).await?;
+        }
         let room = self.admit(&task)?;
         if let Some(key) = shared_key {
             let winner = self.claim(owner, key, &task.id).await;
@@ -186,8 +191,16 @@ impl TaskService {
             .core
             .agent(name)
             .filter(|it| it.is_available() && it.allows(owner) && (replicas == 1 || is_bound_here));
-        let room =
-            self.core.rooms.try_add(name, owner, if available > 0 { available } else { all });
+        // Turns that wait for a replica which has gone take no room at the others.
+        let away =
+            || self.core.candidates(name, Some(owner)).into_iter().filter(|it| !it.is_available);
+        let stranded = || {
+            away()
+                .map(|it| self.core.handed.count(&ReplicaId(name.clone(), it.node)))
+                .sum::<usize>()
+        };
+        let limit = if available == 0 || available == all { all } else { available + stranded() };
+        let room = self.core.rooms.try_add(name, owner, limit);
         let full =
             || overloaded("max_queued", &format!("the queue of agent {name} is full (max_queued)"));
         room.filter(|_| only_local.is_none_or(|agent| agent.try_place(owner).is_some()))
@@ -269,12 +282,15 @@ impl TaskService {
 /// tools reuse message ids, so for them only the header counts.
 ///
 /// It is stored: a change here would run retries that straddle an upgrade twice.
-fn retry_key(call: &Call, send: &SendRequest) -> Option<String> {
+pub(super) fn retry_key(call: &Call, send: &SendRequest) -> Option<String> {
     let Call { caller, target, .. } = call;
     let subject = match &call.idempotency_key {
         Some(key) => format!("header\0{caller}\0{key}"),
         None if call.is_authenticated => {
-            format!("message\0{caller}\0{}\0{}", target.tenant(), json::encode(&send.message))
+            // An answer is the same whichever URL it is sent to.
+            let target =
+                if send.message.task_id.is_empty() { target.tenant() } else { String::new() };
+            format!("message\0{caller}\0{target}\0{}", json::encode(&send.message))
         }
         None => return None,
     };

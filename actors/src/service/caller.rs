@@ -10,7 +10,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use tokio::time::timeout;
 
-use super::begin::Admitted;
+use super::begin::{Admitted, retry_key};
 use super::{Target, TaskService, shutting_down};
 use crate::task::actor::{self, Opening, Refusal};
 use crate::task::feed::Follower;
@@ -261,6 +261,7 @@ impl TaskService {
         if self.draining.is_cancelled() {
             return Err(shutting_down());
         }
+        let key = new.is_none().then(|| retry_key(call, &send)).flatten();
         let SendRequest { message, configuration, metadata, .. } = send;
         let history_length = configuration.history_length;
         let id =
@@ -272,17 +273,7 @@ impl TaskService {
             }
             None => {
                 let (record, view) = self.load(&call.caller, id.as_str()).await?;
-                let is_same = |it: &Message| {
-                    (&it.message_id, &it.parts) == (&message.message_id, &message.parts)
-                };
-                // A retry of the last answer. An earlier one is past retrying, so its id may be reused.
-                let last_sent = view
-                    .task
-                    .history
-                    .iter()
-                    .rfind(|it| it.role == message.role)
-                    .filter(|_| record.turn > 1);
-                if call.is_authenticated && last_sent.is_some_and(is_same) {
+                if key.as_ref().is_some_and(|key| view.keys.contains(key)) {
                     return Ok(Opened {
                         watch: Watch::new((record, view), follower),
                         history_length,
@@ -300,11 +291,21 @@ impl TaskService {
         let is_unseen = task.is_some() && push.is_none();
         let (accepted_output_modes, extensions) =
             (configuration.accepted_output_modes, call.extensions.clone());
-        let turn = Turn { message, accepted_output_modes, metadata, extensions, timestamp: None };
+        let turn = Turn {
+            message,
+            accepted_output_modes,
+            metadata,
+            extensions,
+            key: key.unwrap_or_default(),
+            timestamp: None,
+        };
         let opening =
             Arc::new(Opening { task, turn, deadline: self.deadline(&agent), push, _locks });
         let stored =
             self.ask_for_caller(&id, actor::Request::Open { opening, room: room.into() }).await?;
+        if stored.0.turn == 1 {
+            self.lodge(&stored.0, call.idempotency_key.is_some()).await;
+        }
         Ok(Opened { watch: Watch::new(stored, follower), history_length, is_unseen })
     }
 

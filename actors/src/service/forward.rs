@@ -233,6 +233,7 @@ impl TaskService {
             extensions: call.extensions.clone(),
             last_event: call.last_event.map(|id| id.to_string()).unwrap_or_default(),
             authenticated: call.is_authenticated,
+            idempotency_key: call.idempotency_key.clone().unwrap_or_default(),
             body: jsonrpc::encode_call(Version::V1, request).into(),
         }))
         .await
@@ -297,7 +298,7 @@ impl TaskService {
         let call = Call {
             caller: wire.caller,
             is_authenticated: wire.authenticated,
-            idempotency_key: None,
+            idempotency_key: Some(wire.idempotency_key).filter(|key| !key.is_empty()),
             target: Target::of_tenant(&wire.target),
             version: Version::parse(&wire.version)?.unwrap_or_default(),
             extensions: wire.extensions,

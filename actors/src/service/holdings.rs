@@ -13,6 +13,7 @@ use super::TaskService;
 use super::forward::FAN_OUT;
 use crate::routing::lot;
 use crate::store::{Lookup, StoreError};
+use crate::task::Record;
 
 /// A node that takes longer is treated as one that is down.
 const ASK_WAIT: Duration = Duration::from_secs(2);
@@ -45,27 +46,69 @@ impl Claims {
 impl TaskService {
     /// What this node's store says, for itself or for a peer.
     pub async fn holds(&self, request: HoldsRequest) -> Result<HoldsReply, StoreError> {
-        let HoldsRequest { owner, context_id, agents, key, claim } = request;
+        let HoldsRequest { owner, context_id, agents, key, claim, witness } = request;
+        let subject =
+            if key.is_empty() { format!("context {context_id}") } else { format!("key {key}") };
         if !claim.is_empty() {
             return Ok(HoldsReply {
                 task_id: self.claims.claim(&key, claim.as_str().into()).to_string(),
                 ..HoldsReply::default()
             });
         }
+        if let Some(held) = witness {
+            return self
+                .core
+                .store
+                .witness(owner, subject, held)
+                .await
+                .map(|()| HoldsReply::default());
+        }
+        // Only header keys and contexts are witnessed, and only among core nodes.
+        let witnessed = match self.settings.is_core {
+            true => self.core.store.witnessed(owner.clone(), subject).await?,
+            false => None,
+        };
+        let witnessed = witnessed.filter(|it| !key.is_empty() || agents.contains(&it.agent));
         let lookup = if key.is_empty() {
             Lookup::Conversation { context_id, agents }
         } else {
             Lookup::Key(key)
         };
-        let Some(record) = self.core.store.find(owner, lookup).await? else {
-            return Ok(HoldsReply::default());
+        let own = self.core.store.find(owner, lookup).await?.as_ref().map(holding);
+        Ok(witnessed
+            .into_iter()
+            .chain(own)
+            .max_by(|a, b| a.task_id.cmp(&b.task_id))
+            .unwrap_or_default())
+    }
+
+    /// Has a second core node remember a new task's key, and its conversation if that stays on this
+    /// node. Otherwise nobody could speak for either while this node restarts.
+    pub(super) async fn lodge(&self, record: &Record, has_shared_key: bool) {
+        let is_here =
+            record.worker.or(record.preferred) == Some(self.node()) && !record.has_minted_context();
+        let has_rivals = || self.core.candidates(&record.agent, Some(&record.owner)).len() > 1;
+        let request = || HoldsRequest {
+            owner: record.owner.clone(),
+            witness: Some(holding(record)),
+            ..HoldsRequest::default()
         };
-        let worker = record
-            .worker
-            .or(record.preferred)
-            .map(|node| node.0.to_vec().into())
-            .unwrap_or_default();
-        Ok(HoldsReply { task_id: record.id.to_string(), agent: record.agent, worker })
+        let key = record
+            .key
+            .clone()
+            .filter(|_| has_shared_key)
+            .map(|key| (key.clone(), HoldsRequest { key, ..request() }));
+        let context_id = (is_here && has_rivals()).then(|| record.context_id.clone());
+        let context = context_id
+            .map(|context_id| (context_id.clone(), HoldsRequest { context_id, ..request() }));
+        for (subject, request) in key.into_iter().chain(context) {
+            for node in self.cores(&subject).into_iter().filter(|node| *node != self.node()).take(2)
+            {
+                if self.ask_one(node, &request).await.is_some() {
+                    break;
+                }
+            }
+        }
     }
 
     /// The agent and the replica that last had a task of the conversation. Every replica is asked,
@@ -91,10 +134,10 @@ impl TaskService {
         let replicas =
             if replicas.len() > 1 || request.agents.len() > 1 { replicas } else { BTreeSet::new() };
         let mut answers = self.ask_all(replicas.iter().copied(), &request).await?;
+        let silent: Vec<_> =
+            replicas.iter().copied().filter(|node| !answers.contains_key(node)).collect();
         // The replica that has it may be the one that is silent. Then the task's home knows.
-        if answers.values().all(|it| it.task_id.is_empty())
-            && !replicas.iter().all(|node| answers.contains_key(node))
-        {
+        if answers.values().all(|it| it.task_id.is_empty()) && !silent.is_empty() {
             let others = self.cores(context_id).into_iter().filter(|node| !replicas.contains(node));
             answers.extend(self.ask_all(others, &request).await?);
         }
@@ -108,7 +151,20 @@ impl TaskService {
             .into_iter()
             .filter(is_credible)
             .max_by_key(|(node, it)| (it.task_id.clone(), it.worker == node.0[..]));
-        Ok(latest.map(|(_, it)| (it.agent, NodeId::from_slice(&it.worker))))
+        // A minted context names its first task's home. If that is a silent replica, it ran the task.
+        let first = Record::task_of_minted_context(context_id);
+        let mut guesses = request.agents.iter().flat_map(|agent| {
+            self.core.candidates(agent, Some(owner)).into_iter().map(move |it| (agent, it.node))
+        });
+        let is_home = |node| {
+            silent.contains(&node) && first.as_ref().is_some_and(|id| id.was_minted_by(node))
+        };
+        Ok(match latest {
+            Some((_, it)) => Some((it.agent, NodeId::from_slice(&it.worker))),
+            None => guesses
+                .find(|(_, node)| is_home(*node))
+                .map(|(agent, node)| (agent.clone(), Some(node))),
+        })
     }
 
     /// The first task that was sent with `key` through any core node.
@@ -189,4 +245,10 @@ impl TaskService {
         let ask = async { self.core.directory.session(node).await?.holds(request.clone()).await };
         timeout(ASK_WAIT, ask).await.ok()?.ok()
     }
+}
+
+fn holding(record: &Record) -> HoldsReply {
+    let worker =
+        record.worker.or(record.preferred).map(|node| node.0.to_vec().into()).unwrap_or_default();
+    HoldsReply { task_id: record.id.to_string(), agent: record.agent.clone(), worker }
 }

@@ -16,7 +16,6 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Record;
 use super::actor::Message;
 use super::machine::{Action, Input};
-use crate::admission::Ticket;
 use crate::agent::Agent;
 use crate::ambient::{self, millis};
 use crate::backend::{Job, Report, Reports, backend_context};
@@ -38,6 +37,8 @@ pub(crate) enum Progress {
     Input(Input),
     /// It is time to look for replicas again.
     Route,
+    /// The start has not got through, and should hold up its conversation no longer.
+    Stalled,
 }
 
 pub(super) struct Activity {
@@ -51,13 +52,8 @@ pub(super) struct Activity {
 }
 
 impl Activity {
-    /// `ready` is the wait for the conversation's lane, or for a slot. A start takes the `lane`.
-    pub(super) async fn carry_out(
-        self,
-        action: Action,
-        ready: BoxFuture<'static, ()>,
-        lane: Option<Ticket>,
-    ) {
+    /// `ready` is the wait for the conversation's lane, or for a slot.
+    pub(super) async fn carry_out(self, action: Action, ready: BoxFuture<'static, ()>) {
         let agent = self.core.agent(&self.record.agent);
         let gone = || format!("agent {} is no longer configured on its node", self.record.agent);
         match (action, agent) {
@@ -83,7 +79,7 @@ impl Activity {
             (Action::Start { worker, request, after }, _) => {
                 sleep(after).await;
                 let error = tokio::select! {
-                    Err(error) = self.relay(worker, *request, lane) => error,
+                    Err(error) = self.relay(worker, *request) => error,
                     () = self.death_of(worker), if self.may_move => PeerError::Lost("the worker is dead".into()),
                 };
                 self.feed(Input::Disconnected(error)).await;
@@ -126,7 +122,6 @@ impl Activity {
         &self,
         worker: NodeId,
         mut request: StartRequest,
-        lane: Option<Ticket>,
     ) -> Result<Infallible, PeerError> {
         let mut start = std::pin::pin!(async {
             let began = Instant::now();
@@ -134,12 +129,12 @@ impl Activity {
             request.remaining_ms = request.remaining_ms.saturating_sub(millis(began.elapsed()));
             Ok((session.start(request).await?, session))
         });
-        // Once the worker has the turn in its queue, the next one cannot overtake it.
-        let in_time = timeout(LANE_HOLD, &mut start).await;
-        drop(lane);
-        let (mut batches, _session) = match in_time {
+        let (mut batches, _session) = match timeout(LANE_HOLD, &mut start).await {
             Ok(started) => started?,
-            Err(_) => start.await?,
+            Err(_) => {
+                self.tell(Progress::Stalled).await;
+                start.await?
+            }
         };
         while let Some(batch) = batches.next().await {
             self.feed(Input::Relayed(batch?)).await;

@@ -184,8 +184,10 @@ impl Actor for TaskActor {
             {
                 let input = match progress {
                     Progress::Input(input) => input,
-                    Progress::Route => {
-                        Input::Routed(self.0.route(machine.record(), &mut driver.holds.place))
+                    Progress::Route => driver.route(machine),
+                    Progress::Stalled => {
+                        driver.holds.pass_lane(machine.record());
+                        return Ok(());
                     }
                 };
                 driver.feed(machine, input).await;
@@ -324,11 +326,11 @@ impl Driver {
             let (action, record) = (machine.poll_action()?, machine.record());
             let input = match action {
                 Action::Route { after: Duration::ZERO } if self.holds.has_lane() => {
-                    Input::Routed(self.core.route(record, &mut self.holds.place))
+                    self.route(machine)
                 }
                 Action::Admit if self.holds.queue_up(&self.core, record) => Input::Admitted,
                 Action::Retry { .. } => {
-                    self.holds.adjust(&self.core, record, true);
+                    self.holds.adjust(&self.core, machine, true);
                     return Some(action);
                 }
                 action => return Some(action),
@@ -337,10 +339,18 @@ impl Driver {
         }
     }
 
+    fn route(&mut self, machine: &mut Machine) -> Input {
+        if let Some(replica) = self.holds.lane.as_ref().and_then(Ticket::take_note) {
+            machine
+                .follow_conversation(replica, ambient::now().plus(self.core.routing.sticky_wait));
+        }
+        Input::Routed(self.core.route(machine.record(), &mut self.holds.place))
+    }
+
     async fn commit(&mut self, machine: &Machine, write: &Write) -> Result<(), StoreError> {
         self.core.store.commit(write.clone()).await?;
         // Before anyone hears of the end, so that their next task finds the room free.
-        self.holds.adjust(&self.core, machine.record(), false);
+        self.holds.adjust(&self.core, machine, false);
         if !write.events.is_empty() {
             write.events.iter().for_each(|event| self.observe(machine.record(), event));
             self.core.feeds.publish(&write.id, write.events.clone());
@@ -376,12 +386,9 @@ impl Driver {
                 stop: self.stop.clone(),
                 may_move: machine.may_start_over(Cause::UnknownOutcome),
             };
-            let (ready, lane) = (
-                self.holds.ready(),
-                self.holds.lane.take_if(|_| matches!(action, Action::Start { .. })),
+            self.activity = Some(
+                self.seat.helper(&self.myself, activity.carry_out(action, self.holds.ready())),
             );
-            self.activity =
-                Some(self.seat.helper(&self.myself, activity.carry_out(action, ready, lane)));
         }
         let due = machine.poll_timeout();
         if due != self.timer.as_ref().map(|(due, _)| *due) {

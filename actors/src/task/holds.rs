@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use a2a_mesh_proto::a2a::TaskState;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
+use super::machine::Machine;
 use super::{Phase, Record};
 use crate::admission::{Counted, Place, Ticket};
 use crate::breaker::ReplicaId;
@@ -14,7 +16,7 @@ use crate::service::Core;
 pub(super) struct Holds {
     /// At the home, among all of the agent's replicas.
     pub(super) room: Option<Place>,
-    /// At the home: keeps a conversation's turns in order until a worker has them.
+    /// At the home: keeps a conversation's turns in order until an agent has them.
     pub(super) lane: Option<Ticket>,
     /// At the local agent.
     pub(super) place: Option<Place>,
@@ -54,7 +56,6 @@ impl Holds {
             self.delay = agent.saturation_delay();
             self.slot = Some(agent.line.join(&record.owner, &record.context_id));
         }
-        self.lane = None;
         self.slot.as_ref().is_none_or(|slot| slot.is_called() && self.delay.is_zero())
     }
 
@@ -71,8 +72,18 @@ impl Holds {
         .boxed()
     }
 
+    pub(super) fn pass_lane(&mut self, record: &Record) {
+        if let Some((lane, worker)) = self.lane.take().zip(record.worker) {
+            lane.pass_on(worker);
+        }
+    }
+
     /// Lets go of what the task's phase does not need.
-    pub(super) fn adjust(&mut self, core: &Core, record: &Record, is_retry: bool) {
+    pub(super) fn adjust(&mut self, core: &Core, machine: &Machine, is_retry: bool) {
+        let record = machine.record();
+        if machine.view().state() != TaskState::Submitted {
+            self.pass_lane(record);
+        }
         match (record.phase, record.worker) {
             (Phase::Idle, _) => *self = Self::default(),
             (Phase::Handed { .. }, Some(worker)) => {
@@ -81,7 +92,9 @@ impl Holds {
                     core.handed.add(ReplicaId(record.agent.clone(), worker))
                 });
             }
-            _ if is_retry => *self = Self { room: self.room.take(), ..Self::default() },
+            _ if is_retry => {
+                *self = Self { room: self.room.take(), lane: self.lane.take(), ..Self::default() }
+            }
             _ => {}
         }
     }

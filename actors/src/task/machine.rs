@@ -108,6 +108,8 @@ pub struct Machine {
     search: search::Search,
     /// When the present wait began. After a long outage, the worker still gets its grace period.
     since: Timestamp,
+    /// When the agent was first seen at work on this turn.
+    began: Option<Timestamp>,
     rng: SmallRng,
     unsaved: Vec<Event>,
     head_changed: bool,
@@ -140,6 +142,7 @@ impl Machine {
             replaces_log: false,
             search: search::Search::default(),
             since: now,
+            began: None,
             rng: SmallRng::seed_from_u64(seed),
             unsaved: Vec::new(),
             head_changed: false,
@@ -188,7 +191,7 @@ impl Machine {
             (Input::Answered(answer), Phase::Queued) => self.answered(answer, now),
             (Input::Relayed(batch), Phase::Handed { .. }) => self.relayed(&batch, now),
             (Input::Disconnected(error), Phase::Handed { .. }) => self.disconnected(error, now),
-            (Input::Admitted, Phase::Queued) => self.run(now),
+            (Input::Admitted, Phase::Queued) => self.run(),
             (Input::Reported(reports), Phase::Running { .. }) => self.reported(reports, now),
             _ => {}
         }
@@ -379,7 +382,19 @@ impl Machine {
                 return;
             }
             (TaskState::Failed, Some(Cause::Request | Cause::Limit)) => return,
+            // A turn that spent most of its time in the queue shows overload, not a sick agent.
+            (TaskState::Failed, Some(Cause::Deadline))
+                if self
+                    .began
+                    .is_none_or(|began| began.time_to(now) < self.since.time_to(began)) =>
+            {
+                return;
+            }
             (TaskState::Failed, _) => Outcome::Failure,
+            (TaskState::Working, _) => {
+                self.began.get_or_insert(now);
+                return;
+            }
             (state, _) if state == TaskState::Completed || state.is_interrupted() => {
                 Outcome::Success(self.since.time_to(now))
             }

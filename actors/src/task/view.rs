@@ -21,6 +21,8 @@ pub struct View {
     /// The task's metadata as the agent set it.
     pub(crate) agents_metadata: Option<Object>,
     has_moved: bool,
+    /// Of the turns after the first.
+    pub(crate) keys: Vec<String>,
 }
 
 impl View {
@@ -33,6 +35,7 @@ impl View {
             cause: None,
             agents_metadata: None,
             has_moved: false,
+            keys: Vec::new(),
         };
         events.iter().for_each(|event| view.apply(event));
         view
@@ -53,6 +56,7 @@ impl View {
             Update::Turn(turn) => {
                 self.set_status(submitted(turn), None);
                 self.task.history.push(turn.message.clone());
+                self.keys.extend((!turn.key.is_empty()).then(|| turn.key.clone()));
             }
             Update::Status(change) => self.set_status(change.status.clone(), change.cause),
             Update::Artifact(chunk) => self.task.add_artifact(&chunk.artifact, chunk.append),

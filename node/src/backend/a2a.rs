@@ -99,7 +99,7 @@ impl Backend for A2a {
             let configuration =
                 SendConfiguration { accepted_output_modes, ..SendConfiguration::default() };
             let send = SendRequest { message, configuration, metadata, ..SendRequest::default() };
-            let items = client.converse(send, Extras { extensions }, asked);
+            let items = client.converse(send, Extras { extensions, idempotency_key: None }, asked);
             follow(client, items, Translator { handle, ..Translator::default() }, job.stop)
         };
         reports.flatten_stream().boxed()
@@ -190,7 +190,7 @@ fn failure(error: CallError) -> Report {
             use ErrorKind::*;
             let why = format!("the agent refused the turn: {error}");
             match error.kind {
-                Overloaded | Unauthenticated => Report::NotSent(why),
+                Overloaded => Report::NotSent(why),
                 InvalidParams
                 | InvalidRequest
                 | TooLarge

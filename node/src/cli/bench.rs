@@ -14,7 +14,7 @@ use super::Context;
 use super::connect::Connection;
 use super::output::{millis, say, say_json};
 use super::send::{converse, parse_timeout, request};
-use crate::client::Client;
+use crate::client::{Client, Extras};
 
 /// Failures often quote their task, and then no two are alike.
 const MAX_CAUSES: usize = 10;
@@ -90,7 +90,8 @@ pub(super) async fn run(context: &Context, args: Args) -> anyhow::Result<ExitCod
 async fn one_task(client: &Arc<Client>, args: &Args) -> Result<Duration, String> {
     let send = request(Message { parts: vec![Part::text(&args.text)], ..Message::default() });
     let began = Instant::now();
-    let (mut outcome, items) = converse(client, send).await.map_err(|error| error.to_string())?;
+    let (mut outcome, items) =
+        converse(client, send, Extras::default()).await.map_err(|error| error.to_string())?;
     outcome
         .follow(items, Some(args.timeout), |_, _| {})
         .await

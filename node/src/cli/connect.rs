@@ -36,6 +36,7 @@ impl Connection {
         config: &Config,
         target: Option<&str>,
     ) -> anyhow::Result<Arc<Client>> {
+        let target = target.filter(|target| *target != "/");
         let alias = config.aliases.iter().find(|alias| Some(&*alias.name) == target);
         let named = |name: &String| {
             config

@@ -38,23 +38,26 @@ impl Args {
         self.call(config, path, |http, url| http.get(url)).await
     }
 
-    /// Whoever can read the node's data folder may change its mesh.
+    /// A token from the config or the data folder goes only to the config's own listener.
+    fn token(&self, config: &Config) -> anyhow::Result<Option<String>> {
+        Ok(match (std::env::var("A2A_MESH_ADMIN_TOKEN"), &config.admin.token) {
+            (Ok(token), _) => Some(token),
+            _ if self.admin.is_some() => None,
+            (_, Some(secret)) => Some(secret.token(&config.folder, "admin.token")?),
+            (_, None) => read_text(&config.data_dir().join(ADMIN_TOKEN_FILE)).ok(),
+        })
+    }
+
     pub(super) async fn post<T: DeserializeOwned>(
         &self,
         config: &Config,
         path: &str,
         body: &impl Serialize,
     ) -> anyhow::Result<T> {
-        let token = std::env::var("A2A_MESH_ADMIN_TOKEN")
-            .or_else(|_| read_text(&config.data_dir().join(ADMIN_TOKEN_FILE)));
-        let token = token.map_err(|why| {
-            anyhow!("{why}; give the running node's --config, or set A2A_MESH_ADMIN_TOKEN")
-        })?;
-        self.call(config, path, |http, url| http.post(url).bearer_auth(token.trim()).json(body))
-            .await
+        self.call(config, path, |http, url| http.post(url).json(body)).await
     }
 
-    pub(super) async fn call<T: DeserializeOwned>(
+    async fn call<T: DeserializeOwned>(
         &self,
         config: &Config,
         path: &str,
@@ -66,8 +69,13 @@ impl Args {
             .map_or_else(|| local_url(config.admin.listen), parse_url)?
             .join(path)?;
         let shown = redacted(&url);
-        let response =
-            request(http_client::builder().build()?, url).timeout(ADMIN_TIMEOUT).send().await;
+        let request = request(http_client::builder().build()?, url).timeout(ADMIN_TIMEOUT);
+        let response = self
+            .token(config)?
+            .iter()
+            .fold(request, |request, token| request.bearer_auth(token.trim()))
+            .send()
+            .await;
         let response = response.map_err(|error| {
             anyhow!(
                 "cannot reach {shown}: {}; start the node, or give its --config or --admin",
@@ -77,7 +85,12 @@ impl Args {
         let (status, body) =
             (response.status(), response.json::<serde_json::Value>().await.unwrap_or_default());
         if let Some(error) = body["error"].as_str() {
-            bail!("{error}");
+            let cure = if status == 401 {
+                "; give the node's --config, or set A2A_MESH_ADMIN_TOKEN"
+            } else {
+                ""
+            };
+            bail!("{error}{cure}");
         }
         T::deserialize(body)
             .ok()

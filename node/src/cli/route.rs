@@ -28,8 +28,7 @@ pub(super) async fn run(
     Args { text, tag, target, caller, admin }: Args,
 ) -> anyhow::Result<ExitCode> {
     let query = RouteQuery { text, tags: tag, target: target.unwrap_or_default(), caller };
-    let entries: Vec<RouteEntry> =
-        admin.call(&context.config, "api/route", |http, url| http.post(url).json(&query)).await?;
+    let entries: Vec<RouteEntry> = admin.post(&context.config, "api/route", &query).await?;
     if context.json {
         say_json(&entries);
         return Ok(ExitCode::SUCCESS);

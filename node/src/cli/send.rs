@@ -77,15 +77,16 @@ impl TaskArgs {
 pub(super) async fn converse(
     client: &Arc<Client>,
     mut send: SendRequest,
+    extras: Extras,
 ) -> anyhow::Result<(Outcome, Items)> {
     if send.message.task_id.is_empty() {
-        return Ok((Outcome::default(), client.converse(send, Extras::default(), None)));
+        return Ok((Outcome::default(), client.converse(send, extras, None)));
     }
     let task = client.task(Request::Get(TaskRequest::new(&send.message.task_id))).await?;
     if send.message.context_id.is_empty() {
         send.message.context_id.clone_from(&task.context_id);
     }
-    let items = client.converse(send, Extras::default(), Some(task.status.clone()));
+    let items = client.converse(send, extras, Some(task.status.clone()));
     Ok((Outcome::after(task), items))
 }
 
@@ -94,12 +95,12 @@ pub(super) async fn send(context: &Context, args: SendArgs) -> anyhow::Result<Ex
     let client = message.connection.client(&context.config, Some(&message.target))?;
     let mut send = message.request()?;
     if !args.non_blocking {
-        let (mut outcome, items) = converse(&client, send).await?;
+        let (mut outcome, items) = converse(&client, send, message.extras()).await?;
         outcome.follow(items, message.timeout, |_, _| {}).await?;
         return report(context, outcome, save);
     }
     send.configuration.return_immediately = true;
-    let Response::Item(item) = client.call(&Request::Send(send), &Extras::default()).await? else {
+    let Response::Item(item) = client.call(&Request::Send(send), &message.extras()).await? else {
         bail!("the agent answered with neither a task nor a message");
     };
     let mut outcome = Outcome::of(item);
@@ -120,7 +121,7 @@ pub(super) async fn stream(
     StreamArgs { message, save }: StreamArgs,
 ) -> anyhow::Result<ExitCode> {
     let client = message.connection.client(&context.config, Some(&message.target))?;
-    let (mut outcome, items) = converse(&client, message.request()?).await?;
+    let (mut outcome, items) = converse(&client, message.request()?, message.extras()).await?;
     let mut last_note = String::new();
     let show = |outcome: &mut Outcome, item: &Item| {
         if context.json {

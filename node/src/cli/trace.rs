@@ -51,7 +51,7 @@ pub(super) async fn run(context: &Context, args: MessageArgs) -> anyhow::Result<
     waterfall.enter("fetch card");
     client.discovery().await?;
     waterfall.enter("send");
-    let (mut outcome, items) = converse(&client, send).await?;
+    let (mut outcome, items) = converse(&client, send, args.extras()).await?;
     let mark = |outcome: &mut Outcome, item: &Item| match (item, outcome.state()) {
         (Item::ArtifactUpdate(_), _) => waterfall.enter("output"),
         (_, state) if !state.ends_turn() => waterfall.enter(state.name()),

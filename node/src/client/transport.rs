@@ -43,6 +43,9 @@ impl Transport {
         {
             headers.insert(self.version.extensions_header(), list);
         }
+        if let Some(key) = &extras.idempotency_key {
+            headers.insert("idempotency-key", key.clone());
+        }
         match self.binding {
             Binding::Grpc => super::grpc::open(client, self, &request, headers).await,
             Binding::JsonRpc | Binding::Rest => self.open_json(client, request, headers).await,
@@ -119,7 +122,9 @@ pub(super) fn failed_status(status: StatusCode) -> CallError {
     match status.as_u16() {
         401 | 403 => CallError::Refused(ErrorKind::Unauthenticated.because(problem)),
         413 => CallError::Refused(ErrorKind::TooLarge.because(problem)),
-        300..=499 | 501 => CallError::NotSent(problem),
+        400 | 415 | 422 => CallError::Refused(ErrorKind::InvalidRequest.because(problem)),
+        // 302 and 303 may be the answer to a post that was processed.
+        301 | 307 | 308 | 400..=499 | 501 => CallError::NotSent(problem),
         _ => CallError::Unknown(problem),
     }
 }

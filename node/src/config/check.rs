@@ -77,6 +77,12 @@ impl Config {
                  add [[callers]], or set server.anonymous = true"
             ));
         }
+        if !self.admin.listen.ip().is_loopback() && self.admin.token.is_none() {
+            return Err(format!(
+                "anyone who reaches {} could read the mesh's layout; set admin.token",
+                self.admin.listen
+            ));
+        }
         let is_plain =
             |url: &Url| is_http(url) && url.query().is_none() && url.username().is_empty();
         if !server.public_url.as_ref().is_none_or(is_plain) {

@@ -16,7 +16,7 @@ table! {
     Routing {
         default_agent: Option<String> = None,
         #[serde(with = "humantime_serde")]
-        sticky_wait: Duration = Duration::from_secs(30),
+        sticky_wait: Duration = Duration::from_secs(60),
         rules: Vec<Rule> = Vec::new(),
         affinity: Affinity = Affinity::default(),
     }

@@ -7,6 +7,7 @@ use subtle::ConstantTimeEq;
 
 use super::header;
 use crate::config::{Config, ConfigError};
+use crate::web_page;
 
 /// The owner of the tasks of every caller with no token.
 pub(crate) const ANONYMOUS: &str = "anonymous";
@@ -21,6 +22,9 @@ pub(crate) struct Callers {
     /// Digests, so that a comparison takes the same time whatever the lengths.
     tokens: Vec<([u8; 32], Caller)>,
     anonymous: Option<Caller>,
+    /// Callers are anonymous because the listener is on loopback, not because the config says so.
+    is_local_only: bool,
+    public_host: Option<String>,
 }
 
 impl Callers {
@@ -53,6 +57,13 @@ impl Callers {
         };
         Ok(Self {
             anonymous: (tokens.is_empty() || config.server.anonymous).then_some(anonymous),
+            is_local_only: !config.server.anonymous,
+            public_host: config
+                .server
+                .public_url
+                .as_ref()
+                .and_then(|url| url.host_str())
+                .map(Into::into),
             tokens,
         })
     }
@@ -65,7 +76,16 @@ impl Callers {
         let refuse = |why| ErrorKind::Unauthenticated.because(why);
         let authorization = head.headers.get("authorization").filter(|_| !self.tokens.is_empty());
         if authorization.is_none() {
-            return self.anonymous.as_ref().ok_or_else(|| refuse("a bearer token is required"));
+            let caller =
+                self.anonymous.as_ref().ok_or_else(|| refuse("a bearer token is required"))?;
+            if self.is_local_only
+                && web_page::is_foreign(&head.uri, &head.headers, self.public_host.as_deref())
+            {
+                return Err(refuse(
+                    "a node with no callers refuses a foreign Host or Origin; add [[callers]], or set server.public_url",
+                ));
+            }
+            return Ok(caller);
         }
         let (scheme, token) = header(head, "authorization").split_once(' ').unwrap_or_default();
         let digest = Sha256::digest(token.trim());

@@ -138,23 +138,24 @@ pub(super) async fn redeem(gate: &Gate, node: NodeId, secret: &[u8]) -> Result<S
             .any(|it| it.node() != node && it.verified.record.name == name)
     };
     let authority = identity.authority.as_ref().ok_or("it is no core node")?;
-    let invite = store.redeem_invite(Sha256::digest(secret).into(), node, Timestamp::now()).await;
-    match invite.map_err(|error| format!("its store failed: {error}"))? {
-        None => Err("the invite was withdrawn or replaced".into()),
-        Some(invite) if invite.mesh != identity.mesh_key.to_bytes() => {
-            Err("the mesh secret has changed".into())
-        }
-        Some(StoredInvite { node: None, .. }) => Err("the invite has expired".into()),
-        Some(StoredInvite { node: Some(other), .. }) if other != node => {
-            Err("the invite has been used".into())
-        }
+    let (digest, failed) =
+        (Sha256::digest(secret).into(), |error| format!("its store failed: {error}"));
+    let invite = store
+        .invite(digest)
+        .await
+        .map_err(failed)?
+        .ok_or("the invite was withdrawn or replaced")?;
+    let StoredInvite { mesh, name, agents, expires, node: holder } = invite;
+    if mesh != identity.mesh_key.to_bytes() {
+        return Err("the mesh secret has changed".into());
+    } else if holder.is_none() && expires <= Timestamp::now() {
+        return Err("the invite has expired".into());
+    } else if holder.is_none() && is_taken(&name) {
         // Another core node has given out the same name.
-        Some(invite) if is_taken(&invite.name) => {
-            Err(format!("a node named {} has joined meanwhile", invite.name))
-        }
-        Some(StoredInvite { name, agents, .. }) => {
-            tracing::info!(name, id = %node, "an invite is redeemed");
-            Ok(authority.certify(node, Some(Invited { name, agents })))
-        }
+        return Err(format!("a node named {name} has joined meanwhile"));
+    } else if !store.redeem_invite(digest, node).await.map_err(failed)? {
+        return Err("the invite has been used".into());
     }
+    tracing::info!(name, id = %node, "an invite is redeemed");
+    Ok(authority.certify(node, Some(Invited { name, agents })))
 }

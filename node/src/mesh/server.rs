@@ -100,8 +100,8 @@ impl Peer for Server {
     async fn holds(&self, request: Request<HoldsRequest>) -> Reply<HoldsReply> {
         let request = request.into_inner();
         self.check_owner(&request.owner)?;
-        if self.peer.invited.is_some() && !request.claim.is_empty() {
-            return Err(Status::permission_denied("only a core node may claim a key"));
+        if self.peer.invited.is_some() && (!request.claim.is_empty() || request.witness.is_some()) {
+            return Err(Status::permission_denied("only a core node may claim or lodge anything"));
         }
         Ok(self
             .service

@@ -3,7 +3,7 @@
 use a2a_mesh_actors::store::StoreError;
 use a2a_mesh_proto::{NodeId, json};
 use jiff::Timestamp;
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::{Sqlite, json_at, time_at};
 
@@ -44,39 +44,32 @@ impl Sqlite {
         self.writer.write(move |sql| sql.execute(WITHDRAW, [&name])).await
     }
 
-    /// Gives the invite to `node` if it is open, and returns it as it then stands.
+    pub(crate) async fn invite(
+        &self,
+        digest: [u8; 32],
+    ) -> Result<Option<StoredInvite>, StoreError> {
+        let select = "SELECT mesh, name, agents, expires, node FROM invites WHERE digest = ?";
+        let invite = |row: &Row| {
+            let node = row.get::<_, Option<_>>(4)?.map(NodeId);
+            Ok(StoredInvite {
+                mesh: row.get(0)?,
+                name: row.get(1)?,
+                agents: json_at(row, 2)?,
+                expires: time_at(row, 3)?,
+                node,
+            })
+        };
+        self.read(move |sql| sql.query_row(select, [digest], invite).optional()).await
+    }
+
+    /// Gives the invite to `node`, unless another has it. Returns whether it is `node`'s.
     pub(crate) async fn redeem_invite(
         &self,
         digest: [u8; 32],
         node: NodeId,
-        now: Timestamp,
-    ) -> Result<Option<StoredInvite>, StoreError> {
-        let select = move |sql: &Connection| {
-            let invite = sql.query_row(
-                "SELECT name, agents, expires, node, mesh FROM invites WHERE digest = ?",
-                [digest],
-                |row| {
-                    let node = row.get::<_, Option<_>>(3)?.map(NodeId);
-                    Ok(StoredInvite {
-                        mesh: row.get(4)?,
-                        name: row.get(0)?,
-                        agents: json_at(row, 1)?,
-                        expires: time_at(row, 2)?,
-                        node,
-                    })
-                },
-            );
-            invite.optional()
-        };
-        // A stranger's guess must not cost a write.
-        if self.read(select).await?.is_none() {
-            return Ok(None);
-        }
-        let take = "UPDATE invites SET node = ? WHERE digest = ? AND node IS NULL AND expires > ?";
-        self.writer
-            .write(move |sql| sql.execute(take, params![node.0, digest, now.as_millisecond()]))
-            .await?;
-        self.read(select).await
+    ) -> Result<bool, StoreError> {
+        let take = "UPDATE invites SET node = ?1 WHERE digest = ?2 AND coalesce(node, ?1) = ?1";
+        Ok(self.writer.write(move |sql| sql.execute(take, [node.0, digest])).await? > 0)
     }
 
     pub(crate) async fn invited_nodes(

@@ -3,13 +3,14 @@
 use a2a_mesh_actors::store::{Head, Holder, Lookup, Query, Stage, Store, StoreError, Write};
 use a2a_mesh_actors::task::Record;
 use a2a_mesh_proto::event::{Event, EventId};
+use a2a_mesh_proto::wire::HoldsReply;
 use a2a_mesh_proto::{NodeId, TaskId, json};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use rusqlite::types::Value;
 use rusqlite::{Connection, OptionalExtension, Params, params, params_from_iter};
 
-use super::{Sqlite, count_at, int, json_at, outbox, time_at};
+use super::{Sqlite, count_at, int, json_at, outbox, time_at, witness};
 
 /// Where a batch of events ends, so that a reader who is far behind holds little at once.
 const BATCH_BYTES: usize = 256 * 1024;
@@ -86,6 +87,27 @@ impl Store for Sqlite {
         .await
     }
 
+    async fn witness(
+        &self,
+        owner: String,
+        subject: String,
+        held: HoldsReply,
+    ) -> Result<(), StoreError> {
+        let now = Timestamp::now().as_millisecond();
+        self.writer
+            .write(move |sql| witness::put(sql, &owner, &subject, &held, now))
+            .await
+            .map(drop)
+    }
+
+    async fn witnessed(
+        &self,
+        owner: String,
+        subject: String,
+    ) -> Result<Option<HoldsReply>, StoreError> {
+        self.read(move |sql| witness::get(sql, &owner, &subject)).await
+    }
+
     async fn list(&self, query: Query) -> Result<(Vec<(Timestamp, TaskId)>, u32), StoreError> {
         self.read(move |sql| list(sql, query)).await
     }
@@ -114,6 +136,7 @@ impl Store for Sqlite {
             "DELETE FROM pushes WHERE task = ?",
         ];
         let purge = move |sql: &Connection| {
+            witness::purge(sql, cutoff.as_millisecond())?;
             let old = in_stage(sql, ENDED, cutoff, limit)?;
             for (id, deletion) in old.iter().flat_map(|id| deletions.map(|it| (id, it))) {
                 sql.prepare_cached(deletion)?.execute([id.as_str()])?;

@@ -349,6 +349,7 @@ pub(super) fn event() -> BoxedStrategy<Event> {
         accepted_output_modes: few(text()),
         metadata: metadata(),
         extensions: few(text()),
+        key: text(),
         timestamp: timestamp(),
     });
     let causes = vec![

@@ -33,6 +33,7 @@ fn a_turn() {
         reference_task_ids: vec!["r".into()],
     };
     let turn = Turn {
+        key: String::new(),
         message,
         accepted_output_modes: vec!["text/plain".into()],
         metadata: read(r#"{"k":1}"#),

@@ -35,6 +35,13 @@ impl Machine {
         self.action = Some(Action::Route { after: Duration::ZERO });
     }
 
+    /// The conversation's previous turn, which this one waited for, has gone to `replica`.
+    pub fn follow_conversation(&mut self, replica: NodeId, bound_until: Timestamp) {
+        if self.record.worker.is_none() && self.record.retries == 0 {
+            (self.record.preferred, self.record.bound_until) = (Some(replica), Some(bound_until));
+        }
+    }
+
     pub(super) fn routed(&mut self, mut replicas: Vec<NodeId>, now: Timestamp) {
         let holder = self.record.preferred.filter(|_| self.record.bound_until.is_some());
         let is_gone = holder.is_some_and(|node| !replicas.contains(&node))
@@ -122,7 +129,7 @@ impl Machine {
     pub(super) fn start_over(&mut self, reason: &str, now: Timestamp) {
         self.failed_at = self.record.worker.take();
         self.outcomes.extend(self.failed_at.map(|node| (node, Outcome::Failure)));
-        self.record.handle = None;
+        (self.record.handle, self.began, self.since) = (None, None, now);
         if self.record.cancel {
             self.set_status(TaskState::Canceled, None, None, now);
             return self.set_phase(Phase::Idle);

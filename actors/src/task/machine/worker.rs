@@ -130,11 +130,10 @@ impl Machine {
         Ok(())
     }
 
-    pub(super) fn run(&mut self, now: Timestamp) {
+    pub(super) fn run(&mut self) {
         if let Some(Update::Turn(turn)) = self.opening.first().map(|event| &event.update) {
             self.action = Some(Action::Run(Box::new(turn.clone())));
         }
-        self.since = now;
         self.record.worker = Some(self.policy.node);
         self.set_phase(Phase::Running { attached: false });
     }

@@ -4,15 +4,16 @@ use std::path::Path;
 use std::time::Duration;
 
 use a2a_mesh_proto::a2a::{Content, Message, Part, Role, SendRequest};
-use a2a_mesh_proto::json;
+use a2a_mesh_proto::json::{self, Json, Object};
 use anyhow::{Context as _, bail};
 
 use crate::backend::media_type;
 use crate::cli::connect::Connection;
+use crate::client::Extras;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct MessageArgs {
-    /// An agent's name, skill.<id>, an alias, or the URL of any A2A agent
+    /// An agent's name, skill.<id>, / for the node's rules, an alias, or the URL of any A2A agent
     pub(in crate::cli) target: String,
     /// The message's text; - reads it from stdin
     text: Option<String>,
@@ -28,6 +29,12 @@ pub(in crate::cli) struct MessageArgs {
     /// Continue this conversation
     #[arg(long, value_name = "ID")]
     context: Option<String>,
+    /// A tag for the node's routing rules. May be repeated
+    #[arg(long)]
+    tag: Vec<String>,
+    /// Sending again with this key gives the first task, and runs nothing
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<http::HeaderValue>,
     /// Stop waiting after this long, such as 90s or 5m. The task goes on
     #[arg(long, value_parser = parse_timeout)]
     pub(in crate::cli) timeout: Option<Duration>,
@@ -41,6 +48,10 @@ pub(in crate::cli) fn parse_timeout(text: &str) -> Result<Duration, humantime::D
 }
 
 impl MessageArgs {
+    pub(in crate::cli) fn extras(&self) -> Extras {
+        Extras { idempotency_key: self.idempotency_key.clone(), ..Extras::default() }
+    }
+
     pub(in crate::cli) fn request(&self) -> anyhow::Result<SendRequest> {
         let text = match self.text.as_deref() {
             Some("-") => Some(
@@ -64,7 +75,9 @@ impl MessageArgs {
         }
         let (task_id, context_id) =
             (self.task.clone().unwrap_or_default(), self.context.clone().unwrap_or_default());
-        Ok(request(Message { task_id, context_id, parts, ..Message::default() }))
+        let metadata =
+            (!self.tag.is_empty()).then(|| Object::default().with("tags", Json::of(&self.tag)));
+        Ok(request(Message { task_id, context_id, parts, metadata, ..Message::default() }))
     }
 }
 

@@ -42,6 +42,18 @@ CREATE TABLE pushes (
 
 CREATE INDEX pushes_by_due ON pushes (due_at) WHERE due_at IS NOT NULL;
 
+CREATE TABLE witnessed (
+    owner     TEXT NOT NULL,
+    subject   TEXT NOT NULL, -- a key or a context
+    task      TEXT NOT NULL,
+    agent     TEXT NOT NULL,
+    worker    BLOB NOT NULL,
+    stored_at INTEGER NOT NULL,
+    PRIMARY KEY (owner, subject)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX witnessed_by_age ON witnessed (stored_at);
+
 CREATE TABLE members (
     node   BLOB PRIMARY KEY,
     record BLOB NOT NULL, -- a Signed of mesh.proto
