@@ -1,0 +1,297 @@
+// The map. A small mesh is drawn as cards with every known link. A large one, or any on a phone, is
+// drawn as chips with the links of one node, which run in the gaps and so cross no name.
+// Places depend on names, zones and roles alone: a node does not move when its state changes.
+
+import { badge, byId, duration, fact, groupBy, h, matches, naturally, render, some, sum } from "./dom.js";
+
+/**
+ * @import {MeshNode} from "./api.js"
+ * @import {Tone} from "./dom.js"
+ * @typedef {{x: number, y: number, width: number, height: number}} Box
+ * @typedef {[name: string, nodes: MeshNode[]]} Zone
+ * @typedef {{dense: boolean, height: number, zones: Map<string, Box>, nodes: Map<string, Box>}} Layout
+ * @typedef {{from: MeshNode, to: MeshNode, kind: "direct" | "relayed" | "standby"}} Link
+ */
+
+const CARD = { width: 184, height: 46, gap: 10, minGutter: 56, maxGutter: 190, mostInColumn: 7 };
+const CHIP = { minWidth: 72, maxWidth: 200, padding: 34, height: 22, gap: 5, rowGap: 10 };
+const ZONE = { padding: 10, title: 32, gap: 10, minWidth: 150 };
+/** The room left of the chips for the line that joins their rows. */
+const TRUNK = 12;
+
+/** @type {Record<MeshNode["state"], Tone>} */
+const TONES = { self: "good", alive: "good", suspect: "warn", dead: "bad", left: "off" };
+
+/** @param {MeshNode} node */
+export const isUp = (node) => node.state !== "dead" && node.state !== "left";
+/** @param {MeshNode} node */
+export const isSelf = (node) => node.state === "self";
+
+/** @param {MeshNode[]} nodes @returns {Zone[]} Those with core nodes first. */
+function zonesOf(nodes) {
+  const sorted = nodes.toSorted((a, b) => naturally(a.role, b.role) || naturally(a.name, b.name));
+  return groupBy(sorted, (node) => node.zone).sort(([, a], [, b]) => naturally(a[0].role, b[0].role));
+}
+
+/**
+ * Three columns. Most links end at a core node, so with those in the middle, few pass behind a card.
+ * @param {Zone[]} zones @param {number} width @returns {Layout | undefined} Nothing if it does not fit.
+ */
+function cardLayout(zones, width) {
+  const lone = zones.length === 1;
+  const groups = lone ? zones[0][1].map((node) => [node]) : zones.map(([, nodes]) => nodes);
+  const cores = groups.filter(([first]) => first.role === "core");
+  const coresFit = cores.length < groups.length && cores.flat().length <= CARD.mostInColumn;
+  const middle = coresFit ? cores : groups.filter((group) => group.some(isSelf));
+  const [left, right] = /** @type {MeshNode[][][]} */ ([[], []]);
+  for (const group of groups.filter((it) => !middle.includes(it))) {
+    (left.flat().length < right.flat().length ? left : right).push(group);
+  }
+  const columns = [left, middle, right].filter((column) => column.length > 0);
+
+  const outer = CARD.width + 2 * ZONE.padding;
+  const spare = width - columns.length * outer - 2 * ZONE.padding;
+  const gutter = Math.min(CARD.maxGutter, spare / Math.max(1, columns.length - 1));
+  if (gutter < CARD.minGutter || columns.some((column) => column.flat().length > CARD.mostInColumn)) return;
+
+  const pitch = CARD.height + CARD.gap;
+  const between = lone ? 0 : ZONE.title + ZONE.gap;
+  const heights = columns.map((column) => column.flat().length * pitch + (column.length - 1) * between);
+  const tallest = Math.max(...heights);
+  const start = (width - columns.length * outer - (columns.length - 1) * gutter) / 2 + ZONE.padding;
+  const nodes = new Map();
+  columns.forEach((column, index) => {
+    let y = ZONE.title + (tallest - heights[index]) / 2;
+    for (const group of column) {
+      for (const { id } of group) {
+        nodes.set(id, { x: start + index * (outer + gutter), y, width: CARD.width, height: CARD.height });
+        y += pitch;
+      }
+      y += between;
+    }
+  });
+  const frames = zones.map(([name, members]) => /** @type {const} */ ([name, frame(members.map(({ id }) => nodes.get(id)))]));
+  return { dense: false, height: ZONE.title + tallest, zones: new Map(frames), nodes };
+}
+
+/** @param {Box[]} boxes @returns {Box} */
+function frame(boxes) {
+  const x = Math.min(...boxes.map((box) => box.x)) - ZONE.padding;
+  const y = Math.min(...boxes.map((box) => box.y)) - ZONE.title;
+  const right = Math.max(...boxes.map((box) => box.x + box.width)) + ZONE.padding;
+  const bottom = Math.max(...boxes.map((box) => box.y + box.height)) + ZONE.padding;
+  return { x, y, width: right - x, height: bottom - y };
+}
+
+/** Zones side by side on shelves, with as many rows as make the map lowest. @param {Zone[]} zones @param {number} width */
+function chipLayout(zones, width) {
+  const longest = Math.max(...zones.flatMap(([, nodes]) => nodes.map((node) => textWidth(node.name))));
+  const chip = Math.min(Math.max(longest + CHIP.padding, CHIP.minWidth), CHIP.maxWidth);
+  const tries = Array.from({ length: 12 }, (_, index) => shelve(zones, width, chip, index + 1));
+  return tries.reduce((best, layout) => (layout.height < best.height ? layout : best));
+}
+
+const ruler = document.createElement("canvas").getContext("2d");
+
+/** @param {string} text */
+function textWidth(text) {
+  if (!ruler) return text.length * 8;
+  ruler.font = "500 12px system-ui, sans-serif";
+  return Math.ceil(ruler.measureText(text).width);
+}
+
+/** @param {Zone[]} zones @param {number} width @param {number} chip @param {number} rows @returns {Layout} */
+function shelve(zones, width, chip, rows) {
+  const room = width - TRUNK;
+  const margins = 2 * ZONE.padding - CHIP.gap;
+  /** @param {number} outer */
+  const columnsIn = (outer) => Math.max(1, Math.floor((outer - margins) / (chip + CHIP.gap) + 1e-6));
+
+  /** @type {{zone: Zone, need: number}[][]} */
+  const shelves = [];
+  let free = 0;
+  for (const zone of zones) {
+    const columns = Math.min(Math.ceil(zone[1].length / rows), columnsIn(room));
+    const need = Math.max(columns * (chip + CHIP.gap) + margins, ZONE.minWidth);
+    if (need > free) {
+      shelves.push([]);
+      free = room;
+    }
+    shelves[shelves.length - 1].push({ zone, need });
+    free -= need + ZONE.gap;
+  }
+
+  /** @type {Layout} */
+  const layout = { dense: true, height: 0, zones: new Map(), nodes: new Map() };
+  const pitch = CHIP.height + CHIP.rowGap;
+  let y = 0;
+  for (const shelf of shelves) {
+    const stretch = (room - (shelf.length - 1) * ZONE.gap) / sum(shelf.map(({ need }) => need));
+    const height = ZONE.title + pitch * Math.max(...shelf.map(({ zone, need }) => Math.ceil(zone[1].length / columnsIn(need * stretch))));
+    let x = TRUNK;
+    for (const { zone: [name, nodes], need } of shelf) {
+      const outer = need * stretch;
+      const columns = columnsIn(outer);
+      const step = (outer - margins) / columns;
+      layout.zones.set(name, { x, y, width: outer, height });
+      nodes.forEach(({ id }, index) => layout.nodes.set(id, {
+        x: Math.round(x + ZONE.padding + (index % columns) * step),
+        y: y + ZONE.title + Math.floor(index / columns) * pitch,
+        width: Math.round(step - CHIP.gap),
+        height: CHIP.height,
+      }));
+      x += outer + ZONE.gap;
+    }
+    layout.height = y + height;
+    y += height + ZONE.gap;
+  }
+  return layout;
+}
+
+/** A node knows its own connections, and the relays of every node. @param {MeshNode[]} nodes @param {MeshNode} self */
+function linksOf(nodes, self) {
+  /** @type {Map<string, Link>} */
+  const links = new Map();
+  /** @param {MeshNode | undefined} from @param {MeshNode} to @param {Link["kind"]} kind */
+  const add = (from, to, kind) => {
+    if (from && isUp(from) && isUp(to)) links.set([from.id, to.id].sort().join(), { from, to, kind });
+  };
+  const withId = new Map(nodes.map((node) => [node.id, node]));
+  for (const node of nodes) for (const id of node.relays) add(withId.get(id), node, "standby");
+  for (const node of nodes) if (node.path === "relayed") add(nodes.find(({ name }) => name === node.via) ?? self, node, "relayed");
+  for (const node of nodes) if (node.path === "direct") add(self, node, "direct");
+  const order = ["standby", "relayed", "direct"];
+  return [...links.values()].sort((a, b) => order.indexOf(a.kind) - order.indexOf(b.kind));
+}
+
+/** @param {Box} a @param {Box} b */
+function curve(a, b) {
+  if (a.x > b.x) return curve(b, a);
+  const [ay, by] = [a.y + a.height / 2, b.y + b.height / 2];
+  if (a.x === b.x) {
+    const bulge = a.x - Math.min(24 + Math.abs(ay - by) / 6, CARD.minGutter);
+    return `M${a.x} ${ay}C${bulge} ${ay} ${bulge} ${by} ${b.x} ${by}`;
+  }
+  const half = (a.x + a.width + b.x) / 2;
+  return `M${a.x + a.width} ${ay}C${half} ${ay} ${half} ${by} ${b.x} ${by}`;
+}
+
+/** Up into the gap above the row, and along the trunk to the other's row. @param {Box} a @param {Box} b */
+function wire(a, b) {
+  const lift = CHIP.rowGap / 2 + 0.5;
+  const trunk = a.y === b.y ? "" : `H${TRUNK / 2 - 2.5}V${b.y - lift}`;
+  return `M${a.x + 13.5} ${a.y}v${-lift}${trunk}H${b.x + 13.5}V${b.y}`;
+}
+
+/** @param {Box} box */
+const place = ({ x, y, width, height }) => ({ left: `${x}px`, top: `${y}px`, width: `${width}px`, height: `${height}px` });
+
+/** @param {MeshNode} node */
+function pathOf(node) {
+  if (isSelf(node)) return "this node";
+  if (!isUp(node) || !node.path) return isUp(node) ? "no open connection" : "none";
+  const path = node.path === "relayed" && node.via ? `relayed by ${node.via}` : node.path;
+  return node.roundTripMs === null ? path : `${path}, ${duration(node.roundTripMs)}`;
+}
+
+/** @type {Record<string, [number, number] | undefined>} */
+const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+
+/** The id of the nearest node that way, favouring one in line. @param {Layout} layout @param {Box} from @param {[number, number]} way */
+function neighbour(layout, from, [dx, dy]) {
+  let best = { id: "", distance: Infinity };
+  for (const [id, box] of layout.nodes) {
+    const [x, y] = [box.x - from.x, box.y - from.y];
+    const ahead = x * dx + y * dy;
+    const distance = ahead + Math.abs(x * dy) / 4 + Math.abs(y * dx) * 20;
+    if (ahead > 0 && distance < best.distance) best = { id, distance };
+  }
+  return best.id;
+}
+
+/**
+ * @param {MeshNode[]} nodes
+ * @param {{filter: string, selected: string | null, select: (id: string | null) => void}} view
+ */
+export function renderMap(nodes, { filter, selected, select }) {
+  const map = byId("map");
+  const self = nodes.find(isSelf) ?? nodes[0];
+  const chosen = nodes.find(({ id }) => id === selected);
+  const subject = chosen ?? self;
+  const zones = zonesOf(nodes);
+  const layout = cardLayout(zones, map.clientWidth) ?? chipLayout(zones, map.clientWidth);
+  /** @param {MeshNode} node */
+  const boxOf = (node) => /** @type {Box} */ (layout.nodes.get(node.id));
+  /** @param {Link} link */
+  const isSubjects = ({ from, to, kind }) =>
+    from === subject || to === subject || (subject === self ? kind === "relayed" : kind === "direct" && to.name === subject.via);
+  const links = linksOf(nodes, self).filter((link) => !layout.dense || isSubjects(link));
+
+  /** @param {Link} link */
+  const linkView = (link) => h("path", {
+    key: link.from.id + link.to.id,
+    class: `link ${link.kind}${chosen && !isSubjects(link) ? " faded" : ""}`,
+    d: (layout.dense ? wire : curve)(boxOf(link.from), boxOf(link.to)),
+  });
+
+  /** @param {MeshNode} node */
+  const nodeView = (node) => {
+    const isMatch = matches(filter, [node.name, node.id.startsWith(filter) ? filter : "", node.zone, node.role, node.state, node.version, ...node.agents]);
+    const note = isSelf(node) ? "this node" : node.state !== "alive" ? node.state : node.roundTripMs === null ? "" : duration(node.roundTripMs);
+    return h("button", {
+      key: node.id,
+      class: `node ${node.role} ${node.state}${isMatch ? "" : " faded"}`,
+      style: place(boxOf(node)),
+      title: `${node.name}: ${isSelf(node) ? "this node" : node.state}`,
+      "aria-label": `${node.name}, ${isSelf(node) ? "this node" : node.state}`,
+      "aria-pressed": node === chosen,
+      "data-id": node.id,
+      tabindex: node === subject ? 0 : -1,
+      onclick: () => select(node === chosen ? null : node.id),
+      onkeydown: (/** @type {KeyboardEvent} */ event) => {
+        const way = ARROWS[event.key];
+        if (!way || event.altKey || event.metaKey) return;
+        event.preventDefault();
+        const id = neighbour(layout, boxOf(node), way) || node.id;
+        select(id);
+        /** @type {HTMLElement} */ (map.querySelector(`[data-id="${CSS.escape(id)}"]`)).focus();
+      },
+    },
+    h("i", `mark ${TONES[node.state]}`),
+    h("span", "name clip", node.name),
+    !layout.dense && h("span", "note", note),
+    !layout.dense && h("span", "hosts clip", node.agents.join(", ") || "no agents"));
+  };
+
+  /** @param {Zone} zone */
+  const zoneView = ([name, members]) => {
+    const up = members.filter(isUp).length;
+    const tone = members.some(({ state }) => state === "dead") ? "bad" : "quiet";
+    return h("div", { key: name, role: "group", "aria-label": `Zone ${name}` },
+      h("div", { class: "zone", style: place(/** @type {Box} */ (layout.zones.get(name))) },
+        h("h3", { class: "clip", title: name }, name),
+        h("span", tone, `${up}/${members.length} up`)),
+      members.map(nodeView));
+  };
+
+  map.className = layout.dense ? "dense" : "";
+  map.style.height = `${layout.height}px`;
+  render(map, h("svg", { "aria-hidden": true }, links.map(linkView)), zones.map(zoneView));
+  renderNode(subject, nodes);
+}
+
+/** @param {MeshNode} node @param {MeshNode[]} nodes */
+function renderNode(node, nodes) {
+  const relays = node.relays.map((id) => nodes.find((it) => it.id === id)?.name ?? id.slice(0, 12));
+  const relayed = nodes.filter((it) => isUp(it) && it.relays.includes(node.id)).map(({ name }) => name);
+  render(byId("node"),
+    fact("Node", h("strong", {}, node.name)),
+    fact("State", badge(TONES[node.state], isSelf(node) ? "alive" : node.state)),
+    fact("Role", node.role),
+    fact("Path", pathOf(node)),
+    relays.length > 0 && fact("Relays", relays.join(", ")),
+    relayed.length > 0 && isUp(node) && fact("Relay for", relayed.length > 2 ? `${relayed.length} nodes` : relayed.join(", ")),
+    fact("Agents", h("span", { title: node.agents.join(", ") }, some(node.agents, 3) || "none")),
+    fact("Version", node.version),
+    fact("Id", h("code", { title: node.id }, node.id.slice(0, 12))));
+}
