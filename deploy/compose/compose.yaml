@@ -1,0 +1,104 @@
+# Three core nodes, an invited edge node, Prometheus and Grafana. Run ./make-env first.
+name: a2a-mesh
+
+x-node: &node
+  image: a2a-mesh
+  pull_policy: never
+  restart: unless-stopped
+  # Above node.shutdown_timeout, so that running turns can end.
+  stop_grace_period: 45s
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-core: &core
+  <<: *node
+  environment:
+    MESH_SECRET: ${MESH_SECRET:?run ./make-env first}
+    ADMIN_TOKEN: ${ADMIN_TOKEN:?run ./make-env first}
+    METRICS_TOKEN: ${METRICS_TOKEN:?run ./make-env first}
+    APP_TOKEN: ${APP_TOKEN:?run ./make-env first}
+  networks:
+    # The name that Prometheus asks. Any core node can answer for the whole mesh.
+    datacenter: { aliases: [a2a-mesh-core] }
+    wan: {}
+
+services:
+  dc-1:
+    <<: *core
+    # The other nodes use the image that this one builds.
+    build: { context: ../.., dockerfile: deploy/Dockerfile }
+    pull_policy: build
+    hostname: dc-1
+    volumes: [dc-1:/var/lib/a2a-mesh, ./core.toml:/etc/a2a-mesh/a2a-mesh.toml:ro]
+    ports: ["127.0.0.1:18800:18800", "127.0.0.1:18802:18802"]
+
+  dc-2:
+    <<: *core
+    hostname: dc-2
+    volumes: [dc-2:/var/lib/a2a-mesh, ./core.toml:/etc/a2a-mesh/a2a-mesh.toml:ro]
+
+  dc-3:
+    <<: *core
+    hostname: dc-3
+    volumes: [dc-3:/var/lib/a2a-mesh, ./core.toml:/etc/a2a-mesh/a2a-mesh.toml:ro]
+
+  # Does what an operator would: leaves an invite for edge-1, unless that has joined.
+  invite:
+    <<: *node
+    restart: "no"
+    depends_on:
+      dc-1: { condition: service_healthy }
+    environment:
+      A2A_MESH_ADMIN: http://dc-1:18802
+      A2A_MESH_ADMIN_TOKEN: ${ADMIN_TOKEN:?run ./make-env first}
+    entrypoint: [sh, -c]
+    command:
+      - >-
+        test -e admission ||
+        a2a-mesh invite --name edge-1 --agents shout --address /dns4/dc-1/tcp/18803 >invite
+    networks: [datacenter]
+    volumes: [edge-1:/var/lib/a2a-mesh]
+
+  # It has no mesh secret, and shares no network with Prometheus.
+  edge-1:
+    <<: *node
+    hostname: edge-1
+    depends_on:
+      invite: { condition: service_completed_successfully }
+    entrypoint: [tini, --, sh, -c]
+    command: ['A2A_MESH_JOIN=$$(cat invite) exec a2a-mesh run']
+    networks: [wan]
+    volumes: [edge-1:/var/lib/a2a-mesh, ../config/edge.toml:/etc/a2a-mesh/a2a-mesh.toml:ro]
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    restart: unless-stopped
+    networks: [datacenter]
+    ports: ["127.0.0.1:9090:9090"]
+    secrets:
+      - { source: metrics-token, target: /etc/prometheus/metrics.token }
+    volumes:
+      - prometheus:/prometheus
+      - ../prometheus/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ../prometheus/alerts.yml:/etc/prometheus/alerts.yml:ro
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    restart: unless-stopped
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?run ./make-env first}
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /usr/share/a2a-mesh/grafana/dashboards/overview.json
+    networks: [datacenter]
+    ports: ["127.0.0.1:3000:3000"]
+    volumes:
+      - grafana:/var/lib/grafana
+      - ../grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
+      - ../grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro
+      - ../grafana/dashboards:/usr/share/a2a-mesh/grafana/dashboards:ro
+
+networks: { datacenter: {}, wan: {} }
+secrets:
+  metrics-token: { environment: METRICS_TOKEN }
+volumes: { dc-1: {}, dc-2: {}, dc-3: {}, edge-1: {}, prometheus: {}, grafana: {} }

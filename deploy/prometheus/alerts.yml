@@ -1,0 +1,187 @@
+# Each summary says what is wrong, and each description what to do.
+groups:
+  - name: a2a-mesh-nodes
+    rules:
+      - alert: A2AMeshNotScraped
+        expr: absent(up{job=~"a2a-mesh.*"} == 1)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: Prometheus reaches no node, so the other alerts are blind.
+          description: >-
+            From the Prometheus host, fetch the job's /prometheus/targets URL. A 401 means that the
+            token is not the nodes' admin.metrics_token. With no answer, check that a core node
+            runs and that its admin.listen can be reached.
+
+      - alert: A2AMeshCoreNodeDown
+        expr: up{job=~"a2a-mesh.*", role="core"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: Core node {{ $labels.instance }} is down or cut off.
+          description: >-
+            Start it with its own data folder; its tasks resume, and their push notifications wait
+            until then. If it runs, `a2a-mesh doctor` there names the leg that fails.
+
+      - alert: A2AMeshInvitedNodeDown
+        expr: up{job=~"a2a-mesh.*", role="invited"} == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Invited node {{ $labels.instance }} is down or cut off.
+          description: >-
+            Check the box's power and uplink, then run `a2a-mesh doctor` on it. Tasks for its agents
+            wait until their deadline. If it is gone for good, run
+            `a2a-mesh revoke {{ $labels.instance }}` on a core node.
+
+      - alert: A2AMeshPartitioned
+        expr: a2a_mesh_peer_density + 1 < on (job) group_left sum by (job) (up)
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Node {{ $labels.instance }} does not see every node that Prometheus does.
+          description: >-
+            Compare `a2a-mesh nodes` there and on another node. Check that the mesh port is open
+            between the two sides, and that their core nodes have the same mesh.secret.
+
+      - alert: A2AMeshNodeRestarting
+        expr: changes(a2a_mesh_process_start_time_seconds[30m]) >= 3
+        labels: { severity: warning }
+        annotations:
+          summary: Node {{ $labels.instance }} has restarted {{ $value }} times in 30 minutes.
+          description: >-
+            Read its log from before the last start, and look for an out-of-memory kill or a failed
+            liveness probe.
+
+      - alert: A2AMeshStoreFailing
+        expr: increase(a2a_mesh_store_failures_total[5m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: Node {{ $labels.instance }} cannot write its store, and refuses new tasks.
+          description: >-
+            Free space on the disk of its data folder, or mend the error in its log. Do not restart
+            it first: results that wait in memory are stored once there is room.
+
+      - alert: A2AMeshStoreSlow
+        expr: histogram_quantile(0.99, rate(a2a_mesh_store_commit_seconds_bucket[5m])) > 0.5
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Commits on {{ $labels.instance }} take up to {{ $value | humanizeDuration }}.
+          description: >-
+            Every send waits for a commit. Find what else is using the disk, or move node.data_dir
+            to a local SSD.
+
+      - alert: A2AMeshAuditFailing
+        expr: increase(a2a_mesh_audit_failures_total[5m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Node {{ $labels.instance }} is losing audit entries.
+          description: >-
+            Check the free space in its data folder, and that the node's user can write audit.jsonl.
+
+      - alert: A2AMeshReloadFailed
+        expr: increase(a2a_mesh_reloads_total{outcome="failed"}[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Node {{ $labels.instance }} refused a new config, and kept the old one.
+          description: >-
+            Run `a2a-mesh check` there, mend the file and reload. Do so before the node restarts,
+            since it will not start with a bad config.
+
+      - alert: A2AMeshActorCrashed
+        expr: increase(a2a_mesh_actor_restarts_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A {{ $labels.actor }} actor crashed on {{ $labels.instance }}.
+          description: >-
+            It has been restarted, but this is a bug. Report it with the `panic` line from the
+            node's log.
+
+      - alert: A2AMeshFileDescriptorsLow
+        expr: a2a_mesh_process_open_fds / a2a_mesh_process_max_fds > 0.8
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Node {{ $labels.instance }} uses {{ $value | humanizePercentage }} of its file descriptors.
+          description: >-
+            Raise the hard limit (LimitNOFILE under systemd), or find the caller that leaves
+            connections open.
+
+  - name: a2a-mesh-agents
+    rules:
+      # Peers keep a breaker series for a replica whose node has gone, so they still name the agent.
+      - alert: A2AMeshAgentDown
+        expr: >-
+          count by (job, agent) (a2a_mesh_breaker_state)
+          unless on (job, agent) a2a_mesh_agent_available == 1
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: Agent {{ $labels.agent }} has no available replica, and its tasks are waiting.
+          description: >-
+            `a2a-mesh agents` shows each replica and its problem. Start the agent or its node. A
+            retired node's agents stay known until it is revoked or mesh.forget_after passes.
+
+      - alert: A2AMeshReplicaDown
+        expr: a2a_mesh_agent_available == 0 and on (job, agent) a2a_mesh_agent_available == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Agent {{ $labels.agent }} is unavailable on {{ $labels.instance }}.
+          description: >-
+            Other replicas have its work. `a2a-mesh doctor` on that node says whether the agent's
+            program, card or credentials are at fault.
+
+      # With default settings one trip is over in 76 s, so this replica has failed again.
+      - alert: A2AMeshBreakerOpen
+        expr: max by (job, agent, node) (a2a_mesh_breaker_state{state=~"open|recovering"}) == 1
+        for: 90s
+        labels: { severity: warning }
+        annotations:
+          summary: Agent {{ $labels.agent }} on {{ $labels.node }} keeps failing, and gets few turns or none.
+          description: >-
+            Open one of its failed tasks in that node's console to see the cause, and mend the
+            agent. The breaker closes by itself.
+
+      - alert: A2AMeshTasksFailing
+        expr: >-
+          sum by (job, agent) (rate(a2a_mesh_tasks_total{state="failed"}[10m]))
+          / sum by (job, agent) (rate(a2a_mesh_tasks_total[10m])) > 0.1
+          and sum by (job, agent) (increase(a2a_mesh_tasks_total{state="failed"}[10m])) >= 5
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Agent {{ $labels.agent }} fails {{ $value | humanizePercentage }} of its tasks.
+          description: >-
+            Open a failed task in the console. If its deadline passed, add replicas or raise the
+            agent's deadline. Otherwise the status has the agent's own error.
+
+      - alert: A2AMeshQueueSlow
+        expr: >-
+          histogram_quantile(0.9, sum by (job, agent, le) (rate(a2a_mesh_queue_wait_seconds_bucket[10m]))) > 60
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Turns wait up to {{ $value | humanizeDuration }} for agent {{ $labels.agent }}.
+          description: Add a replica, or raise max_concurrent if the agent has room for more.
+
+      - alert: A2AMeshOverloaded
+        expr: rate(a2a_mesh_refusals_total[2m]) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Node {{ $labels.instance }} keeps refusing work at its {{ $labels.limit }} limit.
+          description: >-
+            Find the busy caller with `a2a-mesh audit`. If the load is wanted, add replicas or
+            nodes, or raise that limit.
+
+      - alert: A2AMeshPushesFailing
+        expr: rate(a2a_mesh_pushes_total{outcome="failed"}[10m]) > 0 and ignoring (outcome) a2a_mesh_push_outbox > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Node {{ $labels.instance }} cannot deliver push notifications.
+          description: >-
+            Check that the callers' webhooks are up, and that outbound.webhooks allows them. With
+            default settings, an event that is 38 minutes old is stale.
