@@ -8,6 +8,8 @@ scrape_configs:
   # One job for the whole mesh. The alerts expect its name to begin with a2a-mesh.
   - job_name: a2a-mesh
     authorization: &token
+      # Prometheus 2.42 has no default for this in service discovery.
+      type: Bearer
       # The core nodes' admin.metrics_token.
       credentials_file: metrics.token
     http_sd_configs:

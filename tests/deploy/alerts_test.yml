@@ -1,0 +1,188 @@
+# For `promtool test rules`. Each case lists every alert that fires, so a series that it does not
+# name is one that must stay quiet. Samples are a minute apart.
+rule_files: [../../deploy/prometheus/alerts.yml]
+
+tests:
+  - name: no target answers
+    interval: 1m
+    input_series:
+      - { series: 'up{job="other"}', values: 1x5 }
+    promql_expr_test:
+      - { expr: &firing 'sum without (alertstate, severity, job) (ALERTS{alertstate="firing"})', eval_time: 1m }
+      - expr: *firing
+        eval_time: 2m
+        exp_samples: [{ labels: '{alertname="A2AMeshNotScraped"}', value: 1 }]
+
+  - name: an invited node gets longer to return than a core node
+    interval: 1m
+    input_series:
+      - &up { series: 'up{job="a2a-mesh", instance="dc-1", role="core"}', values: 1x60 }
+      - { series: 'up{job="a2a-mesh", instance="dc-2", role="core"}', values: 1 0x20 }
+      - { series: 'up{job="a2a-mesh", instance="edge-1", role="invited"}', values: 1 0x20 }
+      - { series: 'up{job="other", instance="db", role="core"}', values: 0x20 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 1m }
+      - expr: *firing
+        eval_time: 2m
+        exp_samples:
+          - &core { labels: '{alertname="A2AMeshCoreNodeDown", instance="dc-2", role="core"}', value: 1 }
+      - { expr: *firing, eval_time: 10m, exp_samples: [*core] }
+      - expr: *firing
+        eval_time: 11m
+        exp_samples:
+          - *core
+          - { labels: '{alertname="A2AMeshInvitedNodeDown", instance="edge-1", role="invited"}', value: 1 }
+
+  - name: a node misses a peer that is up
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'up{job="a2a-mesh", instance="dc-2", role="core"}', values: 1x10 }
+      - { series: 'up{job="a2a-mesh", instance="edge-1", role="invited"}', values: 0x10 }
+      - { series: 'a2a_mesh_peer_density{job="a2a-mesh", instance="dc-1"}', values: 1x10 }
+      - { series: 'a2a_mesh_peer_density{job="a2a-mesh", instance="dc-2"}', values: 0x10 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 4m }
+      - expr: *firing
+        eval_time: 5m
+        exp_samples: [{ labels: '{alertname="A2AMeshPartitioned", instance="dc-2"}', value: 1 }]
+
+  - name: three restarts are a loop, and one is an upgrade
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'a2a_mesh_process_start_time_seconds{instance="dc-1"}', values: 1 2 2 2 }
+      - { series: 'a2a_mesh_process_start_time_seconds{instance="dc-2"}', values: 1 2 3 4 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 2m }
+      - expr: *firing
+        eval_time: 3m
+        exp_samples: [{ labels: '{alertname="A2AMeshNodeRestarting", instance="dc-2"}', value: 1 }]
+
+  - name: single failures fire at once, and resolve
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'a2a_mesh_store_failures_total{instance="dc-1"}', values: 0 0 1x30 }
+      - { series: 'a2a_mesh_audit_failures_total{instance="dc-1"}', values: 0 0 1x30 }
+      - { series: 'a2a_mesh_reloads_total{instance="dc-1", outcome="failed"}', values: 0 0 1x30 }
+      - { series: 'a2a_mesh_reloads_total{instance="dc-2", outcome="ok"}', values: 0 0 1x30 }
+      - { series: 'a2a_mesh_actor_restarts_total{instance="dc-1", actor="task"}', values: 0 0 1x30 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 1m }
+      - expr: *firing
+        eval_time: 2m
+        exp_samples:
+          - { labels: '{alertname="A2AMeshStoreFailing", instance="dc-1"}', value: 1 }
+          - { labels: '{alertname="A2AMeshAuditFailing", instance="dc-1"}', value: 1 }
+          - { labels: '{alertname="A2AMeshReloadFailed", instance="dc-1", outcome="failed"}', value: 1 }
+          - { labels: '{alertname="A2AMeshActorCrashed", instance="dc-1", actor="task"}', value: 1 }
+      - { expr: *firing, eval_time: 20m }
+
+  - name: a slow disk and few file descriptors
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'a2a_mesh_store_commit_seconds_bucket{instance="dc-1", le="0.5"}', values: 0+100x20 }
+      - { series: 'a2a_mesh_store_commit_seconds_bucket{instance="dc-1", le="1"}', values: 0+100x20 }
+      - { series: 'a2a_mesh_store_commit_seconds_bucket{instance="dc-1", le="+Inf"}', values: 0+100x20 }
+      - { series: 'a2a_mesh_store_commit_seconds_bucket{instance="dc-2", le="0.5"}', values: 0+90x20 }
+      - { series: 'a2a_mesh_store_commit_seconds_bucket{instance="dc-2", le="1"}', values: 0+100x20 }
+      - { series: 'a2a_mesh_store_commit_seconds_bucket{instance="dc-2", le="+Inf"}', values: 0+100x20 }
+      - { series: 'a2a_mesh_process_open_fds{instance="dc-1"}', values: 800x20 }
+      - { series: 'a2a_mesh_process_max_fds{instance="dc-1"}', values: 1024x20 }
+      - { series: 'a2a_mesh_process_open_fds{instance="dc-2"}', values: 900x20 }
+      - { series: 'a2a_mesh_process_max_fds{instance="dc-2"}', values: 1024x20 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 4m }
+      - expr: *firing
+        eval_time: 11m
+        exp_samples:
+          - { labels: '{alertname="A2AMeshStoreSlow", instance="dc-2"}', value: 1 }
+          - { labels: '{alertname="A2AMeshFileDescriptorsLow", instance="dc-2"}', value: 1 }
+
+  - name: an agent is down when its last replica is, or that replica's node
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'a2a_mesh_breaker_state{job="a2a-mesh", agent="half", state="closed"}', values: 1x20 }
+      - { series: 'a2a_mesh_breaker_state{job="a2a-mesh", agent="broken", state="closed"}', values: 1x20 }
+      - { series: 'a2a_mesh_breaker_state{job="a2a-mesh", agent="gone", state="closed"}', values: 1x20 }
+      - { series: 'a2a_mesh_agent_available{job="a2a-mesh", instance="dc-1", agent="half"}', values: 1x20 }
+      - { series: 'a2a_mesh_agent_available{job="a2a-mesh", instance="dc-2", agent="half"}', values: 1 0x20 }
+      - { series: 'a2a_mesh_agent_available{job="a2a-mesh", instance="dc-2", agent="broken"}', values: 1 0x20 }
+      - { series: 'a2a_mesh_agent_available{job="a2a-mesh", instance="edge-1", agent="gone"}', values: 1 stale }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 10m }
+      - expr: *firing
+        eval_time: 11m
+        exp_samples:
+          - { labels: '{alertname="A2AMeshAgentDown", agent="broken"}', value: 1 }
+          - { labels: '{alertname="A2AMeshAgentDown", agent="gone"}', value: 1 }
+          - { labels: '{alertname="A2AMeshReplicaDown", instance="dc-2", agent="half"}', value: 1 }
+
+  - name: a breaker that opens again fires once for all homes, and a single trip not at all
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'a2a_mesh_agent_available{agent="coder"}', values: 1x5 }
+      - { series: 'a2a_mesh_breaker_state{instance="dc-1", agent="coder", node="dc-2", state="open"}', values: 1 0 0 0 }
+      - { series: 'a2a_mesh_breaker_state{instance="dc-1", agent="coder", node="dc-2", state="recovering"}', values: 0 1 0 0 }
+      - { series: 'a2a_mesh_breaker_state{instance="dc-1", agent="coder", node="dc-3", state="open"}', values: 1 0 1 0 }
+      - { series: 'a2a_mesh_breaker_state{instance="dc-1", agent="coder", node="dc-3", state="recovering"}', values: 0 1 0 0 }
+      - { series: 'a2a_mesh_breaker_state{instance="dc-2", agent="coder", node="dc-3", state="open"}', values: 1 0 1 0 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 1m }
+      - expr: *firing
+        eval_time: 2m
+        exp_samples: [{ labels: '{alertname="A2AMeshBreakerOpen", agent="coder", node="dc-3"}', value: 1 }]
+      - { expr: *firing, eval_time: 3m }
+
+  - name: failures count when they are both many and a large share
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'a2a_mesh_tasks_total{agent="bad", state="failed"}', values: 0+2x20 }
+      - { series: 'a2a_mesh_tasks_total{agent="bad", state="completed"}', values: 0+8x20 }
+      - { series: 'a2a_mesh_tasks_total{agent="busy", state="failed"}', values: 0+2x20 }
+      - { series: 'a2a_mesh_tasks_total{agent="busy", state="completed"}', values: 0+98x20 }
+      - { series: 'a2a_mesh_tasks_total{agent="rare", state="failed"}', values: 0 0 0 1x20 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 5m }
+      - expr: *firing
+        eval_time: 10m
+        exp_samples: [{ labels: '{alertname="A2AMeshTasksFailing", agent="bad"}', value: 1 }]
+
+  - name: long waits and steady refusals fire, and a burst does not
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'a2a_mesh_queue_wait_seconds_bucket{agent="slow", le="60"}', values: 0+5x20 }
+      - { series: 'a2a_mesh_queue_wait_seconds_bucket{agent="slow", le="300"}', values: 0+10x20 }
+      - { series: 'a2a_mesh_queue_wait_seconds_bucket{agent="slow", le="+Inf"}', values: 0+10x20 }
+      - { series: 'a2a_mesh_queue_wait_seconds_bucket{agent="fast", le="60"}', values: 0+99x20 }
+      - { series: 'a2a_mesh_queue_wait_seconds_bucket{agent="fast", le="300"}', values: 0+100x20 }
+      - { series: 'a2a_mesh_queue_wait_seconds_bucket{agent="fast", le="+Inf"}', values: 0+100x20 }
+      - { series: 'a2a_mesh_refusals_total{instance="dc-1", limit="max_queued"}', values: 0+10x20 }
+      - { series: 'a2a_mesh_refusals_total{instance="dc-2", limit="max_queued"}', values: 0x9 500x10 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 5m }
+      - expr: *firing
+        eval_time: 11m
+        exp_samples:
+          - { labels: '{alertname="A2AMeshQueueSlow", agent="slow"}', value: 1 }
+          - { labels: '{alertname="A2AMeshOverloaded", instance="dc-1", limit="max_queued"}', value: 1 }
+
+  - name: failed pushes count only while some are stuck
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'a2a_mesh_pushes_total{instance="dc-1", outcome="failed"}', values: 0+1x20 }
+      - { series: 'a2a_mesh_push_outbox{instance="dc-1"}', values: 3x20 }
+      - { series: 'a2a_mesh_pushes_total{instance="dc-2", outcome="failed"}', values: 0+1x20 }
+      - { series: 'a2a_mesh_push_outbox{instance="dc-2"}', values: 0x20 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 15m }
+      - expr: *firing
+        eval_time: 16m
+        exp_samples: [{ labels: '{alertname="A2AMeshPushesFailing", instance="dc-1", outcome="failed"}', value: 1 }]

@@ -1,0 +1,128 @@
+"""The Helm chart, as far as it goes without a cluster."""
+
+import base64
+import json
+import tomllib
+
+import pytest
+import yaml
+from cloudcoil.models.prometheus_operator import v1, v1alpha1
+
+from harness import DEPLOY, run, until
+from harness.nodes import await_members, await_ready, configure, example
+
+CHART = DEPLOY / "helm/a2a-mesh"
+KUBERNETES = "1.33"
+LEAST = {"image": "example.com/a2a-mesh:1"}
+MOST = LEAST | {
+    "imagePullSecrets": [{"name": "registry"}],
+    "replicas": 4,
+    "existingSecret": "mine",
+    "env": [{"name": "A2A_MESH_LOG", "value": "debug"}],
+    "storage": {"className": "ssd"},
+    "service": {"type": "LoadBalancer", "annotations": {"a": "b"}},
+    "external": {"hosts": ["dc-1.example.com", "dc-2.example.com"], "annotations": {"a": "b"}},
+    "monitoring": dict.fromkeys(["serviceMonitor", "scrapeConfig", "alerts", "dashboards"], True)
+    | {"labels": {"release": "prometheus"}},
+    "nodeSelector": {"disk": "ssd"},
+    "tolerations": [{"operator": "Exists"}],
+    "podAnnotations": {"a": "b"},
+}
+
+
+def helm(*command, values, **options):
+    common = ["--values", "-", "--kube-version", KUBERNETES, "--namespace", "agents"]
+    return run("helm", *command, CHART, *common, input=json.dumps(values), **options)
+
+
+def render(values):
+    documents = yaml.safe_load_all(helm("template", "a2a-mesh", values=values))
+    return {(it["kind"], it["metadata"]["name"]): it for it in documents if it}
+
+
+@pytest.mark.parametrize("values", [LEAST, MOST], ids=["least", "most"])
+def test_the_validators_accept_it(values, tmp_path):
+    helm("lint", "--strict", values=values)
+    built_in = [it for it in render(values).values() if "coreos.com" not in it["apiVersion"]]
+    (tmp_path / "all.yaml").write_text(yaml.safe_dump_all(built_in))
+    report = run("kubernetes-validate", "--strict", "-k", KUBERNETES, tmp_path / "all.yaml")
+    assert report.count("passed for resource") == len(built_in)
+
+
+@pytest.mark.parametrize("model", [v1.ServiceMonitor, v1.PrometheusRule, v1alpha1.ScrapeConfig])
+def test_the_prometheus_operators_models_keep_every_field(model):
+    """They drop a misspelt field without a word, so the object is read back."""
+    rendered = render(MOST)[model.__name__, "a2a-mesh"]
+    parsed = model.model_validate(rendered)
+    assert parsed.model_dump(mode="json", by_alias=True, exclude_unset=True) == rendered
+
+
+@pytest.mark.parametrize(
+    ("values", "error"),
+    [
+        ({}, "set image"),
+        (LEAST | {"config": "[node"}, "config is not TOML"),
+        (MOST | {"replicas": 1}, "more names than there are replicas"),
+    ],
+)
+def test_bad_values_are_named(values, error):
+    assert error in helm("template", values=values, fails=True)
+
+
+def test_own_settings_are_merged_with_their_types():
+    own = """
+        mesh = { relay = false, bootstrap = ["/dns4/far.example.com/tcp/18803"] }
+        limits.max_active_tasks = 5000000
+        log.format = "text"
+    """
+    files = render(LEAST | {"config": own})["ConfigMap", "a2a-mesh"]["data"]
+    config = tomllib.loads(files["a2a-mesh-0.toml"])
+    assert repr(config["limits"]["max_active_tasks"]) == "5000000"
+    assert (config["mesh"]["relay"], config["log"]["format"]) == (False, "text")
+    assert len(config["mesh"]["bootstrap"]) == 4 and "secret" in config["mesh"]
+
+
+def test_it_carries_the_shipped_alerts_and_dashboards():
+    objects = render(MOST)
+    alerts = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())
+    assert objects["PrometheusRule", "a2a-mesh"]["spec"] == alerts
+    assert objects["ConfigMap", "a2a-mesh-dashboards"]["data"] == {
+        f"a2a-mesh-{path.name}": path.read_text()
+        for path in (DEPLOY / "grafana/dashboards").iterdir()
+    }
+
+
+def test_the_pods_configs_make_a_mesh_that_an_edge_node_can_join(lab):
+    objects = render(LEAST | {"external": {"hosts": ["dc-1.example.com"]}})
+    spec = objects["StatefulSet", "a2a-mesh"]["spec"]
+    [container] = spec["template"]["spec"]["containers"]
+    mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+    pods = []
+    for name in (f"a2a-mesh-{ordinal}" for ordinal in range(spec["replicas"])):
+        public = [] if pods else ["dc-1.example.com"]
+        pod = lab.host(name, f"{name}.{spec['serviceName']}.agents.svc.cluster.local", *public)
+        for file, text in objects["ConfigMap", "a2a-mesh"]["data"].items():
+            pod.write(f"{mounts['config']}/{file}", text)
+        for file, text in objects["Secret", "a2a-mesh"]["data"].items():
+            pod.write(f"{mounts['secrets']}/{file}", base64.b64decode(text).decode())
+        for variable in container["env"]:
+            pod.environment[variable["name"]] = variable.get("value", name).replace(
+                "$(POD_NAME)", name
+            )
+        pod.run("a2a-mesh", "check")
+        pods.append(pod)
+    for pod in pods:
+        pod.start("a2a-mesh", *container["args"])
+    for probe in (
+        container[f"{kind}Probe"]["httpGet"] for kind in ["startup", "readiness", "liveness"]
+    ):
+        url = f"http://a2a-mesh-0:{ports[probe['port']]}{probe['path']}"
+        until(url, lambda url=url: pods[1].curl(url))
+
+    edge = lab.host_behind_nat("edge-1")
+    configure(edge, example("edge"))
+    edge.start("a2a-mesh", "run", "--join", pods[0].run("a2a-mesh", "invite", "--name", "edge-1"))
+    await_ready(edge)
+    await_members(pods[2], {"edge-1", *(pod.name for pod in pods)})
+    assert pods[2].run("a2a-mesh", "send", "shout", "hello") == "HELLO"

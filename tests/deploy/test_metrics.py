@@ -1,0 +1,52 @@
+"""What the nodes export, and how Prometheus finds them."""
+
+import re
+
+import pytest
+
+from harness import REPOSITORY, run, until
+from harness.watched import CORE, EDGE, KILLED
+
+
+@pytest.mark.first
+def test_one_job_finds_every_member(watched):
+    targets = watched.prometheus.api("targets")["activeTargets"]
+    labels = {
+        it["labels"]["instance"]: (it["labels"]["role"], it["labels"]["zone"]) for it in targets
+    }
+    assert labels == dict.fromkeys(CORE, ("core", "dc")) | dict.fromkeys(EDGE, ("invited", "edge"))
+    urls = {it["labels"]["instance"]: it["scrapeUrl"] for it in targets}
+    assert urls.pop("dc-3") == "http://dc-3:18802/metrics"
+    assert all(
+        url.startswith("http://a2a-mesh-core:18802/prometheus/nodes/") for url in urls.values()
+    )
+
+
+@pytest.mark.last
+def test_the_scrape_outlives_the_node_that_answered_it(watched):
+    expected = {name: float(name not in KILLED) for name in watched.hosts}
+    until("only the killed to be down", lambda: watched.prometheus.by("instance", "up") == expected)
+    # Each is the named node's own, and not that of the node that passed it on.
+    assert watched.prometheus.by("instance", 'a2a_mesh_agent_slots{agent="broken"}').keys() == {
+        "edge-1"
+    }
+
+
+@pytest.mark.last
+@pytest.mark.parametrize("node", ["dc-2", "edge-1"])
+def test_promtool_finds_no_fault(watched, node):
+    run("promtool", "check", "metrics", input=watched.metrics(node))
+
+
+@pytest.mark.last
+def test_the_manual_has_each_metric_with_its_type_and_labels(watched):
+    text = "".join(watched.metrics(node) for node in watched.hosts if node not in KILLED)
+    exported = {}
+    for name, kind in re.findall(r"^# TYPE a2a_mesh_(\w+) (\w+)", text, re.M):
+        samples = re.findall(rf"^a2a_mesh_{name}(?:_count)?{{(.*)}}", text, re.M)
+        exported[name] = kind, set(re.findall(r'(\w+)="', "".join(samples)))
+    manual = (REPOSITORY / "docs/metrics.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \| (counter|gauge|histogram) \|(.*?)\|", manual, re.M)
+    assert {
+        name: (kind, set(re.findall(r"\w+", labels))) for name, kind, labels in rows
+    } == exported
