@@ -15,7 +15,8 @@ use tokio_util::sync::CancellationToken;
 use self::queue::Queue;
 use crate::ambient::TimeExt;
 
-/// Counts what each key holds.
+/// Counts what each key holds. A clone shares the counts.
+#[derive(Clone)]
 pub(crate) struct Tally<K>(Arc<Mutex<BTreeMap<K, usize>>>);
 
 pub(crate) struct Counted<K: Ord>(Tally<K>, K);
@@ -30,6 +31,10 @@ impl<K: Ord + Clone> Tally<K> {
     pub(crate) fn add(&self, key: K) -> Counted<K> {
         *self.0.lock().entry(key.clone()).or_default() += 1;
         Counted(Self(self.0.clone()), key)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
     }
 
     pub(crate) fn count(&self, key: &K) -> usize {
@@ -96,9 +101,8 @@ impl Line {
         Ticket { line: self.clone(), number, called }
     }
 
-    /// Calls nobody from now on.
-    pub(crate) fn close(&self) {
-        self.0.lock().close();
+    pub(crate) fn set_slots(&self, slots: usize) {
+        self.change(|queue| queue.set_slots(slots));
     }
 
     /// How many are running, and how many wait.

@@ -107,6 +107,22 @@ impl Agent {
         Self { settings, backend, profile, places, line, went_down: Notify::new() }
     }
 
+    /// Takes over the queue of the agent that this one replaces, and its state until the next probe.
+    pub(crate) fn succeed(&mut self, old: &Self) {
+        let Profile { card, problem, .. } = &*old.profile();
+        *self.profile.get_mut() =
+            Arc::new(Profile::new(&self.settings, card.clone(), problem.clone()));
+        (self.places, self.line) = (old.places.clone(), old.line.clone());
+        self.line.set_slots(self.settings.max_concurrent);
+    }
+
+    /// Starts no further turn, and has peers told so.
+    pub(crate) fn withdraw(&self) {
+        self.line.set_slots(0);
+        let (card, problem) = (self.profile().card.clone(), "its node is shutting down".into());
+        *self.profile.write() = Arc::new(Profile::new(&self.settings, card, Some(problem)));
+    }
+
     pub fn profile(&self) -> Arc<Profile> {
         self.profile.read().clone()
     }

@@ -1,6 +1,7 @@
 //! What the task service needs from whatever drives an agent.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use a2a_mesh_proto::TaskId;
 use a2a_mesh_proto::a2a::{AgentCard, Artifact, Message, TaskState};
@@ -34,6 +35,14 @@ pub struct Job {
     pub context: String,
     /// The last [`Report::Attached`] of this task, from this turn or an earlier one.
     pub handle: Option<String>,
+    /// Counts the task's turns from 1.
+    pub turn: u32,
+    /// The turn comes from another node, whose checks this one cannot vouch for.
+    pub is_handed: bool,
+    /// The [delegation chain](crate::chain), which ends with this agent. Empty for a reattachment.
+    pub chain: Vec<String>,
+    /// The time until the turn's deadline.
+    pub remaining: Duration,
     /// Notified once for each request to stop the work.
     pub stop: Arc<Notify>,
 }

@@ -160,7 +160,9 @@ impl PollerActor {
         loop {
             let problem = poller.poll().await.err();
             let outcome = if problem.is_some() { "failed" } else { "ok" };
-            metrics::counter!("a2a_mesh_discovery_polls_total", "poller" => name, "outcome" => outcome).increment(1);
+            for counted in ["ok", "failed"] {
+                metrics::counter!("a2a_mesh_discovery_polls_total", "poller" => name, "outcome" => counted).increment(u64::from(counted == outcome));
+            }
             if problem.is_some() && problem != last_problem {
                 tracing::warn!(poller = name, problem, "discovery failed and will be tried again");
             }

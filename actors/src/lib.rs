@@ -1,14 +1,16 @@
 //! The decisions of a2a-mesh, as state machines that do no I/O, and the actors that drive them.
 //!
 //! This crate knows no socket, file or SQL. It reaches them through [`store::Store`],
-//! [`backend::Backend`], [`push::Webhooks`] and [`peer::Network`].
+//! [`backend::Backend`], [`push::Webhooks`], [`audit::Audit`] and [`peer::Network`].
 
 pub mod admission;
 pub mod agent;
 mod ambient;
+pub mod audit;
 pub mod backend;
 pub mod backoff;
 pub mod breaker;
+pub mod chain;
 pub mod discovery;
 pub mod membership;
 pub mod peer;

@@ -57,6 +57,9 @@ pub trait Session: Send + Sync + 'static {
     async fn reconcile(&self, known: Vec<RecordVersion>, revocations: [u8; 32])
     -> PeerResult<News>;
     async fn card(&self, digest: &[u8]) -> PeerResult<Vec<u8>>;
+    /// The peer's metrics, as Prometheus text.
+    async fn metrics(&self) -> PeerResult<String>;
+
     /// Returns when the session has ended.
     async fn closed(&self);
 }

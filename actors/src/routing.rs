@@ -13,6 +13,8 @@ const MAX_MATCHED_BYTES: usize = 10_000;
 #[derive(Clone, Debug)]
 pub struct RoutingSettings {
     pub rules: Vec<Rule>,
+    /// For a request that no rule matches.
+    pub default_agent: Option<String>,
     pub affinity: Affinity,
     /// This node's, whose replicas are preferred.
     pub zone: String,

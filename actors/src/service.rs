@@ -25,12 +25,13 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::caller::{Answer, Body, Call, ItemStream};
 use self::catalog::Cards;
-pub use self::catalog::Target;
+pub use self::catalog::{Listed, Target};
 use self::holdings::Claims;
 pub use self::placing::Explanation;
 use self::worker::Offers;
 use crate::admission::{Budget, Line, Places, Tally};
 use crate::agent::Agent;
+use crate::audit::Audit;
 use crate::breaker::{BreakerSettings, Breakers, ReplicaId};
 use crate::peer::Directory;
 use crate::push::{Courier, PushSettings, Webhooks};
@@ -52,7 +53,10 @@ pub struct ServiceSettings {
     pub policy: Policy,
     /// Only a core node passes its callers' calls on to other nodes.
     pub is_core: bool,
-    pub default_agent: Option<String>,
+    /// The agents that one request may be delegated through.
+    pub max_hops: usize,
+    /// The messages after which a task takes no further turn.
+    pub max_history: usize,
     pub max_active_tasks: usize,
     /// For a turn whose agent no replica describes any more.
     pub deadline: Duration,
@@ -74,7 +78,10 @@ pub(crate) struct Core {
     agents: RwLock<BTreeMap<String, Arc<Agent>>>,
     pub(crate) directory: Arc<Directory>,
     pub(crate) feeds: Feeds,
-    pub(crate) routing: RoutingSettings,
+    routing: RwLock<Arc<RoutingSettings>>,
+    pub(crate) audit: Arc<dyn Audit>,
+    /// No new turn is taken.
+    pub(crate) draining: CancellationToken,
     pub(crate) breakers: Breakers,
     pub(crate) budget: Mutex<Budget>,
     /// The turns that this node is the home of, by agent and caller.
@@ -85,6 +92,10 @@ pub(crate) struct Core {
 }
 
 impl Core {
+    pub(crate) fn routing(&self) -> Arc<RoutingSettings> {
+        self.routing.read().clone()
+    }
+
     pub(crate) fn agent(&self, name: &str) -> Option<Arc<Agent>> {
         self.agents.read().get(name).cloned()
     }
@@ -112,8 +123,6 @@ pub struct TaskService {
     /// Of keys and contexts, while a new task is being placed.
     locks: Line,
     courier: Courier,
-    /// No new turn is taken.
-    draining: CancellationToken,
     /// Waits and streams end.
     closed: CancellationToken,
 }
@@ -126,6 +135,7 @@ impl TaskService {
         agents: Vec<Agent>,
         directory: Arc<Directory>,
         webhooks: Arc<dyn Webhooks>,
+        audit: Arc<dyn Audit>,
     ) -> Result<Self, ractor::SpawnErr> {
         let courier = Courier { settings: settings.push, store: store.clone(), webhooks };
         let agents = agents.into_iter().map(|agent| (agent.settings.name.clone(), Arc::new(agent)));
@@ -137,7 +147,9 @@ impl TaskService {
             agents,
             directory,
             feeds,
-            routing: settings.routing.clone(),
+            routing: Arc::new(settings.routing.clone()).into(),
+            audit,
+            draining: CancellationToken::new(),
             breakers: Breakers::start(settings.breaker).await?,
             budget: settings.budget.into(),
             rooms: Places::default(),
@@ -154,7 +166,7 @@ impl TaskService {
             claims: Claims::default(),
             locks: Line::new(usize::MAX),
             courier,
-            draining: CancellationToken::new(),
+
             closed: CancellationToken::new(),
         })
     }

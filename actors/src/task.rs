@@ -5,6 +5,7 @@ pub(crate) mod actor;
 pub(crate) mod feed;
 mod holds;
 pub mod machine;
+mod observer;
 mod record;
 mod view;
 

@@ -1,34 +1,48 @@
-//! The admin listener: health, metrics, what the node knows of its mesh, and invites.
+//! The admin listener: health, metrics, the console and its API, and invites.
 
 mod auth;
+mod console;
 mod metrics;
+mod prometheus;
+mod tasks;
 mod views;
 
 use std::sync::{Arc, OnceLock};
 
 use a2a_mesh_actors::service::TaskService;
 use a2a_mesh_proto::NodeId;
-use axum::extract::State;
+use arc_swap::ArcSwap;
+use axum::extract::{Query, State};
 use axum::middleware::from_fn_with_state;
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use http::StatusCode;
 use metrics_exporter_prometheus::PrometheusHandle;
 use serde::Deserialize;
 
 use self::auth::Need;
 pub(crate) use self::auth::Tokens;
+pub(crate) use self::tasks::{TaskDetail, TaskEntry};
 pub(crate) use self::views::{AgentEntry, NodeEntry, RouteEntry, RouteQuery};
+use crate::audit::{self, Audit, Entry};
 use crate::config::Config;
 use crate::dns_sd::Registry;
+use crate::frontend::Memory;
+use crate::listener::Source;
 use crate::mesh::{InviteRequest, Mesh};
+use crate::store::Sqlite;
+
+const MAX_AUDIT_ENTRIES: usize = 500;
 
 pub(crate) struct Admin {
     pub(crate) config: Arc<Config>,
     pub(crate) service: Arc<TaskService>,
     pub(crate) metrics: PrometheusHandle,
     pub(crate) registry: Arc<Registry>,
-    pub(crate) tokens: Tokens,
+    pub(crate) store: Arc<Sqlite>,
+    pub(crate) audit: Arc<Audit>,
+    pub(crate) memory: Memory,
+    pub(crate) tokens: ArcSwap<Tokens>,
     /// The one in the data folder, which is always valid.
     pub(crate) stored_token: String,
     /// Set, to the node's mesh if it has one, once recovery is over and the A2A port is open.
@@ -38,14 +52,6 @@ pub(crate) struct Admin {
 impl Admin {
     fn mesh(&self) -> Option<&Mesh> {
         self.ready.get()?.as_deref()
-    }
-
-    fn name_of(&self, node: NodeId) -> String {
-        if node == self.service.node() {
-            self.config.node.name.clone()
-        } else {
-            self.service.directory().name(node)
-        }
     }
 
     fn member(&self) -> Result<&Mesh, Refusal> {
@@ -70,6 +76,14 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router {
         .route("/api/nodes", get(views::nodes).layer(needs(Need::Read)))
         .route("/api/agents", get(views::agents).layer(needs(Need::Read)))
         .route("/api/route", post(views::route).layer(needs(Need::Read)))
+        .route("/api/stats", get(views::stats).layer(needs(Need::Read)))
+        .route("/api/tasks", get(tasks::list).layer(needs(Need::Private)))
+        .route("/api/tasks/{id}", get(tasks::detail).layer(needs(Need::Private)))
+        .route("/api/audit", get(audit_entries).layer(needs(Need::Private)))
+        .route("/prometheus/targets", get(prometheus::targets).layer(needs(Need::Metrics)))
+        .route("/prometheus/nodes/{id}", get(prometheus::scrape).layer(needs(Need::Metrics)))
+        .route("/", get(console::page))
+        .route("/console/{file}", get(console::file))
         .route("/api/invites", post(invite).layer(needs(Need::Change)))
         .route("/api/revocations", post(revoke).layer(needs(Need::Change)))
         .with_state(admin)
@@ -77,15 +91,13 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router {
 
 async fn invite(
     State(admin): State<Arc<Admin>>,
-
+    Extension(Source(source)): Extension<Source>,
     Json(request): Json<InviteRequest>,
 ) -> Result<Json<String>, Refusal> {
-    admin
-        .member()?
-        .invite(request)
-        .await
-        .map(Json)
-        .map_err(|why| refusal(StatusCode::CONFLICT, why))
+    let operation = format!("invite {:.64}", request.name);
+    let invited = admin.member()?.invite(request).await;
+    admin.audit.administered(operation, source.to_string(), invited.is_ok());
+    invited.map(Json).map_err(|why| refusal(StatusCode::CONFLICT, why))
 }
 
 #[derive(Deserialize)]
@@ -95,10 +107,33 @@ struct Named {
 
 async fn revoke(
     State(admin): State<Arc<Admin>>,
-
+    Extension(Source(source)): Extension<Source>,
     Json(Named { name }): Json<Named>,
 ) -> Result<Json<Vec<NodeId>>, Refusal> {
-    admin.member()?.revoke(&name).await.map(Json).map_err(|why| refusal(StatusCode::CONFLICT, why))
+    let revoked = admin.member()?.revoke(&name).await;
+    admin.audit.administered(format!("revoke {name:.64}"), source.to_string(), revoked.is_ok());
+    revoked.map(Json).map_err(|why| refusal(StatusCode::CONFLICT, why))
+}
+
+#[derive(Deserialize)]
+struct Count {
+    count: Option<i64>,
+}
+
+async fn audit_entries(
+    State(admin): State<Arc<Admin>>,
+    Query(Count { count }): Query<Count>,
+) -> Result<Json<Vec<Entry>>, Refusal> {
+    admin.audit.flush().await;
+    let (path, count) =
+        (admin.config.audit_path(), count.unwrap_or(50).clamp(1, MAX_AUDIT_ENTRIES as i64));
+    let read = tokio::task::spawn_blocking(move || {
+        audit::newest_first(&path).map(|it| it.flatten().take(count as usize).collect())
+    });
+    let entries = read.await.map_err(std::io::Error::other).flatten();
+    entries.map(Json).map_err(|error| {
+        refusal(StatusCode::NOT_FOUND, format_args!("cannot read the audit log: {error}"))
+    })
 }
 
 fn path_name(is_relayed: bool) -> &'static str {

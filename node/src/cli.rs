@@ -1,21 +1,29 @@
 //! The command line.
 
+mod admin_api;
+mod audit;
+mod backup;
 mod bench;
 mod connect;
 mod demo;
+mod doctor;
+mod import;
 mod inspect;
+mod mcp;
 mod members;
+mod old_flags;
 mod output;
 mod probe;
 mod route;
 mod run;
 mod send;
+mod tasks;
 mod trace;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 pub(crate) use self::output::note;
 use self::output::say;
@@ -44,7 +52,7 @@ enum Command {
     Run(run::Args),
     /// Run a local mesh of three nodes, with sample agents and traffic
     Demo(demo::Args),
-    /// Print a new mesh secret
+    /// Print a new mesh secret, or a token
     Secret,
     /// Print a token with which one node can join the mesh
     Invite(members::InviteArgs),
@@ -52,10 +60,16 @@ enum Command {
     Revoke(members::RevokeArgs),
     /// Check a config file and the secrets that it names
     Check,
+    /// Check each thing that a node needs, and say how to mend what fails
+    Doctor,
     /// List the nodes of the mesh
-    Nodes(inspect::Args),
+    Nodes(admin_api::Args),
     /// List the agents of the mesh
-    Agents(inspect::Args),
+    Agents(admin_api::Args),
+    /// List the latest tasks of a node, or show the timeline of one
+    Tasks(tasks::Args),
+    /// Read the audit log
+    Audit(audit::Args),
     /// Show where a message would go, and send nothing
     Route(route::Args),
     /// Send a message and print the answer
@@ -69,13 +83,23 @@ enum Command {
     /// Show an Agent Card
     Card(probe::Args),
     /// Check that an agent answers on each of its transports
-    Health(probe::Args),
+    Health(probe::HealthArgs),
     /// Look for A2A agents by DNS-SD
     Discover(members::DiscoverArgs),
     /// Send a message and show where its time goes
     Trace(send::MessageArgs),
     /// Measure an agent under load
     Bench(bench::Args),
+    /// Serve the node's MCP tools on stdin and stdout
+    Mcp(connect::Connection),
+    /// Make a config from that of openclaw-a2a-gateway, and take over its tasks
+    Import(import::Args),
+    /// Copy a node's key and tasks to one file. The node may be running
+    Backup(backup::BackupArgs),
+    /// Fill an empty data folder from a backup
+    Restore(backup::RestoreArgs),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// What every command but `run` and `demo` starts from.
@@ -85,7 +109,10 @@ struct Context {
 }
 
 pub(crate) async fn main() -> anyhow::Result<ExitCode> {
-    let Cli { command, config: path, json } = match Cli::try_parse() {
+    let Cli { command, config: path, json } = match Cli::try_parse_from(old_flags::translate(
+        std::env::args_os(),
+        std::env::var_os("A2A_PEER_URL"),
+    )) {
         Ok(cli) => cli,
         Err(error) => {
             error.print()?;
@@ -95,7 +122,7 @@ pub(crate) async fn main() -> anyhow::Result<ExitCode> {
     };
     let context = || anyhow::Ok(Context { config: Config::load(path.as_deref())?, json });
     match command {
-        Command::Run(args) => run::run(context()?.config, args).await,
+        Command::Run(args) => run::run(path.as_deref(), args).await,
         Command::Demo(args) => demo::run(args).await,
         Command::Secret => {
             say(hex::encode(rand::random::<[u8; 32]>()));
@@ -116,6 +143,19 @@ pub(crate) async fn main() -> anyhow::Result<ExitCode> {
         Command::Health(args) => probe::health(&context()?, &args).await,
         Command::Trace(args) => trace::run(&context()?, args).await,
         Command::Bench(args) => bench::run(&context()?, args).await,
+        Command::Doctor => doctor::run(path.as_deref(), json).await,
+        Command::Tasks(args) => tasks::run(&context()?, args).await,
+        Command::Audit(args) => audit::run(&context()?, &args),
+        Command::Mcp(connection) => mcp::run(&context()?.config, &connection).await,
+        Command::Import(args) => import::run(args, json).await,
+        Command::Backup(args) => backup::backup(&context()?.config, &args),
+        Command::Restore(args) => backup::restore(&context()?.config, &args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "a2a-mesh", &mut script);
+            output::put(&String::from_utf8_lossy(&script));
+            Ok(ExitCode::SUCCESS)
+        }
     }
 }
 
@@ -123,6 +163,6 @@ pub(crate) async fn main() -> anyhow::Result<ExitCode> {
 mod tests {
     #[test]
     fn every_commands_flags_fit_together() {
-        <super::Cli as clap::CommandFactory>::command().debug_assert();
+        <super::Cli as super::CommandFactory>::command().debug_assert();
     }
 }

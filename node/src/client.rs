@@ -7,6 +7,7 @@ mod grpc;
 mod ranking;
 mod transport;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -57,6 +58,7 @@ pub(crate) struct ClientSettings {
     /// Where the card may send calls, beside the host of `url`.
     pub(crate) elsewhere: AllowList,
     pub(crate) origin: Origin,
+    pub(crate) tls: rustls::ClientConfig,
 }
 
 /// Where a client's URL comes from.
@@ -74,6 +76,8 @@ pub(crate) enum Origin {
 pub(crate) struct Extras {
     pub(crate) extensions: Vec<String>,
     pub(crate) idempotency_key: Option<HeaderValue>,
+    /// Those that are passed on from a caller.
+    pub(crate) headers: BTreeMap<String, String>,
 }
 
 /// An agent's card, and what follows from it.
@@ -111,7 +115,7 @@ struct Lanes {
 impl Lanes {
     fn new(
         settings: &ClientSettings,
-        builder: fn() -> reqwest::ClientBuilder,
+        builder: impl Fn() -> reqwest::ClientBuilder,
     ) -> reqwest::Result<Self> {
         let home = settings.url.clone();
         let redirects = reqwest::redirect::Policy::custom(move |attempt| {
@@ -143,8 +147,10 @@ impl Client {
         }
         Ok(Arc::new(Self {
             credentials,
-            web: Lanes::new(&settings, http_client::builder)?,
-            http2: Lanes::new(&settings, || http_client::builder().http2_prior_knowledge())?,
+            web: Lanes::new(&settings, || http_client::builder(&settings.tls))?,
+            http2: Lanes::new(&settings, || {
+                http_client::builder(&settings.tls).http2_prior_knowledge()
+            })?,
             discovery: Mutex::default(),
             settings,
         }))

@@ -4,10 +4,14 @@ mod agent;
 mod check;
 mod file;
 mod invited;
+mod media_types;
+mod reload;
 mod routing;
 mod secret;
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -19,8 +23,10 @@ use serde::Deserialize;
 use url::Url;
 
 pub(crate) use self::agent::{AgentConfig, Kind};
-pub(crate) use self::check::{check_agent_name, check_label};
+pub(crate) use self::check::{agent_name, check_agent_name, check_label};
 pub(crate) use self::file::{ConfigError, read_text};
+pub(crate) use self::media_types::MediaTypes;
+pub(crate) use self::routing::Pattern;
 use self::routing::{Breaker, Retry, Routing};
 pub(crate) use self::secret::Secret;
 use crate::guard::AllowList;
@@ -51,6 +57,7 @@ table! {
     Config {
         node: Node = Node::default(),
         server: Server = Server::default(),
+        card: Card = Card::default(),
         admin: Admin = Admin::default(),
         mesh: Mesh = Mesh::default(),
         discovery: Discovery = Discovery::default(),
@@ -61,6 +68,9 @@ table! {
         limits: Limits = Limits::default(),
         push: Push = Push::default(),
         outbound: Outbound = Outbound::default(),
+        delegation: Delegation = Delegation::default(),
+        plugin: Plugin = Plugin::default(),
+        audit: Audit = Audit::default(),
         log: Log = Log::default(),
         callers: Vec<Caller> = Vec::new(),
         agents: Vec<AgentConfig> = Vec::new(),
@@ -92,12 +102,21 @@ table! {
         #[serde(with = "humantime_serde")]
         card_max_age: Duration = MINUTE,
         file_bytes: FileBytes = FileBytes::Raw,
+        tls: Option<Tls> = None,
+        media_types: MediaTypes = MediaTypes::default(),
+        forward_headers: Vec<String> = Vec::new(),
+    }
+
+    Card {
+        name: String = String::new(),
+        description: String = String::new(),
     }
 
     Admin {
         listen: SocketAddr = (Ipv4Addr::LOCALHOST, 18802).into(),
         token: Option<Secret> = None,
         metrics_token: Option<Secret> = None,
+        public_address: Option<String> = None,
     }
 
     Mesh {
@@ -154,6 +173,20 @@ table! {
         max_task_size: ByteSize = ByteSize::mib(64),
         max_json_depth: usize = 64,
         max_active_tasks: usize = 20_000,
+        max_parts: usize = 256,
+        max_history: usize = 1000,
+        max_hops: usize = 8,
+        max_connections: u32 = 30_000,
+        max_streams_per_caller: u32 = 10_000,
+        max_requests_per_minute: u32 = 60_000,
+        #[serde(with = "humantime_serde")]
+        header_timeout: Duration = Duration::from_secs(30),
+        #[serde(with = "humantime_serde")]
+        body_timeout: Duration = 2 * MINUTE,
+        max_bytes_in_flight: ByteSize = ByteSize::gib(1),
+        #[serde(with = "humantime_serde")]
+        in_flight_wait: Duration = Duration::from_secs(20),
+        max_peer_message_size: ByteSize = ByteSize::mib(256),
     }
 
     Push {
@@ -171,6 +204,27 @@ table! {
         webhooks: AllowList = AllowList::public(),
         files: AllowList = AllowList::public(),
         agents: AllowList = AllowList::default(),
+        ca_file: Option<PathBuf> = None,
+    }
+
+    Delegation {
+        allow: Vec<String> = vec!["*".into()],
+        #[serde(with = "humantime_serde")]
+        wait: Duration = Duration::from_secs(45),
+        max_per_minute: u32 = 60,
+    }
+
+    Plugin {
+        metrics_path: String = "/a2a/metrics".into(),
+        metrics_auth: MetricsAuth = MetricsAuth::Bearer,
+        peers: BTreeMap<String, String> = BTreeMap::new(),
+    }
+
+    Audit {
+        enabled: bool = true,
+        path: Option<PathBuf> = None,
+        max_size: ByteSize = ByteSize::mib(64),
+        keep: u16 = 5,
     }
 
     Log {
@@ -186,12 +240,35 @@ pub(crate) enum LogFormat {
     Json,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum MetricsAuth {
+    Bearer,
+    None,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = r#"a table like { cert = "cert.pem", key = "key.pem" }"#)]
+pub(crate) struct Tls {
+    pub(crate) cert: PathBuf,
+    pub(crate) key: PathBuf,
+}
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Caller {
     pub(crate) name: String,
-    pub(crate) token: Secret,
+    token: Option<Secret>,
+    #[serde(default)]
+    tokens: Vec<Secret>,
     pub(crate) file_bytes: Option<FileBytes>,
+    pub(crate) max_requests_per_minute: Option<NonZeroU32>,
+}
+
+impl Caller {
+    pub(crate) fn tokens(&self) -> impl Iterator<Item = &Secret> {
+        self.token.iter().chain(&self.tokens)
+    }
 }
 
 /// A name for an outside agent, for the client commands.
@@ -206,6 +283,15 @@ pub(crate) struct Alias {
 impl Config {
     pub(crate) fn data_dir(&self) -> PathBuf {
         self.folder.join(&self.node.data_dir)
+    }
+
+    pub(crate) fn audit_path(&self) -> PathBuf {
+        let configured = self.audit.path.as_ref().map(|path| self.folder.join(path));
+        configured.unwrap_or_else(|| self.data_dir().join("audit.jsonl"))
+    }
+
+    pub(crate) fn scheme(&self) -> &'static str {
+        if self.server.tls.is_some() { "https" } else { "http" }
     }
 
     pub(crate) fn default_agent(&self) -> Option<String> {

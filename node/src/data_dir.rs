@@ -1,16 +1,18 @@
 //! The folder that holds a node's key and store. One node uses it at a time.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use ed25519_dalek::SigningKey;
+use sha2::{Digest, Sha256};
 
-const KEY_FILE: &str = "node.key";
+pub(crate) const KEY_FILE: &str = "node.key";
+pub(crate) const ADMISSION_FILE: &str = "admission";
 pub(crate) const ADMIN_TOKEN_FILE: &str = "admin.token";
-const STORE_FILE: &str = "tasks.db";
+pub(crate) const STORE_FILE: &str = "tasks.db";
 
 pub(crate) struct DataDir {
     path: PathBuf,
@@ -27,6 +29,12 @@ impl DataDir {
             )
         };
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable)?;
+        // A copy or a restore by hand may have widened them.
+        for name in
+            [KEY_FILE, ADMISSION_FILE, ADMIN_TOKEN_FILE, STORE_FILE, "tasks.db-wal", "tasks.db-shm"]
+        {
+            let _ = fs::set_permissions(path.join(name), Permissions::from_mode(0o600));
+        }
         let lock = private_file().open(path.join("lock")).map_err(unusable)?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { path: std::path::absolute(path)?, _lock: lock }),
@@ -41,25 +49,30 @@ impl DataDir {
 
     /// The node's identity, which is made at the first start.
     pub(crate) fn key(&self) -> anyhow::Result<SigningKey> {
+        if let Some(key) = Self::stored_key(&self.path)? {
+            return Ok(key);
+        }
         let path = self.path.join(KEY_FILE);
+        // Stored tasks name their home by its key, so under a new one they would never end.
+        if self.path.join(STORE_FILE).exists() {
+            bail!("{} is missing; restore it, or move the whole data folder away", path.display());
+        }
+        let seed = rand::random::<[u8; 32]>();
+        self.write(KEY_FILE, hex::encode(seed).as_bytes())
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(SigningKey::from_bytes(&seed))
+    }
+
+    /// The key in the data folder at `path`, which may be a running node's.
+    pub(crate) fn stored_key(path: &Path) -> anyhow::Result<Option<SigningKey>> {
+        let path = path.join(KEY_FILE);
         let text = match fs::read_to_string(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                // Stored tasks name their home by its key, so under a new one they would never end.
-                if self.path.join(STORE_FILE).exists() {
-                    bail!(
-                        "{} is missing; restore it, or move the whole data folder away",
-                        path.display()
-                    );
-                }
-                let text = hex::encode(rand::random::<[u8; 32]>());
-                self.write(KEY_FILE, text.as_bytes()).map(|()| text)
-            }
-            read => read,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => read.with_context(|| format!("cannot read {}", path.display()))?,
         };
-        let text = text.with_context(|| format!("cannot use {}", path.display()))?;
         let seed = hex::FromHex::from_hex(text.trim())
             .map_err(|_| anyhow!("{} is damaged; restore it from a backup", path.display()))?;
-        Ok(SigningKey::from_bytes(&seed))
+        Ok(Some(SigningKey::from_bytes(&seed)))
     }
 
     /// Creates the store's file if need be, since SQLite gives its side files the same mode.
@@ -112,7 +125,12 @@ impl DataDir {
     }
 }
 
-fn private_file() -> OpenOptions {
+/// A secret for one `purpose` that lasts as long as the node's key, and tells nothing of it.
+pub(crate) fn derive(key: &SigningKey, purpose: &str) -> [u8; 32] {
+    Sha256::new().chain_update(purpose).chain_update(key.to_bytes()).finalize().into()
+}
+
+pub(crate) fn private_file() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.create(true).append(true).mode(0o600);
     options

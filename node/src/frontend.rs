@@ -3,141 +3,222 @@
 mod auth;
 mod body;
 mod cards;
+mod delegation;
 mod grpc;
 mod jsonrpc;
+mod mcp;
+mod memory;
+mod plugin;
 mod rest;
 mod route;
 mod sse;
 
 use std::sync::Arc;
 
-use a2a_mesh_actors::service::{Answer, Body, Call, TaskService};
-use a2a_mesh_proto::a2a::{self, Content, Operation};
-use a2a_mesh_proto::{Binding, Error, ErrorKind, Version};
+use a2a_mesh_actors::service::{Answer, Body, Call, Target, TaskService};
+use a2a_mesh_proto::a2a::{self, Operation};
+use a2a_mesh_proto::{Binding, Error, ErrorKind, TaskId, Version};
+use arc_swap::ArcSwap;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use ed25519_dalek::SigningKey;
+use futures::StreamExt;
 use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
+use http_body_util::BodyExt;
 
 use self::auth::Caller;
 pub(crate) use self::auth::{ANONYMOUS, Callers};
+use self::body::Visit;
+pub(crate) use self::memory::Memory;
+pub(crate) use self::plugin::final_push;
 use self::route::{Endpoint, Route};
-use crate::config::{self, Config};
-use crate::guard::Guard;
+use crate::audit::{self, Audit, Entry};
+use crate::backend::Sessions;
+use crate::config::Config;
+use crate::listener::Source;
+use crate::screen::Screen;
+use crate::store::Sqlite;
 
 pub(crate) struct Frontend {
     pub(crate) config: Arc<Config>,
     pub(crate) service: Arc<TaskService>,
-    pub(crate) callers: Callers,
-    pub(crate) files: Guard,
+    pub(crate) store: Arc<Sqlite>,
+    pub(crate) callers: ArcSwap<Callers>,
+    pub(crate) screen: Arc<Screen>,
+    pub(crate) memory: Memory,
+    pub(crate) audit: Arc<Audit>,
+    pub(crate) sessions: Sessions,
     pub(crate) card_key: SigningKey,
+    /// Keeps the names of conversations from the agents that they are delegated to.
+    pub(crate) conversation_key: [u8; 32],
 }
 
-/// A request on its way through a binding, once its caller is known.
+/// A request on its way through the frontend.
+#[derive(Clone, Copy)]
 struct Incoming<'a> {
     head: &'a Parts,
-    caller: &'a Caller,
+    visit: &'a Visit,
     route: &'a Route<'a>,
-    binding: Binding,
-    version: Version,
 }
 
 impl Frontend {
     pub(crate) async fn serve(self: Arc<Self>, request: Request) -> Response {
         let (head, body) = request.into_parts();
-        let prefix = self.config.server.public_url.as_ref().map_or("", |url| url.path());
-        let Some(route) = Route::parse(&head, prefix) else {
+        let Some(route) = Route::parse(&head, &self.config) else {
             let message =
                 "nothing is served here; the Agent Card is at /.well-known/agent-card.json";
             return rest::refusal(Version::V1, &ErrorKind::MethodNotFound.because(message));
         };
-        match route.endpoint {
-            Endpoint::Card { pure } => self.serve_card(&head, &route.target, pure).await,
-            Endpoint::Keys => self.serve_keys(),
-            Endpoint::JsonRpc => jsonrpc::serve(&self, &head, &route, body).await,
-            Endpoint::Rest(path) => rest::serve(&self, &head, &route, path, body).await,
-            Endpoint::Grpc(method) => grpc::serve(&self, &head, &route, method, body).await,
+        let endpoint = match route.endpoint {
+            Endpoint::Card { pure } => return self.serve_card(&head, &route.target, pure).await,
+            Endpoint::Keys => return self.serve_keys(),
+            Endpoint::Private(endpoint) => endpoint,
+        };
+        let (visit, body) = self.admit(&head, body).await;
+        let incoming = Incoming { head: &head, visit: &visit, route: &route };
+        let response = match endpoint {
+            route::Private::JsonRpc => jsonrpc::serve(&self, incoming, body).await,
+            route::Private::Rest(path) => rest::serve(&self, incoming, path, body).await,
+            route::Private::Grpc(method) => grpc::serve(&self, incoming, method, body).await,
+            route::Private::Mcp => mcp::serve(&self, incoming, body).await,
+            route::Private::Plugin(endpoint) => {
+                plugin::serve(&self, incoming, endpoint, body).await
+            }
+        };
+        match visit.memory {
+            // The answer may hold the request's files again, so the memory goes with its last byte.
+            Some(memory) => response
+                .map(|body| axum::body::Body::new(body.map_err(move |error| (error, &memory).0))),
+            None => response,
         }
     }
 
     /// Everything between decoding and encoding, which is the same on every binding.
     async fn call(
         &self,
-        incoming: &Incoming<'_>,
+        incoming: Incoming<'_>,
+        (binding, version): (Binding, Version),
         request: Result<a2a::Request, Error>,
     ) -> Result<Answer, Error> {
         let operation = request.as_ref().ok().map(a2a::Request::operation);
-        let answer = self.dispatch(incoming, request).await;
-        count(incoming.binding, incoming.version, operation, answer.as_ref().err());
+        let task = TaskId::from(request.as_ref().map_or("", a2a::Request::task_id));
+        let answer = self.answer(incoming, version, request).await;
+        let operation_name = operation.map_or("unknown", Operation::name);
+        metrics::counter!(
+            "a2a_mesh_requests_total",
+            "binding" => binding.name(),
+            "version" => version.name(),
+            "operation" => operation_name,
+            "outcome" => answer.as_ref().map_or_else(|error| error.kind.reason(), |_| "OK"),
+        )
+        .increment(1);
+        if let Err(error) = &answer {
+            self.note_refusal(incoming, operation_name, &incoming.route.target, &task, error);
+        }
+        let mut totals = self.audit.stats.totals.lock();
+        match binding {
+            Binding::JsonRpc => totals.jsonrpc.add(),
+            Binding::Rest => totals.rest.add(),
+            Binding::Grpc => {}
+        }
+        if answer.is_ok() && operation.is_some_and(Operation::hands_a_turn) {
+            totals.received.add();
+        }
         answer
     }
 
-    async fn dispatch(
+    async fn answer(
         &self,
-        incoming: &Incoming<'_>,
+        incoming: Incoming<'_>,
+        version: Version,
         request: Result<a2a::Request, Error>,
     ) -> Result<Answer, Error> {
-        let Incoming { head, version, .. } = *incoming;
-        version.check(&stated_version(head))?;
+        let Incoming { head, visit, route } = incoming;
+        if visit.caller.is_some() {
+            version.check(&stated_version(head))?;
+        }
         let mut request = request?;
-        self.check_files(&request).await?;
+        let stream =
+            request.operation().streams().then(|| visit.caller()?.open_stream()).transpose()?;
         let last_event =
             Some(header(head, "last-event-id")).filter(|id| !id.is_empty()).map(str::parse);
         let not_an_id = |_| Error::invalid("Last-Event-ID", "is not an id that a stream gave");
         let call = Call {
-            caller: incoming.caller.name.clone(),
-            is_authenticated: incoming.caller.is_authenticated,
             idempotency_key: (head.headers.get("idempotency-key").filter(|key| !key.is_empty()))
                 .map(|key| key.as_bytes().trim_ascii().escape_ascii().to_string()),
-            target: incoming.route.target_with(head, request.tenant_mut())?,
             version,
             extensions: extensions(head),
             last_event: last_event.transpose().map_err(not_an_id)?,
+            ..self.call_to(incoming, route.target_with(head, request.tenant_mut())?)?
         };
-        let mut answer = self.service.call(&call, request).await?;
-        if let Body::One(response) = &mut answer.body
-            && let a2a::Response::Card(card) = &mut **response
-        {
-            self.publish(card, head, &call.target, version == Version::V1);
-        }
-        Ok(answer)
+        let Answer { body, extensions } = self.dispatch(&call, request).await?;
+        let body = match body {
+            Body::Stream(items) => Body::Stream(items.map(move |item| (item, &stream).0).boxed()),
+            Body::One(mut response) => {
+                if let a2a::Response::Card(card) = &mut *response {
+                    self.publish(card, head, &call.target, version == Version::V1);
+                }
+                Body::One(response)
+            }
+        };
+        Ok(Answer { body, extensions })
     }
 
-    /// A URL is checked even if only the agent will fetch it, since the agent may have no guard.
-    async fn check_files(&self, request: &a2a::Request) -> Result<(), Error> {
-        let (a2a::Request::Send(send) | a2a::Request::Stream(send)) = request else {
-            return Ok(());
-        };
-        let limit = config::bytes(self.config.limits.max_file_size);
-        for (index, part) in send.message.parts.iter().enumerate() {
-            let field = || format!("message.parts[{index}]");
-            match &part.content {
-                Content::Raw(bytes) if bytes.len() > limit => {
-                    let problem =
-                        format!("{} is larger than limits.max_file_size ({limit} bytes)", field());
-                    return Err(ErrorKind::TooLarge.because(problem));
-                }
-                Content::Url(url) => {
-                    _ = self.files.check(url).await.map_err(|why| Error::invalid(&field(), why))?
-                }
-                _ => {}
-            }
+    fn call_to(
+        &self,
+        Incoming { head, visit, .. }: Incoming<'_>,
+        target: Target,
+    ) -> Result<Call, Error> {
+        let caller = visit.caller()?;
+        Ok(Call {
+            caller: caller.name.clone(),
+            is_authenticated: caller.is_authenticated,
+            target,
+            headers: self.screen.headers(|name| head.headers.get(name)?.to_str().ok()),
+            source: source(head),
+            memory: visit.memory.clone(),
+            ..Call::default()
+        })
+    }
+
+    /// The one way from any frontend to the task service.
+    async fn dispatch(&self, call: &Call, request: a2a::Request) -> Result<Answer, Error> {
+        if let a2a::Request::Send(send) | a2a::Request::Stream(send) = &request {
+            self.screen.check(&send.message).await?;
         }
-        Ok(())
+        self.service.call(call, request).await
+    }
+
+    fn note_refusal(
+        &self,
+        incoming: Incoming<'_>,
+        operation: &str,
+        target: &Target,
+        task: &TaskId,
+        error: &Error,
+    ) {
+        let setting = audit::setting_in(error).unwrap_or_default();
+        // The task service counts its own, since peers meet them too.
+        if !["", "max_queued", "limits.max_active_tasks"].contains(&setting) {
+            metrics::counter!("a2a_mesh_refusals_total", "limit" => setting.trim_start_matches("limits.")).increment(1);
+        }
+        let entry = Entry {
+            caller: incoming.visit.caller().map(|it| it.name.clone()).unwrap_or_default(),
+            source: source(incoming.head),
+            operation: operation.into(),
+            agent: format!("{:.80}", target.tenant()),
+            task_id: if task.is_minted() { task.to_string() } else { String::new() },
+            setting: setting.into(),
+            ..Entry::default()
+        };
+        self.audit.refused(entry, error.kind.reason());
     }
 }
 
-fn count(binding: Binding, version: Version, operation: Option<Operation>, error: Option<&Error>) {
-    metrics::counter!(
-        "a2a_mesh_requests_total",
-        "binding" => binding.name(),
-        "version" => version.name(),
-        "operation" => operation.map_or("unknown", Operation::name),
-        "outcome" => error.map_or("OK", |error| error.kind.reason()),
-    )
-    .increment(1);
+pub(crate) fn source(head: &Parts) -> String {
+    head.extensions.get().map(|Source(address)| address.to_string()).unwrap_or_default()
 }
 
 /// Empty if it is absent or not text.

@@ -1,42 +1,25 @@
 //! What every outbound HTTP call has in common.
 
-use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use rustls::crypto::aws_lc_rs;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::ClientConfig;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Shorter than any common server's keep-alive. A send on a connection that the server is closing
 /// has an unknown outcome, and may not be repeated.
 const POOL_IDLE: Duration = Duration::from_secs(1);
 
-/// Made once, since reading the system's certificates takes longer than all else at a start. A
-/// system that has none can still speak plain HTTP.
-static TLS: LazyLock<Option<ClientConfig>> = LazyLock::new(|| {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let builder = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
-    let mut config = builder
-        .with_safe_default_protocol_versions()
-        .ok()?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Some(config)
-});
-
 /// It uses no proxy, because a proxy would resolve names where the guard cannot see.
-pub(crate) fn builder() -> reqwest::ClientBuilder {
-    let builder = reqwest::Client::builder()
+pub(crate) fn builder(tls: &ClientConfig) -> reqwest::ClientBuilder {
+    reqwest::Client::builder()
         .user_agent(concat!("a2a-mesh/", env!("CARGO_PKG_VERSION")))
         .no_proxy()
         .referer(false)
         .connect_timeout(CONNECT_TIMEOUT)
-        .pool_idle_timeout(POOL_IDLE);
-    TLS.clone().into_iter().fold(builder, reqwest::ClientBuilder::tls_backend_preconfigured)
+        .pool_idle_timeout(POOL_IDLE)
+        .tls_backend_preconfigured(tls.clone())
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -1,16 +1,24 @@
-//! Accepts HTTP/1.1 and HTTP/2 on one port.
+//! Accepts HTTP/1.1 and HTTP/2 on one port, in the clear or over TLS.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
+use arc_swap::ArcSwapOption;
 use axum::Router;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
-use hyper_util::server::graceful::GracefulShutdown;
-use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpSocket;
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use rustls::ServerConfig;
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
+
+use crate::config::Limits;
 
 const BACKLOG: u32 = 4096;
 /// After a failed accept, which usually means that no file descriptor is free.
@@ -19,6 +27,13 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const PING_EVERY: Duration = Duration::from_secs(30);
 /// How long the last responses get to leave at shutdown.
 const FLUSH: Duration = Duration::from_secs(2);
+
+/// Among a request's extensions: the address that it came from.
+#[derive(Clone, Copy)]
+pub(crate) struct Source(pub(crate) SocketAddr);
+
+/// Each new connection takes the certificate that is here now.
+pub(crate) type Certificate = Arc<ArcSwapOption<ServerConfig>>;
 
 /// A port that is taken, so that a clash shows at once, and refuses connections until it is opened.
 pub(crate) struct Port {
@@ -47,6 +62,8 @@ impl Port {
     pub(crate) fn open(
         self,
         router: Router,
+        certificate: Certificate,
+        limits: &Limits,
         stop: CancellationToken,
     ) -> anyhow::Result<impl Future<Output = ()> + use<>> {
         let listener = self
@@ -54,29 +71,75 @@ impl Port {
             .listen(BACKLOG)
             .map_err(|error| unusable(self.setting, self.address, error))?;
         let mut http = auto::Builder::new(TokioExecutor::new());
-        http.http1().timer(TokioTimer::new());
+        http.http1().timer(TokioTimer::new()).header_read_timeout(limits.header_timeout);
         http.http2()
             .timer(TokioTimer::new())
             .keep_alive_interval(PING_EVERY)
             .max_concurrent_streams(1024);
+        let room = Arc::new(Semaphore::new(limits.max_connections as usize));
+        let server =
+            Arc::new(Server { http, router, certificate, header_timeout: limits.header_timeout });
         Ok(async move {
             let connections = GracefulShutdown::new();
             while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
-                let Ok((socket, _)) = accepted else {
+                let Ok((socket, source)) = accepted else {
                     tokio::time::sleep(ACCEPT_PAUSE).await;
                     continue;
                 };
-                let _ = socket.set_nodelay(true);
-                let connection = http.serve_connection(
-                    TokioIo::new(socket),
-                    TowerToHyperService::new(router.clone()),
-                );
-                tokio::spawn(connections.watch(connection.into_owned()));
+                match room.clone().try_acquire_owned() {
+                    Ok(place) => {
+                        let connection =
+                            server.clone().serve(socket, source, connections.watcher());
+                        tokio::spawn(async move { (connection.await, place) });
+                    }
+                    Err(_) => refuse(source, "max_connections"),
+                }
             }
             drop(listener);
             let _ = tokio::time::timeout(FLUSH, connections.shutdown()).await;
         })
     }
+}
+
+struct Server {
+    http: auto::Builder<TokioExecutor>,
+    router: Router,
+    certificate: Certificate,
+    header_timeout: Duration,
+}
+
+impl Server {
+    async fn serve(self: Arc<Self>, socket: TcpStream, source: SocketAddr, shutdown: Watcher) {
+        let _ = socket.set_nodelay(true);
+        let has_spoken = CancellationToken::new();
+        let service =
+            hyper::service::service_fn(|mut request: http::Request<hyper::body::Incoming>| {
+                has_spoken.cancel();
+                request.extensions_mut().insert(Source(source));
+                self.router.clone().oneshot(request)
+            });
+        let connection = async {
+            let socket = match self.certificate.load_full() {
+                Some(tls) => {
+                    Either::Left(Box::new(TlsAcceptor::from(tls).accept(socket).await.ok()?))
+                }
+                None => Either::Right(socket),
+            };
+            shutdown.watch(self.http.serve_connection(TokioIo::new(socket), service)).await.ok()
+        };
+        // hyper's own timer covers neither the TLS handshake, nor the choice of protocol, nor HTTP/2.
+        tokio::select! {
+            biased;
+            Err(_) = tokio::time::timeout(self.header_timeout, has_spoken.cancelled()) => refuse(source, "header_timeout"),
+            _ = connection => {}
+        }
+    }
+}
+
+/// There is no request to answer yet, so only the log and the metrics can name the limit.
+fn refuse(source: SocketAddr, limit: &'static str) {
+    metrics::counter!("a2a_mesh_refusals_total", "limit" => limit).increment(1);
+    tracing::debug!(%source, "closed a connection because of limits.{limit}");
 }
 
 pub(crate) fn unusable(

@@ -1,6 +1,7 @@
 //! The `a2a-mesh` binary.
 
 mod admin;
+mod audit;
 mod backend;
 mod cli;
 mod client;
@@ -10,11 +11,16 @@ mod dns_sd;
 mod frontend;
 mod guard;
 mod http_client;
+mod import;
 mod listener;
+mod mcp;
 mod mesh;
 mod node;
+mod screen;
+mod stats;
 mod store;
 mod telemetry;
+mod tls;
 mod web_page;
 mod webhooks;
 

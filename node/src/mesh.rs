@@ -16,7 +16,7 @@ mod streams;
 mod swarm;
 mod transport;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use a2a_mesh_actors::discovery::Poller;
@@ -40,6 +40,7 @@ use self::session::PeerSession;
 use self::snapshot::Snapshot;
 pub(crate) use self::sockets::{check_ports, socket_of};
 use self::swarm::{Command, Driver};
+use crate::audit::Audit;
 use crate::config::Config;
 use crate::data_dir::DataDir;
 use crate::store::Sqlite;
@@ -50,7 +51,15 @@ const COMMAND_QUEUE: usize = 4096;
 const SAVE_PAUSE: Duration = Duration::from_millis(500);
 const SAVE_EVERY: Duration = Duration::from_secs(600);
 
+/// What the mesh needs of the rest of its node.
+#[async_trait]
+pub(crate) trait Scrape: Send + Sync {
+    async fn metrics(&self) -> String;
+}
+
 pub(crate) struct Mesh {
+    audit: Arc<Audit>,
+    scrape: Weak<dyn Scrape>,
     local: Arc<Local>,
     directory: Arc<Directory>,
     peers: Peers,
@@ -69,6 +78,8 @@ impl Mesh {
         data_dir: Arc<DataDir>,
         store: Arc<Sqlite>,
         service: Arc<TaskService>,
+        audit: Arc<Audit>,
+        scrape: Weak<dyn Scrape>,
     ) -> anyhow::Result<Arc<Self>> {
         let local =
             Arc::new(Local::new(identity, &config, store.next_incarnation().await?, &service));
@@ -81,6 +92,8 @@ impl Mesh {
         .await?;
         let (links, tasks, stop) = Default::default();
         let mesh = Arc::new(Self {
+            audit,
+            scrape,
             local,
             directory,
             peers,
@@ -122,6 +135,10 @@ impl Mesh {
 
     pub(crate) fn connections(&self, is_relayed: bool) -> usize {
         self.links.lock().count(is_relayed)
+    }
+
+    pub(crate) fn clock_offset_ms(&self, node: NodeId) -> Option<i64> {
+        self.local.clock_offsets.lock().get(&node).copied()
     }
 
     pub(crate) fn relays(&self) -> Vec<NodeId> {
@@ -195,7 +212,7 @@ impl Network for Dialer {
         let _ = self.commands.send(Command::Open(node, opener)).await;
         let (stream, in_use) =
             stream.await.map_err(|_| PeerError::Unavailable("cannot reach the node".into()))?;
-        Ok(Arc::new(PeerSession::open(stream, in_use, self.local.clone()).await?))
+        Ok(Arc::new(PeerSession::open(node, stream, in_use, self.local.clone()).await?))
     }
 
     fn gossip(&self, gossip: Gossip) {

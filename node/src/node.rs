@@ -1,8 +1,10 @@
 //! Puts a node together, runs it, and takes it apart again.
 
+mod parts;
+mod reload;
+
 use std::sync::Arc;
 
-use a2a_mesh_actors::agent::Agent;
 use a2a_mesh_actors::backoff::Backoff;
 use a2a_mesh_actors::discovery::{Discovery, Poller, Quorum};
 use a2a_mesh_actors::membership::{Membership, MembershipSettings};
@@ -14,59 +16,32 @@ use a2a_mesh_proto::NodeId;
 use anyhow::{Context, bail, ensure};
 use axum::Router;
 use ed25519_dalek::SigningKey;
+use futures::future::OptionFuture;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::admin::{self, Admin, Tokens};
+pub(crate) use self::parts::Parts;
+use self::parts::Reloadable;
+use crate::admin::{self, Admin};
+use crate::audit::Audit;
+use crate::backend::Backends;
 use crate::config::{self, Config};
-use crate::data_dir::DataDir;
+use crate::data_dir::{self, DataDir};
 use crate::dns_sd::{Advertiser, Browser, Multicast, Registry, Unicast};
-use crate::frontend::{Callers, Frontend};
-use crate::guard::{Guard, Redirects};
-use crate::listener::Port;
+use crate::frontend::{Frontend, Memory};
+use crate::listener::{Certificate, Port};
 use crate::mesh::{self, Identity, Mesh, MeshSecret};
 use crate::store::Sqlite;
-use crate::webhooks::HttpWebhooks;
-use crate::{backend, http_client, telemetry};
-
-/// What follows from the config alone. Making it reads every secret, and changes nothing.
-pub(crate) struct Parts {
-    secret: Option<MeshSecret>,
-    callers: Callers,
-    tokens: Tokens,
-    agents: Vec<Agent>,
-    files: Guard,
-    discovered: Guard,
-    webhooks: HttpWebhooks,
-}
-
-impl Parts {
-    pub(crate) fn new(config: &Config) -> anyhow::Result<Self> {
-        let guard = |setting, list, redirects| {
-            Guard::new(setting, Clone::clone(list), redirects, http_client::builder())
-        };
-        let files = guard("outbound.files", &config.outbound.files, Redirects::Any)?;
-        let webhooks =
-            guard("outbound.webhooks", &config.outbound.webhooks, Redirects::SameRequest)?;
-        let work = DataDir::work(&config.data_dir());
-        let agents = config.agents.iter().map(|agent| backend::agent(agent, config, &work, &files));
-        Ok(Self {
-            secret: MeshSecret::of(config)?,
-            callers: Callers::new(config)?,
-            tokens: Tokens::new(config)?,
-            agents: agents.collect::<Result<_, _>>()?,
-            discovered: guard("outbound.agents", &config.outbound.agents, Redirects::SameRequest)?,
-            webhooks: HttpWebhooks { guard: webhooks, timeout: config.push.timeout },
-            files,
-        })
-    }
-}
+use crate::telemetry;
 
 pub(crate) struct Node {
+    /// As it was at the start.
     config: Arc<Config>,
-    service: Arc<TaskService>,
-    store: Arc<Sqlite>,
+    backends: Backends,
+    frontend: Arc<Frontend>,
+    admin: Arc<Admin>,
+    certificate: Certificate,
     mesh: Option<Arc<Mesh>>,
     discovery: Arc<Discovery>,
     tasks: TaskTracker,
@@ -101,68 +76,101 @@ impl Node {
 
         let (config, node, metrics) =
             (Arc::new(config), mesh::node_of(&key), telemetry::start_metrics()?);
-        let Parts { secret, callers, tokens, agents, files, discovered, webhooks } = parts;
+        let Parts { secret, backends, discovered, webhooks, reloadable } = parts;
+        let Reloadable { callers, tokens, agents, certificate } = reloadable;
         let directory = Directory::new(Membership::new(membership_settings(&config, node)));
+        let audit = Audit::start(&config, node, directory.clone())?;
         let service = TaskService::start(
             service_settings(&config, node),
             store.clone(),
             agents,
             directory,
             Arc::new(webhooks),
+            audit.clone(),
         );
         let service = Arc::new(service.await?);
-        let registry = Registry::new(config.clone(), service.clone(), discovered);
+        let registry = Registry::new(config.clone(), backends.clone(), service.clone(), discovered);
 
-        let (tasks, closing) = (TaskTracker::new(), CancellationToken::new());
+        let (tasks, closing, memory) =
+            (TaskTracker::new(), CancellationToken::new(), Memory::new(&config.limits));
         let admin = Arc::new(Admin {
             config: config.clone(),
             service: service.clone(),
+            store: store.clone(),
             registry: registry.clone(),
+            audit: audit.clone(),
+            memory: memory.clone(),
             metrics,
-            tokens,
+            tokens: Arc::new(tokens).into(),
             stored_token: data_dir.admin_token()?,
             ready: Default::default(),
         });
-        tasks.spawn(admin_port.open(admin::router(admin.clone()), closing.clone())?);
+        tasks.spawn(admin_port.open(
+            admin::router(admin.clone()),
+            Certificate::default(),
+            &config.limits,
+            closing.clone(),
+        )?);
 
         data_dir.clear_work();
         let recovered = service.recover().await.context("cannot recover the stored tasks")?;
-        let mesh = match identity {
-            Some(identity) => Some(
-                Mesh::start(
-                    config.clone(),
-                    identity,
-                    data_dir.clone(),
-                    store.clone(),
-                    service.clone(),
-                )
-                .await?,
-            ),
-            None => None,
-        };
+        let scrape = Arc::downgrade(&admin);
+        let mesh = identity.map(|identity| {
+            Mesh::start(
+                config.clone(),
+                identity,
+                data_dir.clone(),
+                store.clone(),
+                service.clone(),
+                audit.clone(),
+                scrape,
+            )
+        });
+        let mesh = OptionFuture::from(mesh).await.transpose()?;
         let discovery = Arc::new(
             Discovery::start(quorum(&config), pollers(&config, node, mesh.clone(), &registry))
                 .await?,
         );
-        let card_key = secret.as_ref().map_or(key, MeshSecret::card_key);
         let frontend = Arc::new(Frontend {
             config: config.clone(),
             service: service.clone(),
-            callers,
-            files,
-            card_key,
+            store,
+            callers: Arc::new(callers).into(),
+            screen: backends.screen.clone(),
+            memory,
+            audit,
+            sessions: backends.sessions.clone(),
+            conversation_key: data_dir::derive(&key, "a2a-mesh conversations\0"),
+            card_key: secret.as_ref().map_or(key, MeshSecret::card_key),
         });
-        let router = Router::new().fallback(move |request| frontend.clone().serve(request));
+        let (serving, certificate) = (frontend.clone(), Certificate::new(certificate.into()));
+        let router = Router::new().fallback(move |request| serving.clone().serve(request));
         for port in [a2a_port].into_iter().chain(grpc_port) {
-            tasks.spawn(port.open(router.clone(), closing.clone())?);
+            tasks.spawn(port.open(
+                router.clone(),
+                certificate.clone(),
+                &config.limits,
+                closing.clone(),
+            )?);
         }
-        let (chores, sensor) = (service.clone(), discovery.clone());
+        let sensor = discovery.clone();
         tasks.spawn(closing.clone().run_until_cancelled_owned(async move {
-            tokio::join!(chores.keep_house(), sensor.sense(chores.directory()))
+            tokio::join!(service.keep_house(), sensor.sense(service.directory()))
         }));
         admin.ready.get_or_init(|| mesh.clone());
         tracing::info!(name = config.node.name, id = %node, a2a = %a2a_address, admin = %admin_address, recovered, "node is ready");
-        Ok(Self { config, service, store, mesh, discovery, tasks, closing, _data_dir: data_dir })
+        Ok(Self {
+            config,
+            backends,
+            frontend,
+            admin,
+            certificate,
+            mesh,
+            discovery,
+            tasks,
+            closing,
+            _data_dir: data_dir,
+        })
     }
 
     /// Gives running turns `node.shutdown_timeout` to end, unless `hurry` comes first.
@@ -170,14 +178,15 @@ impl Node {
         tracing::info!("shutting down");
         self.discovery.stop().await;
         let patience = tokio::time::timeout(self.config.node.shutdown_timeout, hurry);
-        self.service.shut_down(async { drop(patience.await) }).await;
+        self.frontend.service.shut_down(async { drop(patience.await) }).await;
         self.closing.cancel();
         self.tasks.close();
         self.tasks.wait().await;
         if let Some(mesh) = self.mesh {
             mesh.stop().await;
         }
-        self.store.checkpoint().await;
+        self.frontend.audit.flush().await;
+        self.frontend.store.checkpoint().await;
     }
 }
 
@@ -215,7 +224,7 @@ fn pollers(
     let (settings, mut pollers) = (&config.discovery, Vec::<Arc<dyn Poller>>::new());
     pollers.extend(mesh.map(|mesh| mesh as _));
     if settings.mdns {
-        pollers.push(Arc::new(Browser(Multicast, registry.clone())));
+        pollers.push(Arc::new(Browser(Multicast::default(), registry.clone())));
     }
     if let Some(domain) = settings.domain.clone() {
         pollers.push(Arc::new(Browser(
@@ -252,7 +261,8 @@ fn service_settings(config: &Config, node: NodeId) -> ServiceSettings {
             max_attempts: config.retry.max_attempts,
         },
         is_core: config.mesh.secret.is_some(),
-        default_agent: config.default_agent(),
+        max_hops: limits.max_hops,
+        max_history: limits.max_history,
         max_active_tasks: limits.max_active_tasks,
         deadline: tasks.deadline,
         blocking_wait: tasks.blocking_wait,

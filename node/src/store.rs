@@ -3,6 +3,7 @@
 mod invites;
 mod members;
 mod outbox;
+mod recent;
 mod schema;
 mod tasks;
 mod witness;
@@ -20,6 +21,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, Semaphore};
 
 pub(crate) use self::invites::StoredInvite;
+pub(crate) use self::recent::{Stored, Summary};
 use self::writer::Writer;
 
 const MAX_READERS: usize = 4;
@@ -44,6 +46,12 @@ impl Sqlite {
             reading: Arc::new(Semaphore::new(MAX_READERS)),
             push_due: Notify::new(),
         })
+    }
+
+    /// Copies one moment of the store at `path`, which a node may be using, to the empty file `copy`.
+    pub(crate) fn copy(path: &Path, copy: &Path) -> Result<(), StoreError> {
+        let connection = schema::connect(path).map_err(failure)?;
+        connection.execute("VACUUM INTO ?", [copy.to_string_lossy()]).map(drop).map_err(failure)
     }
 
     /// Moves the log into the main file, so that a stopped node's store is that one file.

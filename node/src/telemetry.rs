@@ -3,8 +3,8 @@
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use metrics::{describe_counter, describe_gauge, describe_histogram};
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use metrics::{counter, describe_counter, describe_gauge, describe_histogram};
+use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
@@ -12,7 +12,12 @@ use crate::config::{Log, LogFormat};
 
 /// Histograms keep every sample until the next upkeep.
 const UPKEEP_EVERY: Duration = Duration::from_secs(5);
-const SECONDS: [f64; 14] =
+/// An agent may take milliseconds or an hour.
+const TURN_SECONDS: [f64; 18] = [
+    0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0,
+    1800.0, 3600.0,
+];
+const COMMIT_SECONDS: [f64; 14] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
 
 /// A bare level is for this program's own lines. Libraries warn of much that the node handles and
@@ -41,7 +46,11 @@ pub(crate) fn start_logs(log: &Log) -> anyhow::Result<()> {
 }
 
 pub(crate) fn start_metrics() -> anyhow::Result<PrometheusHandle> {
-    let handle = PrometheusBuilder::new().set_buckets(&SECONDS)?.install_recorder()?;
+    let commits = Matcher::Full("a2a_mesh_store_commit_seconds".into());
+    let handle = PrometheusBuilder::new()
+        .set_buckets(&TURN_SECONDS)?
+        .set_buckets_for_metric(commits, &COMMIT_SECONDS)?
+        .install_recorder()?;
     let upkeep = handle.clone();
     tokio::spawn(async move {
         loop {
@@ -49,47 +58,75 @@ pub(crate) fn start_metrics() -> anyhow::Result<PrometheusHandle> {
             upkeep.run_upkeep();
         }
     });
-    describe_gauge!("a2a_mesh_build_info", "Always 1; the label gives the release");
-    describe_counter!("a2a_mesh_requests_total", "A2A requests");
-    describe_counter!("a2a_mesh_tasks_total", "Tasks with their home here that have ended");
-    describe_counter!("a2a_mesh_turns_total", "Turns given to this node's agents");
-    describe_counter!("a2a_mesh_refusals_total", "Requests refused because a limit was reached");
-    describe_counter!(
-        "a2a_mesh_pushes_total",
-        "Push notifications delivered, failed, or dropped as stale"
+    describe();
+    start_at_zero();
+    metrics::gauge!("a2a_mesh_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
+    Ok(handle)
+}
+
+fn describe() {
+    let counters = [
+        ("requests", "A2A requests"),
+        ("tasks", "Tasks with their home here that have ended"),
+        ("turns", "Turns given to this node's agents"),
+        ("routed", "Turns that this home has placed"),
+        ("failovers", "Turns taken back from a worker and given out again"),
+        ("repeated_sends", "Sends answered with the task of an earlier one"),
+        ("refusals", "Requests and connections refused because of a limit or a guard"),
+        ("pushes", "Push notifications delivered, failed, or dropped as stale"),
+        ("actor_restarts", "Actors restarted after a crash"),
+        ("store_failures", "Commits that failed"),
+        ("audit_failures", "Lines of the audit log that were lost"),
+        ("reloads", "Reloads of the config"),
+        ("handshakes_refused", "Connections from or to nodes that are not members"),
+        ("peer_changes", "Times that a peer has entered a state"),
+        ("hole_punches", "Attempts to replace a relayed path"),
+        ("gossip_bytes", "Bytes of gossip, each message counted once"),
+        ("discovery_polls", "Polls of each discovery poller"),
+    ];
+    for (name, help) in counters {
+        describe_counter!(format!("a2a_mesh_{name}_total"), help);
+    }
+    describe_histogram!(
+        "a2a_mesh_turn_duration_seconds",
+        "From a turn's arrival at its home to its end"
     );
-    describe_counter!("a2a_mesh_actor_restarts_total", "Actors restarted after a crash");
-    describe_counter!("a2a_mesh_store_failures_total", "Commits that failed");
-    describe_counter!(
-        "a2a_mesh_handshakes_refused_total",
-        "Connections from or to nodes that are not members"
+    describe_histogram!(
+        "a2a_mesh_first_chunk_seconds",
+        "From a turn's arrival at its home to its first output"
+    );
+    describe_histogram!(
+        "a2a_mesh_queue_wait_seconds",
+        "From a turn's arrival at its worker to its slot"
     );
     describe_histogram!(
         "a2a_mesh_store_commit_seconds",
         "The time to write and sync one group commit"
     );
-    describe_counter!(
-        "a2a_mesh_failovers_total",
-        "Turns taken back from a worker and given out again"
-    );
-    describe_counter!(
-        "a2a_mesh_repeated_sends_total",
-        "Sends answered with the task of an earlier one"
-    );
-    describe_gauge!("a2a_mesh_active_tasks", "Tasks that have an actor");
-    describe_gauge!("a2a_mesh_agent_turns", "Turns at this node's agents, running or queued");
-    describe_gauge!(
-        "a2a_mesh_agent_available",
-        "Whether an agent of this node answered its last probe"
-    );
-    describe_gauge!("a2a_mesh_peers", "Known peers");
-    describe_counter!("a2a_mesh_peer_changes_total", "Times that a peer has entered a state");
+    describe_gauge!("a2a_mesh_build_info", "Always 1; the label gives the release");
     describe_gauge!("a2a_mesh_peer_density", "Peers that are alive or suspect");
-    describe_gauge!("a2a_mesh_connections", "Open connections to peers");
-    describe_counter!("a2a_mesh_hole_punches_total", "Attempts to replace a relayed path");
-    describe_counter!("a2a_mesh_gossip_bytes_total", "Bytes of gossip, each message counted once");
     describe_gauge!("a2a_mesh_discovery_mode", "1 for the mode that quorum sensing is in");
-    describe_counter!("a2a_mesh_discovery_polls_total", "Polls of each discovery poller");
-    metrics::gauge!("a2a_mesh_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
-    Ok(handle)
+}
+
+/// Prometheus sees no increase in a series that begins at 1, so an alert would miss the first failure.
+fn start_at_zero() {
+    for name in ["store_failures", "audit_failures", "repeated_sends", "handshakes_refused"] {
+        counter!(format!("a2a_mesh_{name}_total")).absolute(0);
+    }
+    let limits = crate::audit::SETTINGS.map(|setting| setting.trim_start_matches("limits."));
+    let labelled: [(&str, &'static str, &[&'static str]); 8] = [
+        ("reloads", "outcome", &["ok", "failed"]),
+        ("refusals", "limit", &limits),
+        ("refusals", "limit", &["requests", "max_connections", "header_timeout"]),
+        ("pushes", "outcome", &["delivered", "failed", "stale"]),
+        ("actor_restarts", "actor", &["task", "peer", "breaker", "poller", "swarm"]),
+        ("hole_punches", "outcome", &["direct", "failed"]),
+        ("peer_changes", "state", &["alive", "suspect", "dead", "left"]),
+        ("gossip_bytes", "direction", &["published", "received"]),
+    ];
+    for (name, label, values) in labelled {
+        values.iter().for_each(|value| {
+            counter!(format!("a2a_mesh_{name}_total"), label => *value).absolute(0)
+        });
+    }
 }

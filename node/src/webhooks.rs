@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use http::Method;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 
+use crate::frontend::final_push;
 use crate::guard::Guard;
 use crate::http_client::root_cause;
 
@@ -28,6 +29,7 @@ impl Webhooks for HttpWebhooks {
 
     async fn post(&self, subscription: &Subscription, body: String) -> Result<(), String> {
         let Subscription { config, version, .. } = subscription;
+        let Some(body) = final_push(&config.id, body) else { return Ok(()) };
         let url = config.url.parse().map_err(|error| root_cause(&error))?;
         let media_type =
             if *version == Version::V1 { "application/a2a+json" } else { "application/json" };

@@ -8,6 +8,8 @@ use crate::a2a::{AgentCard, Capabilities, Extension, Interface, Provider, Signat
 use crate::json::{self, Json, Object};
 use crate::{Binding, Error, Version};
 
+const API_KEY: &str = "X-API-Key";
+
 /// Reads a card of either generation. Real cards are sloppy, so a field of the wrong type counts
 /// as absent, and one value counts as a list of one. Security is left out: operators configure it.
 pub fn read(text: &[u8]) -> Result<AgentCard, Error> {
@@ -136,13 +138,15 @@ impl<'a> Loose<'a> {
     }
 }
 
-/// Declares that callers present a bearer token.
-pub fn require_bearer_token(card: &mut AgentCard) {
+/// Declares that callers present their token, as a bearer token or as an API key.
+pub fn require_token(card: &mut AgentCard) {
     let object = |value| Object::try_from(Json::of(&value)).ok();
-    card.security_schemes =
-        object(json!({ "bearer": { "httpAuthSecurityScheme": { "scheme": "Bearer" } } }));
-    card.security_requirements =
-        Vec::from_iter(object(json!({ "schemes": { "bearer": { "list": [] } } })));
+    card.security_schemes = object(json!({
+        "bearer": { "httpAuthSecurityScheme": { "scheme": "Bearer" } },
+        "apiKey": { "apiKeySecurityScheme": { "location": "header", "name": API_KEY } },
+    }));
+    let requirement = |scheme: &str| object(json!({ "schemes": { scheme: { "list": [] } } }));
+    card.security_requirements = ["bearer", "apiKey"].into_iter().filter_map(requirement).collect();
 }
 
 /// The 1.0 card with the fields of 0.3 added, which each generation reads as its own.
@@ -166,7 +170,9 @@ pub fn union(card: &AgentCard) -> Value {
     }
     if let Some(bearer) = union.pointer_mut("/securitySchemes/bearer") {
         (bearer["type"], bearer["scheme"]) = ("http".into(), "Bearer".into());
-        union["security"] = json!([{ "bearer": [] }]);
+        let key = &mut union["securitySchemes"]["apiKey"];
+        (key["type"], key["in"], key["name"]) = ("apiKey".into(), "header".into(), API_KEY.into());
+        union["security"] = json!([{ "bearer": [] }, { "apiKey": [] }]);
     }
     union
 }
@@ -212,6 +218,8 @@ fn view_of_03(mut union: Value) -> Option<Value> {
         ("/capabilities", "extendedAgentCard"),
         ("/securitySchemes/bearer", "httpAuthSecurityScheme"),
         ("/securitySchemes/bearer", "type"),
+        ("/securitySchemes/apiKey", "apiKeySecurityScheme"),
+        ("/securitySchemes/apiKey", "type"),
     ];
     for (parent, key) in unseen {
         union.pointer_mut(parent).and_then(Value::as_object_mut).and_then(|it| it.remove(key));

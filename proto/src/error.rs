@@ -89,6 +89,8 @@ error_kinds! {
     Overloaded = "OVERLOADED", -32041, 429, ResourceExhausted;
     /// The node cannot serve this now. Worth retrying.
     Unavailable = "UNAVAILABLE", -32042, 503, Unavailable;
+    /// The request has been delegated in a ring, or too often.
+    DelegationLoop = "DELEGATION_LOOP", -32043, 400, FailedPrecondition;
 }
 
 impl ErrorKind {
@@ -109,7 +111,8 @@ impl ErrorKind {
     pub(crate) fn domain(self) -> &'static str {
         use ErrorKind::*;
         match self {
-            UnknownTarget | TooLarge | Unauthenticated | Overloaded | Unavailable => "a2a-mesh",
+            UnknownTarget | TooLarge | Unauthenticated | Overloaded | Unavailable
+            | DelegationLoop => "a2a-mesh",
             _ => "a2a-protocol.org",
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! The serde form of [`Update`] is part of both formats: add optional fields, and rename none.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
@@ -94,6 +95,10 @@ proto_json! {
         pub extensions: Vec<String>,
         /// The digest by which a retry of a later turn is recognised.
         pub key: String,
+        /// The caller's headers that go on to the agent, by their names in lower case.
+        pub headers: BTreeMap<String, String>,
+        /// The address that the caller's request came from.
+        pub source: String,
         pub timestamp: Option<Timestamp>,
     }
 
@@ -130,6 +135,8 @@ pub enum Cause {
     Retried,
     /// The agent provably did not get the turn.
     NotSent,
+    /// The worker is shutting down, and gives back a turn that it has not begun.
+    Returned,
     /// The agent refused the request as it was written.
     Request,
     /// The backend could not run the turn.

@@ -11,6 +11,7 @@ pub mod event;
 pub mod grpc;
 mod id;
 pub mod jsonrpc;
+pub mod parts;
 mod protocol;
 pub mod rest;
 #[cfg(test)]

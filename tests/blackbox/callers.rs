@@ -1,5 +1,7 @@
 //! Tokens, and the separation of callers.
 
+use std::os::unix::fs::PermissionsExt;
+
 use a2a_mesh_harness::*;
 
 use crate::{CALLERS, ECHO, alone, hop, pair, with};
@@ -121,4 +123,58 @@ async fn the_metrics_token_reads_metrics_and_nothing_else() {
         }
     }
     assert_has(node.run(&["agents"]).await.stdout, "echo");
+}
+
+#[tokio::test]
+async fn a_caller_has_several_tokens_and_may_send_one_as_an_api_key() {
+    let node = alone(&format!(
+        "callers = [{{ name = 'ci', tokens = ['old', 'new'] }}]\n{ECHO}allow = ['ci']"
+    ))
+    .await;
+    let id = node.at("").token("old").submit(message("hi")).await;
+    assert_eq!(output(&node.at("").header("x-api-key", "new").settled(&id).await), "hi");
+    assert_eq!(node.at("").header("x-api-key", "ne").get("/a2a/rest/tasks").await.status, 401);
+    assert_eq!(node.at("").post("/mcp", "{}").await.status, 401);
+
+    let (public, own) = (node.at("").card().await, node.at("").token("new").card().await);
+    assert_eq!(public["securitySchemes"]["apiKey"]["name"], "X-API-Key");
+    assert_eq!([&public, &own].map(|card| card["skills"][0]["id"] == "echo"), [false, true]);
+}
+
+#[tokio::test]
+async fn secrets_stay_in_files_that_only_their_owner_reads() {
+    let agent = MockAgent::start().await;
+    let settings = format!(
+        "log.level = 'trace'\nadmin.token = 'hush-admin'\ncallers = [{{ name = 'ci', token = 'hush-caller' }}]\n{}token = 'hush-agent'",
+        agent.config("mock")
+    );
+    let mut node = crate::node("quiet").joining(&[]).with(&settings).started().await;
+    node.stop().await;
+    for name in ["node.key", "tasks.db"] {
+        std::fs::set_permissions(node.path("data").join(name), PermissionsExt::from_mode(0o644))
+            .unwrap();
+    }
+    node.start().await;
+    let mut seen = vec![
+        node.at("")
+            .token("hush-caller")
+            .rpc("SendMessage", json!({ "message": message("refuse") }))
+            .await
+            .text,
+    ];
+    seen.push(node.at("").token("hush-guess").get("/a2a/rest/tasks").await.text);
+    seen.push(node.at("").card().await.to_string());
+    seen.push(node.admin().token("hush-admin").get("/metrics").await.text);
+    node.audited(|it| it["type"] == "refusal").await;
+    for command in ["check", "doctor", "nodes", "agents", "tasks", "audit", "health"] {
+        let ran = node.run(&[command, "--json"]).await;
+        assert_eq!(ran.code, 0, "{ran:?}");
+        seen.push(ran.stdout);
+    }
+    for text in seen.into_iter().chain([node.log()]) {
+        assert!(!text.contains("hush") && !text.contains(SECRET), "{text}");
+    }
+    for file in std::fs::read_dir(node.path("data")).unwrap().flatten() {
+        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o077, 0, "{file:?}");
+    }
 }

@@ -74,7 +74,10 @@ async fn a_card_has_a_form_for_both_generations_and_a_pure_one() {
     assert!(pure.get("url").is_none() && !pure.to_string().contains("\"0.3"));
     assert_eq!(caller.get(&format!("/a2a/1.0{CARD}")).await.json(), pure);
 
-    assert_eq!((reply.header("cache-control"), reply.header("vary")), ("max-age=7", "A2A-Version"));
+    assert_eq!(
+        (reply.header("cache-control"), reply.header("vary")),
+        ("max-age=7", "A2A-Version, Authorization, X-API-Key")
+    );
     let cached = caller.header("if-none-match", &format!("\"old\", W/{}", reply.header("etag")));
     assert_eq!(
         (cached.get(CARD).await.status, cached.header("a2a-version", "1.0").get(CARD).await.status),

@@ -184,8 +184,10 @@ async fn the_bytes_of_a_0_3_file_are_read_as_each_callers_setting_says() {
     let node = alone(&format!("server.file_bytes = 'base64'\n{callers}\n{ECHO}")).await;
     // "hi", in base64 once and twice.
     for (token, bytes) in [("js", "aGk="), ("py", "YUdrPQ==")] {
-        let (caller, parts) =
-            (node.at("").token(token), json!([{ "file": { "fileWithBytes": bytes } }]));
+        let (caller, parts) = (
+            node.at("").token(token),
+            json!([{ "file": { "fileWithBytes": bytes, "mimeType": "text/plain" } }]),
+        );
         let send =
             json!({ "message": { "messageId": "m", "role": "ROLE_USER", "content": parts } });
         let task = caller.post("/a2a/rest/v1/message:send", send).await.json()["task"].take();

@@ -91,8 +91,8 @@ impl<T> Queue<T> {
         self.notes.remove(&number)
     }
 
-    pub(super) fn close(&mut self) {
-        self.slots = 0;
+    pub(super) fn set_slots(&mut self, slots: usize) {
+        self.slots = slots;
     }
 
     pub(super) fn counts(&self) -> (usize, usize) {

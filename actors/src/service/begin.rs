@@ -16,6 +16,7 @@ use super::{Answer, Body, Call, TaskService, overloaded, shutting_down};
 use crate::admission::{Place, Ticket};
 use crate::ambient::{self, TimeExt};
 use crate::breaker::ReplicaId;
+use crate::chain;
 use crate::routing::replicas::{Choice, order};
 use crate::routing::{Subject, lot};
 use crate::task::conversation;
@@ -39,7 +40,7 @@ impl TaskService {
         send: SendRequest,
         is_stream: bool,
     ) -> Result<Answer, Error> {
-        if self.draining.is_cancelled() {
+        if self.core.draining.is_cancelled() {
             return Err(shutting_down());
         }
         let (owner, key, context_id) =
@@ -77,6 +78,7 @@ impl TaskService {
         }
 
         let task = NewTask { key: key.clone(), ..self.place(call, &send).await? };
+        self.check_chain(&task.agent, &send)?;
         self.activate(&task.agent, &call.extensions)?;
         if let (Some(_), Some(push)) = (shared_key, &send.configuration.push) {
             // Before the claim, which a refused send would leave standing for a while.
@@ -141,9 +143,29 @@ impl TaskService {
             is_idempotent,
             preferred: holder.or_else(|| (!context_id.is_empty()).then(first_choice).flatten()),
             bound_until: holder
-                .map(|node| self.last_seen(node).plus(self.core.routing.sticky_wait)),
+                .map(|node| self.last_seen(node).plus(self.core.routing().sticky_wait)),
             agent,
         })
+    }
+
+    fn check_chain(&self, agent: &str, send: &SendRequest) -> Result<(), Error> {
+        let (chain, limit) =
+            (chain::of([&send.metadata, &send.message.metadata]), self.settings.max_hops);
+        if chain.is_empty() {
+            return Ok(());
+        }
+        let mut replicas = self.core.candidates(agent, None).into_iter();
+        let problem = if chain.len() >= limit {
+            format!(
+                "the request has been through {} agents, and limits.max_hops is {limit}",
+                chain.len()
+            )
+        } else if replicas.any(|it| chain.contains(&chain::link(agent, it.node))) {
+            format!("the request comes from agent {agent}, and may not be delegated back to it")
+        } else {
+            return Ok(());
+        };
+        Err(ErrorKind::DelegationLoop.because(problem))
     }
 
     fn last_seen(&self, node: NodeId) -> jiff::Timestamp {
@@ -154,7 +176,7 @@ impl TaskService {
 
     /// Tags are a list, or one string, under `tags` in the message's or the request's metadata.
     fn subject(&self, send: &SendRequest) -> Subject {
-        if self.core.routing.rules.is_empty() {
+        if self.core.routing().rules.is_empty() {
             return Subject::default();
         }
         let tags_in = |metadata: &Object| {

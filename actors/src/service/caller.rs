@@ -1,5 +1,6 @@
 //! The operations of A2A, whatever dialect and binding they arrived in.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use a2a_mesh_proto::event::{Cause, EventId, Turn, Update};
 use a2a_mesh_proto::{Error, ErrorKind, TaskId, Version};
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::begin::{Admitted, retry_key};
@@ -22,7 +24,7 @@ const LONE_MESSAGE_WAIT: Duration = Duration::from_secs(2);
 const CANCEL_WAIT: Duration = Duration::from_secs(10);
 
 /// Who is calling, and what came with the request outside its parameters.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Call {
     /// The authenticated caller's name.
     pub caller: String,
@@ -34,6 +36,12 @@ pub struct Call {
     pub extensions: Vec<String>,
     /// The last event that a subscriber already has.
     pub last_event: Option<EventId>,
+    /// Those that go on to the agent.
+    pub headers: BTreeMap<String, String>,
+    /// The address that the request came from.
+    pub source: String,
+    /// The memory set aside for a large request. Its turn keeps it until it ends.
+    pub memory: Option<Arc<OwnedSemaphorePermit>>,
 }
 
 pub struct Answer {
@@ -258,7 +266,7 @@ impl TaskService {
         new: Option<Admitted>,
         activated: &mut Vec<String>,
     ) -> Result<Opened, Error> {
-        if self.draining.is_cancelled() {
+        if self.core.draining.is_cancelled() {
             return Err(shutting_down());
         }
         let key = new.is_none().then(|| retry_key(call, &send)).flatten();
@@ -280,6 +288,13 @@ impl TaskService {
                         is_unseen: false,
                     });
                 }
+                let limit = self.settings.max_history;
+                if view.task.history.len() >= limit && !view.state().is_terminal() {
+                    let problem = format!(
+                        "task {id} has reached limits.max_history ({limit} messages); start another"
+                    );
+                    return Err(ErrorKind::TooLarge.because(problem));
+                }
                 (record.agent, None, None, Vec::new())
             }
         };
@@ -297,10 +312,18 @@ impl TaskService {
             metadata,
             extensions,
             key: key.unwrap_or_default(),
+            headers: call.headers.clone(),
+            source: call.source.clone(),
             timestamp: None,
         };
-        let opening =
-            Arc::new(Opening { task, turn, deadline: self.deadline(&agent), push, _locks });
+        let opening = Arc::new(Opening {
+            task,
+            turn,
+            deadline: self.deadline(&agent),
+            push,
+            memory: call.memory.clone(),
+            _locks,
+        });
         let stored =
             self.ask_for_caller(&id, actor::Request::Open { opening, room: room.into() }).await?;
         if stored.0.turn == 1 {

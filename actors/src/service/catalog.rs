@@ -16,8 +16,9 @@ use super::TaskService;
 const CARD_WAIT: Duration = Duration::from_secs(2);
 
 /// What a base URL names.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Target {
+    #[default]
     Default,
     Agent(String),
     Skill(String),
@@ -44,6 +45,15 @@ impl Target {
     }
 }
 
+/// An agent that a caller may use.
+#[derive(Debug, serde::Serialize)]
+pub struct Listed {
+    pub name: String,
+    pub description: String,
+    pub skills: Vec<String>,
+    pub available: bool,
+}
+
 /// Peers' cards by digest. Only digests that a record still names are kept.
 #[derive(Default)]
 pub(super) struct Cards(Mutex<BTreeMap<Vec<u8>, AgentCard>>);
@@ -61,13 +71,10 @@ impl TaskService {
 
     /// The names of the agents that `target` could mean, the available ones first. With no
     /// `caller`, that includes agents which only some callers may use.
-    pub(super) fn matching(
-        &self,
-        caller: Option<&str>,
-        target: &Target,
-    ) -> Result<Vec<String>, Error> {
+    pub fn matching(&self, caller: Option<&str>, target: &Target) -> Result<Vec<String>, Error> {
         let unknown = |what: String| ErrorKind::UnknownTarget.because(what);
-        let (name, skill) = match (target, &self.settings.default_agent) {
+        let routing = self.core.routing();
+        let (name, skill) = match (target, &routing.default_agent) {
             (Target::Agent(name), _) | (Target::Default, Some(name)) => (Some(name), None),
             (Target::Skill(id), _) => (None, Some(id)),
             (Target::Default, None) => {
@@ -99,6 +106,25 @@ impl TaskService {
         }
     }
 
+    /// In order of name.
+    pub async fn agents_for(&self, caller: &str) -> Vec<Listed> {
+        let mut found = BTreeMap::<_, (BTreeSet<_>, bool)>::new();
+        self.each_record(|agent, is_available| {
+            if agent.allows(caller) {
+                let (skills, available) = found.entry(agent.name.clone()).or_default();
+                skills.extend(agent.skills.iter().cloned());
+                *available |= is_available;
+            }
+        });
+        let describe = async |(name, (skills, available)): (String, _)| Listed {
+            description: self.agent_card(&name, |agent| agent.allows(caller)).await.description,
+            skills: Vec::from_iter(skills),
+            name,
+            available,
+        };
+        futures::future::join_all(found.into_iter().map(describe)).await
+    }
+
     /// The name of the agent that `target` means for `caller`.
     pub(super) fn resolve(&self, caller: Option<&str>, target: &Target) -> Result<String, Error> {
         Ok(self.matching(caller, target)?.swap_remove(0))
@@ -106,7 +132,8 @@ impl TaskService {
 
     /// Whether a call with no target reaches the same agent as one with `target`.
     pub fn is_default(&self, target: &Target) -> bool {
-        *target == Target::Default || self.resolve(None, target).ok() == self.settings.default_agent
+        *target == Target::Default
+            || self.resolve(None, target).ok() == self.core.routing().default_agent
     }
 
     /// Those of the `asked` extensions that the agent declares, if none that it requires is missing.

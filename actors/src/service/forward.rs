@@ -233,6 +233,8 @@ impl TaskService {
             extensions: call.extensions.clone(),
             last_event: call.last_event.map(|id| id.to_string()).unwrap_or_default(),
             authenticated: call.is_authenticated,
+            headers: call.headers.clone().into_iter().collect(),
+            source: call.source.clone(),
             idempotency_key: call.idempotency_key.clone().unwrap_or_default(),
             body: jsonrpc::encode_call(Version::V1, request).into(),
         }))
@@ -303,6 +305,9 @@ impl TaskService {
             version: Version::parse(&wire.version)?.unwrap_or_default(),
             extensions: wire.extensions,
             last_event: wire.last_event.parse().ok(),
+            headers: wire.headers.into_iter().collect(),
+            source: wire.source,
+            memory: None,
         };
         match request {
             Request::List(list) => {

@@ -69,7 +69,7 @@ impl Core {
                     it.node(),
                     it.agent,
                     it.is_available(),
-                    it.member.verified.record.zone == self.routing.zone,
+                    it.member.verified.record.zone == self.routing().zone,
                     turns,
                 )
             });
@@ -101,7 +101,8 @@ impl TaskService {
         target: &Target,
         subject: &Subject,
     ) -> Result<Vec<Contender>, Error> {
-        let rules = if *target == Target::Default { &self.core.routing.rules[..] } else { &[] };
+        let routing = self.core.routing();
+        let rules = if *target == Target::Default { &routing.rules[..] } else { &[] };
         let mut found = Vec::new();
         for rule in rules.iter().filter(|rule| rule.matches(subject)) {
             self.each_record(|agent, _| {
@@ -127,12 +128,7 @@ impl TaskService {
             let replicas = self.core.candidates(&agent, caller);
             let success_rate = replicas.iter().map(|it| it.gate.success_rate).sum::<f64>()
                 / replicas.len().max(1) as f64;
-            Contender {
-                score: self.core.routing.affinity.score(fit, success_rate),
-                agent,
-                rule,
-                replicas,
-            }
+            Contender { score: routing.affinity.score(fit, success_rate), agent, rule, replicas }
         };
         let mut contenders: Vec<_> = found.into_iter().map(contender).collect();
         contenders.sort_by(|a, b| a.agent.cmp(&b.agent).then(b.score.total_cmp(&a.score)));
@@ -151,7 +147,7 @@ impl TaskService {
         let mut names = self.matching(Some(caller), target).unwrap_or_default();
         self.each_record(|agent, _| {
             let is_named = || {
-                self.core.routing.rules.iter().any(|rule| rule.names(&agent.name, &agent.skills))
+                self.core.routing().rules.iter().any(|rule| rule.names(&agent.name, &agent.skills))
             };
             names.extend(
                 (*target == Target::Default && is_named() && agent.allows(caller))
@@ -187,6 +183,11 @@ impl TaskService {
             )
         };
         Ok(self.contenders(caller, target, subject)?.into_iter().flat_map(explain).collect())
+    }
+
+    /// The turns that this node has handed to a replica on a peer, and not seen end.
+    pub fn handed(&self, agent: &str, node: NodeId) -> usize {
+        self.core.handed.count(&ReplicaId(agent.to_owned(), node))
     }
 
     pub fn gate(&self, agent: &str, node: NodeId) -> Gate {

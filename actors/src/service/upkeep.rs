@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use a2a_mesh_proto::TaskId;
 use futures::future::join_all;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::TaskService;
-use crate::agent::Agent;
+use crate::agent::{Agent, AgentSettings};
 use crate::ambient::{self, TimeExt};
 use crate::backoff::Backoff;
 use crate::breaker::ReplicaId;
+use crate::routing::RoutingSettings;
 use crate::store::StoreError;
 use crate::task::actor::Request;
 
@@ -22,6 +23,8 @@ const FIRST_PROBE_WAIT: Duration = Duration::from_secs(1);
 /// For an agent that is down, since tasks may be waiting for it.
 const REPROBE: Backoff = Backoff::from_millis(100, 2_000);
 const DRAIN_POLL: Duration = Duration::from_millis(20);
+/// Turns on other nodes outlive this one. It waits only to spare quick callers a second call.
+const DRAIN_HANDED: Duration = Duration::from_secs(2);
 /// Time for the last results to reach the homes and callers who are following them.
 const DRAIN_LINGER: Duration = Duration::from_millis(100);
 
@@ -62,28 +65,42 @@ impl TaskService {
         self.agents().for_each(|agent| self.watch_over(agent, false));
         let greetings = self.greet_returning_workers();
         let chores = async {
-            tokio::join!(self.draining.run_until_cancelled(sweeps), greetings, self.courier.run())
+            tokio::join!(
+                self.core.draining.run_until_cancelled(sweeps),
+                greetings,
+                self.courier.run()
+            )
         };
         self.closed.run_until_cancelled(chores).await;
     }
 
     /// Adds an agent, or replaces the one of its name. Turns that the old one has go on.
-    pub fn add_agent(&self, agent: Agent) {
+    pub fn add_agent(&self, mut agent: Agent) {
+        let (mut agents, name) = (self.core.agents.write(), agent.settings.name.clone());
+        if let Some(old) = agents.get(&name) {
+            agent.succeed(old);
+        }
         let agent = Arc::new(agent);
-        self.core.agents.write().insert(agent.settings.name.clone(), agent.clone());
+        agents.insert(name, agent.clone());
+        drop(agents);
         self.core.directory.touch();
         self.watch_over(agent, true);
     }
 
-    pub fn remove_agent(&self, name: &str) {
-        self.core.agents.write().remove(name);
+    /// Running turns go on, and queued ones are given out again.
+    pub fn remove_agents(&self, is_unwanted: impl Fn(&AgentSettings) -> bool) {
+        self.core.agents.write().retain(|_, agent| !is_unwanted(&agent.settings));
         self.core.directory.touch();
+    }
+
+    pub fn set_routing(&self, routing: RoutingSettings) {
+        *self.core.routing.write() = Arc::new(routing);
     }
 
     /// Probes `agent` for as long as it is one of this node's.
     fn watch_over(&self, agent: Arc<Agent>, mut at_once: bool) {
         let core = self.core.clone();
-        tokio::spawn(self.closed.clone().run_until_cancelled_owned(async move {
+        tokio::spawn(core.draining.clone().run_until_cancelled_owned(async move {
             let mut failures = 0;
             loop {
                 let interval = agent.settings.probe_interval;
@@ -127,16 +144,20 @@ impl TaskService {
     }
 
     pub fn is_draining(&self) -> bool {
-        self.draining.is_cancelled()
+        self.core.draining.is_cancelled()
     }
 
-    /// Takes no new turn, lets running ones finish until `patience` ends, then ends waits and streams.
-    /// Whatever is unfinished is in the store, for the next start.
+    /// Withdraws the agents, gives back the turns that they have not begun, and lets the others
+    /// finish until `patience` ends. Whatever is unfinished is in the store, for the next start.
     pub async fn shut_down(&self, patience: impl Future<Output = ()>) {
-        self.draining.cancel();
-        self.agents().for_each(|agent| agent.line.close());
+        self.agents().for_each(|agent| agent.withdraw());
+        self.core.draining.cancel();
+        self.core.directory.touch();
+        let began = Instant::now();
         let drained = async {
-            while self.agents().any(|agent| agent.running() > 0) {
+            while self.agents().any(|agent| agent.running() > 0)
+                || (!self.core.handed.is_empty() && began.elapsed() < DRAIN_HANDED)
+            {
                 sleep(DRAIN_POLL).await;
             }
         };

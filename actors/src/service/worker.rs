@@ -50,7 +50,7 @@ impl TaskService {
     fn reserve(&self, home: NodeId, handover: &Handover) -> Result<(), (Verdict, String)> {
         let id = task_id(home, handover).map_err(|why| (Verdict::Refused, why.to_string()))?;
         let agent = self.core.offered(handover).map_err(|why| (Verdict::Refused, why))?;
-        if self.draining.is_cancelled() {
+        if self.core.draining.is_cancelled() {
             return Err((Verdict::Unavailable, shutting_down().message));
         } else if !agent.is_available()
             || self.gate(&handover.agent, self.node()).phase == Phase::Open

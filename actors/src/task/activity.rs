@@ -17,9 +17,10 @@ use super::Record;
 use super::actor::Message;
 use super::machine::{Action, Input};
 use crate::agent::Agent;
-use crate::ambient::{self, millis};
+use crate::ambient::{self, TimeExt, millis};
 use crate::backend::{Job, Report, Reports, backend_context};
 use crate::backoff::Backoff;
+use crate::chain;
 use crate::membership::Member;
 use crate::peer::PeerError;
 use crate::service::Core;
@@ -85,12 +86,16 @@ impl Activity {
                 self.feed(Input::Disconnected(error)).await;
             }
             (Action::Admit, _) => {
-                ready.await;
-                self.feed(Input::Admitted).await;
+                let input = tokio::select! {
+                    biased;
+                    () = ready => Input::Admitted,
+                    () = self.must_return() => Input::Returned,
+                };
+                self.feed(input).await;
             }
             (Action::Run(turn), Some(agent)) => self.run(&agent, *turn).await,
             (Action::Reattach, Some(agent)) => {
-                self.pass_on(agent.backend.reattach(self.job())).await
+                self.pass_on(agent.backend.reattach(self.job(Vec::new()))).await
             }
             (Action::Run(_), None) => {
                 self.feed(Input::Reported(vec![Report::NotSent(gone())])).await
@@ -154,13 +159,27 @@ impl Activity {
         }
     }
 
-    fn job(&self) -> Job {
-        let Record { id, owner, context_id, handle, .. } = &self.record;
+    /// Returns when the node drains, if the turn has anywhere else to go. If not, it stays stored.
+    async fn must_return(&self) {
+        self.core.draining.cancelled().await;
+        let Record { agent, owner, home, turn, .. } = &self.record;
+        let has_others = self.core.candidates(agent, Some(owner)).iter().any(|it| it.is_available);
+        if *turn > 1 || (*home == self.core.policy.node && !has_others) {
+            std::future::pending().await
+        }
+    }
+
+    fn job(&self, chain: Vec<String>) -> Job {
+        let Record { id, owner, context_id, handle, home, turn, deadline, .. } = &self.record;
         Job {
             task: id.clone(),
             owner: owner.clone(),
             context: backend_context(owner, context_id),
             handle: handle.clone(),
+            turn: *turn,
+            is_handed: *home != self.core.policy.node,
+            chain,
+            remaining: ambient::now().time_to(*deadline),
             stop: self.stop.clone(),
         }
     }
@@ -169,8 +188,10 @@ impl Activity {
     async fn run(&self, agent: &Agent, turn: Turn) {
         metrics::counter!("a2a_mesh_turns_total", "agent" => self.record.agent.clone())
             .increment(1);
+        let mut chain = chain::of([&turn.metadata, &turn.message.metadata]);
+        chain.push(chain::link(&self.record.agent, self.core.policy.node));
         for retry in 0.. {
-            let mut reports = agent.backend.run(self.job(), turn.clone());
+            let mut reports = agent.backend.run(self.job(chain.clone()), turn.clone());
             let first = reports.next().await;
             if let Some(Report::NotSent(problem)) = &first {
                 agent.mark_down(problem);

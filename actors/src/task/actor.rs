@@ -9,7 +9,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_proto::event::{Cause, Event, Turn, Update};
+use a2a_mesh_proto::event::{Cause, Turn};
 use a2a_mesh_proto::{Error, TaskId};
 use jiff::Timestamp;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
@@ -18,6 +18,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
 use super::activity::{Activity, Progress};
 use super::holds::Holds;
 use super::machine::{Action, Input, Machine, NewTask, Start};
+use super::observer::Observer;
 use super::{Record, View};
 use crate::admission::{Place, Ticket};
 use crate::ambient::{self, TimeExt};
@@ -71,6 +72,7 @@ pub(crate) struct Opening {
     pub(crate) turn: Turn,
     pub(crate) deadline: Duration,
     pub(crate) push: Option<Subscription>,
+    pub(crate) memory: Option<Arc<OwnedSemaphorePermit>>,
     /// Held until the task is stored, even if its caller has gone.
     pub(crate) _locks: Vec<Ticket>,
 }
@@ -118,6 +120,7 @@ pub(crate) struct Driver {
     myself: ActorRef<Message>,
     seat: Seat<TaskActor>,
     holds: Holds,
+    observer: Observer,
     activity: Option<Helper>,
     activities: u64,
     stop: Arc<Notify>,
@@ -154,6 +157,7 @@ impl Actor for TaskActor {
             myself,
             seat,
             holds: Holds::default(),
+            observer: Observer::new(),
             activity: None,
             activities: 0,
             stop: Arc::default(),
@@ -251,7 +255,8 @@ impl Driver {
             Request::Open { opening, room } => {
                 machine.open(opening.turn.clone(), opening.deadline, now)?;
                 push = opening.push.clone().map(|push| Subscription { cursor, ..push });
-                self.holds.room = room.0.lock().take();
+                (self.holds.room, self.holds.memory) =
+                    (room.0.lock().take(), opening.memory.clone());
                 self.holds.take(&self.core, machine.record());
             }
             Request::Start { start, place } => {
@@ -342,7 +347,7 @@ impl Driver {
     fn route(&mut self, machine: &mut Machine) -> Input {
         if let Some(replica) = self.holds.lane.as_ref().and_then(Ticket::take_note) {
             machine
-                .follow_conversation(replica, ambient::now().plus(self.core.routing.sticky_wait));
+                .follow_conversation(replica, ambient::now().plus(self.core.routing().sticky_wait));
         }
         Input::Routed(self.core.route(machine.record(), &mut self.holds.place))
     }
@@ -352,20 +357,10 @@ impl Driver {
         // Before anyone hears of the end, so that their next task finds the room free.
         self.holds.adjust(&self.core, machine, false);
         if !write.events.is_empty() {
-            write.events.iter().for_each(|event| self.observe(machine.record(), event));
+            self.observer.stored(&self.core, machine, &write.events);
             self.core.feeds.publish(&write.id, write.events.clone());
         }
         Ok(())
-    }
-
-    fn observe(&self, record: &Record, event: &Event) {
-        let Update::Status(change) = &event.update else { return };
-        let (state, Record { id, agent, home, .. }) = (change.status.state, record);
-        tracing::debug!(task = %id, agent, %state, cause = ?change.cause, "task status");
-        if state.is_terminal() && *home == self.core.policy.node {
-            let labels = [("agent", agent.clone()), ("state", state.name().to_owned())];
-            metrics::counter!("a2a_mesh_tasks_total", &labels).increment(1);
-        }
     }
 
     fn act(&mut self, machine: &mut Machine, action: Option<Action>) {
@@ -377,6 +372,7 @@ impl Driver {
             self.stop.notify_one();
         }
         if let Some(action) = action {
+            self.observer.acts(&self.core, machine.record(), &action);
             self.activities += 1;
             let activity = Activity {
                 core: self.core.clone(),

@@ -1,10 +1,12 @@
 //! What a task holds of the node's bounded resources while it is active.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_proto::a2a::TaskState;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::machine::Machine;
 use super::{Phase, Record};
@@ -23,6 +25,7 @@ pub(super) struct Holds {
     slot: Option<Ticket>,
     /// The saturation delay of the slot.
     delay: Duration,
+    pub(super) memory: Option<Arc<OwnedSemaphorePermit>>,
     /// Adds to the load of a remote replica.
     handed: Option<Counted<ReplicaId>>,
 }
@@ -93,7 +96,12 @@ impl Holds {
                 });
             }
             _ if is_retry => {
-                *self = Self { room: self.room.take(), lane: self.lane.take(), ..Self::default() }
+                *self = Self {
+                    room: self.room.take(),
+                    lane: self.lane.take(),
+                    memory: self.memory.take(),
+                    ..Self::default()
+                }
             }
             _ => {}
         }

@@ -87,6 +87,8 @@ pub enum Input {
     Relayed(Batch),
     Disconnected(PeerError),
     Admitted,
+    /// In the place of [`Input::Admitted`]: the node is shutting down.
+    Returned,
     Reported(Vec<Report>),
     /// The time from [`Machine::poll_timeout`] has come.
     Timeout,
@@ -192,6 +194,9 @@ impl Machine {
             (Input::Relayed(batch), Phase::Handed { .. }) => self.relayed(&batch, now),
             (Input::Disconnected(error), Phase::Handed { .. }) => self.disconnected(error, now),
             (Input::Admitted, Phase::Queued) => self.run(),
+            (Input::Returned, Phase::Queued) => {
+                self.fail(Cause::Returned, "its node is shutting down", now)
+            }
             (Input::Reported(reports), Phase::Running { .. }) => self.reported(reports, now),
             _ => {}
         }
@@ -319,7 +324,7 @@ impl Machine {
     /// Fails the turn for `cause`, unless it can be given out again.
     fn fail(&mut self, cause: Cause, reason: &str, now: Timestamp) {
         match cause {
-            _ if self.may_start_over(cause) => self.start_over(reason, now),
+            _ if self.may_start_over(cause) => self.start_over(cause, reason, now),
             Cause::Refused => self.end(TaskState::Rejected, cause, reason, now),
             Cause::UnknownOutcome => self.end(
                 TaskState::Failed,

@@ -5,6 +5,8 @@ use a2a_mesh_proto::a2a::{ArtifactUpdate, Item, StatusUpdate, Task, TaskState, T
 use a2a_mesh_proto::event::{Cause, Event, EventId, Turn, Update};
 use a2a_mesh_proto::json::{Json, Object};
 
+use jiff::Timestamp;
+
 use super::Record;
 
 /// In the metadata of a task that took its conversation to another replica. A caller who does not
@@ -18,6 +20,9 @@ pub struct View {
     pub cursor: EventId,
     /// Why the task has its current status.
     pub cause: Option<Cause>,
+    /// When the last turn was opened, by its opener's clock, and where its request came from.
+    pub opened: Option<Timestamp>,
+    pub source: String,
     /// The task's metadata as the agent set it.
     pub(crate) agents_metadata: Option<Object>,
     has_moved: bool,
@@ -33,6 +38,8 @@ impl View {
             task,
             cursor: EventId::default(),
             cause: None,
+            opened: None,
+            source: String::new(),
             agents_metadata: None,
             has_moved: false,
             keys: Vec::new(),
@@ -47,7 +54,9 @@ impl View {
 
     /// Whether this is a worker's copy of a first turn that never ran. The task goes on elsewhere.
     pub(crate) fn is_void_copy(&self, record: &Record, node: NodeId) -> bool {
-        record.home != node && record.turn == 1 && self.cause == Some(Cause::NotSent)
+        record.home != node
+            && record.turn == 1
+            && matches!(self.cause, Some(Cause::NotSent | Cause::Returned))
     }
 
     pub fn apply(&mut self, event: &Event) {
@@ -56,6 +65,7 @@ impl View {
             Update::Turn(turn) => {
                 self.set_status(submitted(turn), None);
                 self.task.history.push(turn.message.clone());
+                (self.opened, self.source) = (turn.timestamp, turn.source.clone());
                 self.keys.extend((!turn.key.is_empty()).then(|| turn.key.clone()));
             }
             Update::Status(change) => self.set_status(change.status.clone(), change.cause),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use a2a_mesh_proto::ErrorKind;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
@@ -11,13 +12,17 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use super::{Admin, Refusal, refusal};
+use crate::audit::Entry;
 use crate::config::{Config, ConfigError};
+use crate::frontend::source;
 use crate::web_page;
 
 /// The tokens of the config, which are read before the node starts.
 pub(crate) struct Tokens {
     admin: Option<String>,
     metrics: Option<String>,
+    /// Then the users of this machine are not all one caller, and may not read each other's tasks.
+    has_callers: bool,
 }
 
 impl Tokens {
@@ -28,6 +33,7 @@ impl Tokens {
         Ok(Self {
             admin: reveal(&config.admin.token, "admin.token")?,
             metrics: reveal(&config.admin.metrics_token, "admin.metrics_token")?,
+            has_callers: !config.callers.is_empty(),
         })
     }
 }
@@ -36,6 +42,8 @@ impl Tokens {
 pub(super) enum Need {
     Metrics,
     Read,
+    /// What callers have said and done.
+    Private,
     Change,
 }
 
@@ -45,18 +53,29 @@ pub(super) async fn require(
     request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    let (Tokens { admin: full, metrics }, headers) = (&admin.tokens, request.headers());
+    let tokens = admin.tokens.load_full();
+    let (Tokens { admin: full, metrics, has_callers }, headers) = (&*tokens, request.headers());
     let given =
         Sha256::digest(headers.get(AUTHORIZATION).map(|it| it.as_bytes()).unwrap_or_default());
     let is_given =
         |token: &String| bool::from(Sha256::digest(format!("Bearer {token}")).ct_eq(&given));
     let metrics = metrics.as_ref().filter(|_| need == Need::Metrics);
     let is_free = need != Need::Change
+        && !(need == Need::Private && *has_callers)
         && full.is_none()
         && metrics.is_none()
         && !web_page::is_foreign(request.uri(), headers, None);
     if is_free || [&admin.stored_token].into_iter().chain(full).chain(metrics).any(is_given) {
         return Ok(next.run(request).await);
+    }
+    let (head, _) = request.into_parts();
+    let operation = format!("admin {} {:.80}", head.method, head.uri.path());
+    // A console that has not been given the token asks every few seconds.
+    if head.headers.contains_key(AUTHORIZATION) || need == Need::Change {
+        admin.audit.refused(
+            Entry { source: source(&head), operation, ..Entry::default() },
+            ErrorKind::Unauthenticated.reason(),
+        );
     }
     Err(refusal(
         StatusCode::UNAUTHORIZED,

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Admin, Refusal, path_name, refusal};
 use crate::mesh::Mesh;
+use crate::stats::STEP_SECONDS;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,19 +34,30 @@ pub(crate) struct NodeEntry {
     pub(crate) relays: Vec<NodeId>,
     pub(crate) version: String,
     pub(crate) agents: Vec<String>,
+    /// By how much its clock is ahead of this node's. Known only of peers that this one has talked to.
+    pub(crate) clock_offset_ms: Option<i64>,
+    pub(crate) admin_address: Option<String>,
 }
 
 /// One replica.
 #[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct AgentEntry {
     pub(crate) name: String,
     pub(crate) node: String,
+    pub(crate) node_id: NodeId,
     pub(crate) available: bool,
     pub(crate) discovered: bool,
     pub(crate) skills: Vec<String>,
     /// Why the replica is not available.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) problem: Option<String>,
+    pub(crate) breaker: String,
+    pub(crate) success_rate: f64,
+    pub(crate) latency_ms: Option<f64>,
+    /// Running or queued. Of a peer's, those that this node has handed to it.
+    pub(crate) turns: usize,
+    pub(crate) max_concurrent: u32,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -81,6 +93,8 @@ pub(super) async fn nodes(State(admin): State<Arc<Admin>>) -> Json<Vec<NodeEntry
         relays: admin.mesh().map(Mesh::relays).unwrap_or_default(),
         version: env!("CARGO_PKG_VERSION").into(),
         agents: service.agents().map(|agent| agent.settings.name.clone()).collect(),
+        clock_offset_ms: None,
+        admin_address: config.admin.public_address.clone(),
     }];
     let membership = service.directory().membership();
     nodes.extend(membership.members().map(|member| {
@@ -102,6 +116,8 @@ pub(super) async fn nodes(State(admin): State<Arc<Admin>>) -> Json<Vec<NodeEntry
             relays: record.relays().collect(),
             version: record.version.clone(),
             agents: record.agents.iter().map(|agent| agent.name.clone()).collect(),
+            clock_offset_ms: admin.mesh().and_then(|mesh| mesh.clock_offset_ms(member.node())),
+            admin_address: Some(record.admin_address.clone()).filter(|it| !it.is_empty()),
         }
     }));
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
@@ -109,38 +125,55 @@ pub(super) async fn nodes(State(admin): State<Arc<Admin>>) -> Json<Vec<NodeEntry
 }
 
 pub(super) async fn agents(State(admin): State<Arc<Admin>>) -> Json<Vec<AgentEntry>> {
-    let entry = |node: &str, agent: &AgentRecord, problem: Option<String>| AgentEntry {
-        name: agent.name.clone(),
-        node: node.to_owned(),
-        available: problem.is_none(),
-        skills: agent.skills.clone(),
-        discovered: agent.discovered,
-        problem,
-    };
-    let local = admin.service.agents().map(|agent| agent.profile());
+    let Admin { service, config, .. } = &*admin;
+    let entry =
+        |(node_id, node): (NodeId, &str), agent: &AgentRecord, turns, problem: Option<String>| {
+            let gate = service.gate(&agent.name, node_id);
+            AgentEntry {
+                name: agent.name.clone(),
+                node: node.to_owned(),
+                node_id,
+                available: problem.is_none(),
+                skills: agent.skills.clone(),
+                discovered: agent.discovered,
+                problem,
+                breaker: gate.phase.name().into(),
+                success_rate: gate.success_rate,
+                latency_ms: gate.latency.map(|it| it.as_micros() as f64 / 1000.0),
+                turns,
+                max_concurrent: agent.max_concurrent,
+            }
+        };
+    let here = (service.node(), &*config.node.name);
+    let local = service.agents().map(|agent| (agent.profile(), agent.running() + agent.queued()));
     let mut agents: Vec<_> =
-        local.map(|it| entry(&admin.config.node.name, &it.record, it.problem.clone())).collect();
-    agents.extend(admin.service.directory().membership().replicas().map(|replica| {
+        local.map(|(it, turns)| entry(here, &it.record, turns, it.problem.clone())).collect();
+    agents.extend(service.directory().membership().replicas().map(|replica| {
         let problem = if replica.member.is_up() {
             "its node cannot reach it"
         } else {
             "its node is out of reach"
         };
-        entry(
-            &replica.member.verified.record.name,
-            replica.agent,
-            (!replica.is_available()).then(|| problem.into()),
-        )
+        let (node, turns) = (
+            (replica.node(), &*replica.member.verified.record.name),
+            service.handed(&replica.agent.name, replica.node()),
+        );
+        entry(node, replica.agent, turns, (!replica.is_available()).then(|| problem.into()))
     }));
     agents.extend(admin.registry.refused().into_iter().map(|(name, problem)| {
         entry(
-            &admin.config.node.name,
+            here,
             &AgentRecord { name, discovered: true, ..AgentRecord::default() },
+            0,
             Some(problem),
         )
     }));
     agents.sort_by(|a, b| (&a.name, &a.node).cmp(&(&b.name, &b.node)));
     Json(agents)
+}
+
+pub(super) async fn stats(State(admin): State<Arc<Admin>>) -> Json<serde_json::Value> {
+    Json(serde_json::json!({ "stepSeconds": STEP_SECONDS, "points": admin.audit.stats.points() }))
 }
 
 pub(super) async fn route(
@@ -155,7 +188,7 @@ pub(super) async fn route(
         &Subject { text, tags },
     );
     let entry =
-        |replica: Explanation| RouteEntry { node_name: admin.name_of(replica.node), replica };
+        |replica: Explanation| RouteEntry { node_name: admin.audit.name_of(replica.node), replica };
     Ok(Json(
         replicas
             .map_err(|why| refusal(StatusCode::NOT_FOUND, why))?

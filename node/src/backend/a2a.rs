@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_actors::backend::{Backend, Job, Report, Reports};
+use a2a_mesh_actors::chain;
 use a2a_mesh_proto::a2a::{
     AgentCard, Item, Request, SendConfiguration, SendRequest, TaskRequest, TaskState, TaskStatus,
 };
 use a2a_mesh_proto::event::{Chunk, Turn};
+use a2a_mesh_proto::json::Json;
 use a2a_mesh_proto::{ErrorKind, json};
 use async_trait::async_trait;
 use futures::future::{BoxFuture, Fuse, FusedFuture};
@@ -25,7 +27,11 @@ const DEFAULT_LOST_AFTER: Duration = Duration::from_secs(300);
 const DEFAULT_LOST_AFTER_IF_IDEMPOTENT: Duration = Duration::from_secs(2);
 const CANCEL_RETRY: Duration = Duration::from_millis(500);
 
-pub(super) struct A2a(Arc<Client>);
+pub(super) struct A2a {
+    pub(super) client: Arc<Client>,
+    /// For a message that selects no agent of an openclaw-a2a-gateway itself.
+    pub(super) agent_id: Option<String>,
+}
 
 /// How the agent knows a task. Its JSON form is stored: add optional fields, and rename none.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -42,41 +48,45 @@ impl Handle {
     }
 }
 
-impl A2a {
-    pub(super) fn new(agent: &AgentConfig, url: &Url, config: &Config) -> anyhow::Result<Self> {
-        let reveal = |secret: &Option<Secret>, key| {
-            let setting = format!("the {key} of agent {}", agent.name);
-            secret.as_ref().map(|it| it.token(&config.folder, &setting)).transpose()
-        };
-        Ok(Self(Client::new(ClientSettings {
-            url: url.clone(),
-            token: reveal(&agent.token, "token")?,
-            api_key: reveal(&agent.api_key, "api_key")?,
-            file_bytes: agent.file_bytes.unwrap_or_default(),
-            poll_interval: agent.poll_interval.unwrap_or(DEFAULT_POLL_INTERVAL),
-            lost_after: agent.lost_after.unwrap_or(if agent.idempotent {
-                DEFAULT_LOST_AFTER_IF_IDEMPOTENT
-            } else {
-                DEFAULT_LOST_AFTER
-            }),
-            // Room for a whole task, with its files as base64.
-            max_response_bytes: config::bytes(config.limits.max_task_size)
-                .saturating_mul(2)
-                .max(1 << 20),
-            elsewhere: if agent.discovered {
-                config.outbound.agents.clone()
-            } else {
-                config.outbound.agents.and_public()
-            },
-            origin: if agent.discovered { Origin::Discovered } else { Origin::Configured },
-        })?))
-    }
+pub(crate) fn client(
+    agent: &AgentConfig,
+    url: &Url,
+    config: &Config,
+    tls: &rustls::ClientConfig,
+) -> anyhow::Result<Arc<Client>> {
+    let reveal = |secret: &Option<Secret>, key| {
+        let setting = format!("the {key} of agent {}", agent.name);
+        secret.as_ref().map(|it| it.token(&config.folder, &setting)).transpose()
+    };
+    Client::new(ClientSettings {
+        tls: tls.clone(),
+        url: url.clone(),
+        token: reveal(&agent.token, "token")?,
+        api_key: reveal(&agent.api_key, "api_key")?,
+        file_bytes: agent.file_bytes.unwrap_or_default(),
+        poll_interval: agent.poll_interval.unwrap_or(DEFAULT_POLL_INTERVAL),
+        lost_after: agent.lost_after.unwrap_or(if agent.idempotent {
+            DEFAULT_LOST_AFTER_IF_IDEMPOTENT
+        } else {
+            DEFAULT_LOST_AFTER
+        }),
+        // Room for a whole task, with its files as base64.
+        max_response_bytes: config::bytes(config.limits.max_task_size)
+            .saturating_mul(2)
+            .max(1 << 20),
+        elsewhere: if agent.discovered {
+            config.outbound.agents.clone()
+        } else {
+            config.outbound.agents.and_public()
+        },
+        origin: if agent.discovered { Origin::Discovered } else { Origin::Configured },
+    })
 }
 
 #[async_trait]
 impl Backend for A2a {
     fn run(&self, job: Job, turn: Turn) -> Reports {
-        let client = self.0.clone();
+        let (client, agent_id) = (self.client.clone(), self.agent_id.clone());
         let reports = async move {
             let mut handle =
                 Handle::of(&job).unwrap_or(Handle { context: job.context, ..Handle::default() });
@@ -94,12 +104,17 @@ impl Backend for A2a {
                 }
             }
             handle.asked = asked.as_ref().map(fingerprint);
-            let Turn { mut message, accepted_output_modes, metadata, extensions, .. } = turn;
+            let Turn { message, accepted_output_modes, metadata, extensions, headers, .. } = turn;
+            let agent_id = agent_id.filter(|_| message.agent_id().is_none());
+            let mut message = message.with_agent_id(agent_id.map(|id| Json::of(&id)));
+            let metadata =
+                Some(metadata.unwrap_or_default().with(chain::KEY, Json::of(&job.chain)));
             (message.task_id, message.context_id) = (handle.task.clone(), handle.context.clone());
             let configuration =
                 SendConfiguration { accepted_output_modes, ..SendConfiguration::default() };
             let send = SendRequest { message, configuration, metadata, ..SendRequest::default() };
-            let items = client.converse(send, Extras { extensions, idempotency_key: None }, asked);
+            let items =
+                client.converse(send, Extras { extensions, headers, idempotency_key: None }, asked);
             follow(client, items, Translator { handle, ..Translator::default() }, job.stop)
         };
         reports.flatten_stream().boxed()
@@ -112,9 +127,9 @@ impl Backend for A2a {
             )])
             .boxed();
         };
-        let items = self.0.poll(handle.task.clone(), handle.asked.clone());
+        let items = self.client.poll(handle.task.clone(), handle.asked.clone());
         follow(
-            self.0.clone(),
+            self.client.clone(),
             items,
             Translator { handle, is_attached: true, status: None },
             job.stop,
@@ -122,7 +137,7 @@ impl Backend for A2a {
     }
 
     async fn probe(&self) -> Result<AgentCard, String> {
-        let discovery = self.0.discover().await?;
+        let discovery = self.client.discover().await?;
         if discovery.transports.is_empty() {
             return Err(
                 "its card names no JSON-RPC, HTTP+JSON or gRPC interface of A2A 1.0 or 0.3".into(),
@@ -195,7 +210,8 @@ fn failure(error: CallError) -> Report {
                 | InvalidRequest
                 | TooLarge
                 | ContentTypeNotSupported
-                | ExtensionSupportRequired => Report::Invalid(why),
+                | ExtensionSupportRequired
+                | DelegationLoop => Report::Invalid(why),
                 _ => Report::Failed(why),
             }
         }

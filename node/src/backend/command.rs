@@ -5,7 +5,7 @@ mod group;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +13,7 @@ use std::time::Duration;
 use a2a_mesh_actors::backend::{Backend, Job, Report, Reports};
 use a2a_mesh_proto::a2a::{AgentCard, Artifact, Content, Message, Part, TaskState};
 use a2a_mesh_proto::event::{Chunk, Turn};
+use a2a_mesh_proto::json;
 use async_trait::async_trait;
 use futures::future::{Either, select};
 use futures::{FutureExt, Stream, StreamExt, stream};
@@ -27,7 +28,13 @@ use self::folder::{Files, Folder};
 use self::group::Group;
 use super::links::file_links;
 use crate::config::{self, AgentConfig, Config};
+use crate::data_dir::DataDir;
 use crate::guard::Guard;
+use crate::screen::TRACEPARENT;
+
+/// The client commands read these, so a command that delegates through them passes both on.
+pub(crate) const CHAIN_VARIABLE: &str = "A2A_MESH_CHAIN";
+pub(crate) const TRACE_VARIABLE: &str = "TRACEPARENT";
 
 /// All that a command inherits. Any other variable may hold one of the node's secrets.
 const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR"];
@@ -59,12 +66,7 @@ struct Program {
 }
 
 impl Command {
-    pub(super) fn new(
-        agent: &AgentConfig,
-        config: &Config,
-        work: &Path,
-        guard: &Guard,
-    ) -> anyhow::Result<Self> {
+    pub(super) fn new(agent: &AgentConfig, config: &Config, guard: &Guard) -> anyhow::Result<Self> {
         let inherited =
             INHERITED.iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?)));
         let mut environment: BTreeMap<_, _> = inherited.collect();
@@ -78,7 +80,11 @@ impl Command {
             arguments: agent.command.clone(),
             environment,
             working_dir: config.folder.join(agent.working_dir.as_deref().unwrap_or(".".as_ref())),
-            files: Files { root: work.into(), guard: guard.clone(), max_file_bytes },
+            files: Files {
+                root: DataDir::work(&config.data_dir()),
+                guard: guard.clone(),
+                max_file_bytes,
+            },
         })))
     }
 }
@@ -88,7 +94,7 @@ impl Backend for Command {
     fn run(&self, job: Job, turn: Turn) -> Reports {
         self.0
             .clone()
-            .run(job, turn.message)
+            .run(job, turn)
             .map(|report| report.unwrap_or_else(|Failure(report)| report))
             .boxed()
     }
@@ -118,7 +124,12 @@ impl Backend for Command {
 }
 
 impl Program {
-    fn spawn(&self, job: &Job, folder: &Folder) -> Result<tokio::process::Child, String> {
+    fn spawn(
+        &self,
+        job: &Job,
+        folder: &Folder,
+        trace: Option<&String>,
+    ) -> Result<tokio::process::Child, String> {
         let (name, arguments) = self.arguments.split_first().ok_or("the command is empty")?;
         let program = if name.contains('/') { self.working_dir.join(name) } else { name.into() };
         tokio::process::Command::new(program)
@@ -129,6 +140,8 @@ impl Program {
             .env("A2A_MESH_TASK_ID", job.task.as_str())
             .env("A2A_MESH_CONTEXT_ID", &job.context)
             .env("A2A_MESH_CALLER", &job.owner)
+            .env(CHAIN_VARIABLE, json::encode(&job.chain))
+            .envs(trace.map(|trace| (TRACE_VARIABLE, trace)))
             .env("A2A_MESH_INPUT_DIR", folder.input())
             .env("A2A_MESH_OUTPUT_DIR", folder.output())
             .stdin(Stdio::piped())
@@ -142,7 +155,7 @@ impl Program {
     fn run(
         self: Arc<Self>,
         job: Job,
-        message: Message,
+        Turn { message, headers, .. }: Turn,
     ) -> impl Stream<Item = Result<Report, Failure>> {
         async_stream::try_stream! {
             let mut stop = Box::pin(job.stop.notified());
@@ -154,7 +167,7 @@ impl Program {
                 Either::Right((folder, _)) => folder.map_err(Failure)?,
             };
             drop(stop);
-            let mut child = self.spawn(&job, &folder).map_err(|why| Failure(Report::NotSent(why)))?;
+            let mut child = self.spawn(&job, &folder, headers.get(TRACEPARENT)).map_err(|why| Failure(Report::NotSent(why)))?;
             let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
             let (group, ((mut stdin, stdout), stderr)) = Group::of(&child).zip(pipes).ok_or_else(|| "the command has no pipes".to_owned())?;
             yield Report::Attached(group.name());

@@ -38,6 +38,17 @@ pub(crate) fn media_type(filename: &str) -> String {
     mime_guess::from_path(filename).first_or_octet_stream().to_string()
 }
 
+/// The type that a file states, or else the one that its name or URL suggests.
+pub(crate) fn media_type_of(part: &Part) -> String {
+    match &part.content {
+        _ if !part.media_type.is_empty() => part.media_type.clone(),
+        Content::Url(url) if !part.filename.contains('.') => {
+            media_type(Url::parse(url).as_ref().map_or("", Url::path))
+        }
+        _ => media_type(&part.filename),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,6 +8,7 @@ use a2a_mesh_proto::FileBytes;
 use anyhow::{Context as _, anyhow};
 use url::Url;
 
+use super::send::parse_timeout;
 use crate::client::{Client, ClientSettings, Origin};
 use crate::config::Config;
 
@@ -27,15 +28,26 @@ pub(super) struct Connection {
     /// Use the token of this caller of the config
     #[arg(long, value_name = "NAME")]
     caller: Option<String>,
+    /// The longest pause between polls
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
+    poll: Option<Duration>,
 }
 
 impl Connection {
-    /// `target` is an agent's name, `skill.<id>`, an alias or a URL. With none it is the node itself.
     pub(super) fn client(
         &self,
         config: &Config,
         target: Option<&str>,
     ) -> anyhow::Result<Arc<Client>> {
+        Client::new(self.settings(config, target)?)
+    }
+
+    /// `target` is an agent's name, `skill.<id>`, an alias or a URL. With none it is the node itself.
+    pub(super) fn settings(
+        &self,
+        config: &Config,
+        target: Option<&str>,
+    ) -> anyhow::Result<ClientSettings> {
         let target = target.filter(|target| *target != "/");
         let alias = config.aliases.iter().find(|alias| Some(&*alias.name) == target);
         let named = |name: &String| {
@@ -45,7 +57,8 @@ impl Connection {
                 .find(|caller| caller.name == *name)
                 .ok_or_else(|| anyhow!("the config has no caller {name:?}"))
         };
-        let caller = self.caller.as_ref().map(named).transpose()?.map(|caller| &caller.token);
+        let caller =
+            self.caller.as_ref().map(named).transpose()?.and_then(|caller| caller.tokens().next());
         // A token from the config goes unasked only to the address that the config gives with it.
         let (url, default_token) = match (alias, target) {
             (Some(alias), _) => (alias.url.clone(), alias.token.as_ref()),
@@ -54,7 +67,7 @@ impl Connection {
                 let mut url = self
                     .node
                     .as_deref()
-                    .map_or_else(|| local_url(config.server.listen), parse_url)?;
+                    .map_or_else(|| local_url(config.scheme(), config.server.listen), parse_url)?;
                 let base = target.map(|name| {
                     name.strip_prefix("skill.").map_or(["agents", name], |id| ["skills", id])
                 });
@@ -67,13 +80,18 @@ impl Connection {
                         .callers
                         .first()
                         .filter(|_| self.node.is_none())
-                        .map(|caller| &caller.token),
+                        .and_then(|caller| caller.tokens().next()),
                 )
             }
         };
         let is_node = alias.is_none() && !target.is_some_and(|it| it.contains([':', '/']));
-        let given =
-            self.token.clone().or_else(|| std::env::var("A2A_MESH_TOKEN").ok().filter(|_| is_node));
+        // The second is what the scripts of openclaw-a2a-gateway read.
+        let variable = if is_node {
+            Some("A2A_MESH_TOKEN")
+        } else {
+            default_token.is_none().then_some("A2A_TOKEN")
+        };
+        let given = self.token.clone().or_else(|| std::env::var(variable?).ok());
         let token = match (caller, given) {
             (None, Some(token)) => Some(token.trim().to_owned()),
             _ => caller
@@ -81,12 +99,13 @@ impl Connection {
                 .map(|it| it.token(&config.folder, "the token"))
                 .transpose()?,
         };
-        Client::new(ClientSettings {
+        Ok(ClientSettings {
+            tls: crate::tls::client(config)?,
             url,
             token,
             api_key: None,
             file_bytes: FileBytes::Raw,
-            poll_interval: POLL_INTERVAL,
+            poll_interval: self.poll.unwrap_or(POLL_INTERVAL),
             lost_after: LOST_AFTER,
             max_response_bytes: MAX_RESPONSE_BYTES,
             elsewhere: config.outbound.agents.and_public(),
@@ -102,9 +121,9 @@ pub(super) fn parse_url(text: &str) -> anyhow::Result<Url> {
 }
 
 /// How to reach a listener from its own machine.
-pub(super) fn local_url(mut address: SocketAddr) -> anyhow::Result<Url> {
+pub(super) fn local_url(scheme: &str, mut address: SocketAddr) -> anyhow::Result<Url> {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    parse_url(&address.to_string())
+    parse_url(&format!("{scheme}://{address}"))
 }

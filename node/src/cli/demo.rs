@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context as _, anyhow, bail};
 use tokio::process::Command;
 
-use super::inspect;
+use super::admin_api;
 use super::output::say;
 use super::run::Signals;
 use crate::admin::AgentEntry;
@@ -135,13 +135,13 @@ async fn show(args: &Args, program: &Path, folder: &Path) -> anyhow::Result<Exit
             bail!("the task failed");
         }
     }
-    let (port, program) = (args.port, program.display());
+    let (port, admin, program) = (args.port, args.port + 2, program.display());
     say(format_args!(
         "\nThe mesh is running; Ctrl-C ends it. In another terminal, try:\n\n  \
          {program} stream slow \"hello from the other side\" --node http://127.0.0.1:{port}\n\n\
          Any A2A client can start from http://127.0.0.1:{port}/agents/shout\n\
-         Metrics are at http://127.0.0.1:{}/metrics",
-        port + 2
+         The console is at http://127.0.0.1:{admin}/\n\
+         Metrics are at http://127.0.0.1:{admin}/metrics"
     ));
     loop {
         for (node, agent, text) in TOUR {
@@ -154,7 +154,7 @@ async fn show(args: &Args, program: &Path, folder: &Path) -> anyhow::Result<Exit
 /// Returns when every node can reach every agent.
 async fn formed(args: &Args) {
     for node in 0..NODES.len() {
-        let admin = inspect::Args { admin: Some(format!("127.0.0.1:{}", args.a2a(node) + 2)) };
+        let admin = admin_api::Args { admin: Some(format!("127.0.0.1:{}", args.a2a(node) + 2)) };
         let is_whole = |agents: Vec<AgentEntry>| {
             agents.iter().filter(|it| it.available).count() == NODES.len()
         };

@@ -10,7 +10,7 @@ use libp2p::Multiaddr;
 use serde_json::json;
 
 use super::output::{note, say, say_json, table};
-use super::{Context, inspect};
+use super::{Context, admin_api};
 use crate::dns_sd::{Multicast, Service, Source, Unicast};
 use crate::mesh::InviteRequest;
 
@@ -30,7 +30,7 @@ pub(super) struct InviteArgs {
     #[arg(long, value_name = "MULTIADDR")]
     address: Vec<Multiaddr>,
     #[command(flatten)]
-    admin: inspect::Args,
+    admin: admin_api::Args,
 }
 
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ pub(super) struct RevokeArgs {
     /// An invited node's name or id
     name: String,
     #[command(flatten)]
-    admin: inspect::Args,
+    admin: admin_api::Args,
 }
 
 #[derive(clap::Args)]
@@ -49,6 +49,9 @@ pub(super) struct DiscoverArgs {
     /// The DNS server to ask [default: discovery.dns_server]
     #[arg(long, value_name = "IP:PORT")]
     dns_server: Option<SocketAddr>,
+    /// How long to listen on the local network
+    #[arg(long, default_value = "2s", value_parser = super::send::parse_timeout)]
+    timeout: Duration,
 }
 
 pub(super) async fn invite(context: &Context, args: InviteArgs) -> anyhow::Result<ExitCode> {
@@ -85,7 +88,7 @@ pub(super) async fn revoke(
 pub(super) async fn discover(context: &Context, args: DiscoverArgs) -> anyhow::Result<ExitCode> {
     let (settings, mut found) = (&context.config.discovery, Vec::new());
     if args.domain.is_none() {
-        found = Multicast.browse().await.map_err(Error::msg)?;
+        found = Multicast(args.timeout).browse().await.map_err(Error::msg)?;
     }
     if let Some(domain) = args.domain.or(settings.domain.clone()) {
         found.extend(

@@ -40,6 +40,8 @@ pub(super) fn table<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
 ) {
     let mut table = Table::new();
+    // A line break in a caller's text must not pass for another row.
+    let rows = rows.into_iter().map(|row| row.map(|cell| cell.replace(char::is_control, " ")));
     table.load_preset(presets::NOTHING).set_header(header).add_rows(rows);
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     say(table.trim_fmt());

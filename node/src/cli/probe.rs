@@ -1,30 +1,48 @@
 //! `card` and `health`.
 
 use std::process::ExitCode;
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use a2a_mesh_proto::ErrorKind;
 use a2a_mesh_proto::a2a::{Interface, Request, Skill, TaskRequest};
+use anyhow::{anyhow, ensure};
 use serde::Serialize;
 use serde_json::json;
+use tokio::time::timeout;
 
 use super::Context;
 use super::connect::Connection;
 use super::output::{millis, say, say_json, table};
-use crate::client::{CallError, Extras};
+use super::send::parse_timeout;
+use crate::client::{CallError, Client, Extras};
 use crate::http_client::redacted;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// An agent's name, skill.<id>, an alias, or the URL of any A2A agent [default: the node]
     target: Option<String>,
+    /// Give up after this long
+    #[arg(long, default_value = "30s", value_parser = parse_timeout)]
+    timeout: Duration,
     #[command(flatten)]
     connection: Connection,
 }
 
+#[derive(clap::Args)]
+pub(super) struct HealthArgs {
+    /// Check every alias of the config
+    #[arg(long, conflicts_with = "target")]
+    all: bool,
+    #[command(flatten)]
+    one: Args,
+}
+
 pub(super) async fn card(context: &Context, args: &Args) -> anyhow::Result<ExitCode> {
-    let discovery =
-        args.connection.client(&context.config, args.target.as_deref())?.discovery().await?;
+    let client = args.connection.client(&context.config, args.target.as_deref())?;
+    let discovery = timeout(args.timeout, client.discovery())
+        .await
+        .map_err(|_| anyhow!("no card came in {:?}", args.timeout))??;
     if context.json {
         say(String::from_utf8_lossy(&discovery.text).trim_start_matches('\u{feff}').trim());
         return Ok(ExitCode::SUCCESS);
@@ -51,45 +69,76 @@ pub(super) async fn card(context: &Context, args: &Args) -> anyhow::Result<ExitC
 }
 
 #[derive(Serialize)]
-struct Check {
-    name: String,
+pub(super) struct Check {
+    pub(super) name: String,
     url: String,
     ms: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    problem: Option<String>,
+    pub(super) problem: Option<String>,
+    #[serde(skip)]
+    pub(super) is_unauthenticated: bool,
 }
 
-/// Asks each transport for a task that does not exist, which tests the address, the dialect and
-/// the token, and runs nothing.
-pub(super) async fn health(context: &Context, args: &Args) -> anyhow::Result<ExitCode> {
-    let client = args.connection.client(&context.config, args.target.as_deref())?;
+/// Fetches the card, and then asks each transport for a task that does not exist. That tests the
+/// address, the dialect and the token, and runs nothing.
+pub(super) async fn examine(client: &Arc<Client>, patience: Duration) -> Vec<Check> {
+    let silent = || CallError::Unknown(format!("no answer in {patience:?}"));
+    let check = |name: String, url, began: Instant, error: Option<&CallError>| Check {
+        name,
+        url,
+        ms: millis(began.elapsed()),
+        problem: error.map(ToString::to_string),
+        is_unauthenticated: matches!(error, Some(CallError::Refused(it)) if it.kind == ErrorKind::Unauthenticated),
+    };
     let began = Instant::now();
-    let discovery = client.discovery().await;
-    let (url, problem) = (discovery.as_ref().map(|it| redacted(&it.url)), discovery.as_ref().err());
-    let (ms, problem) = (millis(began.elapsed()), problem.map(ToString::to_string));
-    let mut checks = vec![Check { name: "card".into(), url: url.unwrap_or_default(), ms, problem }];
-    let request = Request::Get(TaskRequest::new(uuid::Uuid::new_v4().to_string()));
+    let discovery = timeout(patience, client.discovery()).await.unwrap_or_else(|_| Err(silent()));
+    let url = discovery.as_ref().map(|it| redacted(&it.url)).unwrap_or_default();
+    let mut checks = vec![check("card".into(), url, began, discovery.as_ref().err())];
+    let (request, extras) =
+        (Request::Get(TaskRequest::new(uuid::Uuid::new_v4().to_string())), Extras::default());
     for transport in discovery.iter().flat_map(|it| &it.transports) {
         let began = Instant::now();
-        let problem = match client.open_on(transport, &request, &Extras::default()).await {
-            Err(CallError::Refused(error)) if error.kind == ErrorKind::TaskNotFound => None,
-            answer => answer.err().map(|error| error.to_string()),
-        };
-        checks.push(Check {
-            name: transport.to_string(),
-            url: redacted(&transport.url),
-            ms: millis(began.elapsed()),
-            problem,
-        });
+        let answer = timeout(patience, client.open_on(transport, &request, &extras)).await;
+        let error = answer.map_or_else(|_| Some(silent()), Result::err);
+        let error = error.filter(
+            |it| !matches!(it, CallError::Refused(it) if it.kind == ErrorKind::TaskNotFound),
+        );
+        checks.push(check(transport.to_string(), redacted(&transport.url), began, error.as_ref()));
     }
-    let is_healthy = checks.iter().skip(1).any(|check| check.problem.is_none());
-    if context.json {
-        say_json(&json!({ "healthy": is_healthy, "checks": checks }));
+    checks
+}
+
+pub(super) fn is_healthy(checks: &[Check]) -> bool {
+    checks.iter().skip(1).any(|check| check.problem.is_none())
+}
+
+pub(super) async fn health(
+    Context { config, json }: &Context,
+    HealthArgs { all, one }: &HealthArgs,
+) -> anyhow::Result<ExitCode> {
+    ensure!(!all || !config.aliases.is_empty(), "--all: the config has no [[aliases]]");
+    let targets = if *all {
+        config.aliases.iter().map(|it| Some(&*it.name)).collect()
     } else {
-        let row = |it: Check| {
-            [it.name, it.url, format!("{:.1} ms", it.ms), it.problem.unwrap_or("ok".into())]
-        };
-        table(["CHECK", "URL", "TIME", "RESULT"], checks.into_iter().map(row));
+        vec![one.target.as_deref()]
+    };
+    let (mut reports, mut are_healthy) = (Vec::new(), true);
+    for target in targets {
+        let checks = examine(&one.connection.client(config, target)?, one.timeout).await;
+        are_healthy &= is_healthy(&checks);
+        reports.push(json!({ "target": target, "healthy": is_healthy(&checks), "checks": checks }));
+        if !json {
+            target.filter(|_| *all).into_iter().for_each(say);
+            let row = |it: Check| {
+                [it.name, it.url, format!("{:.1} ms", it.ms), it.problem.unwrap_or("ok".into())]
+            };
+            table(["CHECK", "URL", "TIME", "RESULT"], checks.into_iter().map(row));
+        }
     }
-    Ok(if is_healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    match (json, all) {
+        (true, true) => say_json(&reports),
+        (true, false) => say_json(&reports[0]),
+        (false, _) => {}
+    }
+    Ok(if are_healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::output::{say_json, table};
-use super::{Context, inspect};
+use super::{Context, admin_api};
 use crate::admin::{RouteEntry, RouteQuery};
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "NAME")]
     caller: Option<String>,
     #[command(flatten)]
-    admin: inspect::Args,
+    admin: admin_api::Args,
 }
 
 pub(super) async fn run(

@@ -1,5 +1,6 @@
 //! `run`.
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -25,16 +26,20 @@ pub(super) struct Args {
     stop_with_stdin: bool,
 }
 
-pub(super) async fn run(mut config: Config, args: Args) -> anyhow::Result<ExitCode> {
+pub(super) async fn run(path: Option<&Path>, args: Args) -> anyhow::Result<ExitCode> {
+    let mut config = Config::load(path)?;
     config.log.format = args.log_format.unwrap_or(config.log.format);
     config.log.level = args.log_level.unwrap_or(config.log.level);
     telemetry::start_logs(&config.log)?;
-    let signals = Signals::new()?;
+    let (signals, mut hangups) = (Signals::new()?, signal(SignalKind::hangup())?);
     let node = Node::start(config, args.join.as_deref()).await?;
     let (mut stdin, mut sink) = (tokio::io::stdin(), tokio::io::sink());
-    tokio::select! {
-        () = signals.next() => {}
-        _ = tokio::io::copy(&mut stdin, &mut sink), if args.stop_with_stdin => {}
+    loop {
+        tokio::select! {
+            _ = hangups.recv() => node.reload(path),
+            () = signals.next() => break,
+            _ = tokio::io::copy(&mut stdin, &mut sink), if args.stop_with_stdin => break,
+        }
     }
     node.stop(signals.next()).await;
     Ok(ExitCode::SUCCESS)

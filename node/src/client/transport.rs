@@ -8,7 +8,7 @@ use a2a_mesh_proto::a2a::{Request, Response};
 use a2a_mesh_proto::{Binding, ErrorKind, Version, jsonrpc, rest};
 use futures::{StreamExt, TryStreamExt};
 use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use url::Url;
 
 use super::{CallError, Client, Extras, Responses};
@@ -36,7 +36,10 @@ impl Transport {
         extras: &Extras,
     ) -> Result<Responses, CallError> {
         request.tenant_mut().clone_from(&self.tenant);
-        let mut headers = HeaderMap::new();
+        let header = |(name, value): (&String, &String)| {
+            Some((name.parse::<HeaderName>().ok()?, value.parse().ok()?))
+        };
+        let mut headers: HeaderMap = extras.headers.iter().filter_map(header).collect();
         headers.insert("a2a-version", HeaderValue::from_static(self.version.name()));
         if let (false, Ok(list)) =
             (extras.extensions.is_empty(), extras.extensions.join(", ").try_into())

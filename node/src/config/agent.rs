@@ -7,6 +7,7 @@ use std::time::Duration;
 use a2a_mesh_actors::admission;
 use a2a_mesh_actors::agent::AgentSettings;
 use a2a_mesh_proto::FileBytes;
+use a2a_mesh_proto::a2a::Skill;
 use serde::Deserialize;
 use url::Url;
 
@@ -18,6 +19,37 @@ pub(crate) enum Kind {
     Echo,
     Command,
     A2a,
+    OpenClaw,
+}
+
+/// A skill's id, or a table that also describes it.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(untagged, deny_unknown_fields)]
+#[serde(expecting = r#"expected an id, or { id = "…", name = "…", description = "…" }"#)]
+enum SkillEntry {
+    Id(String),
+    Described {
+        id: String,
+        #[serde(default)]
+        name: String,
+        #[serde(default)]
+        description: String,
+    },
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "SkillEntry")]
+pub(crate) struct SkillConfig(pub(crate) Skill);
+
+impl From<SkillEntry> for SkillConfig {
+    fn from(entry: SkillEntry) -> Self {
+        Self(match entry {
+            SkillEntry::Id(id) => Skill { id, ..Skill::default() },
+            SkillEntry::Described { id, name, description } => {
+                Skill { id, name, description, ..Skill::default() }
+            }
+        })
+    }
 }
 
 // Flat, because serde loses the line of an error inside a tagged enum.
@@ -26,7 +58,7 @@ table! {
         name: String = String::new(),
         kind: Option<Kind> = None,
         description: String = String::new(),
-        skills: Vec<String> = Vec::new(),
+        skills: Vec<SkillConfig> = Vec::new(),
         allow: Option<Vec<String>> = None,
         share: bool = true,
         max_concurrent: u32 = 64,
@@ -46,6 +78,14 @@ table! {
         poll_interval: Option<Duration> = None,
         #[serde(with = "humantime_serde")]
         lost_after: Option<Duration> = None,
+
+        agent_id: Option<String> = None,
+
+        url: Option<Url> = None,
+        password: Option<Secret> = None,
+        agent_ids: Vec<String> = Vec::new(),
+        media_dir: Option<PathBuf> = None,
+        legacy_session_keys: bool = false,
 
         command: Vec<String> = Vec::new(),
         env: BTreeMap<String, Secret> = BTreeMap::new(),
@@ -67,7 +107,7 @@ impl AgentConfig {
         AgentSettings {
             name: self.name.clone(),
             description: self.description.clone(),
-            skills: self.skills.clone(),
+            skills: self.skills.iter().map(|skill| skill.0.id.clone()).collect(),
             allow: config.allow_list(self.allow.as_deref()),
             share: self.share && config.may_share(&self.name),
             max_concurrent: self.max_concurrent as usize,
@@ -84,29 +124,45 @@ impl AgentConfig {
     }
 
     pub(super) fn check(&self) -> Result<(), String> {
-        let kind = self.kind.ok_or(r#"needs a kind: "a2a", "command" or "echo""#)?;
+        let kind = self.kind.ok_or(r#"needs a kind: "a2a", "command", "openclaw" or "echo""#)?;
+        let (a2a, command, openclaw) =
+            (&[Kind::A2a][..], &[Kind::Command][..], &[Kind::OpenClaw][..]);
+        let remote = &[Kind::A2a, Kind::OpenClaw][..];
         let keys = [
-            ("card_url", Kind::A2a, self.card_url.is_some()),
-            ("token", Kind::A2a, self.token.is_some()),
-            ("api_key", Kind::A2a, self.api_key.is_some()),
-            ("file_bytes", Kind::A2a, self.file_bytes.is_some()),
-            ("poll_interval", Kind::A2a, self.poll_interval.is_some()),
-            ("lost_after", Kind::A2a, self.lost_after.is_some()),
-            ("command", Kind::Command, !self.command.is_empty()),
-            ("env", Kind::Command, !self.env.is_empty()),
-            ("working_dir", Kind::Command, self.working_dir.is_some()),
+            ("card_url", a2a, self.card_url.is_some()),
+            ("token", remote, self.token.is_some()),
+            ("api_key", a2a, self.api_key.is_some()),
+            ("file_bytes", a2a, self.file_bytes.is_some()),
+            ("poll_interval", remote, self.poll_interval.is_some()),
+            ("lost_after", remote, self.lost_after.is_some()),
+            ("agent_id", remote, self.agent_id.is_some()),
+            ("url", openclaw, self.url.is_some()),
+            ("password", openclaw, self.password.is_some()),
+            ("agent_ids", openclaw, !self.agent_ids.is_empty()),
+            ("media_dir", openclaw, self.media_dir.is_some()),
+            ("legacy_session_keys", openclaw, self.legacy_session_keys),
+            ("command", command, !self.command.is_empty()),
+            ("env", command, !self.env.is_empty()),
+            ("working_dir", command, self.working_dir.is_some()),
         ];
-        if let Some((key, owner, _)) =
-            keys.iter().find(|(_, owner, is_set)| *is_set && *owner != kind)
+        if let Some((key, owners, _)) =
+            keys.iter().find(|(_, owners, is_set)| *is_set && !owners.contains(&kind))
         {
-            let owner = format!("{owner:?}").to_lowercase();
-            return Err(format!("has {key}, which is for kind {owner:?} only; remove it"));
+            let owners: Vec<_> =
+                owners.iter().map(|owner| format!("\"{owner:?}\"").to_lowercase()).collect();
+            return Err(format!(
+                "has {key}, which is for kind {} only; remove it",
+                owners.join(" or ")
+            ));
         }
         let waits = [self.deadline, self.poll_interval, Some(self.probe_interval)];
         Err(match (kind, &self.card_url) {
             (Kind::A2a, None) => "needs a card_url",
             (_, Some(url)) if !super::check::is_http(url) => {
                 "needs a card_url that starts with http:// or https://"
+            }
+            _ if self.url.as_ref().is_some_and(|url| !matches!(url.scheme(), "ws" | "wss")) => {
+                "needs a url that starts with ws:// or wss://"
             }
             (Kind::Command, _) if self.command.is_empty() => {
                 r#"needs a command, such as ["tr", "a-z", "A-Z"]"#

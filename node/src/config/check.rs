@@ -11,6 +11,9 @@ use crate::frontend::ANONYMOUS;
 const MAX_NAME_BYTES: usize = 64;
 /// A whole task has to fit in one frame between nodes, even as base64.
 const MAX_TASK_SIZE: ByteSize = ByteSize::mib(180);
+/// The starts of the names of headers that carry credentials, or that a node writes itself.
+const OWN_HEADERS: &str = "authorization x-api-key proxy- host content- transfer-encoding connection upgrade \
+    accept-encoding a2a- x-a2a- grpc-";
 
 impl Config {
     pub(super) fn check(&self) -> Result<(), String> {
@@ -57,7 +60,12 @@ impl Config {
                 }
             }
         }
-        if self.callers.iter().any(|caller| caller.name == ANONYMOUS) {
+        if let Some(caller) = self.callers.iter().find(|caller| caller.tokens().next().is_none()) {
+            return Err(format!(
+                "caller {} needs a token; make one with `a2a-mesh secret`",
+                caller.name
+            ));
+        } else if self.callers.iter().any(|caller| caller.name == ANONYMOUS) {
             return Err(format!(
                 "the caller name {ANONYMOUS:?} is for callers with no token; pick another"
             ));
@@ -83,8 +91,28 @@ impl Config {
                 self.admin.listen
             ));
         }
-        let is_plain =
-            |url: &Url| is_http(url) && url.query().is_none() && url.username().is_empty();
+        for name in &server.forward_headers {
+            let header: http::HeaderName = name
+                .parse()
+                .map_err(|_| format!("server.forward_headers: {name:?} is no header's name"))?;
+            if OWN_HEADERS.split_whitespace().any(|own| header.as_str().starts_with(own)) {
+                return Err(format!(
+                    "server.forward_headers: {name} is between the caller and the node; remove it"
+                ));
+            }
+        }
+        if self.admin.public_address.as_ref().is_some_and(|it| !is_host_and_port(it)) {
+            return Err("admin.public_address must be like dc-1.example.com:18802".into());
+        } else if !self.plugin.metrics_path.is_empty() && !self.plugin.metrics_path.starts_with('/')
+        {
+            return Err("plugin.metrics_path must start with /".into());
+        }
+        let is_plain = |url: &Url| {
+            is_http(url)
+                && url.query().is_none()
+                && url.username().is_empty()
+                && url.password().is_none()
+        };
         if !server.public_url.as_ref().is_none_or(is_plain) {
             return Err(
                 "server.public_url must be an http(s) URL with no query and no user name".into()
@@ -112,6 +140,18 @@ impl Config {
             ("limits.max_task_size", limits.max_task_size.as_u64() == 0),
             ("limits.max_json_depth", limits.max_json_depth == 0),
             ("limits.max_active_tasks", limits.max_active_tasks == 0),
+            ("limits.max_parts", limits.max_parts == 0),
+            ("limits.max_history", limits.max_history == 0),
+            ("limits.max_hops", limits.max_hops == 0),
+            ("limits.max_connections", limits.max_connections == 0),
+            ("limits.max_streams_per_caller", limits.max_streams_per_caller == 0),
+            ("limits.max_requests_per_minute", limits.max_requests_per_minute == 0),
+            ("limits.header_timeout", limits.header_timeout.is_zero()),
+            ("limits.body_timeout", limits.body_timeout.is_zero()),
+            ("limits.max_bytes_in_flight", limits.max_bytes_in_flight.as_u64() == 0),
+            ("limits.max_peer_message_size", limits.max_peer_message_size.as_u64() == 0),
+            ("delegation.max_per_minute", self.delegation.max_per_minute == 0),
+            ("audit.max_size", self.audit.max_size.as_u64() == 0),
         ];
         if let Some((setting, _)) = zeros.iter().find(|(_, is_zero)| *is_zero) {
             return Err(format!("{setting} must be more than zero"));
@@ -139,6 +179,20 @@ pub(crate) fn check_label(what: &str, name: &str) -> Result<(), String> {
 
 pub(crate) fn check_agent_name(what: &str, name: &str) -> Result<(), String> {
     check_name(what, name, |c| matches!(c, 'a'..='z' | '0'..='9' | '_' | '-'), "a-z, 0-9, _ and -")
+}
+
+/// The nearest thing to `name` that an agent may be called.
+pub(crate) fn agent_name(name: &str) -> String {
+    let lower = name.to_lowercase();
+    let words = lower
+        .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+        .filter(|word| !word.is_empty());
+    let name: String = words.collect::<Vec<_>>().join("-").chars().take(MAX_NAME_BYTES).collect();
+    if name.is_empty() { "agent".into() } else { name }
+}
+
+fn is_host_and_port(text: &str) -> bool {
+    text.parse::<http::uri::Authority>().is_ok_and(|it| it.port().is_some() && !text.contains('@'))
 }
 
 fn check_name(

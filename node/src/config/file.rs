@@ -50,7 +50,13 @@ fn explain(message: &str) -> String {
     {
         return format!("unknown key `{typed}`; the nearest known key is `{nearest}`");
     }
-    message.replace('\n', "; ")
+    // A value of the wrong type may be a secret that was put in the wrong place.
+    match (message.split_once(" \""), message.rsplit_once("\", expected")) {
+        (Some((before, _)), Some((_, after))) if message.starts_with("invalid type") => {
+            format!("{before}, expected{after}")
+        }
+        _ => message.replace('\n', "; "),
+    }
 }
 
 fn likeness(typed: &str, key: &str) -> f64 {

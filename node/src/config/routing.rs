@@ -100,6 +100,7 @@ impl Config {
                 pattern,
                 success_rate,
             },
+            default_agent: self.default_agent(),
             zone: self.node.zone.clone(),
             sticky_wait: self.routing.sticky_wait,
         }

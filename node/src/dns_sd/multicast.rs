@@ -18,7 +18,14 @@ fn service_type() -> String {
     format!("{SERVICE}.local.")
 }
 
-pub(crate) struct Multicast;
+/// Listens for so long.
+pub(crate) struct Multicast(pub(crate) Duration);
+
+impl Default for Multicast {
+    fn default() -> Self {
+        Self(LISTEN_FOR)
+    }
+}
 
 #[async_trait]
 impl Source for Multicast {
@@ -38,7 +45,7 @@ impl Source for Multicast {
                 }
             }
         };
-        let _ = tokio::time::timeout(LISTEN_FOR, listen).await;
+        let _ = tokio::time::timeout(self.0, listen).await;
         Ok(found.into_values().collect())
     }
 }
@@ -68,8 +75,13 @@ pub(crate) struct Advertiser {
 impl Advertiser {
     pub(crate) fn new(config: &Config, node: NodeId) -> Result<Self, String> {
         let (listen, name, node) = (config.server.listen, &config.node.name, node.short());
-        let txt =
-            [("name", &**name), ("protocol", "jsonrpc"), ("path", CARD_PATH), ("node", &node)];
+        let txt = [
+            ("name", &**name),
+            ("protocol", "jsonrpc"),
+            ("path", CARD_PATH),
+            ("node", &node),
+            ("scheme", config.scheme()),
+        ];
         let address =
             if listen.ip().is_unspecified() { String::new() } else { listen.ip().to_string() };
         let host = format!("a2a-mesh-{node}.local.");

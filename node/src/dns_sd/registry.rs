@@ -10,17 +10,17 @@ use tokio::sync::Mutex;
 use url::Url;
 
 use super::{Service, Source};
-use crate::backend;
-use crate::config::Config;
+use crate::backend::Backends;
+use crate::config::{Config, agent_name};
 use crate::guard::Guard;
 use crate::http_client::redacted;
 
 /// The polls in a row that may miss a service before it is dropped. Multicast gets lost.
 const MAX_MISSES: u8 = 3;
-const MAX_NAME_CHARS: usize = 64;
 
 pub(crate) struct Registry {
     config: Arc<Config>,
+    backends: Backends,
     service: Arc<TaskService>,
     guard: Guard,
     state: Mutex<State>,
@@ -36,9 +36,15 @@ struct State {
 }
 
 impl Registry {
-    pub(crate) fn new(config: Arc<Config>, service: Arc<TaskService>, guard: Guard) -> Arc<Self> {
+    pub(crate) fn new(
+        config: Arc<Config>,
+        backends: Backends,
+        service: Arc<TaskService>,
+        guard: Guard,
+    ) -> Arc<Self> {
         Arc::new(Self {
             config,
+            backends,
             service,
             guard,
             state: Mutex::default(),
@@ -71,12 +77,12 @@ impl Registry {
             refused.push((name, format!("discovered at {}, but {problem}", redacted(url))));
         }
         *self.refused.lock() = refused;
-        adopted
-            .keys()
-            .filter(|name| !wanted.contains_key(*name))
-            .for_each(|name| self.service.remove_agent(name));
+        if adopted.keys().any(|name| !wanted.contains_key(name)) {
+            self.service
+                .remove_agents(|agent| agent.discovered && !wanted.contains_key(&agent.name));
+        }
         for (name, url) in wanted.iter().filter(|(name, url)| adopted.get(*name) != Some(url)) {
-            self.service.add_agent(backend::discovered(name, url, &self.config)?);
+            self.service.add_agent(self.backends.discovered(name, url, &self.config)?);
         }
         *adopted = wanted;
         Ok(())
@@ -91,7 +97,7 @@ impl Registry {
 
     /// Anyone on a network can advertise any name, and must not become a replica of a real agent.
     fn is_configured(&self, name: &str) -> bool {
-        self.config.agents.iter().any(|agent| agent.name == name)
+        self.service.agents().any(|agent| agent.settings.name == name && !agent.settings.discovered)
             || self
                 .service
                 .directory()
@@ -99,15 +105,6 @@ impl Registry {
                 .replicas_of(name)
                 .any(|replica| !replica.agent.discovered)
     }
-}
-
-fn agent_name(advertised: &str) -> String {
-    let lower = advertised.to_lowercase();
-    let words = lower
-        .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-        .filter(|word| !word.is_empty());
-    let name: String = words.collect::<Vec<_>>().join("-").chars().take(MAX_NAME_CHARS).collect();
-    if name.is_empty() { "agent".into() } else { name }
 }
 
 pub(crate) struct Browser<S>(pub(crate) S, pub(crate) Arc<Registry>);

@@ -1,83 +1,148 @@
-//! Who is calling. This is settled from the headers, before any of the body is read.
+//! Who is calling, and how much they may. This is settled before any of the body is read.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use a2a_mesh_proto::{Error, ErrorKind, FileBytes};
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::request::Parts;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::header;
-use crate::config::{Config, ConfigError};
+use crate::config::{self, Config, ConfigError};
 use crate::web_page;
 
 /// The owner of the tasks of every caller with no token.
 pub(crate) const ANONYMOUS: &str = "anonymous";
 
+#[derive(Clone)]
 pub(super) struct Caller {
     pub(super) name: String,
     pub(super) is_authenticated: bool,
     pub(super) file_bytes: FileBytes,
+    pub(super) requests: Rate,
+    pub(super) delegations: Rate,
+    streams: Arc<Semaphore>,
+}
+
+/// So many a minute, which may come all at once.
+#[derive(Clone)]
+pub(super) struct Rate {
+    setting: &'static str,
+    per_minute: NonZeroU32,
+    limiter: Arc<DefaultDirectRateLimiter>,
+}
+
+impl Rate {
+    fn new(setting: &'static str, per_minute: u32) -> Self {
+        let per_minute = NonZeroU32::new(per_minute).unwrap_or(NonZeroU32::MIN);
+        Self {
+            setting,
+            per_minute,
+            limiter: Arc::new(RateLimiter::direct(Quota::per_minute(per_minute))),
+        }
+    }
+
+    pub(super) fn take(&self) -> Result<(), Error> {
+        let Self { setting, per_minute, limiter } = self;
+        limiter.check().map_err(|_| {
+            ErrorKind::Overloaded
+                .because(format_args!("the caller is past {setting} ({per_minute})"))
+        })
+    }
+}
+
+impl Caller {
+    fn new(config: &Config, entry: Option<&config::Caller>) -> Self {
+        let limits = &config.limits;
+        let per_minute = entry
+            .and_then(|it| it.max_requests_per_minute)
+            .map_or(limits.max_requests_per_minute, Into::into);
+        Self {
+            name: config.caller_name(entry.map_or(ANONYMOUS, |it| &it.name)),
+            is_authenticated: entry.is_some(),
+            file_bytes: entry.and_then(|it| it.file_bytes).unwrap_or(config.server.file_bytes),
+            requests: Rate::new("limits.max_requests_per_minute", per_minute),
+            delegations: Rate::new("delegation.max_per_minute", config.delegation.max_per_minute),
+            streams: Arc::new(Semaphore::new(limits.max_streams_per_caller as usize)),
+        }
+    }
+
+    pub(super) fn open_stream(&self) -> Result<OwnedSemaphorePermit, Error> {
+        let too_many = |_| {
+            ErrorKind::Overloaded
+                .because("the caller has too many open streams (limits.max_streams_per_caller)")
+        };
+        self.streams.clone().try_acquire_owned().map_err(too_many)
+    }
 }
 
 pub(crate) struct Callers {
     /// Digests, so that a comparison takes the same time whatever the lengths.
-    tokens: Vec<([u8; 32], Caller)>,
-    anonymous: Option<Caller>,
+    tokens: Vec<([u8; 32], Arc<Caller>)>,
+    anonymous: Option<Arc<Caller>>,
     /// Callers are anonymous because the listener is on loopback, not because the config says so.
     is_local_only: bool,
     public_host: Option<String>,
 }
 
 impl Callers {
-    pub(crate) fn new(config: &Config) -> Result<Self, ConfigError> {
-        let mut tokens: Vec<([u8; 32], Caller)> = Vec::new();
-        for caller in &config.callers {
-            let name = config.caller_name(&caller.name);
-            let token =
-                caller.token.token(&config.folder, &format!("the token of caller {name}"))?;
-            let digest = Sha256::digest(token).into();
-            if let Some((_, other)) = tokens.iter().find(|(other, _)| *other == digest) {
-                return Err(ConfigError(format!(
-                    "callers {} and {name} have the same token; give each its own",
-                    other.name
-                )));
+    /// The streams that callers have open under `earlier` settings still count.
+    pub(crate) fn new(config: &Config, earlier: Option<&Self>) -> Result<Self, ConfigError> {
+        let caller = |entry| {
+            let mut caller = Caller::new(config, entry);
+            if let Some(same) =
+                earlier.into_iter().flat_map(Self::all).find(|it| it.name == caller.name)
+            {
+                caller.streams = same.streams.clone();
             }
-            tokens.push((
-                digest,
-                Caller {
-                    name,
-                    is_authenticated: true,
-                    file_bytes: caller.file_bytes.unwrap_or(config.server.file_bytes),
-                },
-            ));
-        }
-        let anonymous = Caller {
-            name: config.caller_name(ANONYMOUS),
-            is_authenticated: false,
-            file_bytes: config.server.file_bytes,
+            Arc::new(caller)
         };
+        let mut tokens: Vec<([u8; 32], Arc<Caller>)> = Vec::new();
+        for entry in &config.callers {
+            let caller = caller(Some(entry));
+            for secret in entry.tokens() {
+                let token = secret
+                    .token(&config.folder, &format!("the token of caller {}", caller.name))?;
+                let digest = Sha256::digest(token).into();
+                if let Some((_, other)) = tokens
+                    .iter()
+                    .find(|(known, other)| *known == digest && other.name != caller.name)
+                {
+                    return Err(ConfigError(format!(
+                        "callers {} and {} have the same token; give each its own",
+                        other.name, caller.name
+                    )));
+                }
+                tokens.push((digest, caller.clone()));
+            }
+        }
+        let server = &config.server;
         Ok(Self {
-            anonymous: (tokens.is_empty() || config.server.anonymous).then_some(anonymous),
-            is_local_only: !config.server.anonymous,
-            public_host: config
-                .server
-                .public_url
-                .as_ref()
-                .and_then(|url| url.host_str())
-                .map(Into::into),
+            anonymous: (tokens.is_empty() || server.anonymous).then(|| caller(None)),
+            is_local_only: !server.anonymous,
+            public_host: server.public_url.as_ref().and_then(|url| url.host_str()).map(Into::into),
             tokens,
         })
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Arc<Caller>> {
+        self.tokens.iter().map(|(_, caller)| caller).chain(&self.anonymous)
     }
 
     pub(super) fn need_tokens(&self) -> bool {
         self.anonymous.is_none()
     }
 
-    pub(super) fn identify(&self, head: &Parts) -> Result<&Caller, Error> {
+    pub(super) fn identify(&self, head: &Parts) -> Result<Arc<Caller>, Error> {
         let refuse = |why| ErrorKind::Unauthenticated.because(why);
-        let authorization = head.headers.get("authorization").filter(|_| !self.tokens.is_empty());
-        if authorization.is_none() {
-            let caller =
-                self.anonymous.as_ref().ok_or_else(|| refuse("a bearer token is required"))?;
+        let Some(token) = token_in(head).filter(|_| !self.tokens.is_empty()) else {
+            let caller = self
+                .anonymous
+                .clone()
+                .ok_or_else(|| refuse("a token is required, as a bearer token or in X-API-Key"))?;
             if self.is_local_only
                 && web_page::is_foreign(&head.uri, &head.headers, self.public_host.as_deref())
             {
@@ -86,14 +151,22 @@ impl Callers {
                 ));
             }
             return Ok(caller);
-        }
-        let (scheme, token) = header(head, "authorization").split_once(' ').unwrap_or_default();
+        };
         let digest = Sha256::digest(token.trim());
         // No early exit, so that the time does not tell which caller came close.
         let matching = self.tokens.iter().filter(|(known, _)| known.ct_eq(&digest).into());
-        let caller = matching.fold(None, |_, (_, caller)| Some(caller));
-        caller
-            .filter(|_| scheme.eq_ignore_ascii_case("bearer"))
+        matching
+            .fold(None, |_, (_, caller)| Some(caller))
+            .cloned()
             .ok_or_else(|| refuse("the token is not valid"))
     }
+}
+
+/// Credentials of another scheme are an empty token, which no caller has.
+fn token_in(head: &Parts) -> Option<&str> {
+    if head.headers.contains_key("authorization") {
+        let (scheme, token) = header(head, "authorization").split_once(' ').unwrap_or_default();
+        return Some(if scheme.eq_ignore_ascii_case("bearer") { token } else { "" });
+    }
+    head.headers.contains_key("x-api-key").then(|| header(head, "x-api-key"))
 }

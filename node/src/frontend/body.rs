@@ -1,12 +1,15 @@
 //! Authenticates a request, and only then reads its body, within the limits.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_proto::{Error, ErrorKind, json};
+use a2a_mesh_proto::{Error, ErrorKind, json, parts};
 use axum::body::{Body, HttpBody};
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http::request::Parts;
 use http_body_util::BodyExt;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, timeout_at};
 
 use super::{Caller, Frontend, header};
 use crate::config;
@@ -15,31 +18,44 @@ use crate::config;
 /// went before it. So the rest of a refused body is read and dropped, for this long.
 const DRAIN: Duration = Duration::from_secs(2);
 
+/// Who a request is from, as far as that is known, and what it holds.
+#[derive(Clone, Default)]
+pub(super) struct Visit {
+    pub(super) caller: Option<Arc<Caller>>,
+    pub(super) memory: Option<Arc<OwnedSemaphorePermit>>,
+}
+
+impl Visit {
+    pub(super) fn caller(&self) -> Result<&Caller, Error> {
+        self.caller
+            .as_deref()
+            .ok_or_else(|| ErrorKind::Unauthenticated.because("a token is required"))
+    }
+}
+
 impl Frontend {
     pub(super) async fn admit(
         &self,
         head: &Parts,
         mut body: Body,
-    ) -> Result<(&Caller, Bytes), Error> {
-        let admitted = match self.callers.identify(head) {
-            Ok(caller) => self.read(&mut body).await.map(|bytes| (caller, bytes)),
-            Err(error) => Err(error),
+    ) -> (Visit, Result<Bytes, Error>) {
+        let mut visit = Visit::default();
+        let read = async {
+            visit.caller.insert(self.callers.load().identify(head)?).requests.take()?;
+            self.read(&mut body, &mut visit).await
         };
+        let read = read.await;
         // A client that waits for "100 Continue" has sent nothing, and reading would invite it to.
-        if admitted.is_err() && !body.is_end_stream() && !head.headers.contains_key("expect") {
+        if read.is_err() && !body.is_end_stream() && !head.headers.contains_key("expect") {
             tokio::spawn(tokio::time::timeout(DRAIN, async move {
                 while let Some(Ok(_)) = body.frame().await {}
             }));
         }
-        admitted
+        (visit, read)
     }
 
-    pub(super) async fn admit_json(
-        &self,
-        head: &Parts,
-        body: Body,
-    ) -> Result<(&Caller, Bytes), Error> {
-        let (caller, bytes) = self.admit(head, body).await?;
+    /// Checks what can be checked of a JSON body before it is decoded.
+    pub(super) fn json(&self, head: &Parts, bytes: Bytes) -> Result<Bytes, Error> {
         let media_type = header(head, "content-type").split(';').next().unwrap_or_default().trim();
         let is_json = ["application/json", "application/a2a+json"]
             .iter()
@@ -51,28 +67,51 @@ impl Frontend {
         }
         json::check_depth(&bytes, self.config.limits.max_json_depth)?;
         // Files that Windows tools save begin with a byte-order mark.
-        Ok((
-            caller,
-            bytes
-                .strip_prefix("\u{feff}".as_bytes())
-                .map_or_else(|| bytes.clone(), |it| bytes.slice_ref(it)),
-        ))
+        let bytes = bytes
+            .strip_prefix("\u{feff}".as_bytes())
+            .map_or_else(|| bytes.clone(), |it| bytes.slice_ref(it));
+        if super::Memory::is_large(bytes.len()) {
+            self.screen.check_count(parts::in_json(&bytes))?;
+        }
+        Ok(bytes)
     }
 
-    async fn read(&self, body: &mut Body) -> Result<Bytes, Error> {
-        let limit = config::bytes(self.config.limits.max_body_size);
-        let mut bytes = BytesMut::new();
-        while bytes.len().saturating_add(body.size_hint().lower() as usize) <= limit {
-            match body.frame().await {
-                Some(Ok(frame)) => bytes.extend_from_slice(&frame.into_data().unwrap_or_default()),
-                Some(Err(error)) => {
+    async fn read(&self, body: &mut Body, visit: &mut Visit) -> Result<Bytes, Error> {
+        let limits = &self.config.limits;
+        let (limit, stated) =
+            (config::bytes(limits.max_body_size), body.size_hint().exact().map(|it| it as usize));
+        let (mut bytes, mut reserved, mut deadline) =
+            (Vec::new(), None, Instant::now() + limits.body_timeout);
+        loop {
+            let length = stated.unwrap_or(bytes.len());
+            if length > limit {
+                return Err(ErrorKind::TooLarge.because(format_args!(
+                    "the body is larger than limits.max_body_size ({limit} bytes)"
+                )));
+            } else if reserved.is_none() && super::Memory::is_large(length) {
+                // All at once, since bodies that each had a part of what they need could wait for ever.
+                reserved = Some(self.memory.reserve(stated.unwrap_or(limit)).await?);
+                bytes.reserve_exact(length - bytes.len());
+                deadline = Instant::now() + limits.body_timeout;
+            }
+            match timeout_at(deadline, body.frame()).await {
+                Ok(Some(Ok(frame))) => {
+                    bytes.extend_from_slice(&frame.into_data().unwrap_or_default())
+                }
+                Ok(None) => break,
+                Ok(Some(Err(error))) => {
                     return Err(ErrorKind::InvalidRequest
                         .because(format_args!("the body is cut short: {error}")));
                 }
-                None => return Ok(bytes.freeze()),
+                Err(_) => {
+                    return Err(ErrorKind::InvalidRequest.because(format_args!(
+                        "the body took longer than limits.body_timeout ({:?})",
+                        limits.body_timeout
+                    )));
+                }
             }
         }
-        Err(ErrorKind::TooLarge
-            .because(format_args!("the body is larger than limits.max_body_size ({limit} bytes)")))
+        visit.memory = reserved.map(|permit| Arc::new(self.memory.shrink(permit, bytes.len())));
+        Ok(bytes.into())
     }
 }

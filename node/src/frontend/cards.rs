@@ -20,7 +20,9 @@ use super::{Frontend, header, json_response, rest, route, stated_version};
 impl Frontend {
     pub(super) async fn serve_card(&self, head: &Parts, target: &Target, pure: bool) -> Response {
         let pure = pure || Version::parse(&stated_version(head)) == Ok(Some(Version::V1));
-        let mut card = match self.service.card(None, target).await {
+        // With a token it is that caller's card, or no client could learn of an agent with an allow list.
+        let caller = self.callers.load().identify(head).ok().filter(|it| it.is_authenticated);
+        let mut card = match self.service.card(caller.as_ref().map(|it| &*it.name), target).await {
             Ok(card) => card,
             Err(error) => return rest::refusal(Version::V1, &error),
         };
@@ -33,7 +35,7 @@ impl Frontend {
         let headers = [
             (ETAG, etag),
             (CACHE_CONTROL, format!("max-age={}", self.config.server.card_max_age.as_secs())),
-            (VARY, "A2A-Version".into()),
+            (VARY, "A2A-Version, Authorization, X-API-Key".into()),
             // A card is put together from the mesh as it is now, so only its ETag can validate it.
             (LAST_MODIFIED, httpdate::fmt_http_date(SystemTime::now())),
         ];
@@ -62,13 +64,17 @@ impl Frontend {
     /// Makes an agent's card this node's own. A `pure` one names no interface of A2A 0.3.
     pub(super) fn publish(&self, card: &mut AgentCard, head: &Parts, target: &Target, pure: bool) {
         let root = self.public_url(head);
+        if *target == Target::Default {
+            (card.name, card.description) =
+                (self.config.card.name.clone(), self.config.card.description.clone());
+        }
         fill_in(card, &self.config.node.name);
         card.supported_interfaces = self.interfaces(&root, target, pure);
         let capabilities = &mut card.capabilities;
         (capabilities.streaming, capabilities.push_notifications) = (true, true);
         capabilities.extended_agent_card = true;
-        if self.callers.need_tokens() {
-            card::require_bearer_token(card);
+        if self.callers.load().need_tokens() {
+            card::require_token(card);
         }
         let key_set = format!("{root}{}", route::KEYS);
         card::sign(card, &self.public_key().1, &key_set, |bytes| {
@@ -82,8 +88,8 @@ impl Frontend {
         let host = head.uri.authority().cloned().or_else(|| header(head, "host").parse().ok());
         match (&server.public_url, host) {
             (Some(url), _) => url.as_str().trim_end_matches('/').to_owned(),
-            (None, Some(host)) => format!("http://{host}"),
-            (None, None) => format!("http://{}", server.listen),
+            (None, Some(host)) => format!("{}://{host}", self.config.scheme()),
+            (None, None) => format!("{}://{}", self.config.scheme(), server.listen),
         }
     }
 

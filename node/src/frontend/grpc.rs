@@ -2,43 +2,40 @@
 
 use a2a_mesh_actors::service::{Answer, Body};
 use a2a_mesh_proto::grpc::{Frames, Method, encode_error};
-use a2a_mesh_proto::{Binding, Error, ErrorKind, a2a};
+use a2a_mesh_proto::{Binding, Error, ErrorKind, a2a, parts};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures::StreamExt;
 use http::header::CONTENT_TYPE;
-use http::request::Parts;
+
 use tonic::codec::{EncodeBody, SingleMessageCompressionOverride};
 
-use super::{Frontend, Incoming, Route, count, with_extensions};
+use super::{Frontend, Incoming, with_extensions};
 
 pub(super) async fn serve(
     frontend: &Frontend,
-    head: &Parts,
-    route: &Route<'_>,
+    incoming: Incoming<'_>,
     method: Option<Method>,
-    body: axum::body::Body,
+    body: Result<Bytes, Error>,
 ) -> Response {
-    let (binding, version) = (Binding::Grpc, method.map(|it| it.version).unwrap_or_default());
-    let refusal = |error| encode_error(version, &error).into_http();
-    let unknown =
-        || ErrorKind::MethodNotFound.because(format_args!("unknown method {}", head.uri.path()));
-    let admitted =
-        frontend.admit(head, body).await.and_then(|it| Ok((it, method.ok_or_else(unknown)?)));
-    let ((caller, body), method) = match admitted {
-        Ok(admitted) => admitted,
-        Err(error) => {
-            count(binding, version, None, Some(&error));
-            return refusal(error);
+    let version = method.map(|it| it.version).unwrap_or_default();
+    let files = incoming.visit.caller().map(|it| it.file_bytes).unwrap_or_default();
+    let method = method.ok_or_else(|| {
+        ErrorKind::MethodNotFound
+            .because(format_args!("unknown method {}", incoming.head.uri.path()))
+    });
+    let request = body.and_then(|body| {
+        let (method, message) = (method.clone()?, only_message(body)?);
+        if method.operation.hands_a_turn() {
+            frontend.screen.check_count(parts::in_protobuf(version, &message))?;
         }
-    };
-    let (files, max_depth) = (caller.file_bytes, frontend.config.limits.max_json_depth);
-    let request =
-        only_message(body).and_then(|message| method.decode_request(files, message, max_depth));
-    let Answer { body, extensions } =
-        match frontend.call(&Incoming { head, caller, route, binding, version }, request).await {
-            Ok(answer) => answer,
-            Err(error) => return refusal(error),
+        method.decode_request(files, message, frontend.config.limits.max_json_depth)
+    });
+    let answer = frontend.call(incoming, (Binding::Grpc, version), request).await;
+    let (Answer { body, extensions }, method) =
+        match answer.and_then(|answer| Ok((answer, method?))) {
+            Ok(answered) => answered,
+            Err(error) => return encode_error(version, &error).into_http(),
         };
     let responses = match body {
         Body::One(response) => futures::stream::iter([Ok(*response)]).boxed(),

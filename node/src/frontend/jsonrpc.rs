@@ -4,38 +4,28 @@ use a2a_mesh_actors::service::{Answer, Body};
 use a2a_mesh_proto::json::Json;
 use a2a_mesh_proto::{Binding, Error, Version, jsonrpc};
 use axum::response::Response;
-use http::request::Parts;
+use bytes::Bytes;
 
-use super::{
-    Frontend, Incoming, Route, count, header, json_response, sse, stated_version, with_extensions,
-};
+use super::{Frontend, Incoming, header, json_response, sse, stated_version, with_extensions};
 
 pub(super) async fn serve(
     frontend: &Frontend,
-    head: &Parts,
-    route: &Route<'_>,
-    body: axum::body::Body,
+    incoming: Incoming<'_>,
+    body: Result<Bytes, Error>,
 ) -> Response {
-    let binding = Binding::JsonRpc;
+    let head = incoming.head;
     let stated = Version::parse(&stated_version(head)).ok().flatten().unwrap_or_default();
-    let (caller, body) = match frontend.admit_json(head, body).await {
-        Ok(admitted) => admitted,
-        Err(error) => {
-            count(binding, stated, None, Some(&error));
-            return json_response(
-                status(&error),
-                jsonrpc::encode_error(stated, &Json::null(), &error),
-            );
-        }
-    };
-    let jsonrpc::Call { id, method, request } = jsonrpc::decode_call(&body);
-    drop(body);
+    let jsonrpc::Call { id, method, request } =
+        match body.and_then(|body| frontend.json(head, body)) {
+            Ok(body) => jsonrpc::decode_call(&body),
+            Err(error) => jsonrpc::Call { id: Json::null(), method: None, request: Err(error) },
+        };
     let version = method.map_or(stated, |(version, _)| version);
     let encode = move |result: Result<&_, &_>| match result {
         Ok(response) => jsonrpc::encode_response(version, &id, response),
         Err(error) => jsonrpc::encode_error(version, &id, error),
     };
-    match frontend.call(&Incoming { head, caller, route, binding, version }, request).await {
+    match frontend.call(incoming, (Binding::JsonRpc, version), request).await {
         Ok(Answer { body, extensions }) => {
             let response = match body {
                 Body::One(response) => json_response(200, encode(Ok(&response))),

@@ -3,39 +3,35 @@
 use a2a_mesh_actors::service::{Answer, Body};
 use a2a_mesh_proto::{Binding, Error, Version, rest};
 use axum::response::Response;
+use bytes::Bytes;
 use http::HeaderValue;
 use http::header::CONTENT_TYPE;
-use http::request::Parts;
 
-use super::{Frontend, Incoming, Route, count, header, json_response, sse, with_extensions};
+use super::{Frontend, Incoming, header, json_response, sse, with_extensions};
 
 const A2A_JSON: &str = "application/a2a+json";
 
 pub(super) async fn serve(
     frontend: &Frontend,
-    head: &Parts,
-    route: &Route<'_>,
+    incoming: Incoming<'_>,
     path: &str,
-    body: axum::body::Body,
+    body: Result<Bytes, Error>,
 ) -> Response {
-    let (binding, version) = (Binding::Rest, rest::version(path));
-    let (caller, body) = match frontend.admit_json(head, body).await {
-        Ok(admitted) => admitted,
-        Err(error) => {
-            count(binding, version, None, Some(&error));
-            return refusal(version, &error);
-        }
-    };
-    let (files, query) = (caller.file_bytes, head.uri.query().unwrap_or_default());
-    let request = rest::Route::parse(head.method.as_str(), path)
-        .and_then(|it| it.decode(files, query, &body));
-    drop(body);
+    let (head, version) = (incoming.head, rest::version(path));
+    let files = incoming.visit.caller().map(|it| it.file_bytes).unwrap_or_default();
+    let request = body.and_then(|body| frontend.json(head, body)).and_then(|body| {
+        rest::Route::parse(head.method.as_str(), path)?.decode(
+            files,
+            head.uri.query().unwrap_or_default(),
+            &body,
+        )
+    });
     let encode = move |result: Result<&_, &_>| match result {
         Ok(response) => rest::encode_response(version, files, response),
         Err(error) => rest::encode_error(version, error),
     };
     let (mut response, extensions) =
-        match frontend.call(&Incoming { head, caller, route, binding, version }, request).await {
+        match frontend.call(incoming, (Binding::Rest, version), request).await {
             Ok(Answer { body: Body::Stream(items), extensions }) => {
                 return with_extensions(
                     sse::stream(items, frontend.config.server.heartbeat, encode),

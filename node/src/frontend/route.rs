@@ -7,6 +7,7 @@ use http::request::Parts;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::header;
+use crate::config::Config;
 
 pub(super) const JSONRPC: &str = "/a2a/jsonrpc";
 pub(super) const REST: &str = "/a2a/rest";
@@ -19,10 +20,27 @@ pub(super) enum Endpoint<'a> {
         pure: bool,
     },
     Keys,
+    Private(Private<'a>),
+}
+
+/// What only a caller may use.
+#[derive(Clone, Copy)]
+pub(super) enum Private<'a> {
     JsonRpc,
     Rest(&'a str),
     /// Absent if neither service has the method.
     Grpc(Option<grpc::Method>),
+    Mcp,
+    Plugin(Plugin<'a>),
+}
+
+/// The routes that openclaw-a2a-gateway has beside A2A.
+#[derive(Clone, Copy)]
+pub(super) enum Plugin<'a> {
+    Send,
+    Register,
+    Unregister(&'a str),
+    Metrics,
 }
 
 pub(super) struct Route<'a> {
@@ -32,18 +50,33 @@ pub(super) struct Route<'a> {
 
 impl<'a> Route<'a> {
     /// A proxy in front may or may not have removed the `prefix` of `server.public_url`.
-    pub(super) fn parse(head: &'a Parts, prefix: &str) -> Option<Self> {
+    pub(super) fn parse(head: &'a Parts, config: &Config) -> Option<Self> {
+        let prefix = config.server.public_url.as_ref().map_or("", |url| url.path());
         let path = head.uri.path();
         if header(head, "content-type").starts_with("application/grpc") {
             return Some(Self {
                 target: Target::Default,
-                endpoint: Endpoint::Grpc(grpc::Method::find(path)),
+                endpoint: Endpoint::Private(Private::Grpc(grpc::Method::find(path))),
             });
         }
         let unprefixed = path.strip_prefix(prefix.trim_end_matches('/'));
-        unprefixed
-            .and_then(|path| Self::at(&head.method, path))
-            .or_else(|| Self::at(&head.method, path))
+        unprefixed.into_iter().chain([path]).find_map(|path| {
+            Self::beside_a2a(&head.method, path, config).or_else(|| Self::at(&head.method, path))
+        })
+    }
+
+    fn beside_a2a(method: &Method, path: &'a str, config: &Config) -> Option<Self> {
+        let endpoint = match (method.as_str(), path) {
+            (_, "/mcp" | "/mcp/") => Private::Mcp,
+            ("POST", "/a2a/send") => Private::Plugin(Plugin::Send),
+            ("POST", "/a2a/push/register") => Private::Plugin(Plugin::Register),
+            ("GET", _) if !path.is_empty() && path == config.plugin.metrics_path => {
+                Private::Plugin(Plugin::Metrics)
+            }
+            ("DELETE", _) => Private::Plugin(Plugin::Unregister(path.strip_prefix("/a2a/push/")?)),
+            _ => return None,
+        };
+        Some(Self { target: Target::Default, endpoint: Endpoint::Private(endpoint) })
     }
 
     fn at(method: &Method, path: &'a str) -> Option<Self> {
@@ -62,8 +95,10 @@ impl<'a> Route<'a> {
             }
             "/a2a/1.0/.well-known/agent-card.json" if is_read => Endpoint::Card { pure: true },
             KEYS if is_read => Endpoint::Keys,
-            JSONRPC | "" if method == Method::POST => Endpoint::JsonRpc,
-            rest => Endpoint::Rest(rest.strip_prefix(REST).filter(|it| it.starts_with('/'))?),
+            JSONRPC | "" if method == Method::POST => Endpoint::Private(Private::JsonRpc),
+            rest => Endpoint::Private(Private::Rest(
+                rest.strip_prefix(REST).filter(|it| it.starts_with('/'))?,
+            )),
         };
         Some(Self { target, endpoint })
     }

@@ -193,6 +193,8 @@ impl Identity {
         if let Some(invited) = &invited {
             (record.name, record.relay) = (invited.name.clone(), false);
             record.agents.retain(|agent| invited.may_offer(&agent.name));
+            // Prometheus would take its token to that address.
+            record.admin_address.clear();
         }
         Ok(Verified { node, is_core: invited.is_none(), record, signed })
     }

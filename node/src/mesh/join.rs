@@ -18,10 +18,9 @@ use sha2::{Digest, Sha256};
 
 use super::identity::{Identity, Untrusted, keypair, peer_id};
 use super::{gate, transport};
-use crate::data_dir::DataDir;
+use crate::data_dir::{ADMISSION_FILE as FILE, DataDir};
 use crate::http_client::root_cause;
 
-const FILE: &str = "admission";
 const PREFIX: &str = "a2am1_";
 /// Tells a token that was cut or mistyped from one that the issuer does not know.
 const CHECKSUM_BYTES: usize = 4;

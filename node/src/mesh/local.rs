@@ -1,5 +1,6 @@
 //! This node's own record.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use a2a_mesh_actors::service::TaskService;
@@ -8,10 +9,13 @@ use a2a_mesh_proto::wire::{NodeRecord, RecordVersion, Signed};
 use parking_lot::Mutex;
 
 use super::identity::{Identity, MAX_RECORD_BYTES};
-use crate::config::Config;
+use crate::config::{self, Config};
 
 pub(super) struct Local {
     pub(super) identity: Arc<Identity>,
+    pub(super) max_message_bytes: usize,
+    /// By how many milliseconds each peer's clock was ahead of this one at their last reconciliation.
+    pub(super) clock_offsets: Mutex<HashMap<NodeId, i64>>,
     current: Mutex<(NodeRecord, Signed)>,
 }
 
@@ -30,10 +34,16 @@ impl Local {
             version: env!("CARGO_PKG_VERSION").into(),
             relay: config.is_relay(),
             behind_nat: config.is_behind_nat(),
+            admin_address: config.admin.public_address.clone().unwrap_or_default(),
             ..NodeRecord::default()
         };
         let signed = identity.sign_record(&record);
-        let local = Self { identity: Arc::new(identity), current: Mutex::new((record, signed)) };
+        let local = Self {
+            identity: Arc::new(identity),
+            max_message_bytes: config::bytes(config.limits.max_peer_message_size),
+            clock_offsets: Mutex::default(),
+            current: Mutex::new((record, signed)),
+        };
         local.update(Vec::new(), Vec::new(), service);
         local
     }

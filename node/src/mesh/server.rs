@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use a2a_mesh_actors::membership::{Gossip, Heard};
-use a2a_mesh_actors::peer::Batch;
+use a2a_mesh_actors::peer::{Batch, PeerError};
 use a2a_mesh_actors::service::TaskService;
 use a2a_mesh_proto::wire::peer_server::{Peer, PeerServer};
 use a2a_mesh_proto::wire::{
     CallReply, CallRequest, CardReply, CardRequest, Events, HoldsReply, HoldsRequest, IsAheadReply,
-    IsAheadRequest, OfferReply, OfferRequest, ReconcileReply, ReconcileRequest, Sighting,
-    StartRequest,
+    IsAheadRequest, MetricsReply, MetricsRequest, OfferReply, OfferRequest, ReconcileReply,
+    ReconcileRequest, Sighting, StartRequest, Verdict,
 };
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -22,8 +22,9 @@ use tonic::{Request, Response, Status};
 
 use super::Mesh;
 use super::identity::Credentials;
-use super::session::{MAX_FRAME_BYTES, SESSION_WINDOW, STREAM_WINDOW, to_status};
+use super::session::{SESSION_WINDOW, STREAM_WINDOW, to_status};
 use super::swarm::Command;
+use crate::audit::Entry;
 
 /// Each handed turn holds one call open, so this is far above any node's number of tasks.
 const MAX_CALLS: u32 = 100_000;
@@ -36,8 +37,8 @@ pub(super) struct Server {
 
 impl Server {
     pub(super) async fn serve(self, stream: libp2p::Stream) {
-        let peer = self.peer.node;
-        let service = PeerServer::new(self).max_decoding_message_size(MAX_FRAME_BYTES);
+        let (peer, limit) = (self.peer.node, self.mesh.local.max_message_bytes);
+        let service = PeerServer::new(self).max_decoding_message_size(limit);
         let served = http2::Builder::new(TokioExecutor::new())
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(SESSION_WINDOW)
@@ -51,14 +52,30 @@ impl Server {
     }
 
     /// An invited node speaks for its own callers only.
-    fn check_owner(&self, owner: &str) -> Result<(), Status> {
+    fn check_owner(&self, operation: &str, owner: &str) -> Result<(), Status> {
         let node = owner.split_once('/').map(|(node, _)| node);
-        match &self.peer.invited {
-            Some(invited) if node != Some(&invited.name) => {
-                Err(Status::failed_precondition("the caller is not one of that node's"))
-            }
-            _ => Ok(()),
+        if self.peer.invited.as_ref().is_some_and(|invited| node != Some(&invited.name)) {
+            self.note_refusal(operation, owner, "");
+            return Err(Status::failed_precondition("the caller is not one of that node's"));
         }
+        Ok(())
+    }
+
+    fn check_core(&self, operation: &str, owner: &str) -> Result<(), Status> {
+        if self.peer.invited.is_some() {
+            self.note_refusal(operation, owner, "");
+            return Err(Status::permission_denied("only a core node may ask this"));
+        }
+        Ok(())
+    }
+
+    fn note_refusal(&self, operation: &str, caller: &str, agent: &str) {
+        let source = format!("node {}", self.mesh.directory.name(self.peer.node));
+        let (caller, agent) = (format!("{caller:.130}"), format!("{agent:.80}"));
+        self.mesh.audit.refused(
+            Entry { caller, source, operation: operation.into(), agent, ..Entry::default() },
+            "PERMISSION_DENIED",
+        );
     }
 }
 
@@ -71,17 +88,22 @@ impl Peer for Server {
 
     async fn offer(&self, request: Request<OfferRequest>) -> Reply<OfferReply> {
         let handover = request.into_inner().handover.unwrap_or_default();
-        self.check_owner(&handover.owner)?;
-        Ok(self.service.offer(self.peer.node, &handover).into())
+        self.check_owner("Offer", &handover.owner)?;
+        let reply = self.service.offer(self.peer.node, &handover);
+        if reply.verdict() == Verdict::Refused {
+            self.note_refusal("Offer", &handover.owner, &handover.agent);
+        }
+        Ok(reply.into())
     }
 
     async fn start(&self, request: Request<StartRequest>) -> Reply<Self::StartStream> {
-        self.check_owner(request.get_ref().handover.as_ref().map_or("", |it| &it.owner))?;
-        let batches = self
-            .service
-            .start_turn(self.peer.node, request.into_inner())
-            .await
-            .map_err(to_status)?;
+        let handover = request.get_ref().handover.clone().unwrap_or_default();
+        self.check_owner("Start", &handover.owner)?;
+        let started = self.service.start_turn(self.peer.node, request.into_inner()).await;
+        if let Err(PeerError::Refused(_)) = started {
+            self.note_refusal("Start", &handover.owner, &handover.agent);
+        }
+        let batches = started.map_err(to_status)?;
         let encode = |Batch { events, latest, remaining }| Events {
             events: events.iter().map(Into::into).collect(),
             latest,
@@ -99,9 +121,9 @@ impl Peer for Server {
 
     async fn holds(&self, request: Request<HoldsRequest>) -> Reply<HoldsReply> {
         let request = request.into_inner();
-        self.check_owner(&request.owner)?;
-        if self.peer.invited.is_some() && (!request.claim.is_empty() || request.witness.is_some()) {
-            return Err(Status::permission_denied("only a core node may claim or lodge anything"));
+        self.check_owner("Holds", &request.owner)?;
+        if !request.claim.is_empty() || request.witness.is_some() {
+            self.check_core("Holds", &request.owner)?;
         }
         Ok(self
             .service
@@ -112,9 +134,7 @@ impl Peer for Server {
     }
 
     async fn call(&self, request: Request<CallRequest>) -> Reply<Self::CallStream> {
-        if self.peer.invited.is_some() {
-            return Err(Status::permission_denied("only a core node may pass on a caller's call"));
-        }
+        self.check_core("Call", &request.get_ref().caller)?;
         Ok(self.service.serve_call(request.into_inner()).await.map(Ok).boxed().into())
     }
 
@@ -136,7 +156,22 @@ impl Peer for Server {
         let differs = revocations_digest != membership.revocations_digest()[..];
         let revocations =
             membership.revocations().filter(|_| differs).map(|(_, proof)| proof.clone()).collect();
-        Ok(ReconcileReply { records, revocations }.into())
+        Ok(ReconcileReply {
+            records,
+            revocations,
+            time_ms: jiff::Timestamp::now().as_millisecond(),
+        }
+        .into())
+    }
+
+    async fn metrics(&self, _: Request<MetricsRequest>) -> Reply<MetricsReply> {
+        self.check_core("Metrics", "")?;
+        let node = self
+            .mesh
+            .scrape
+            .upgrade()
+            .ok_or_else(|| Status::unavailable("the node is shutting down"))?;
+        Ok(MetricsReply { text: node.metrics().await }.into())
     }
 
     async fn card(&self, request: Request<CardRequest>) -> Reply<CardReply> {

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use a2a_mesh_actors::membership::Heard;
 use a2a_mesh_actors::peer::{Batch, News, PeerError, PeerResult, Session};
+use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::event::Event;
 use a2a_mesh_proto::wire::peer_client::PeerClient;
 use a2a_mesh_proto::wire::{
     CallReply, CallRequest, CardRequest, Events, Handover, HoldsReply, HoldsRequest,
-    IsAheadRequest, OfferReply, OfferRequest, ReconcileRequest, RecordVersion, Sighting,
-    StartRequest,
+    IsAheadRequest, MetricsRequest, OfferReply, OfferRequest, ReconcileRequest, RecordVersion,
+    Sighting, StartRequest,
 };
 use async_trait::async_trait;
 use futures::future::BoxFuture;
@@ -19,6 +20,7 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use jiff::Timestamp;
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -27,13 +29,12 @@ use tonic::{Code, Status};
 use super::Local;
 use super::links::Use;
 
-/// The largest `limits.max_task_size`, as base64.
-pub(super) const MAX_FRAME_BYTES: usize = 256 << 20;
 pub(super) const STREAM_WINDOW: u32 = 1 << 20;
 /// Far above a stream's, so that tasks whose reader is slow cannot stall the others.
 pub(super) const SESSION_WINDOW: u32 = 1 << 30;
 
 pub(super) struct PeerSession {
+    node: NodeId,
     client: PeerClient<Channel>,
     local: Arc<Local>,
     ended: CancellationToken,
@@ -42,6 +43,7 @@ pub(super) struct PeerSession {
 
 impl PeerSession {
     pub(super) async fn open(
+        node: NodeId,
         stream: libp2p::Stream,
         in_use: Use,
         local: Arc<Local>,
@@ -58,8 +60,8 @@ impl PeerSession {
             AbortOnDropHandle::new(tokio::spawn(connection.map(|_| drop((on_end, in_use)))));
         let client =
             PeerClient::with_origin(Channel(sender), http::Uri::from_static("http://peer"))
-                .max_decoding_message_size(MAX_FRAME_BYTES);
-        Ok(Self { client, local, ended, _connection: connection })
+                .max_decoding_message_size(local.max_message_bytes);
+        Ok(Self { node, client, local, ended, _connection: connection })
     }
 }
 
@@ -74,7 +76,13 @@ impl Session for PeerSession {
         &self,
         request: StartRequest,
     ) -> PeerResult<BoxStream<'static, PeerResult<Batch>>> {
-        let batches = self.client.clone().start(request).await.map_err(from_status)?.into_inner();
+        let refused = |status: Status| match status.code() {
+            Code::OutOfRange => PeerError::Refused(
+                "the turn is larger than the worker's limits.max_peer_message_size".into(),
+            ),
+            _ => from_status(status),
+        };
+        let batches = self.client.clone().start(request).await.map_err(refused)?.into_inner();
         let decode = |batch: Result<Events, Status>| {
             let Events { events, latest, remaining_ms } = batch.map_err(from_status)?;
             let events = events.iter().map(Event::try_from).collect::<Result<_, _>>();
@@ -124,7 +132,11 @@ impl Session for PeerSession {
         let (record, identity) = (Some(self.local.signed()), &self.local.identity);
         let request =
             ReconcileRequest { record, known, revocations_digest: revocations.to_vec().into() };
+        let asked = Timestamp::now().as_millisecond();
         let reply = self.client.clone().reconcile(request).await.map_err(from_status)?.into_inner();
+        let offset =
+            reply.time_ms.saturating_sub(asked.midpoint(Timestamp::now().as_millisecond()));
+        self.local.clock_offsets.lock().insert(self.node, offset);
         let verify = |Sighting { record, down_for_ms }| {
             Some(Heard {
                 verified: identity.verify_record(record?).ok()?,
@@ -146,6 +158,17 @@ impl Session for PeerSession {
         Ok(reply.map_err(from_status)?.into_inner().card.into())
     }
 
+    async fn metrics(&self) -> PeerResult<String> {
+        Ok(self
+            .client
+            .clone()
+            .metrics(MetricsRequest {})
+            .await
+            .map_err(from_status)?
+            .into_inner()
+            .text)
+    }
+
     async fn closed(&self) {
         self.ended.cancelled().await;
     }
@@ -165,6 +188,10 @@ fn from_status(status: Status) -> PeerError {
     match status.code() {
         Code::FailedPrecondition => PeerError::Refused(why),
         Code::DataLoss => PeerError::Lost(why),
+        // The code with which tonic refuses a message for its size.
+        Code::OutOfRange => PeerError::Lost(
+            "a message between nodes is larger than limits.max_peer_message_size".into(),
+        ),
         _ => PeerError::Unavailable(why),
     }
 }

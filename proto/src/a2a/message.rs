@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::proto_enum;
 use crate::json::{Base64, Json, Object, or_default, present};
 
+const AGENT_ID: &str = "openclaw/agentId";
+
 proto_enum!(Role {
     Unspecified = 0, "ROLE_UNSPECIFIED";
     User = 1, "ROLE_USER";
@@ -44,6 +46,27 @@ impl Message {
     /// An agent's text. The task that it joins fills in the ids.
     pub fn from_agent(text: impl Into<String>) -> Self {
         Self { role: Role::Agent, parts: vec![Part::text(text)], ..Self::default() }
+    }
+
+    /// The agent that a peer of openclaw-a2a-gateway asks for. That plugin has it as a field of a 0.3
+    /// message, and the model keeps it in the metadata, which every dialect can carry.
+    pub fn agent_id(&self) -> Option<String> {
+        let id = self.metadata.as_ref()?.get(AGENT_ID)?;
+        serde_json::from_str(id.as_str()).ok().filter(|id: &String| !id.is_empty())
+    }
+
+    #[must_use]
+    pub fn with_agent_id(mut self, id: Option<Json>) -> Self {
+        if let Some(id) = id {
+            self.metadata = Some(self.metadata.unwrap_or_default().with(AGENT_ID, id));
+        }
+        self
+    }
+
+    pub fn take_agent_id(&mut self) -> Option<String> {
+        let id = self.agent_id()?;
+        self.metadata = self.metadata.take().and_then(|it| it.without(AGENT_ID));
+        Some(id)
     }
 
     /// The text parts, one to a line.

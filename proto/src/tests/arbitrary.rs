@@ -334,7 +334,7 @@ pub(super) fn agent_card() -> BoxedStrategy<AgentCard> {
                 ..AgentCard::default()
             };
             if is_secured {
-                card::require_bearer_token(&mut card);
+                card::require_token(&mut card);
                 card::sign(&mut card, "key", "https://example.com/keys", |_| [7; 64]);
             }
             card
@@ -350,6 +350,8 @@ pub(super) fn event() -> BoxedStrategy<Event> {
         metadata: metadata(),
         extensions: few(text()),
         key: text(),
+        headers: proptest::collection::btree_map(text(), text(), 0..2),
+        source: text(),
         timestamp: timestamp(),
     });
     let causes = vec![

@@ -33,18 +33,21 @@ fn a_turn() {
         reference_task_ids: vec!["r".into()],
     };
     let turn = Turn {
-        key: String::new(),
         message,
         accepted_output_modes: vec!["text/plain".into()],
         metadata: read(r#"{"k":1}"#),
         extensions: vec!["urn:b".into()],
+        key: "k".into(),
+        headers: [("h".into(), "v".into())].into(),
+        source: "10.0.0.1".into(),
         timestamp: "2026-01-02T03:04:05.678Z".parse().ok(),
     };
     let stored = [
         r#"{"turn":{"message":{"messageId":"m","contextId":"c","taskId":"t","role":"ROLE_USER","#,
         r#""parts":[{"text":"hé"}],"metadata":{},"extensions":["urn:a"],"#,
         r#""referenceTaskIds":["r"]},"acceptedOutputModes":["text/plain"],"metadata":{"k":1},"#,
-        r#""extensions":["urn:b"],"timestamp":"2026-01-02T03:04:05.678Z"}}"#,
+        r#""extensions":["urn:b"],"key":"k","headers":{"h":"v"},"source":"10.0.0.1","#,
+        r#""timestamp":"2026-01-02T03:04:05.678Z"}}"#,
     ];
     pin(Update::Turn(turn), &stored);
 }

@@ -14,6 +14,7 @@ static HTTP: LazyLock<Client> = LazyLock::new(|| {
     Client::builder()
         .no_proxy()
         .pool_max_idle_per_host(0)
+        .tcp_user_timeout(None)
         .tls_certs_only([])
         .timeout(DEADLINE)
         .build()

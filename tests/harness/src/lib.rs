@@ -2,6 +2,7 @@
 
 mod agent;
 mod caller;
+mod gateway;
 pub mod lab;
 mod node;
 mod server;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 
 pub use agent::{MockAgent, Turn};
 pub use caller::{Caller, Events, Reply, message, output, reason, state};
+pub use gateway::{FakeGateway, Run};
 pub use node::{Node, Ran, SECRET, command_agent};
 pub use serde_json::{Value, json};
 pub use server::{Received, Server};

@@ -157,10 +157,37 @@ impl Node {
     }
 
     pub fn memory_kib(&self) -> u64 {
+        self.status("VmRSS:")
+    }
+
+    pub fn peak_memory_kib(&self) -> u64 {
+        self.status("VmHWM:")
+    }
+
+    fn status(&self, field: &str) -> u64 {
         let status =
             fs::read_to_string(format!("/proc/{}/status", self.process.as_ref().unwrap().id()))
                 .unwrap();
-        status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+        status.split_once(field).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+    }
+
+    /// Sends SIGHUP, and returns what the node logs up to its verdict.
+    pub async fn reload(&self) -> String {
+        let known = self.log().len();
+        self.signal(Signal::HUP);
+        eventually("the reload", async || {
+            Some(self.log()[known..].to_owned()).filter(|it| it.contains("reloaded"))
+        })
+        .await
+    }
+
+    /// The first entry of the audit log that `matches`.
+    pub async fn audited(&self, matches: impl Fn(&Value) -> bool) -> Value {
+        eventually("an entry in the audit log", async || {
+            let log = fs::read_to_string(self.path("data/audit.jsonl")).unwrap();
+            log.lines().filter_map(|line| serde_json::from_str(line).ok()).find(&matches)
+        })
+        .await
     }
 
     pub fn kill(&mut self) {

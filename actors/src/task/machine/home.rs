@@ -162,9 +162,10 @@ impl Machine {
             }
             if let Update::Status(change) = &event.update {
                 if change.status.state == TaskState::Failed
-                    && change.cause.is_some_and(|it| self.may_start_over(it))
+                    && let Some(cause) = change.cause.filter(|it| self.may_start_over(*it))
                 {
                     return self.start_over(
+                        cause,
                         &change.status.message.as_ref().map(Message::text).unwrap_or_default(),
                         now,
                     );

@@ -114,7 +114,7 @@ impl Machine {
     /// only its worker's agent has the task.
     pub fn may_start_over(&self, cause: Cause) -> bool {
         let is_safe = match cause {
-            Cause::NotSent | Cause::Refused => true,
+            Cause::NotSent | Cause::Refused | Cause::Returned => true,
             Cause::UnknownOutcome => self.record.is_idempotent,
             _ => false,
         };
@@ -122,19 +122,22 @@ impl Machine {
             && self.is_home()
             && self.record.turn == 1
             && !self.view.state().ends_turn()
-            && self.record.retries + 1 < self.policy.max_attempts
+            && (cause == Cause::Returned || self.record.retries + 1 < self.policy.max_attempts)
     }
 
     /// Takes the turn back from its worker, which failed it for `reason`, and voids its output.
-    pub(super) fn start_over(&mut self, reason: &str, now: Timestamp) {
+    /// A turn that was returned is no failure of anyone's, and costs no attempt.
+    pub(super) fn start_over(&mut self, cause: Cause, reason: &str, now: Timestamp) {
+        let has_failed = cause != Cause::Returned;
         self.failed_at = self.record.worker.take();
-        self.outcomes.extend(self.failed_at.map(|node| (node, Outcome::Failure)));
+        self.outcomes
+            .extend(self.failed_at.filter(|_| has_failed).map(|node| (node, Outcome::Failure)));
         (self.record.handle, self.began, self.since) = (None, None, now);
         if self.record.cancel {
             self.set_status(TaskState::Canceled, None, None, now);
             return self.set_phase(Phase::Idle);
         }
-        self.record.retries += 1;
+        self.record.retries += u32::from(has_failed);
         self.set_phase(Phase::Queued);
         let epoch = self.view.cursor.epoch + 1;
         for artifact_id in
@@ -146,8 +149,9 @@ impl Machine {
         }
         let notice = Message::from_agent(format!("trying again: {reason}"));
         self.set_status(TaskState::Submitted, Some(notice), Some(Cause::Retried), now);
-        self.search = Search { retries: self.record.retries - 1, ..Search::default() };
-        let after = if self.record.retries == 1 { Duration::ZERO } else { self.next_delay() };
+        self.search =
+            Search { retries: self.record.retries.saturating_sub(1), ..Search::default() };
+        let after = if self.record.retries <= 1 { Duration::ZERO } else { self.next_delay() };
         self.action = Some(Action::Retry { after });
     }
 

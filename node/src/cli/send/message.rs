@@ -3,13 +3,15 @@
 use std::path::Path;
 use std::time::Duration;
 
+use a2a_mesh_actors::chain;
 use a2a_mesh_proto::a2a::{Content, Message, Part, Role, SendRequest};
 use a2a_mesh_proto::json::{self, Json, Object};
 use anyhow::{Context as _, bail};
 
-use crate::backend::media_type;
+use crate::backend::{CHAIN_VARIABLE, TRACE_VARIABLE, media_type};
 use crate::cli::connect::Connection;
 use crate::client::Extras;
+use crate::screen::TRACEPARENT;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct MessageArgs {
@@ -26,6 +28,9 @@ pub(in crate::cli) struct MessageArgs {
     /// Answer this task, which waits for input
     #[arg(long, value_name = "ID")]
     task: Option<String>,
+    /// Select one of the agents of an OpenClaw
+    #[arg(long, value_name = "ID")]
+    agent_id: Option<String>,
     /// Continue this conversation
     #[arg(long, value_name = "ID")]
     context: Option<String>,
@@ -42,14 +47,22 @@ pub(in crate::cli) struct MessageArgs {
     pub(in crate::cli) connection: Connection,
 }
 
-/// A bare number is seconds.
-pub(in crate::cli) fn parse_timeout(text: &str) -> Result<Duration, humantime::DurationError> {
-    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+/// A bare number is milliseconds, as in openclaw-a2a-gateway. A small one was probably meant as seconds.
+pub(in crate::cli) fn parse_timeout(text: &str) -> Result<Duration, String> {
+    match text.parse() {
+        Ok(..1000) => Err(format!("give a unit, as in {text}s or {text}ms")),
+        Ok(millis) => Ok(Duration::from_millis(millis)),
+        Err(_) => humantime::parse_duration(text).map_err(|error| error.to_string()),
+    }
 }
 
 impl MessageArgs {
     pub(in crate::cli) fn extras(&self) -> Extras {
-        Extras { idempotency_key: self.idempotency_key.clone(), ..Extras::default() }
+        let headers = std::env::var(TRACE_VARIABLE)
+            .into_iter()
+            .map(|trace| (TRACEPARENT.into(), trace))
+            .collect();
+        Extras { idempotency_key: self.idempotency_key.clone(), headers, ..Extras::default() }
     }
 
     pub(in crate::cli) fn request(&self) -> anyhow::Result<SendRequest> {
@@ -77,7 +90,16 @@ impl MessageArgs {
             (self.task.clone().unwrap_or_default(), self.context.clone().unwrap_or_default());
         let metadata =
             (!self.tag.is_empty()).then(|| Object::default().with("tags", Json::of(&self.tag)));
-        Ok(request(Message { task_id, context_id, parts, metadata, ..Message::default() }))
+        let message = Message { task_id, context_id, parts, metadata, ..Message::default() };
+        let chain = std::env::var(CHAIN_VARIABLE)
+            .ok()
+            .map(|chain| json::decode(chain.as_bytes(), ""))
+            .transpose()
+            .context(CHAIN_VARIABLE)?;
+        Ok(SendRequest {
+            metadata: chain.map(|it| Object::default().with(chain::KEY, it)),
+            ..request(message.with_agent_id(self.agent_id.as_ref().map(Json::of)))
+        })
     }
 }
 

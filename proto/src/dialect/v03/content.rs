@@ -35,6 +35,8 @@ proto_json! {
         metadata: Option<Object>,
         extensions: Vec<String>,
         reference_task_ids: Vec<String>,
+        /// Not A2A. See [`Message::agent_id`].
+        agent_id: Option<Json>,
     }
 
     struct Part03 {
@@ -261,7 +263,8 @@ impl Form {
             metadata: message.metadata,
             extensions: message.extensions,
             reference_task_ids: message.reference_task_ids,
-        })
+        }
+        .with_agent_id(message.agent_id))
     }
 
     pub(super) fn write_message(self, message: &Message) -> Message03 {
@@ -281,6 +284,7 @@ impl Form {
             metadata: message.metadata.clone(),
             extensions: message.extensions.clone(),
             reference_task_ids: self.either(message.reference_task_ids.clone()).0,
+            agent_id: self.either(message.agent_id().map(|id| Json::of(&id))).0,
         }
     }
 

@@ -1,0 +1,85 @@
+//! What the logs, the metrics and the audit log are told of a task's turns.
+
+use a2a_mesh_proto::event::{Event, Update};
+use jiff::Timestamp;
+use metrics::{counter, histogram};
+
+use super::Record;
+use super::machine::{Action, Machine};
+use crate::ambient::{self, TimeExt};
+use crate::service::Core;
+
+/// Lives as long as the task's actor, and so for one turn.
+pub(super) struct Observer {
+    began: Timestamp,
+    has_output: bool,
+    is_routed: bool,
+}
+
+impl Observer {
+    pub(super) fn new() -> Self {
+        Self { began: ambient::now(), has_output: false, is_routed: false }
+    }
+
+    /// `events` have been stored.
+    pub(super) fn stored(&mut self, core: &Core, machine: &Machine, events: &[Event]) {
+        let (record, view) = (machine.record(), machine.view());
+        let (is_home, agent) = (record.home == core.policy.node, || record.agent.clone());
+        // A worker cannot go by the home's clock.
+        let opened = view.opened.filter(|_| is_home).unwrap_or(self.began);
+        let took = opened.time_to(ambient::now());
+        for Event { update, .. } in events {
+            match update {
+                Update::Turn(_) => *self = Self::new(),
+                Update::Artifact(_)
+                    if is_home && !std::mem::replace(&mut self.has_output, true) =>
+                {
+                    histogram!("a2a_mesh_first_chunk_seconds", "agent" => agent()).record(took);
+                }
+                Update::Status(change) => {
+                    let (state, cause) = (change.status.state, change.cause);
+                    tracing::debug!(task = %record.id, agent = record.agent, %state, ?cause, "task status");
+                }
+                _ => {}
+            }
+        }
+        if view.state().ends_turn() && events.iter().any(|event| event.update.ends_turn()) {
+            core.audit.turn_ended(record, view, took);
+            if is_home {
+                histogram!("a2a_mesh_turn_duration_seconds", "agent" => agent()).record(took);
+            }
+            if is_home && view.state().is_terminal() {
+                counter!("a2a_mesh_tasks_total", "agent" => agent(), "state" => view.state().name()).increment(1);
+            }
+        }
+    }
+
+    /// `action` is about to be carried out.
+    pub(super) fn acts(&mut self, core: &Core, record: &Record, action: &Action) {
+        let placement = match action {
+            Action::Run(_) => {
+                let waited = self.began.time_to(ambient::now());
+                histogram!("a2a_mesh_queue_wait_seconds", "agent" => record.agent.clone())
+                    .record(waited);
+                "local"
+            }
+            Action::Start { worker, request, .. }
+                if !self.is_routed && !request.opening.is_empty() =>
+            {
+                let (membership, own) = (core.directory.membership(), core.routing());
+                let is_near =
+                    membership.get(*worker).is_some_and(|it| it.verified.record.zone == own.zone);
+                if is_near { "zone" } else { "remote" }
+            }
+            Action::Retry { .. } => {
+                self.is_routed = false;
+                return;
+            }
+            _ => return,
+        };
+        if record.home == core.policy.node {
+            self.is_routed = true;
+            counter!("a2a_mesh_routed_total", "agent" => record.agent.clone(), "placement" => placement).increment(1);
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The audit log: who had which agent do something, and who was refused. It holds no content.
+
+mod files;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use a2a_mesh_actors::peer::Directory;
+use a2a_mesh_actors::task::{Record, View};
+use a2a_mesh_proto::event::Cause;
+use a2a_mesh_proto::{Error, NodeId, json};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use self::files::Writer;
+pub(crate) use self::files::newest_first;
+use crate::config::Config;
+use crate::stats::Stats;
+
+/// The settings that a refusal can name. An error's message may quote the request, so it is never
+/// logged itself.
+pub(crate) const SETTINGS: [&str; 17] = [
+    "limits.max_body_size",
+    "limits.max_file_size",
+    "limits.max_task_size",
+    "limits.max_json_depth",
+    "limits.max_parts",
+    "limits.max_history",
+    "limits.max_hops",
+    "limits.max_streams_per_caller",
+    "limits.max_requests_per_minute",
+    "limits.body_timeout",
+    "limits.max_bytes_in_flight",
+    "limits.max_active_tasks",
+    "max_queued",
+    "server.media_types",
+    "outbound.files",
+    "outbound.webhooks",
+    "delegation.max_per_minute",
+];
+
+pub(crate) fn setting_in(error: &Error) -> Option<&'static str> {
+    SETTINGS.into_iter().find(|setting| error.message.contains(setting))
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Kind {
+    /// The end of a turn.
+    #[default]
+    Task,
+    Refusal,
+    /// A change to the node or its mesh.
+    Admin,
+}
+
+/// One line. Its serde form is a released format: add fields, and rename none.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Entry {
+    pub(crate) ts: Timestamp,
+    #[serde(rename = "type")]
+    pub(crate) kind: Kind,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) caller: String,
+    /// The caller's address, or the name of the peer that spoke for it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) source: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) operation: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) agent: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) home: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) worker: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) task_id: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) context_id: String,
+    pub(crate) status: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) cause: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) setting: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) duration_ms: Option<u64>,
+}
+
+pub(crate) struct Audit {
+    node: (NodeId, String),
+    directory: Arc<Directory>,
+    writer: Option<Writer>,
+    /// They count what the log lists, whether or not it is kept.
+    pub(crate) stats: Stats,
+}
+
+impl Audit {
+    pub(crate) fn start(
+        config: &Config,
+        node: NodeId,
+        directory: Arc<Directory>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let writer = config.audit.enabled.then(|| Writer::start(config)).transpose()?;
+        Ok(Arc::new(Self {
+            node: (node, config.node.name.clone()),
+            directory,
+            writer,
+            stats: Stats::default(),
+        }))
+    }
+
+    /// `entry` says who asked for what, and `cause` is the error's reason.
+    pub(crate) fn refused(&self, entry: Entry, cause: &str) {
+        self.stats.refused(cause, &entry.setting);
+        self.write(Entry {
+            kind: Kind::Refusal,
+            status: "rejected".into(),
+            cause: cause.into(),
+            ..entry
+        });
+    }
+
+    pub(crate) fn administered(&self, operation: String, source: String, is_done: bool) {
+        let status = if is_done { "completed" } else { "failed" }.into();
+        self.write(Entry { kind: Kind::Admin, operation, source, status, ..Entry::default() });
+    }
+
+    /// Returns when every line so far has been written.
+    pub(crate) async fn flush(&self) {
+        if let Some(writer) = &self.writer {
+            writer.flush().await;
+        }
+    }
+
+    pub(crate) fn name_of(&self, node: NodeId) -> String {
+        if node == self.node.0 { self.node.1.clone() } else { self.directory.name(node) }
+    }
+
+    fn write(&self, entry: Entry) {
+        if let Some(writer) = &self.writer {
+            writer.write(json::encode(&Entry { ts: now(), ..entry }));
+        }
+    }
+}
+
+impl a2a_mesh_actors::audit::Audit for Audit {
+    fn turn_ended(&self, record: &Record, view: &View, took: Duration) {
+        if record.home == self.node.0 {
+            self.stats.turn_ended(view.state(), view.cause, took);
+        }
+        let cause = view.cause.filter(|cause| *cause != Cause::LoneMessage).map(cause_name);
+        self.write(Entry {
+            caller: record.owner.clone(),
+            source: view.source.clone(),
+            agent: record.agent.clone(),
+            home: self.name_of(record.home),
+            worker: record.worker.map(|node| self.name_of(node)).unwrap_or_default(),
+            task_id: record.id.to_string(),
+            context_id: record.context_id.clone(),
+            status: view.state().name().into(),
+            cause: cause.unwrap_or_default(),
+            duration_ms: Some(took.as_millis() as u64),
+            ..Entry::default()
+        });
+    }
+}
+
+fn cause_name(cause: Cause) -> String {
+    json::encode(&cause).trim_matches('"').into()
+}
+
+fn now() -> Timestamp {
+    Timestamp::from_millisecond(Timestamp::now().as_millisecond()).unwrap_or_default()
+}

@@ -1,0 +1,103 @@
+//! `backup` and `restore`. A backup is a tar file of the node's key, certificate and store.
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+
+use super::output::say;
+use crate::config::Config;
+use crate::data_dir::{ADMISSION_FILE, DataDir, KEY_FILE, STORE_FILE};
+use crate::store::Sqlite;
+
+/// The key comes last: a folder that has it is whole.
+const FILES: [&str; 3] = [STORE_FILE, ADMISSION_FILE, KEY_FILE];
+
+#[derive(clap::Args)]
+pub(super) struct BackupArgs {
+    /// The file to write. It holds the node's key and its callers' messages
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub(super) struct RestoreArgs {
+    /// A file that `backup` wrote
+    #[arg(long, value_name = "FILE")]
+    from: PathBuf,
+}
+
+pub(super) fn backup(config: &Config, BackupArgs { out }: &BackupArgs) -> anyhow::Result<ExitCode> {
+    let (data, out) = (config.data_dir(), std::path::absolute(out)?);
+    let has_key = DataDir::stored_key(&data)?.is_some();
+    ensure!(
+        has_key && data.join(STORE_FILE).exists(),
+        "{} is no node's data folder; give the node's --config",
+        data.display()
+    );
+    let draft = || {
+        tempfile::NamedTempFile::new_in(out.parent().unwrap_or(&out))
+            .with_context(|| format!("cannot write {}", out.display()))
+    };
+    let (store, mut archive) = (draft()?, tar::Builder::new(draft()?));
+    Sqlite::copy(&data.join(STORE_FILE), store.path()).context("cannot copy the store")?;
+    for name in FILES {
+        let path = if name == STORE_FILE { store.path().into() } else { data.join(name) };
+        if path.exists() {
+            archive
+                .append_path_with_name(&path, name)
+                .with_context(|| format!("cannot add {name} to the backup"))?;
+        }
+    }
+    let archive = archive.into_inner()?;
+    archive.as_file().sync_all()?;
+    archive.persist(&out).with_context(|| format!("cannot write {}", out.display()))?;
+    say(format_args!("backed up {} to {}", data.display(), out.display()));
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn restore(
+    config: &Config,
+    RestoreArgs { from }: &RestoreArgs,
+) -> anyhow::Result<ExitCode> {
+    let path = config.data_dir();
+    let _locked = DataDir::open(&path)?;
+    let is_empty = FILES.iter().chain(&["tasks.db-wal"]).all(|name| !path.join(name).exists());
+    ensure!(is_empty, "{} holds a node already; move that folder away first", path.display());
+    let unpacked = tempfile::tempdir_in(&path)?;
+    unpack(from, unpacked.path())
+        .with_context(|| format!("{} is not a whole backup", from.display()))?;
+    // root may be restoring for the service's user.
+    let owner = std::fs::metadata(&path)?;
+    for name in FILES.into_iter().filter(|name| unpacked.path().join(name).exists()) {
+        std::fs::rename(unpacked.path().join(name), path.join(name))?;
+    }
+    for name in FILES.into_iter().chain(["lock"]).filter(|name| path.join(name).exists()) {
+        std::os::unix::fs::chown(path.join(name), Some(owner.uid()), None)?;
+    }
+    File::open(&path)?.sync_all()?;
+    say(format_args!(
+        "restored {}; the node that the backup is from must never run again",
+        path.display()
+    ));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn unpack(backup: &Path, folder: &Path) -> anyhow::Result<()> {
+    for entry in tar::Archive::new(File::open(backup)?).entries()? {
+        // Its own error would quote the file.
+        let mut entry = entry.ok().context("it is damaged, or no tar file")?;
+        if let Some(name) = FILES.into_iter().find(|name| *entry.path_bytes() == *name.as_bytes()) {
+            let mut file = crate::data_dir::private_file().open(folder.join(name))?;
+            ensure!(std::io::copy(&mut entry, &mut file)? == entry.size(), "{name} is cut short");
+            file.sync_all()?;
+        }
+    }
+    ensure!(
+        DataDir::stored_key(folder)?.is_some() && folder.join(STORE_FILE).exists(),
+        "it lacks the key or the store"
+    );
+    Ok(())
+}

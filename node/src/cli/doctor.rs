@@ -1,0 +1,98 @@
+//! `doctor`: each leg of a node in turn. It changes nothing, and runs no turn.
+
+mod agents;
+mod machine;
+mod mesh;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::admin_api;
+use super::output::{say, say_json};
+use crate::admin::NodeEntry;
+use crate::config::Config;
+use crate::node::Parts;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Verdict {
+    Ok,
+    /// It could not be checked, or is worth a look.
+    Warn,
+    Fail,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    leg: String,
+    status: Verdict,
+    /// What was found, and after a failure the cure.
+    detail: String,
+}
+
+impl Finding {
+    fn of(leg: impl Into<String>, outcome: Result<String, String>) -> Self {
+        let status = if outcome.is_ok() { Verdict::Ok } else { Verdict::Fail };
+        Self { leg: leg.into(), status, detail: outcome.unwrap_or_else(|problem| problem) }
+    }
+
+    fn warning(leg: &str, detail: impl Into<String>) -> Self {
+        Self { leg: leg.into(), status: Verdict::Warn, detail: detail.into() }
+    }
+}
+
+pub(super) async fn run(path: Option<&Path>, json: bool) -> anyhow::Result<ExitCode> {
+    let findings = match Config::load(path) {
+        Ok(config) => examine(&config).await,
+        Err(error) => vec![Finding::of("config", Err(error.to_string()))],
+    };
+    let failed: Vec<_> =
+        findings.iter().filter(|it| it.status == Verdict::Fail).map(|it| &*it.leg).collect();
+    if json {
+        say_json(&json!({ "healthy": failed.is_empty(), "checks": findings }));
+    } else {
+        let width = findings.iter().map(|it| it.leg.len()).max().unwrap_or_default();
+        for Finding { leg, status, detail } in &findings {
+            let mark = match status {
+                Verdict::Ok => "ok  ",
+                Verdict::Warn => "warn",
+                Verdict::Fail => "FAIL",
+            };
+            say(format_args!("{mark}  {leg:width$}  {detail}"));
+        }
+        say(if failed.is_empty() {
+            "\nNothing has failed.".into()
+        } else {
+            format!("\nFailed: {}.", failed.join("; "))
+        });
+    }
+    Ok(if failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn examine(config: &Config) -> Vec<Finding> {
+    let parts = Parts::new(config).map_err(|error| format!("{error:#}"));
+    let nodes = admin_api::Args::default()
+        .get::<Vec<NodeEntry>>(config, "api/nodes")
+        .await
+        .map_err(|error| error.to_string());
+    let mut findings = vec![
+        Finding::of(
+            "config",
+            parts
+                .as_ref()
+                .map(|_| "valid, and its secrets can be read".into())
+                .map_err(Clone::clone),
+        ),
+        machine::disk(config),
+        machine::ports(config, &nodes).await,
+        machine::clock(nodes.as_deref().unwrap_or_default()),
+    ];
+    findings.extend(mesh::examine(config, nodes.as_deref().ok()).await);
+    if let Ok(parts) = parts {
+        findings.extend(agents::examine(config, &parts.backends, nodes.is_ok()).await);
+    }
+    findings
+}

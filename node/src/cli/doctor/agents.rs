@@ -1,0 +1,94 @@
+//! Each agent's card, credentials and readiness.
+
+use std::time::Duration;
+
+use super::Finding;
+use crate::admin::AgentEntry;
+use crate::backend::{self, Backends};
+use crate::cli::{admin_api, probe};
+use crate::config::{AgentConfig, Config, Kind};
+use crate::data_dir::DataDir;
+
+const ANSWER_WAIT: Duration = Duration::from_secs(10);
+
+pub(super) async fn examine(
+    config: &Config,
+    backends: &Backends,
+    is_running: bool,
+) -> Vec<Finding> {
+    let mut findings: Vec<_> =
+        futures::future::join_all(config.agents.iter().map(|agent| legs(agent, config, backends)))
+            .await;
+    let own = DataDir::stored_key(&config.data_dir())
+        .ok()
+        .flatten()
+        .map(|key| crate::mesh::node_of(&key));
+    if is_running
+        && let Ok(replicas) =
+            admin_api::Args::default().get::<Vec<AgentEntry>>(config, "api/agents").await
+    {
+        for (agent, findings) in config.agents.iter().zip(&mut findings) {
+            let replica =
+                replicas.iter().find(|it| it.name == agent.name && Some(it.node_id) == own);
+            findings
+                .push(Finding::of(format!("agent {}: readiness", agent.name), readiness(replica)));
+        }
+    }
+    findings.into_iter().flatten().collect()
+}
+
+async fn legs(agent: &AgentConfig, config: &Config, backends: &Backends) -> Vec<Finding> {
+    let leg = |leg: &str, outcome| Finding::of(format!("agent {}: {leg}", agent.name), outcome);
+    let Some(Ok(client)) =
+        agent.card_url.as_ref().map(|url| backend::client(agent, url, config, &backends.tls))
+    else {
+        let probed = async {
+            backends.backend(agent, config).map_err(|error| error.to_string())?.probe().await
+        };
+        return vec![match agent.kind {
+            Some(Kind::OpenClaw) => leg(
+                "gateway",
+                probed.await.map(|_| {
+                    "it takes the credentials, grants both scopes and has the agent".into()
+                }),
+            ),
+            _ => leg("program", probed.await.map(|_| "it can be run".into())),
+        }];
+    };
+    let checks = probe::examine(&client, ANSWER_WAIT).await;
+    if let Some(problem) = &checks[0].problem {
+        return vec![leg(
+            "card",
+            Err(format!("{problem}; start the agent, or correct its card_url")),
+        )];
+    }
+    let call = match checks.iter().skip(1).find_map(|it| Some((it, it.problem.as_ref()?))) {
+        _ if probe::is_healthy(&checks) => leg("credentials", Ok("it takes calls".into())),
+        _ if checks.iter().any(|it| it.is_unauthenticated) => {
+            leg("credentials", Err("the agent refuses them; correct its token or api_key".into()))
+        }
+        Some((check, problem)) => leg(
+            "calls",
+            Err(format!(
+                "{}: {problem}; the card must name an address that this node can reach",
+                check.name
+            )),
+        ),
+        None => leg(
+            "calls",
+            Err("its card names no interface of A2A 1.0 or 0.3; upgrade the agent".into()),
+        ),
+    };
+    vec![leg("card", Ok("it is served".into())), call]
+}
+
+fn readiness(replica: Option<&AgentEntry>) -> Result<String, String> {
+    let replica = replica.ok_or("the running node does not have it; send the node SIGHUP")?;
+    match (&replica.problem, &*replica.breaker) {
+        (Some(problem), _) => Err(format!("the node does not offer it: {problem}")),
+        (None, "open") => {
+            Err("its turns keep failing, so its breaker is open; `a2a-mesh tasks` shows why".into())
+        }
+        (None, breaker) => Ok(format!("offered, with its breaker {breaker}")),
+    }
+}

@@ -1,0 +1,130 @@
+//! The disk, the ports and the clock.
+
+use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use jiff::Timestamp;
+use rustix::fs::{Access, access, statvfs};
+
+use super::Finding;
+use crate::admin::NodeEntry;
+use crate::cli::connect::local_url;
+use crate::config::Config;
+use crate::data_dir::DataDir;
+use crate::http_client::{self, root_cause};
+use crate::listener::Port;
+use crate::{mesh, tls};
+
+const LOW_SPACE: ByteSize = ByteSize::gib(1);
+/// The mesh needs no common clock. Certificates, the order of lists and whoever reads logs do.
+const MAX_CLOCK_OFFSET_MS: u64 = 60_000;
+/// 2026-01-01. A box with no battery for its clock starts long before.
+const PLAUSIBLE_SECOND: i64 = 1_767_225_600;
+const ANSWER_WAIT: Duration = Duration::from_secs(5);
+
+pub(super) fn disk(config: &Config) -> Finding {
+    let data = config.data_dir();
+    let (shown, nearest) =
+        (data.display(), data.ancestors().find(|it| it.exists()).unwrap_or(&data));
+    let unusable = |why: &dyn std::fmt::Display| {
+        format!("cannot write to {shown}: {why}; fix its permissions, or change node.data_dir")
+    };
+    let space = || {
+        nearest.is_dir().then_some(()).ok_or_else(|| unusable(&"a file is in the way"))?;
+        access(nearest, Access::WRITE_OK).map_err(|error| unusable(&error))?;
+        DataDir::stored_key(&data).map_err(|error| format!("{error:#}"))?;
+        let free = statvfs(nearest)
+            .map(|it| ByteSize::b(it.f_bavail * it.f_frsize))
+            .map_err(|error| unusable(&error))?;
+        if free < config.limits.max_task_size {
+            return Err(format!("{shown} has only {free} free; make room, or lower tasks.ttl"));
+        }
+        Ok(free)
+    };
+    match space() {
+        Ok(free) if free < LOW_SPACE => {
+            Finding::warning("disk", format!("{shown} has only {free} free"))
+        }
+        Ok(_) if data.metadata().is_ok_and(|it| it.permissions().mode() & 0o022 != 0) => {
+            Finding::warning(
+                "disk",
+                format!("other users can replace the files in {shown}; run chmod 700 on it"),
+            )
+        }
+        space => Finding::of("disk", space.map(|free| format!("{shown} has {free} free"))),
+    }
+}
+
+/// `nodes` is what the admin listener has answered.
+pub(super) async fn ports(config: &Config, nodes: &Result<Vec<NodeEntry>, String>) -> Finding {
+    let own = DataDir::stored_key(&config.data_dir()).ok().flatten().map(|key| mesh::node_of(&key));
+    let outcome = match nodes {
+        Ok(nodes) => match nodes.iter().find(|it| it.state == "self" && Some(it.id) != own) {
+            Some(other) => Err(format!(
+                "another node, {}, has admin.listen; give this one ports of its own",
+                other.name
+            )),
+            None => answers(config).await.map_err(|why| {
+                format!(
+                    "server.listen does not answer: {}; see the node's log",
+                    root_cause(why.as_ref())
+                )
+            }),
+        },
+        Err(why) => match are_free(config) {
+            Ok(()) => {
+                return Finding::warning(
+                    "ports",
+                    "free, so the node is not running; start it with `a2a-mesh run`",
+                );
+            }
+            Err(taken) if why.contains("token") => Err(format!("{why} ({taken})")),
+            Err(taken) => Err(taken.to_string()),
+        },
+    };
+    Finding::of("ports", outcome)
+}
+
+async fn answers(config: &Config) -> anyhow::Result<String> {
+    let url =
+        local_url(config.scheme(), config.server.listen)?.join(".well-known/agent-card.json")?;
+    http_client::builder(&tls::client(config)?)
+        .build()?
+        .get(url)
+        .timeout(ANSWER_WAIT)
+        .send()
+        .await?
+        .error_for_status()?;
+    Ok(format!("the node answers on {} and {}", config.server.listen, config.admin.listen))
+}
+
+fn are_free(config: &Config) -> anyhow::Result<()> {
+    let grpc = config.server.grpc_listen.map(|address| ("server.grpc_listen", address));
+    for (setting, address) in
+        [("server.listen", config.server.listen), ("admin.listen", config.admin.listen)]
+            .into_iter()
+            .chain(grpc)
+    {
+        Port::take(setting, address)?;
+    }
+    if super::mesh::is_member(config) { mesh::check_ports(config) } else { Ok(()) }
+}
+
+pub(super) fn clock(nodes: &[NodeEntry]) -> Finding {
+    let offsets = nodes
+        .iter()
+        .filter(|it| it.state == "alive")
+        .filter_map(|it| Some((it.clock_offset_ms?.unsigned_abs(), &it.name)));
+    let outcome = match (offsets.max(), Timestamp::now()) {
+        (_, now) if now.as_second() < PLAUSIBLE_SECOND => {
+            Err(format!("it says {now:.0}, which is long past; turn on NTP"))
+        }
+        (Some((offset, peer)), _) if offset > MAX_CLOCK_OFFSET_MS => {
+            Err(format!("it is {} s from that of {peer}; turn on NTP on both", offset / 1000))
+        }
+        (Some((offset, _)), _) => Ok(format!("within {offset} ms of its neighbours'")),
+        (None, now) => Ok(format!("{now:.0}, with no peer to compare it to")),
+    };
+    Finding::of("clock", outcome)
+}

@@ -1,0 +1,95 @@
+//! The peers and the relays.
+
+use std::time::Duration;
+
+use libp2p::Multiaddr;
+use libp2p::multiaddr::Protocol;
+use tokio::net::TcpStream;
+
+use super::Finding;
+use crate::admin::NodeEntry;
+use crate::config::Config;
+use crate::data_dir::ADMISSION_FILE;
+
+const CONNECT_WAIT: Duration = Duration::from_secs(3);
+
+pub(super) fn is_member(config: &Config) -> bool {
+    config.mesh.secret.is_some() || config.data_dir().join(ADMISSION_FILE).exists()
+}
+
+/// `nodes` is absent if the node is not running.
+pub(super) async fn examine(config: &Config, nodes: Option<&[NodeEntry]>) -> Vec<Finding> {
+    if !is_member(config) {
+        return vec![Finding::of(
+            "peers",
+            Ok("the node is in no mesh: it has neither mesh.secret nor an invite".into()),
+        )];
+    }
+    let Some((nodes, own)) =
+        nodes.and_then(|nodes| Some((nodes, nodes.iter().find(|it| it.state == "self")?)))
+    else {
+        return vec![Finding::warning("peers", "not checked, since the node does not answer")];
+    };
+    let named = |states: &[&str]| {
+        nodes
+            .iter()
+            .filter(|it| states.contains(&&*it.state))
+            .map(|it| &*it.name)
+            .collect::<Vec<_>>()
+    };
+    let (up, dead, is_invited) =
+        (named(&["alive", "suspect"]), named(&["dead"]), own.role == "invited");
+    let peers = match (up.len(), dead.len()) {
+        (0, 0) if config.mesh.bootstrap.is_empty() && !is_invited => Finding::warning(
+            "peers",
+            "none has joined yet; give another node this one as its mesh.bootstrap, or invite one",
+        ),
+        (0, _) => Finding::of(
+            "peers",
+            Err(format!("none is in reach: {}", why_alone(&config.mesh.bootstrap).await)),
+        ),
+        (up, 0) => Finding::of("peers", Ok(format!("{up} alive"))),
+        (up, _) => Finding::warning("peers", format!("{up} alive; dead: {}", dead.join(", "))),
+    };
+    let relays: Vec<_> =
+        nodes.iter().filter(|it| own.relays.contains(&it.id)).map(|it| &*it.name).collect();
+    let relay = match (config.mesh.behind_nat.unwrap_or(is_invited), &relays[..]) {
+        (false, _) => Ok("none is needed, since peers dial this node".into()),
+        (true, []) => Err("the node is behind NAT and has none; it needs a core node that it can dial, with mesh.relay on".into()),
+        (true, relays) => Ok(format!("reached through {}", relays.join(" and "))),
+    };
+    vec![peers, Finding::of("relay", relay)]
+}
+
+/// Tells a closed port from a node that refuses this one.
+async fn why_alone(bootstrap: &[Multiaddr]) -> String {
+    let mut problem = "check that a peer runs and that its mesh port is open; the node's log gives each dial's error".to_owned();
+    for (address, socket) in
+        bootstrap.iter().filter_map(|address| Some((address, tcp_socket(address)?)))
+    {
+        let why = match tokio::time::timeout(CONNECT_WAIT, TcpStream::connect(socket)).await {
+            Ok(Ok(_)) => {
+                return format!(
+                    "{address} answers, but is no peer; check that both have the same mesh.secret, and see the node's log"
+                );
+            }
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "no answer".into(),
+        };
+        problem = format!(
+            "cannot connect to {address}: {why}; start that node, open its port, or correct mesh.bootstrap"
+        );
+    }
+    problem
+}
+
+fn tcp_socket(address: &Multiaddr) -> Option<(String, u16)> {
+    let mut parts = address.iter();
+    let host = match parts.next()? {
+        Protocol::Ip4(ip) => ip.to_string(),
+        Protocol::Ip6(ip) => ip.to_string(),
+        Protocol::Dns(name) | Protocol::Dns4(name) | Protocol::Dns6(name) => name.into(),
+        _ => return None,
+    };
+    if let Protocol::Tcp(port) = parts.next()? { Some((host, port)) } else { None }
+}

@@ -1,0 +1,33 @@
+//! Which settings a running node can change.
+
+use super::{Admin, Config, ConfigError, Server};
+
+impl Config {
+    /// This config with the reloadable settings of `new`, and the tables of `new` in which
+    /// something else has changed.
+    pub(crate) fn reloaded(&self, new: Self) -> Result<(Self, Vec<&'static str>), ConfigError> {
+        // Cards and clients depend on whether there is TLS, so only its files may change.
+        let tls = self.server.tls.clone().map(|old| new.server.tls.clone().unwrap_or(old));
+        let Admin { token, metrics_token, .. } = new.admin.clone();
+        let merged = Self {
+            callers: new.callers.clone(),
+            agents: new.agents.clone(),
+            routing: new.routing.clone(),
+            server: Server { tls, ..self.server.clone() },
+            admin: Admin { token, metrics_token, ..self.admin.clone() },
+            ..self.clone()
+        };
+        // The new file may be safe only with a listener that the node does not have.
+        merged.check().map_err(ConfigError)?;
+
+        macro_rules! differing {
+            ($($table:ident)*) => {
+                [$((stringify!($table), format!("{:?}", merged.$table) != format!("{:?}", new.$table))),*]
+            };
+        }
+        let tables = differing!(node server card admin mesh discovery breaker retry tasks limits push outbound delegation plugin audit);
+        let ignored =
+            tables.into_iter().filter(|(_, differs)| *differs).map(|(table, _)| table).collect();
+        Ok((merged, ignored))
+    }
+}

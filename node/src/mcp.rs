@@ -1,0 +1,84 @@
+//! The MCP server, on any transport. A [`Toolbox`] does what its tools are asked.
+
+use std::sync::Arc;
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+/// In a call's `_meta`: the host's own name for the conversation, which a model cannot get wrong.
+pub(crate) const SESSION: &str = "a2a-mesh/session";
+
+/// A `tools/call`, which is also its serde form.
+#[derive(Serialize)]
+pub(crate) struct ToolCall {
+    pub(crate) name: String,
+    pub(crate) arguments: Map<String, Value>,
+    #[serde(rename = "_meta")]
+    pub(crate) meta: Map<String, Value>,
+}
+
+#[async_trait::async_trait]
+pub(crate) trait Toolbox: Send + Sync + 'static {
+    async fn call(&self, call: ToolCall) -> CallToolResult;
+}
+
+#[derive(Clone)]
+pub(crate) struct Server(pub(crate) Arc<dyn Toolbox>);
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("a2a-mesh", env!("CARGO_PKG_VERSION")))
+            .with_instructions(
+                "Delegates work to other AI agents. Call a2a_agents to see which there are.",
+            )
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let tools = serde_json::from_str(include_str!("mcp/tools.json"));
+        Ok(ListToolsResult::with_all_items(
+            tools.map_err(|error| ErrorData::internal_error(error.to_string(), None))?,
+        ))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let mut meta = context.meta.0.0;
+        meta.retain(|key, _| key.starts_with("a2a-mesh/"));
+        let call = ToolCall {
+            name: request.name.into(),
+            arguments: request.arguments.unwrap_or_default(),
+            meta,
+        };
+        // A host that gives up ends the wait. The task goes on.
+        let result = context.ct.run_until_cancelled(self.0.call(call)).await;
+        Ok(result.unwrap_or_else(|| failure("the call was canceled")).into())
+    }
+}
+
+/// `text` is for the model, and `details` for programs.
+pub(crate) fn result(is_ok: bool, text: String, details: Value) -> CallToolResult {
+    let content = vec![ContentBlock::text(text)];
+    let mut result =
+        if is_ok { CallToolResult::success(content) } else { CallToolResult::error(content) };
+    result.structured_content = Some(details);
+    result
+}
+
+/// A result and no protocol error, so that the model reads it and can do better.
+pub(crate) fn failure(why: impl std::fmt::Display) -> CallToolResult {
+    result(false, why.to_string(), json!({ "ok": false, "error": why.to_string() }))
+}

@@ -1,0 +1,53 @@
+//! SIGHUP. Everything new is made first, so a bad file changes nothing.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Context;
+
+use super::Node;
+use super::parts::Reloadable;
+use crate::config::Config;
+
+impl Node {
+    pub(crate) fn reload(&self, path: Option<&Path>) {
+        let reloaded = self.try_reload(path);
+        let outcome = if reloaded.is_ok() { "ok" } else { "failed" };
+        metrics::counter!("a2a_mesh_reloads_total", "outcome" => outcome).increment(1);
+        self.frontend.audit.administered("reload".into(), "SIGHUP".into(), reloaded.is_ok());
+        match reloaded {
+            Ok(()) => tracing::info!("the config is reloaded"),
+            Err(error) => tracing::error!(
+                problem = format!("{error:#}"),
+                "the config is not reloaded; the old settings stay"
+            ),
+        }
+    }
+
+    fn try_reload(&self, path: Option<&Path>) -> anyhow::Result<()> {
+        let mut file = Config::load(Some(path.context("the node was started with no --config")?))?;
+        if let Some(invited) = &self.config.invited {
+            file.accept(invited);
+        }
+        let (config, ignored) = self.config.reloaded(file)?;
+        let Reloadable { callers, tokens, agents, certificate } =
+            Reloadable::new(&config, &self.backends, Some(&self.frontend.callers.load()))?;
+
+        let service = &self.frontend.service;
+        agents.into_iter().for_each(|agent| service.add_agent(agent));
+        service.set_routing(config.routing_settings());
+        service.remove_agents(|agent| {
+            !agent.discovered && config.agents.iter().all(|it| it.name != agent.name)
+        });
+        self.frontend.callers.store(Arc::new(callers));
+        self.admin.tokens.store(Arc::new(tokens));
+        self.certificate.store(certificate);
+        if !ignored.is_empty() {
+            tracing::warn!(
+                tables = ignored.join(", "),
+                "some changes take effect only at a restart"
+            );
+        }
+        Ok(())
+    }
+}

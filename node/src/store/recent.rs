@@ -1,0 +1,95 @@
+//! What an operator is shown of tasks, whoever their callers are. It never reads a large event.
+
+use a2a_mesh_actors::store::StoreError;
+use a2a_mesh_actors::task::Record;
+use a2a_mesh_proto::a2a::TaskState;
+use a2a_mesh_proto::event::Update;
+use jiff::Timestamp;
+use rusqlite::{OptionalExtension, Row};
+use serde::Deserialize;
+
+use super::{Sqlite, count_at, damaged, int, json_at, time_at};
+
+/// An event's body, or NULL if it is over 256 KiB.
+const BODY: &str = "iif(octet_length(body) > 262144, NULL, body)";
+
+pub(crate) struct Summary {
+    pub(crate) record: Record,
+    pub(crate) state: TaskState,
+    pub(crate) updated: Timestamp,
+    pub(crate) first: Stored,
+}
+
+/// When an event was stored, and the event unless it is large.
+pub(crate) type Stored = (Timestamp, Option<Update>);
+
+impl Sqlite {
+    /// The newest first. Only minted ids begin with their time.
+    pub(crate) async fn recent(&self, limit: usize) -> Result<Vec<Summary>, StoreError> {
+        let select = select("length(id) = 40 ORDER BY id DESC LIMIT ?");
+        self.read(move |sql| {
+            sql.prepare_cached(&select)?.query_map([int(limit)], summary)?.collect()
+        })
+        .await
+    }
+
+    pub(crate) async fn summary(&self, id: &str) -> Result<Option<Summary>, StoreError> {
+        let id = id.to_owned();
+        self.read(move |sql| {
+            sql.prepare_cached(&select("id = ?"))?.query_row([id], summary).optional()
+        })
+        .await
+    }
+
+    /// Folds the task's events, in order.
+    pub(crate) async fn replay<T: Default + Send + 'static>(
+        &self,
+        id: &str,
+        apply: fn(&mut T, Stored),
+    ) -> Result<T, StoreError> {
+        let (id, select) = (
+            id.to_owned(),
+            format!("SELECT stored_at, {BODY} FROM events WHERE task = ? ORDER BY sequence"),
+        );
+        self.read(move |sql| {
+            let mut folded = T::default();
+            for event in sql.prepare_cached(&select)?.query_map([id], |row| stored(row, 0))? {
+                apply(&mut folded, event?);
+            }
+            Ok(folded)
+        })
+        .await
+    }
+
+    /// The webhooks that have something to be delivered.
+    pub(crate) async fn outbox_length(&self) -> Result<u64, StoreError> {
+        self.read(|sql| {
+            sql.query_row("SELECT count(*) FROM pushes WHERE due_at IS NOT NULL", [], |row| {
+                count_at(row, 0)
+            })
+        })
+        .await
+    }
+}
+
+fn select(condition: &str) -> String {
+    format!(
+        "SELECT record, state, updated, stored_at, {BODY} FROM tasks CROSS JOIN events ON task = id AND sequence = 1 WHERE owner != '' AND {condition}"
+    )
+}
+
+fn summary(row: &Row) -> rusqlite::Result<Summary> {
+    let state = TaskState::deserialize(serde_json::Value::from(row.get::<_, u8>(1)?))
+        .map_err(|error| damaged(1, error))?;
+    Ok(Summary {
+        record: json_at(row, 0)?,
+        state,
+        updated: time_at(row, 2)?,
+        first: stored(row, 3)?,
+    })
+}
+
+fn stored(row: &Row, column: usize) -> rusqlite::Result<Stored> {
+    let is_small = row.get_ref(column + 1)?.as_str_or_null()?.is_some();
+    Ok((time_at(row, column)?, is_small.then(|| json_at(row, column + 1)).transpose()?))
+}

@@ -1,0 +1,175 @@
+//! The MCP tools. `tests/interop` calls them with the official SDK and from a real OpenClaw.
+
+use a2a_mesh_harness::*;
+
+use crate::{CALLERS, ECHO, alone, hop, node};
+
+/// The result's text and details.
+async fn tool(
+    caller: &Caller,
+    name: &str,
+    arguments: Value,
+    session: Option<&str>,
+) -> (String, Value) {
+    let params =
+        json!({ "name": name, "arguments": arguments, "_meta": { "a2a-mesh/session": session } });
+    let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params });
+    let mut result = caller
+        .header("accept", "application/json, text/event-stream")
+        .post("/mcp", call)
+        .await
+        .json()["result"]
+        .take();
+    assert_eq!(result["isError"] == true, result["structuredContent"]["ok"] == false, "{result}");
+    (result["content"][0]["text"].as_str().unwrap().into(), result["structuredContent"].take())
+}
+
+#[tokio::test]
+async fn a_conversation_keeps_its_remote_context_through_a_restart_and_never_shows_its_name() {
+    let agent = MockAgent::start().await;
+    let worker = node("worker").joining(&[]).with(&agent.config("mock")).started().await;
+    // It has no agent, and no port that a peer could dial.
+    let mut home = node("home").joining(&[&worker]).with("mesh.listen = []").started().await;
+    let mut contexts = Vec::new();
+    for session in ["chat:private-1", "chat:private-1", "chat:private-2"] {
+        home.sees("mock", 1).await;
+        let (caller, arguments) =
+            (home.at(""), json!({ "agent": "mock", "message": "hi", "conversation": "overruled" }));
+        let ((text, _), turn) =
+            tokio::join!(tool(&caller, "a2a_delegate", arguments, Some(session)), async {
+                let turn = agent.next_turn().await;
+                turn.chunk("in ");
+                turn.answer("pieces");
+                turn
+            });
+        assert_eq!(text, "in pieces");
+        assert!(
+            !turn.request.body.to_string().contains("private")
+                && turn.message().get("taskId").is_none()
+        );
+        contexts.push(turn.message()["contextId"].clone());
+        home.kill();
+        home.start().await;
+    }
+    assert!(contexts[0] == contexts[1] && contexts[0] != contexts[2]);
+}
+
+#[tokio::test]
+async fn a_slow_task_is_waited_for_answered_and_canceled_by_its_id() {
+    let (home, _worker, agent) = hop(&format!("{CALLERS}delegation.wait = '10ms'"), "").await;
+    let caller = home.at("").token("token-1");
+    let (text, started) =
+        tool(&caller, "a2a_delegate", json!({ "agent": "mocking", "message": "weather?" }), None)
+            .await;
+    assert_has(text, "Call a2a_wait");
+    let task = json!({ "task_id": started["task_id"], "wait_seconds": 40 });
+    assert_has(
+        tool(&home.at("").token("token-2"), "a2a_wait", task.clone(), None).await.0,
+        "not found",
+    );
+
+    let ((text, asked), ()) = tokio::join!(tool(&caller, "a2a_wait", task.clone(), None), async {
+        agent.next_turn().await.set("INPUT_REQUIRED", "Which city?")
+    });
+    assert_eq!(
+        [&asked["state"], &asked["agent"], &asked["answer"]],
+        ["input-required", "mock", "Which city?"]
+    );
+    assert_has(text, "Reply with a2a_delegate");
+    let answer =
+        json!({ "agent": "mocking", "message": "Oslo", "conversation": started["conversation"] });
+    assert_eq!(tool(&caller, "a2a_delegate", answer, None).await.1["task_id"], started["task_id"]);
+    let turn = agent.next_turn().await;
+    assert_eq!(tool(&caller, "a2a_cancel", task, None).await.1["state"], "canceled");
+    assert_eq!(turn.state(), "CANCELED");
+
+    let (text, failed) = tool(
+        &caller,
+        "a2a_delegate",
+        json!({ "agent": "mock", "message": "refuse", "wait_seconds": 40 }),
+        None,
+    )
+    .await;
+    assert_eq!(failed["ok"], false);
+    assert_has(text, "no invoices today");
+}
+
+#[tokio::test]
+async fn only_listed_agents_are_shown_and_called_and_no_token_is_needed_for_them() {
+    let (agent, hidden) = (MockAgent::start().await, command_agent("hidden", "cat"));
+    let settings = "delegation = { allow = ['outside', 'echo'], max_per_minute = 2 }\noutbound.files = ['files.example']";
+    let node = alone(&format!(
+        "{settings}\n{ECHO}{hidden}{}share = false\ntoken = 'theirs'\nagent_id = 'ops'",
+        agent.config("outside")
+    ))
+    .await;
+    let caller = node.at("");
+    let (text, listed) = tool(&caller, "a2a_agents", json!({}), None).await;
+    assert_eq!(
+        [&listed["agents"][0]["name"], &listed["agents"][1]["name"], &listed["agents"][2]],
+        [&json!("echo"), &json!("outside"), &Value::Null]
+    );
+    assert!(text.contains("mocking") && !text.contains("theirs"));
+    assert_has(
+        tool(&caller, "a2a_delegate", json!({ "agent": "hidden", "message": "hi" }), None).await.0,
+        "delegation.allow",
+    );
+    assert_has(
+        tool(&caller, "a2a_delegate", json!({ "agent": "echo" }), None).await.0,
+        "missing field `message`",
+    );
+
+    let file = |uri: &str| json!({ "peer": "Outside", "uri": uri, "text": "look" });
+    assert_has(
+        tool(&caller, "a2a_send_file", file(&agent.server.url()), None).await.0,
+        "outbound.files",
+    );
+    let ((text, _), turn) = tokio::join!(
+        tool(&caller, "a2a_send_file", file("https://files.example/q3.pdf?v=1"), Some("s")),
+        async {
+            let turn = agent.next_turn().await;
+            turn.set("COMPLETED", "got it");
+            turn
+        }
+    );
+    assert_eq!((&*text, turn.request.header("authorization")), ("got it", "Bearer theirs"));
+    assert_eq!(
+        turn.message()["parts"][1],
+        json!({ "url": "https://files.example/q3.pdf?v=1", "filename": "q3.pdf", "mediaType": "application/pdf" })
+    );
+    assert_eq!(turn.message()["metadata"]["openclaw/agentId"], "ops");
+    // This is what ends a ring of agents that drop the chain.
+    assert_has(
+        tool(&caller, "a2a_delegate", json!({ "agent": "echo", "message": "hi" }), None).await.0,
+        "delegation.max_per_minute",
+    );
+}
+
+#[tokio::test]
+async fn an_openclaw_turn_passes_its_chain_to_what_it_delegates() {
+    let (gateway, agent) = (FakeGateway::start().await, MockAgent::start().await);
+    let node = alone(&(gateway.config("claw") + &agent.config("mock"))).await;
+    let trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+    node.at("").header("traceparent", trace).submit(message("hi")).await;
+    let run = gateway.next_run().await;
+    assert_eq!(run.request["traceparent"], trace);
+    let delegate = async |agent: &str| {
+        tool(
+            &node.at(""),
+            "a2a_delegate",
+            json!({ "agent": agent, "message": "go", "wait_seconds": 0 }),
+            Some(run.param("sessionKey")),
+        )
+        .await
+    };
+    assert_has(delegate("claw").await.0, "may not be delegated back");
+    delegate("mock").await;
+    let request = agent.next_turn().await.request;
+    assert_eq!(
+        (
+            request.header("traceparent"),
+            request.body["params"]["metadata"]["a2a-mesh/chain"].as_array().unwrap().len()
+        ),
+        (trace, 2)
+    );
+}
