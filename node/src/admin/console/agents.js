@@ -7,8 +7,8 @@ import { badge, byId, duration, empty, groupBy, h, matches, naturally, plural, r
  * @import {Tone} from "./dom.js"
  */
 
-/** With more replicas than this in all, agents start folded. */
-const MOST_UNFOLDED = 6;
+/** If agents and replicas come to more rows than this, agents start folded. */
+const MOST_UNFOLDED = 11;
 const MOST_IN_TROUBLE = 3;
 const MOST_PIPS = 8;
 
@@ -50,14 +50,14 @@ function measures(replicas) {
 function pips(replicas) {
   const tones = replicas.map(toneOf);
   const parts = replicas.length <= MOST_PIPS
-    ? replicas.map((it) => h("i", { key: it.node, class: toneOf(it), title: `${it.node}: ${stateOf(it)}` }))
+    ? replicas.map((it) => h("i", { key: it.nodeId, class: toneOf(it), title: `${it.node}: ${stateOf(it)}` }))
     : groupBy(tones, String).map(([tone, all]) => h("i", { key: tone, class: tone, style: { flexGrow: all.length } }));
   return h("span", { class: replicas.length <= MOST_PIPS ? "pips" : "pips shares", "aria-hidden": true }, parts);
 }
 
 /** @param {Replica} replica */
 function replicaRow(replica) {
-  return h("tr", { key: replica.node, class: "replica" },
+  return h("tr", { key: replica.nodeId, class: "replica" },
     h("th", { scope: "row", class: "clip", title: replica.node }, replica.node, replica.discovered && h("span", "quiet", " discovered")),
     h("td", "clip", badge(toneOf(replica), stateOf(replica))),
     replica.available ? measures([replica]) : h("td", { key: "problem", colspan: 3, class: "quiet problem" }, replica.problem));
@@ -70,7 +70,7 @@ export function renderAgents(all, filter) {
   const bodies = agents.flatMap(([name, replicas]) => {
     const found = replicas.filter((it) => matches(filter, [name, it.node, stateOf(it), ...it.skills]));
     if (found.length === 0) return [];
-    const isOpen = unfolded.get(name) ?? (filter !== "" || all.length <= MOST_UNFOLDED);
+    const isOpen = unfolded.get(name) ?? (filter !== "" || agents.length + all.length <= MOST_UNFOLDED);
     const troubled = worstFirst(found);
     const shown = isOpen ? found : troubled.slice(0, MOST_IN_TROUBLE);
     const hidden = isOpen ? 0 : troubled.length - shown.length;

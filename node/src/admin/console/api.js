@@ -13,12 +13,14 @@
  * @property {string[]} relays The ids of the nodes through which it can be dialled.
  * @property {string} version
  * @property {string[]} agents
+ * @property {number | null} clockOffsetMs How far its clock is ahead of that of the node that answers.
  */
 
 /**
  * @typedef {object} Replica
  * @property {string} name
  * @property {string} node
+ * @property {string} nodeId
  * @property {boolean} available
  * @property {boolean} discovered
  * @property {string[]} skills
@@ -26,7 +28,7 @@
  * @property {"closed" | "desensitized" | "open" | "recovering"} breaker
  * @property {number} successRate
  * @property {number | null} latencyMs
- * @property {number} turns
+ * @property {number} turns Of a peer's replica, only those that this node gave it.
  * @property {number} maxConcurrent
  */
 

@@ -17,7 +17,7 @@ import { byId, clock, duration, figure, h, render, sum } from "./dom.js";
  * @property {(point: Point | undefined) => [name: string, value: string][]} legend
  */
 
-const MARGIN = { left: 52, right: 14, top: 8, bottom: 22 };
+const MARGIN = { left: 58, right: 14, top: 8, bottom: 22 };
 const MINUTE = 60_000;
 const OUTCOMES = /** @type {const} */ (["completed", "failed", "refused"]);
 const QUANTILES = /** @type {const} */ ([["p50", "p50Ms"], ["p99", "p99Ms"]]);

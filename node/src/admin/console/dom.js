@@ -105,10 +105,16 @@ export const fact = (term, ...value) => h("div", { key: term }, h("dt", {}, term
 export const tableHead = (columns) =>
   h("thead", {}, h("tr", {}, columns.map(([title, name]) => h("th", { scope: "col", class: name }, title))));
 
-/** Whether each word of the filter is in one of the fields. @param {string} filter @param {(string | null)[]} fields */
-export function matches(filter, fields) {
-  const text = fields.join("\n").toLowerCase();
-  return filter.toLowerCase().split(/\s+/).every((word) => text.includes(word));
+/** A shorter word is in many a random id by chance. */
+const SHORTEST_ID = 6;
+
+/**
+ * Whether each word of the filter is in one of the fields or ids.
+ * @param {string} filter @param {(string | null)[]} fields @param {string[]} [ids]
+ */
+export function matches(filter, fields, ids = []) {
+  const [text, idText] = [fields, ids].map((all) => all.join("\n").toLowerCase());
+  return filter.toLowerCase().split(/\s+/).every((word) => text.includes(word) || (word.length >= SHORTEST_ID && idText.includes(word)));
 }
 
 /** @template T @param {T[]} items @param {(item: T) => string} nameOf @returns {[string, T[]][]} */

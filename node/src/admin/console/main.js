@@ -111,11 +111,12 @@ function closeTask() {
 function renderSummary({ nodes, replicas, stats }) {
   /** @param {string} title @param {string} value @param {string} unit @param {[string, string]} note */
   const tile = (title, value, unit, [tone, text]) =>
-    fact(title, h("b", {}, value), h("span", "quiet", ` ${unit}`), h("p", { class: `clip ${tone}`, title: text }, text));
-  /** The first kind of trouble that has any names. @param {[tone: string, what: string, names: string[]][]} kinds @param {string} fine @returns {[string, string]} */
+    fact(title, h("b", {}, value), h("span", "quiet", ` ${unit}`), h("p", { class: tone, title: text }, text));
+  /** Counts each kind of trouble, and names the worst. @param {[tone: string, what: string, names: string[]][]} kinds @param {string} fine @returns {[string, string]} */
   const worst = (kinds, fine) => {
-    const [tone, what, names] = kinds.find(([, , all]) => all.length > 0) ?? ["quiet"];
-    return [tone, names ? `${names.length} ${what}: ${some(names, 8)}` : fine];
+    const found = kinds.filter(([, , names]) => names.length > 0);
+    if (found.length === 0) return ["quiet", fine];
+    return [found[0][0], found.map(([, what, names], rank) => rank === 0 ? `${names.length} ${what}: ${some(names, 3)}` : `${names.length}\u00a0${what}`).join(" · ")];
   };
   /** @param {api.MeshNode["state"]} wanted */
   const named = (wanted) => nodes.filter((node) => node.state === wanted).map(({ name }) => name);
@@ -126,7 +127,10 @@ function renderSummary({ nodes, replicas, stats }) {
   const stranded = agents.filter(([, all]) => !all.some(takesTurns)).map(([name]) => name);
   const minute = stats.points.slice(-60 / stats.stepSeconds);
   const [completed, failed, refused] = /** @type {const} */ (["completed", "failed", "refused"]).map((name) => sum(minute.map((point) => point[name])));
-  const latest = minute.findLast((point) => point.p50Ms !== null);
+  // One step's figures would jump at every refresh.
+  const medians = minute.flatMap((point) => point.p50Ms ?? []).sort((a, b) => a - b);
+  const typical = medians.at(medians.length / 2);
+  const peak = Math.max(...minute.flatMap((point) => point.p99Ms ?? []));
   const zones = new Set(nodes.map(({ zone }) => zone)).size;
 
   render(byId("summary"),
@@ -134,10 +138,10 @@ function renderSummary({ nodes, replicas, stats }) {
       [["bad", "dead", named("dead")], ["warn", "suspect", named("suspect")], ["quiet", "left", named("left")]],
       nodes.length === 1 ? "no peers yet" : `in ${plural(zones, "zone")}`)),
     tile("Agents", `${agents.length - stranded.length}`, `of ${agents.length} ready`, worst(
-      [["bad", "with no replica ready", stranded], ["bad", "open", breakers("open")], ["warn", "desensitized", breakers("desensitized")], ["warn", "recovering", breakers("recovering")]],
+      [["bad", "with no replica ready", stranded], ["bad", "with an open breaker", breakers("open")], ["warn", "desensitized", breakers("desensitized")], ["warn", "recovering", breakers("recovering")]],
       agents.length > 0 ? "all breakers closed" : "none in the mesh")),
-    tile("Last minute", figure(completed), "turns completed", [failed + refused > 0 ? "bad" : "quiet", `${figure(failed)} failed, ${figure(refused)} refused`]),
-    tile("Latency", duration(latest?.p50Ms), latest ? "p50" : "", ["quiet", latest ? `${duration(latest.p99Ms)} p99, at ${clock(latest.time)}` : "no turns in the last minute"]));
+    tile("Last minute", figure(completed), completed === 1 ? "turn completed" : "turns completed", [failed + refused > 0 ? "bad" : "quiet", `${figure(failed)} failed, ${figure(refused)} refused`]),
+    tile("Latency", duration(typical), typical === undefined ? "" : "typical", ["quiet", typical === undefined ? "no turns in the last minute" : `p99 up to ${duration(peak)} in the last minute`]));
 }
 
 /** @param {api.MeshNode | undefined} self */

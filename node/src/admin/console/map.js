@@ -1,5 +1,6 @@
 // The map. A small mesh is drawn as cards with every known link. A large one, or any on a phone, is
-// drawn as chips with the links of one node, which run in the gaps and so cross no name.
+// drawn as chips with the links of one node, which run in the gaps and so cross no name. A chip's
+// underline gives its path from this node.
 // Places depend on names, zones and roles alone: a node does not move when its state changes.
 
 import { badge, byId, duration, fact, groupBy, h, matches, naturally, render, some, sum } from "./dom.js";
@@ -18,6 +19,10 @@ const CHIP = { minWidth: 72, maxWidth: 200, padding: 34, height: 22, gap: 5, row
 const ZONE = { padding: 10, title: 32, gap: 10, minWidth: 150 };
 /** The room left of the chips for the line that joins their rows. */
 const TRUNK = 12;
+/** More wires than this cannot be followed, so they wait until their node is selected. */
+const MOST_WIRES = 8;
+/** Less than this may be the network's delay. */
+const NOTABLE_OFFSET_MS = 2000;
 
 /** @type {Record<MeshNode["state"], Tone>} */
 const TONES = { self: "good", alive: "good", suspect: "warn", dead: "bad", left: "off" };
@@ -225,7 +230,8 @@ export function renderMap(nodes, { filter, selected, select }) {
   /** @param {Link} link */
   const isSubjects = ({ from, to, kind }) =>
     from === subject || to === subject || (subject === self ? kind === "relayed" : kind === "direct" && to.name === subject.via);
-  const links = linksOf(nodes, self).filter((link) => !layout.dense || isSubjects(link));
+  const known = linksOf(nodes, self).filter((link) => !layout.dense || isSubjects(link));
+  const links = layout.dense && !chosen && known.length > MOST_WIRES ? [] : known;
 
   /** @param {Link} link */
   const linkView = (link) => h("path", {
@@ -236,7 +242,7 @@ export function renderMap(nodes, { filter, selected, select }) {
 
   /** @param {MeshNode} node */
   const nodeView = (node) => {
-    const isMatch = matches(filter, [node.name, node.id.startsWith(filter) ? filter : "", node.zone, node.role, node.state, node.version, ...node.agents]);
+    const isMatch = matches(filter, [node.name, node.zone, node.role, node.state, node.version, ...node.agents], [node.id]);
     const note = isSelf(node) ? "this node" : node.state !== "alive" ? node.state : node.roundTripMs === null ? "" : duration(node.roundTripMs);
     return h("button", {
       key: node.id,
@@ -246,6 +252,7 @@ export function renderMap(nodes, { filter, selected, select }) {
       "aria-label": `${node.name}, ${isSelf(node) ? "this node" : node.state}`,
       "aria-pressed": node === chosen,
       "data-id": node.id,
+      "data-path": (isUp(node) && node.path) || undefined,
       tabindex: node === subject ? 0 : -1,
       onclick: () => select(node === chosen ? null : node.id),
       onkeydown: (/** @type {KeyboardEvent} */ event) => {
@@ -284,6 +291,7 @@ export function renderMap(nodes, { filter, selected, select }) {
 function renderNode(node, nodes) {
   const relays = node.relays.map((id) => nodes.find((it) => it.id === id)?.name ?? id.slice(0, 12));
   const relayed = nodes.filter((it) => isUp(it) && it.relays.includes(node.id)).map(({ name }) => name);
+  const offset = node.clockOffsetMs ?? 0;
   render(byId("node"),
     fact("Node", h("strong", {}, node.name)),
     fact("State", badge(TONES[node.state], isSelf(node) ? "alive" : node.state)),
@@ -292,6 +300,7 @@ function renderNode(node, nodes) {
     relays.length > 0 && fact("Relays", relays.join(", ")),
     relayed.length > 0 && isUp(node) && fact("Relay for", relayed.length > 2 ? `${relayed.length} nodes` : relayed.join(", ")),
     fact("Agents", h("span", { title: node.agents.join(", ") }, some(node.agents, 3) || "none")),
+    Math.abs(offset) >= NOTABLE_OFFSET_MS && fact("Clock", h("span", "warn", `${duration(Math.abs(offset))} ${offset > 0 ? "ahead" : "behind"}`)),
     fact("Version", node.version),
     fact("Id", h("code", { title: node.id }, node.id.slice(0, 12))));
 }

@@ -77,7 +77,7 @@ export function renderTasks(tasks, view) {
   const isHeld = rows.length > 0 && (selected !== null || isInUse());
   rows = isHeld ? rows.map((task) => fresh.get(task.id) ?? task) : tasks;
   const newer = tasks.filter((task) => !rows.includes(task)).length;
-  const found = rows.filter((it) => matches(filter, [it.id, it.contextId, it.agent, it.caller, it.state, it.home, it.worker, it.text]));
+  const found = rows.filter((it) => matches(filter, [it.agent, it.caller, it.state, it.home, it.worker, it.text], [it.id, it.contextId]));
   const tabStop = found.find(({ id }) => id === selected) ?? found[0];
 
   /** @param {Task} task */
