@@ -166,8 +166,10 @@ groups:
           summary: Turns wait up to {{ $value | humanizeDuration }} for agent {{ $labels.agent }}.
           description: Add a replica, or raise max_concurrent if the agent has room for more.
 
+      # The other limits refuse a request for what it is, however idle the node.
       - alert: A2AMeshOverloaded
-        expr: rate(a2a_mesh_refusals_total[2m]) > 0
+        expr: >-
+          rate(a2a_mesh_refusals_total{limit=~"requests|max_(queued|active_tasks|connections|bytes_in_flight|streams_per_caller|requests_per_minute)"}[2m]) > 0
         for: 5m
         labels: { severity: warning }
         annotations:

@@ -153,7 +153,7 @@ tests:
         eval_time: 10m
         exp_samples: [{ labels: '{alertname="A2AMeshTasksFailing", agent="bad"}', value: 1 }]
 
-  - name: long waits and steady refusals fire, and a burst does not
+  - name: long waits and steady refusals fire, and a burst or a bad request does not
     interval: 1m
     input_series:
       - *up
@@ -165,6 +165,7 @@ tests:
       - { series: 'a2a_mesh_queue_wait_seconds_bucket{agent="fast", le="+Inf"}', values: 0+100x20 }
       - { series: 'a2a_mesh_refusals_total{instance="dc-1", limit="max_queued"}', values: 0+10x20 }
       - { series: 'a2a_mesh_refusals_total{instance="dc-2", limit="max_queued"}', values: 0x9 500x10 }
+      - { series: 'a2a_mesh_refusals_total{instance="dc-2", limit="max_body_size"}', values: 0+10x20 }
     promql_expr_test:
       - { expr: *firing, eval_time: 5m }
       - expr: *firing
