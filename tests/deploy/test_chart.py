@@ -126,3 +126,5 @@ def test_the_pods_configs_make_a_mesh_that_an_edge_node_can_join(lab):
     await_ready(edge)
     await_members(pods[2], {"edge-1", *(pod.name for pod in pods)})
     assert pods[2].run("a2a-mesh", "send", "shout", "hello") == "HELLO"
+    for host in [pods[0], edge]:
+        until(f"doctor to pass on {host.name}", lambda host=host: host.run("a2a-mesh", "doctor"))
