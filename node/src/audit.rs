@@ -7,6 +7,10 @@ use std::time::Duration;
 
 use a2a_mesh_actors::peer::Directory;
 use a2a_mesh_actors::task::{Record, View};
+use a2a_mesh_proto::ErrorKind::{
+    self, ContentTypeNotSupported, DelegationLoop, InvalidParams, InvalidRequest, Overloaded,
+    TooLarge,
+};
 use a2a_mesh_proto::event::Cause;
 use a2a_mesh_proto::{Error, NodeId, json};
 use jiff::Timestamp;
@@ -19,28 +23,31 @@ use crate::stats::Stats;
 
 /// The settings that a refusal can name. An error's message may quote the request, so it is never
 /// logged itself.
-pub(crate) const SETTINGS: [&str; 17] = [
-    "limits.max_body_size",
-    "limits.max_file_size",
-    "limits.max_task_size",
-    "limits.max_json_depth",
-    "limits.max_parts",
-    "limits.max_history",
-    "limits.max_hops",
-    "limits.max_streams_per_caller",
-    "limits.max_requests_per_minute",
-    "limits.body_timeout",
-    "limits.max_bytes_in_flight",
-    "limits.max_active_tasks",
-    "max_queued",
-    "server.media_types",
-    "outbound.files",
-    "outbound.webhooks",
-    "delegation.max_per_minute",
+pub(crate) const SETTINGS: [(&str, ErrorKind); 17] = [
+    ("limits.max_body_size", TooLarge),
+    ("limits.max_file_size", TooLarge),
+    ("limits.max_task_size", TooLarge),
+    ("limits.max_parts", TooLarge),
+    ("limits.max_history", TooLarge),
+    ("limits.max_json_depth", InvalidRequest),
+    ("limits.body_timeout", InvalidRequest),
+    ("limits.max_hops", DelegationLoop),
+    ("limits.max_streams_per_caller", Overloaded),
+    ("limits.max_requests_per_minute", Overloaded),
+    ("limits.max_bytes_in_flight", Overloaded),
+    ("limits.max_active_tasks", Overloaded),
+    ("max_queued", Overloaded),
+    ("delegation.max_per_minute", Overloaded),
+    ("server.media_types", ContentTypeNotSupported),
+    ("outbound.files", InvalidParams),
+    ("outbound.webhooks", InvalidParams),
 ];
 
 pub(crate) fn setting_in(error: &Error) -> Option<&'static str> {
-    SETTINGS.into_iter().find(|setting| error.message.contains(setting))
+    SETTINGS
+        .into_iter()
+        .find(|(setting, kind)| error.kind == *kind && error.message.contains(setting))
+        .map(|(setting, _)| setting)
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +56,8 @@ pub(crate) enum Kind {
     /// The end of a turn.
     #[default]
     Task,
+    /// A cancel, or a change to a task's webhooks.
+    Call,
     Refusal,
     /// A change to the node or its mesh.
     Admin,
@@ -119,6 +128,10 @@ impl Audit {
             cause: cause.into(),
             ..entry
         });
+    }
+
+    pub(crate) fn called(&self, entry: Entry) {
+        self.write(Entry { kind: Kind::Call, status: "completed".into(), ..entry });
     }
 
     pub(crate) fn administered(&self, operation: String, source: String, is_done: bool) {

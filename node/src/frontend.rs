@@ -26,7 +26,6 @@ use futures::StreamExt;
 use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
-use http_body_util::BodyExt;
 
 use self::auth::Caller;
 pub(crate) use self::auth::{ANONYMOUS, Callers};
@@ -87,10 +86,8 @@ impl Frontend {
                 plugin::serve(&self, incoming, endpoint, body).await
             }
         };
-        match visit.memory {
-            // The answer may hold the request's files again, so the memory goes with its last byte.
-            Some(memory) => response
-                .map(|body| axum::body::Body::new(body.map_err(move |error| (error, &memory).0))),
+        match visit.memory.get() {
+            Some(memory) => memory::hold(response, memory.clone()),
             None => response,
         }
     }
@@ -115,7 +112,9 @@ impl Frontend {
         )
         .increment(1);
         if let Err(error) = &answer {
-            self.note_refusal(incoming, operation_name, &incoming.route.target, &task, error);
+            let named =
+                operation.map_or_else(|| method_and_path(incoming.head), |_| operation_name.into());
+            self.note_refusal(incoming, &named, &incoming.route.target, &task, error);
         }
         let mut totals = self.audit.stats.totals.lock();
         match binding {
@@ -153,7 +152,12 @@ impl Frontend {
             last_event: last_event.transpose().map_err(not_an_id)?,
             ..self.call_to(incoming, route.target_with(head, request.tenant_mut())?)?
         };
-        let Answer { body, extensions } = self.dispatch(&call, request).await?;
+        let Answer { body, extensions } = match request {
+            a2a::Request::Get(_) | a2a::Request::List(_) => {
+                self.read_within_budget(visit, &call, request).await?
+            }
+            _ => self.dispatch(&call, request).await?,
+        };
         let body = match body {
             Body::Stream(items) => Body::Stream(items.map(move |item| (item, &stream).0).boxed()),
             Body::One(mut response) => {
@@ -164,6 +168,29 @@ impl Frontend {
             }
         };
         Ok(Answer { body, extensions })
+    }
+
+    /// A read is a small request with an answer of any size. One that finds no room waits without it.
+    async fn read_within_budget(
+        &self,
+        visit: &Visit,
+        call: &Call,
+        request: a2a::Request,
+    ) -> Result<Answer, Error> {
+        let answer = self.dispatch(call, request.clone()).await?;
+        let size = memory::size_of(&answer.body);
+        if !Memory::is_large(size) || visit.memory.get().is_some() {
+            return Ok(answer);
+        }
+        let (reserved, answer) = match self.memory.try_reserve(size) {
+            Some(reserved) => (reserved, answer),
+            None => {
+                drop(answer);
+                (self.memory.reserve(size).await?, self.dispatch(call, request).await?)
+            }
+        };
+        visit.memory.get_or_init(|| reserved.into());
+        Ok(answer)
     }
 
     fn call_to(
@@ -178,7 +205,7 @@ impl Frontend {
             target,
             headers: self.screen.headers(|name| head.headers.get(name)?.to_str().ok()),
             source: source(head),
-            memory: visit.memory.clone(),
+            memory: visit.memory.get().cloned(),
             ..Call::default()
         })
     }
@@ -188,7 +215,23 @@ impl Frontend {
         if let a2a::Request::Send(send) | a2a::Request::Stream(send) = &request {
             self.screen.check(&send.message).await?;
         }
-        self.service.call(call, request).await
+        let (operation, task_id) = (request.operation(), request.task_id().to_owned());
+        let is_change = matches!(operation, Operation::Cancel | Operation::DeletePush)
+            || request.push_config().is_some();
+        let answer = self.service.call(call, request).await?;
+        if is_change {
+            let (caller, source, agent) =
+                (call.caller.clone(), call.source.clone(), format!("{:.80}", call.target.tenant()));
+            self.audit.called(Entry {
+                caller,
+                source,
+                operation: operation.name().into(),
+                agent,
+                task_id,
+                ..Entry::default()
+            });
+        }
+        Ok(answer)
     }
 
     fn note_refusal(
@@ -215,6 +258,11 @@ impl Frontend {
         };
         self.audit.refused(entry, error.kind.reason());
     }
+}
+
+/// What the audit log calls a request that is no A2A operation, or was refused before it was read.
+pub(crate) fn method_and_path(head: &Parts) -> String {
+    format!("{:.10} {:.100}", head.method.as_str(), head.uri.path())
 }
 
 pub(crate) fn source(head: &Parts) -> String {

@@ -44,6 +44,9 @@ pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     match (error.source(), error.downcast_ref::<reqwest::Error>()) {
         (Some(source), _) => root_cause(source),
         (None, Some(_)) => "the request failed".into(),
+        (None, None) if error.downcast_ref().is_some_and(hyper::Error::is_parse) => {
+            "the answer is not HTTP; if the server has TLS, use https://".into()
+        }
         (None, None) => error.to_string(),
     }
 }

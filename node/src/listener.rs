@@ -77,8 +77,7 @@ impl Port {
             .keep_alive_interval(PING_EVERY)
             .max_concurrent_streams(1024);
         let room = Arc::new(Semaphore::new(limits.max_connections as usize));
-        let server =
-            Arc::new(Server { http, router, certificate, header_timeout: limits.header_timeout });
+        let server = Arc::new(Server { http, router, certificate, limits: limits.clone() });
         Ok(async move {
             let connections = GracefulShutdown::new();
             while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
@@ -105,12 +104,16 @@ struct Server {
     http: auto::Builder<TokioExecutor>,
     router: Router,
     certificate: Certificate,
-    header_timeout: Duration,
+    limits: Limits,
 }
 
 impl Server {
     async fn serve(self: Arc<Self>, socket: TcpStream, source: SocketAddr, shutdown: Watcher) {
         let _ = socket.set_nodelay(true);
+        // A client that stops reading would keep its answer in memory.
+        #[cfg(target_os = "linux")]
+        let _ =
+            socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(self.limits.body_timeout));
         let has_spoken = CancellationToken::new();
         let service =
             hyper::service::service_fn(|mut request: http::Request<hyper::body::Incoming>| {
@@ -130,7 +133,7 @@ impl Server {
         // hyper's own timer covers neither the TLS handshake, nor the choice of protocol, nor HTTP/2.
         tokio::select! {
             biased;
-            Err(_) = tokio::time::timeout(self.header_timeout, has_spoken.cancelled()) => refuse(source, "header_timeout"),
+            Err(_) = tokio::time::timeout(self.limits.header_timeout, has_spoken.cancelled()) => refuse(source, "header_timeout"),
             _ = connection => {}
         }
     }

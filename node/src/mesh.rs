@@ -66,6 +66,8 @@ pub(crate) struct Mesh {
     store: Arc<Sqlite>,
     snapshot: Snapshot,
     links: Mutex<Links>,
+    /// Why a bootstrap node last turned this one away.
+    pub(crate) refusal: Mutex<Option<String>>,
     commands: mpsc::Sender<Command>,
     tasks: TaskTracker,
     stop: CancellationToken,
@@ -92,6 +94,7 @@ impl Mesh {
         .await?;
         let (links, tasks, stop) = Default::default();
         let mesh = Arc::new(Self {
+            refusal: Mutex::default(),
             audit,
             scrape,
             local,

@@ -38,6 +38,7 @@ use crate::telemetry;
 pub(crate) struct Node {
     /// As it was at the start.
     config: Arc<Config>,
+    secret: Option<MeshSecret>,
     backends: Backends,
     frontend: Arc<Frontend>,
     admin: Arc<Admin>,
@@ -158,9 +159,13 @@ impl Node {
             tokio::join!(service.keep_house(), sensor.sense(service.directory()))
         }));
         admin.ready.get_or_init(|| mesh.clone());
+        if let Some(warning) = config.exposure() {
+            tracing::warn!("{warning}");
+        }
         tracing::info!(name = config.node.name, id = %node, a2a = %a2a_address, admin = %admin_address, recovered, "node is ready");
         Ok(Self {
             config,
+            secret,
             backends,
             frontend,
             admin,

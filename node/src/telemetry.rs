@@ -113,7 +113,7 @@ fn start_at_zero() {
     for name in ["store_failures", "audit_failures", "repeated_sends", "handshakes_refused"] {
         counter!(format!("a2a_mesh_{name}_total")).absolute(0);
     }
-    let limits = crate::audit::SETTINGS.map(|setting| setting.trim_start_matches("limits."));
+    let limits = crate::audit::SETTINGS.map(|(setting, _)| setting.trim_start_matches("limits."));
     let labelled: [(&str, &'static str, &[&'static str]); 8] = [
         ("reloads", "outcome", &["ok", "failed"]),
         ("refusals", "limit", &limits),

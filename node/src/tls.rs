@@ -47,7 +47,7 @@ pub(crate) fn server(config: &Config) -> anyhow::Result<Option<Arc<ServerConfig>
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key)
-        .context("server.tls: the key does not fit the first certificate")?;
+        .context("server.tls needs a version 3 certificate, with a subjectAltName, and the key that fits it")?;
     server.alpn_protocols = protocols();
     Ok(Some(Arc::new(server)))
 }
@@ -82,6 +82,13 @@ pub(crate) fn client(config: &Config) -> anyhow::Result<ClientConfig> {
     Ok(client)
 }
 
+/// When the listener's certificate expires. Absent if there is none that can be read.
+pub(crate) fn expiry(config: &Config) -> Option<jiff::Timestamp> {
+    let chain = certificates(&config.folder.join(&config.server.tls.as_ref()?.cert)).ok()?;
+    let (_, certificate) = x509_parser::parse_x509_certificate(chain.first()?).ok()?;
+    jiff::Timestamp::from_second(certificate.validity().not_after.timestamp()).ok()
+}
+
 fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let text = read_text(path).map_err(anyhow::Error::msg)?;
     let found = CertificateDer::pem_slice_iter(text.as_bytes())
@@ -112,8 +119,16 @@ impl ServerCertVerifier for Verifier {
         if self.known.contains(presented) {
             return Ok(ServerCertVerified::assertion());
         }
-        let chains = self.chains.as_ref().ok_or(CertificateError::UnknownIssuer)?;
-        chains.verify_server_cert(presented, intermediates, name, ocsp, now)
+        let verdict = self
+            .chains
+            .as_ref()
+            .map(|chains| chains.verify_server_cert(presented, intermediates, name, ocsp, now));
+        match verdict {
+    None | Some(Err(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::Other(_)))) => Err(rustls::Error::General(
+        "the certificate is not trusted; list it or its authority in outbound.ca_file, or if it is a node's and has been replaced, send that node SIGHUP".into(),
+    )),
+    Some(verdict) => verdict,
+}
     }
 
     fn verify_tls12_signature(

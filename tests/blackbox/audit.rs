@@ -52,6 +52,8 @@ async fn both_nodes_log_who_had_what_done_and_how_it_ended_but_no_content() {
     assert_eq!(shown.lines().count(), 2, "{shown}");
     assert_has(shown, "failed (deadline)");
     assert_eq!(home.admin().get("/api/audit").await.status, 401);
+    caller.result("DeleteTaskPushNotificationConfig", json!({ "taskId": id, "id": "p" })).await;
+    assert_eq!(home.audited(|it| it["type"] == "call").await["taskId"], id);
 }
 
 #[tokio::test]

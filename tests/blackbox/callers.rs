@@ -109,6 +109,7 @@ async fn a_web_page_is_no_local_user() {
         );
     }
     assert_eq!(output(&node.at("").header("host", "agents.example").ask("hi").await), "hi");
+    assert_has(node.log(), "anyone who reaches server.public_url");
 }
 
 #[tokio::test]
@@ -132,7 +133,17 @@ async fn a_caller_has_several_tokens_and_may_send_one_as_an_api_key() {
     ))
     .await;
     let id = node.at("").token("old").submit(message("hi")).await;
-    assert_eq!(output(&node.at("").header("x-api-key", "new").settled(&id).await), "hi");
+    assert_eq!(
+        output(
+            &node
+                .at("")
+                .header("authorization", "Basic proxy")
+                .header("x-api-key", "new")
+                .settled(&id)
+                .await
+        ),
+        "hi"
+    );
     assert_eq!(node.at("").header("x-api-key", "ne").get("/a2a/rest/tasks").await.status, 401);
     assert_eq!(node.at("").post("/mcp", "{}").await.status, 401);
 

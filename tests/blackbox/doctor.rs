@@ -29,6 +29,7 @@ async fn it_examines_a_node_that_is_not_running_and_leaves_no_trace() {
     let agent = |keys: &str| format!("[[agents]]\nname = 'far'\nkind = 'a2a'\n{keys}");
     let cases = [
         ("mesh.secret = { env = 'NOT_SET_ANYWHERE' }".into(), "config", "export it"),
+        ("audit.path = 'missing/a.log'".into(), "audit", "change audit.path"),
         ("node.data_dir = 'node.toml/data'".into(), "disk", "change node.data_dir"),
         (format!("server.listen = '127.0.0.1:{}'", guarded.port), "ports", "change server.listen"),
         (
@@ -55,6 +56,18 @@ async fn it_examines_a_node_that_is_not_running_and_leaves_no_trace() {
     for (settings, leg, cure) in cases {
         assert_fails(&node("ill").with(&settings), leg, cure).await;
     }
+    let stale = node("stale")
+        .with("server.tls = { cert = 'c.pem', key = 'k.pem' }\nrouting.default_agent = 'typo'");
+    let (mut expired, key) = (
+        rcgen::CertificateParams::new(["localhost".into()]).unwrap(),
+        rcgen::KeyPair::generate().unwrap(),
+    );
+    expired.not_after = rcgen::date_time_ymd(2020, 1, 1);
+    std::fs::write(stale.path("c.pem"), expired.self_signed(&key).unwrap().pem()).unwrap();
+    std::fs::write(stale.path("k.pem"), key.serialize_pem()).unwrap();
+    assert_fails(&stale, "certificate", "expired at 2020").await;
+    assert_has(stale.run(&["doctor"]).await.stdout, "names the agent typo");
+
     let well =
         node("well").with(&agent(&format!("card_url = '{}'\ntoken = 'token-1'", guarded.url())));
     assert_eq!((failures(&well).await, well.path("data").exists()), (Vec::new(), false));

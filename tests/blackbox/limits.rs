@@ -195,3 +195,21 @@ async fn a_message_too_large_for_a_peer_ends_its_task_with_the_setting() {
     }
     assert_eq!(output(&home.agent("echo").ask("hi").await), "hi");
 }
+
+#[tokio::test]
+async fn an_answer_that_is_not_read_takes_from_the_budget_until_its_connection_is_cut() {
+    let node = alone(&format!("limits = {{ max_bytes_in_flight = '1MiB', in_flight_wait = '50ms', body_timeout = '3s' }}\n{ECHO}")).await;
+    let task = node.at("").ask(&"x".repeat(5_000_000)).await;
+    let path = format!("/a2a/rest/tasks/{}", task["id"].as_str().unwrap());
+    let in_flight = async || node.metric(&["a2a_mesh_bytes_in_flight"]).await;
+    until("the send's memory", async || in_flight().await == 0.0).await;
+    let mut socket = TcpStream::connect(("127.0.0.1", node.port)).await.unwrap();
+    socket
+        .write_all(format!("GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n").as_bytes())
+        .await
+        .unwrap();
+    socket.read_u8().await.unwrap();
+    assert_has(node.at("").get(&path).await.text, "limits.max_bytes_in_flight");
+    until("the cut", async || in_flight().await == 0.0).await;
+    assert_eq!(node.at("").get(&path).await.status, 200);
+}

@@ -126,3 +126,21 @@ async fn a_backup_of_a_live_node_restores_its_identity_and_tasks() {
         ("kept".into(), identity)
     );
 }
+
+#[tokio::test]
+async fn a_restore_voids_the_invites_that_were_open() {
+    let mut core = node("core").joining(&[]).started().await;
+    let (token, file) = (core.invite(&["--name", "edge"]).await, core.path("backup.tar"));
+    core.run(&["backup", "--out", file.to_str().unwrap()]).await;
+    core.stop().await;
+    std::fs::remove_dir_all(core.path("data")).unwrap();
+    assert_has(
+        core.run(&["restore", "--from", file.to_str().unwrap()]).await.stdout,
+        "repeat every `revoke`",
+    );
+    core.start().await;
+    assert_has(
+        node("edge").with("mesh.listen = []").run(&["run", "--join", &token]).await.stderr,
+        "withdrawn",
+    );
+}

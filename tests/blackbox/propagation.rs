@@ -81,7 +81,7 @@ async fn a_chain_ends_at_the_hop_limit() {
         output(&home.at("").result("SendMessage", send(json!(["x@1"]))).await["task"]),
         "hi"
     );
-    let (code, why) = home.agent("mock").error("SendMessage", send(json!(["x@1", "y@2"]))).await;
+    let (code, why) = home.agent("mock").error("SendMessage", send(json!(["x@1", 2]))).await;
     assert_eq!(code, -32043);
     assert_has(why, "limits.max_hops");
 }

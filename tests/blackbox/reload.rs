@@ -45,6 +45,7 @@ async fn callers_agents_and_rules_change_under_an_open_stream() {
 async fn a_bad_file_changes_nothing_and_says_why() {
     let node = alone(&format!("{CALLERS}{ECHO}")).await;
     let cases = [
+        ("", "anyone could call"),
         ("[[agnets]]", "nearest known key is `agents`"),
         ("callers = [{ name = 'one', token = { file = 'gone' } }]", "cannot read"),
     ];
@@ -53,7 +54,22 @@ async fn a_bad_file_changes_nothing_and_says_why() {
         assert_has(node.reload().await, cause);
         assert_eq!(output(&node.at("").token("token-1").ask("hi").await), "hi");
     }
-    assert_eq!(node.metric(&["reloads_total", "failed"]).await, 2.0);
+    assert_eq!(node.metric(&["reloads_total", "failed"]).await, 3.0);
+}
+
+#[tokio::test]
+async fn a_queued_turn_does_not_outlive_its_permission_and_a_new_secret_is_not_missed() {
+    let agent = MockAgent::start().await;
+    let entry = format!("{}max_concurrent = 1\n", agent.config("mock"));
+    let mut node = node("strict").joining(&[]).with(&format!("{CALLERS}{entry}")).started().await;
+    let caller = node.at("").token("token-1");
+    let (_, turn) = (caller.submit(message("running")).await, agent.next_turn().await);
+    let queued = caller.submit(message("queued")).await;
+    node.set(&format!("mesh.secret = '{}'\n{entry}allow = ['two']", "1".repeat(64)));
+    assert_has(node.reload().await, r#"tables="mesh""#);
+    turn.answer("done");
+    assert_has(reason(&caller.settled(&queued).await), "may no longer use");
+    assert_eq!(agent.heard(), ["running"]);
 }
 
 /// Gives `node` a certificate for `name` from a new authority, and returns that one's.
@@ -82,7 +98,8 @@ async fn tls_is_served_from_files_and_trusted_by_a_custom_authority() {
 
     let mut other = node("other")
         .with(&format!("agents = [{{ name = 'far', kind = 'a2a', card_url = '{url}' }}]"));
-    assert_has(other.run(&["health", &url]).await.stdout, "invalid peer certificate");
+    assert_has(other.run(&["health", &url]).await.stdout, "outbound.ca_file");
+    assert_has(other.run(&["health", &secure.url()]).await.stdout, "use https://");
     fs::write(other.path("ca.pem"), first).unwrap();
     other.set("outbound.ca_file = 'ca.pem'");
     other.start().await;
@@ -104,7 +121,7 @@ async fn tls_is_served_from_files_and_trusted_by_a_custom_authority() {
     let old_key = fs::read(secure.path("key.pem")).unwrap();
     certify(&secure, "localhost");
     fs::write(secure.path("key.pem"), old_key).unwrap();
-    assert_has(secure.reload().await, "the key does not fit");
+    assert_has(secure.reload().await, "the key that fits it");
     assert_eq!(other.run(&["health", &url]).await.code, 0);
 
     let second = certify(&secure, "localhost");

@@ -93,6 +93,14 @@ impl Activity {
                 };
                 self.feed(input).await;
             }
+            // The settings may have changed while the turn was queued.
+            (Action::Run(_), Some(agent)) if !self.is_allowed(&agent) => {
+                let why = format!(
+                    "caller {} may no longer use agent {}",
+                    self.record.owner, self.record.agent
+                );
+                self.feed(Input::Reported(vec![Report::Invalid(why)])).await
+            }
             (Action::Run(turn), Some(agent)) => self.run(&agent, *turn).await,
             (Action::Reattach, Some(agent)) => {
                 self.pass_on(agent.backend.reattach(self.job(Vec::new()))).await
@@ -167,6 +175,11 @@ impl Activity {
         if *turn > 1 || (*home == self.core.policy.node && !has_others) {
             std::future::pending().await
         }
+    }
+
+    fn is_allowed(&self, agent: &Agent) -> bool {
+        agent.allows(&self.record.owner)
+            && (agent.settings.share || self.record.home == self.core.policy.node)
     }
 
     fn job(&self, chain: Vec<String>) -> Job {

@@ -14,7 +14,7 @@ use subtle::ConstantTimeEq;
 use super::{Admin, Refusal, refusal};
 use crate::audit::Entry;
 use crate::config::{Config, ConfigError};
-use crate::frontend::source;
+use crate::frontend::{method_and_path, source};
 use crate::web_page;
 
 /// The tokens of the config, which are read before the node starts.
@@ -69,7 +69,7 @@ pub(super) async fn require(
         return Ok(next.run(request).await);
     }
     let (head, _) = request.into_parts();
-    let operation = format!("admin {} {:.80}", head.method, head.uri.path());
+    let operation = format!("admin {}", method_and_path(&head));
     // A console that has not been given the token asks every few seconds.
     if head.headers.contains_key(AUTHORIZATION) || need == Need::Change {
         admin.audit.refused(

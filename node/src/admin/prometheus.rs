@@ -41,7 +41,11 @@ pub(super) async fn targets(
         };
         json!({ "targets": [address], "labels": { "instance": instance, "zone": node.zone, "role": node.role, "__metrics_path__": path } })
     };
-    Json(nodes.iter().map(target).collect())
+    // Peers give their metrics to core nodes only.
+    let can_scrape = |node: &&views::NodeEntry| {
+        admin.config.invited.is_none() || node.id == admin.service.node()
+    };
+    Json(nodes.iter().filter(can_scrape).map(target).collect())
 }
 
 pub(super) async fn scrape(

@@ -37,6 +37,9 @@ pub(crate) struct NodeEntry {
     /// By how much its clock is ahead of this node's. Known only of peers that this one has talked to.
     pub(crate) clock_offset_ms: Option<i64>,
     pub(crate) admin_address: Option<String>,
+    /// Of this node only: why it was last turned away by a peer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) refusal: Option<String>,
 }
 
 /// One replica.
@@ -94,6 +97,7 @@ pub(super) async fn nodes(State(admin): State<Arc<Admin>>) -> Json<Vec<NodeEntry
         version: env!("CARGO_PKG_VERSION").into(),
         agents: service.agents().map(|agent| agent.settings.name.clone()).collect(),
         clock_offset_ms: None,
+        refusal: admin.mesh().and_then(|mesh| mesh.refusal.lock().clone()),
         admin_address: config.admin.public_address.clone(),
     }];
     let membership = service.directory().membership();
@@ -116,6 +120,7 @@ pub(super) async fn nodes(State(admin): State<Arc<Admin>>) -> Json<Vec<NodeEntry
             relays: record.relays().collect(),
             version: record.version.clone(),
             agents: record.agents.iter().map(|agent| agent.name.clone()).collect(),
+            refusal: None,
             clock_offset_ms: admin.mesh().and_then(|mesh| mesh.clock_offset_ms(member.node())),
             admin_address: Some(record.admin_address.clone()).filter(|it| !it.is_empty()),
         }

@@ -79,7 +79,8 @@ pub(super) fn restore(
     }
     File::open(&path)?.sync_all()?;
     say(format_args!(
-        "restored {}; the node that the backup is from must never run again",
+        "restored {}\nThe node that the backup is from must never run again. Open invites are void. \
+         If this is the only core node, repeat every `revoke` that came after the backup.",
         path.display()
     ));
     Ok(ExitCode::SUCCESS)
@@ -99,5 +100,5 @@ fn unpack(backup: &Path, folder: &Path) -> anyhow::Result<()> {
         DataDir::stored_key(folder)?.is_some() && folder.join(STORE_FILE).exists(),
         "it lacks the key or the store"
     );
-    Ok(())
+    Ok(Sqlite::void_invites(&folder.join(STORE_FILE))?)
 }

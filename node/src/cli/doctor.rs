@@ -90,6 +90,9 @@ async fn examine(config: &Config) -> Vec<Finding> {
         machine::ports(config, &nodes).await,
         machine::clock(nodes.as_deref().unwrap_or_default()),
     ];
+    findings.extend([machine::certificate(config), machine::audit(config)].into_iter().flatten());
+    findings.extend(config.exposure().map(|warning| Finding::warning("callers", warning)));
+    findings.extend(agents::unknown_names(config, nodes.as_deref().unwrap_or_default()));
     findings.extend(mesh::examine(config, nodes.as_deref().ok()).await);
     if let Ok(parts) = parts {
         findings.extend(agents::examine(config, &parts.backends, nodes.is_ok()).await);

@@ -40,6 +40,13 @@ impl Config {
             .map_err(|error| format!("log.level: {error}"))
     }
 
+    /// A listener on loopback is no guard against those who come through a proxy.
+    pub(crate) fn exposure(&self) -> Option<&'static str> {
+        let is_open =
+            self.callers.is_empty() && !self.server.anonymous && self.server.public_url.is_some();
+        is_open.then_some("anyone who reaches server.public_url can use the agents; add [[callers]], or set server.anonymous = true if you mean it")
+    }
+
     fn check_names(&self) -> Result<(), String> {
         type Check = fn(&str, &str) -> Result<(), String>;
         let (label, agent): (Check, Check) = (check_label, check_agent_name);

@@ -132,7 +132,7 @@ impl Callers {
         self.tokens.iter().map(|(_, caller)| caller).chain(&self.anonymous)
     }
 
-    pub(super) fn need_tokens(&self) -> bool {
+    pub(crate) fn need_tokens(&self) -> bool {
         self.anonymous.is_none()
     }
 
@@ -147,7 +147,7 @@ impl Callers {
                 && web_page::is_foreign(&head.uri, &head.headers, self.public_host.as_deref())
             {
                 return Err(refuse(
-                    "a node with no callers refuses a foreign Host or Origin; add [[callers]], or set server.public_url",
+                    "a node with no callers refuses a foreign Host or Origin; add [[callers]]",
                 ));
             }
             return Ok(caller);
@@ -162,11 +162,12 @@ impl Callers {
     }
 }
 
-/// Credentials of another scheme are an empty token, which no caller has.
+/// Credentials of another scheme may be a proxy's. Alone, they are an empty token, which no caller has.
 fn token_in(head: &Parts) -> Option<&str> {
-    if head.headers.contains_key("authorization") {
-        let (scheme, token) = header(head, "authorization").split_once(' ').unwrap_or_default();
-        return Some(if scheme.eq_ignore_ascii_case("bearer") { token } else { "" });
-    }
-    head.headers.contains_key("x-api-key").then(|| header(head, "x-api-key"))
+    let bearer = header(head, "authorization")
+        .split_once(' ')
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let has_any =
+        ["authorization", "x-api-key"].iter().any(|name| head.headers.contains_key(*name));
+    has_any.then(|| bearer.map_or(header(head, "x-api-key"), |(_, token)| token))
 }

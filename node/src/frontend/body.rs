@@ -1,6 +1,6 @@
 //! Authenticates a request, and only then reads its body, within the limits.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use a2a_mesh_proto::{Error, ErrorKind, json, parts};
@@ -22,7 +22,7 @@ const DRAIN: Duration = Duration::from_secs(2);
 #[derive(Clone, Default)]
 pub(super) struct Visit {
     pub(super) caller: Option<Arc<Caller>>,
-    pub(super) memory: Option<Arc<OwnedSemaphorePermit>>,
+    pub(super) memory: OnceLock<Arc<OwnedSemaphorePermit>>,
 }
 
 impl Visit {
@@ -42,7 +42,7 @@ impl Frontend {
         let mut visit = Visit::default();
         let read = async {
             visit.caller.insert(self.callers.load().identify(head)?).requests.take()?;
-            self.read(&mut body, &mut visit).await
+            self.read(&mut body, &visit).await
         };
         let read = read.await;
         // A client that waits for "100 Continue" has sent nothing, and reading would invite it to.
@@ -76,7 +76,7 @@ impl Frontend {
         Ok(bytes)
     }
 
-    async fn read(&self, body: &mut Body, visit: &mut Visit) -> Result<Bytes, Error> {
+    async fn read(&self, body: &mut Body, visit: &Visit) -> Result<Bytes, Error> {
         let limits = &self.config.limits;
         let (limit, stated) =
             (config::bytes(limits.max_body_size), body.size_hint().exact().map(|it| it as usize));
@@ -111,7 +111,9 @@ impl Frontend {
                 }
             }
         }
-        visit.memory = reserved.map(|permit| Arc::new(self.memory.shrink(permit, bytes.len())));
+        if let Some(reserved) = reserved {
+            visit.memory.get_or_init(|| self.memory.shrink(reserved, bytes.len()).into());
+        }
         Ok(bytes.into())
     }
 }

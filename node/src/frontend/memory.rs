@@ -3,7 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use a2a_mesh_actors::service::Body;
+use a2a_mesh_proto::a2a::{self, Part};
 use a2a_mesh_proto::{Error, ErrorKind};
+use axum::body::HttpBody;
+use axum::response::Response;
+use bytes::Bytes;
+use http::header::CONTENT_LENGTH;
+use http_body_util::BodyExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::config::{self, Limits};
@@ -43,6 +50,10 @@ impl Memory {
         (self.permits as usize - self.free.available_permits()) * PERMIT_BYTES
     }
 
+    pub(super) fn try_reserve(&self, body: usize) -> Option<OwnedSemaphorePermit> {
+        self.free.clone().try_acquire_many_owned(self.cost(body)).ok()
+    }
+
     pub(super) async fn reserve(&self, body: usize) -> Result<OwnedSemaphorePermit, Error> {
         let reserved =
             tokio::time::timeout(self.wait, self.free.clone().acquire_many_owned(self.cost(body)))
@@ -66,5 +77,43 @@ impl Memory {
     /// A request that costs more than the whole budget runs alone.
     fn cost(&self, body: usize) -> u32 {
         body.saturating_mul(COPIES).div_ceil(PERMIT_BYTES).min(self.permits as usize) as u32
+    }
+}
+
+/// The bytes of the messages and artifacts in the answer to a read.
+pub(super) fn size_of(answer: &Body) -> usize {
+    let tasks = match answer {
+        Body::One(response) => match &**response {
+            a2a::Response::Task(task) => std::slice::from_ref(task),
+            a2a::Response::Tasks(page) => &page.tasks,
+            _ => &[],
+        },
+        Body::Stream(_) => &[],
+    };
+    let said = tasks
+        .iter()
+        .flat_map(|task| task.history.iter().chain(&task.status.message))
+        .flat_map(|it| &it.parts);
+    let made = tasks.iter().flat_map(|task| &task.artifacts).flat_map(|it| &it.parts);
+    said.chain(made).map(Part::size).sum()
+}
+
+/// Keeps `reserved` until the last byte of `response` has been written, not merely handed to the connection.
+pub(super) fn hold(mut response: Response, reserved: Arc<OwnedSemaphorePermit>) -> Response {
+    if let Some(length) = response.body().size_hint().exact() {
+        response.headers_mut().insert(CONTENT_LENGTH, length.into());
+    }
+    let held = move |bytes| Bytes::from_owner(Held { bytes, _reserved: reserved.clone() });
+    response.map(|body| axum::body::Body::new(body.map_frame(move |frame| frame.map_data(&held))))
+}
+
+struct Held {
+    bytes: Bytes,
+    _reserved: Arc<OwnedSemaphorePermit>,
+}
+
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
     }
 }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::delegation::Delegator;
 use super::route::Plugin;
-use super::{Frontend, Incoming, json_response};
+use super::{Frontend, Incoming, json_response, method_and_path};
 use crate::config::MetricsAuth;
 
 /// Begins the id of a push config that was registered here. The states that it is for follow.
@@ -47,7 +47,7 @@ pub(super) async fn serve(
     match answer.await {
         Ok(answer) => json_response(200, answer.to_string()),
         Err(error) => {
-            let operation = format!("{} {:.80}", incoming.head.method, incoming.head.uri.path());
+            let operation = method_and_path(incoming.head);
             frontend.note_refusal(incoming, &operation, &Target::Default, &"".into(), &error);
             json_response(error.kind.http_status(), json!({ "error": error.message }).to_string())
         }

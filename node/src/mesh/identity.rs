@@ -19,6 +19,7 @@ const CERTIFICATE: &[u8] = b"a2a-mesh certificate\0";
 const RECORD: &[u8] = b"a2a-mesh record\0";
 const REVOCATION: &[u8] = b"a2a-mesh revocation\0";
 
+#[derive(PartialEq)]
 pub(crate) struct MeshSecret([u8; 32]);
 
 impl MeshSecret {

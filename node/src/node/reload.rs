@@ -3,11 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 
 use super::Node;
 use super::parts::Reloadable;
+use crate::backend::Backends;
 use crate::config::Config;
+use crate::mesh::MeshSecret;
+use crate::tls;
 
 impl Node {
     pub(crate) fn reload(&self, path: Option<&Path>) {
@@ -29,19 +32,31 @@ impl Node {
         if let Some(invited) = &self.config.invited {
             file.accept(invited);
         }
-        let (config, ignored) = self.config.reloaded(file)?;
+        let has_new_secret = MeshSecret::of(&file)? != self.secret;
+        let (config, mut ignored) = self.config.reloaded(file)?;
+        ignored.extend((has_new_secret && !ignored.contains(&"mesh")).then_some("mesh"));
+        let (earlier, backends) = (
+            self.frontend.callers.load_full(),
+            Backends { tls: tls::client(&config)?, ..self.backends.clone() },
+        );
         let Reloadable { callers, tokens, agents, certificate } =
-            Reloadable::new(&config, &self.backends, Some(&self.frontend.callers.load()))?;
+            Reloadable::new(&config, &backends, Some(&earlier))?;
+        // Whoever removes a stolen token must not open the node by it.
+        ensure!(
+            callers.need_tokens() || !earlier.need_tokens(),
+            "with no [[callers]] left, anyone could call; keep one, or restart the node if you mean it"
+        );
 
+        // In this order, a new agent is never open to the old callers.
         let service = &self.frontend.service;
+        self.frontend.callers.store(Arc::new(callers));
+        self.admin.tokens.store(Arc::new(tokens));
+        self.certificate.store(certificate);
         agents.into_iter().for_each(|agent| service.add_agent(agent));
         service.set_routing(config.routing_settings());
         service.remove_agents(|agent| {
             !agent.discovered && config.agents.iter().all(|it| it.name != agent.name)
         });
-        self.frontend.callers.store(Arc::new(callers));
-        self.admin.tokens.store(Arc::new(tokens));
-        self.certificate.store(certificate);
         if !ignored.is_empty() {
             tracing::warn!(
                 tables = ignored.join(", "),

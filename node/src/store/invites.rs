@@ -1,11 +1,13 @@
 //! The invites that this node has issued. Only a digest of each secret is kept.
 
+use std::path::Path;
+
 use a2a_mesh_actors::store::StoreError;
 use a2a_mesh_proto::{NodeId, json};
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
-use super::{Sqlite, json_at, time_at};
+use super::{Sqlite, failure, json_at, schema, time_at};
 
 const WITHDRAW: &str = "DELETE FROM invites WHERE name = ? AND node IS NULL";
 
@@ -19,6 +21,12 @@ pub(crate) struct StoredInvite {
 }
 
 impl Sqlite {
+    /// For a store that is being restored, whose open invites may have been used since.
+    pub(crate) fn void_invites(path: &Path) -> Result<(), StoreError> {
+        let connection = schema::connect(path).map_err(failure)?;
+        connection.execute("DELETE FROM invites WHERE node IS NULL", []).map(drop).map_err(failure)
+    }
+
     /// It replaces an open invite of the same name.
     pub(crate) async fn add_invite(
         &self,

@@ -73,8 +73,10 @@ impl Sqlite {
 }
 
 fn select(condition: &str) -> String {
+    // The column `updated` is by the worker's clock.
+    let updated = "(SELECT stored_at FROM events WHERE task = id ORDER BY sequence DESC LIMIT 1)";
     format!(
-        "SELECT record, state, updated, stored_at, {BODY} FROM tasks CROSS JOIN events ON task = id AND sequence = 1 WHERE owner != '' AND {condition}"
+        "SELECT record, state, {updated}, stored_at, {BODY} FROM tasks CROSS JOIN events ON task = id AND sequence = 1 WHERE owner != '' AND {condition}"
     )
 }
 

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use super::Finding;
-use crate::admin::AgentEntry;
+use crate::admin::{AgentEntry, NodeEntry};
 use crate::backend::{self, Backends};
 use crate::cli::{admin_api, probe};
 use crate::config::{AgentConfig, Config, Kind};
 use crate::data_dir::DataDir;
+use crate::frontend::ANONYMOUS;
 
 const ANSWER_WAIT: Duration = Duration::from_secs(10);
 
@@ -35,6 +36,36 @@ pub(super) async fn examine(
         }
     }
     findings.into_iter().flatten().collect()
+}
+
+/// Only warnings, since a name may be that of an agent or a caller of a node that is not known yet.
+pub(super) fn unknown_names(config: &Config, nodes: &[NodeEntry]) -> Vec<Finding> {
+    let is_agent = |name: &&String| {
+        config.agents.iter().any(|it| it.name == **name)
+            || nodes.iter().any(|it| it.agents.contains(name))
+    };
+    let routed = config
+        .routing
+        .default_agent
+        .iter()
+        .chain(config.routing.rules.iter().flat_map(|rule| &rule.agent));
+    let agents = routed
+        .filter(|name| !is_agent(name))
+        .map(|name| format!("[routing] names the agent {name}, which is not known"));
+    let is_caller = |name: &&String| {
+        name.contains(['*', '/'])
+            || *name == ANONYMOUS
+            || config.callers.iter().any(|it| it.name == **name)
+    };
+    let allowed = config
+        .agents
+        .iter()
+        .flat_map(|agent| agent.allow.iter().flatten())
+        .filter(|_| !super::mesh::is_member(config));
+    let callers = allowed
+        .filter(|name| !is_caller(name))
+        .map(|name| format!("an allow list names {name}, who is not among the [[callers]]"));
+    agents.chain(callers).map(|warning| Finding::warning("names", warning)).collect()
 }
 
 async fn legs(agent: &AgentConfig, config: &Config, backends: &Backends) -> Vec<Finding> {

@@ -1,4 +1,4 @@
-//! The disk, the ports and the clock.
+//! The disk, the ports, the clock, the certificate and the audit log.
 
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
@@ -21,6 +21,7 @@ const LOW_SPACE: ByteSize = ByteSize::gib(1);
 const MAX_CLOCK_OFFSET_MS: u64 = 60_000;
 /// 2026-01-01. A box with no battery for its clock starts long before.
 const PLAUSIBLE_SECOND: i64 = 1_767_225_600;
+const RENEW_HOURS: i64 = 7 * 24;
 const ANSWER_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) fn disk(config: &Config) -> Finding {
@@ -127,4 +128,38 @@ pub(super) fn clock(nodes: &[NodeEntry]) -> Finding {
         (None, now) => Ok(format!("{now:.0}, with no peer to compare it to")),
     };
     Finding::of("clock", outcome)
+}
+
+pub(super) fn certificate(config: &Config) -> Option<Finding> {
+    let expiry = tls::expiry(config)?;
+    let (left, detail) =
+        (Timestamp::now().duration_until(expiry), format!("it expires at {expiry}"));
+    Some(match left.as_hours() {
+        _ if left.is_negative() => Finding::of(
+            "certificate",
+            Err(format!("it expired at {expiry}; renew it, and send the node SIGHUP")),
+        ),
+        ..RENEW_HOURS => Finding::warning("certificate", detail),
+        _ => Finding::of("certificate", Ok(detail)),
+    })
+}
+
+pub(super) fn audit(config: &Config) -> Option<Finding> {
+    let path = Some(config.audit_path()).filter(|_| config.audit.enabled)?;
+    let folder = path.parent()?;
+    let is_writable = match (path.exists(), folder.exists()) {
+        (true, _) => path.is_file() && access(&path, Access::WRITE_OK).is_ok(),
+        (false, true) => access(folder, Access::WRITE_OK).is_ok(),
+        // The node makes only that folder.
+        (false, false) => folder == config.data_dir(),
+    };
+    let shown = path.display();
+    Some(Finding::of(
+        "audit",
+        if is_writable {
+            Ok(format!("{shown} can be written"))
+        } else {
+            Err(format!("cannot write {shown}; make its folder, or change audit.path"))
+        },
+    ))
 }

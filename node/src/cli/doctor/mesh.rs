@@ -44,6 +44,17 @@ pub(super) async fn examine(config: &Config, nodes: Option<&[NodeEntry]>) -> Vec
             "peers",
             "none has joined yet; give another node this one as its mesh.bootstrap, or invite one",
         ),
+        (0, _) if let Some(refusal) = &own.refusal => {
+            let cure = if is_invited {
+                "join with a new invite, and if it was revoked, an empty data folder"
+            } else {
+                "give all core nodes the same mesh.secret"
+            };
+            Finding::of(
+                "peers",
+                Err(format!("a peer has turned this node away ({refusal}); {cure}")),
+            )
+        }
         (0, _) => Finding::of(
             "peers",
             Err(format!("none is in reach: {}", why_alone(&config.mesh.bootstrap).await)),

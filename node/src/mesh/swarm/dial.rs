@@ -11,7 +11,7 @@ use libp2p::{Multiaddr, PeerId};
 
 use super::Driver;
 use crate::http_client::root_cause;
-use crate::mesh::identity::{node_id, peer_id};
+use crate::mesh::identity::{Untrusted, node_id, peer_id};
 use crate::mesh::streams::Opener;
 
 /// The most that one record can make this node dial.
@@ -129,6 +129,12 @@ impl Driver {
             error => error.to_string(),
         };
         let problem = problem.lines().map(str::trim).collect::<Vec<_>>().join(" ");
+        if [Untrusted::Revoked, Untrusted::OtherMesh]
+            .iter()
+            .any(|why| problem.contains(&why.to_string()))
+        {
+            *self.mesh.refusal.lock() = Some(problem.clone());
+        }
         let is_isolated = self.mesh.directory.is_isolated();
         match self
             .bootstrap
