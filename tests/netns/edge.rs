@@ -62,14 +62,14 @@ async fn a_large_file_and_a_three_minute_stream_pass_through_a_relay() {
         command_agent("copy", r#"cp "$A2A_MESH_INPUT_DIR"/* "$A2A_MESH_OUTPUT_DIR""#) + ALLOW;
     let Sites { home, worker: _worker, hosts: _hosts, dc: _dc } =
         &sites(Nat::Symmetric, "", &(copy + &counter()), "copy").await;
-    let (file, saved) = (home.path("big.bin"), home.path("saved"));
+    let (file, saved) = (home.path("big.zip"), home.path("saved"));
     lab::sh(&format!("head -c 10m /dev/urandom >{file:?}"));
     let ran = home
         .run(&["send", "copy", "--file", file.to_str().unwrap(), "--save", saved.to_str().unwrap()])
         .await;
     assert!(
         ran.code == 0
-            && std::fs::read(&file).unwrap() == std::fs::read(saved.join("big.bin")).unwrap(),
+            && std::fs::read(&file).unwrap() == std::fs::read(saved.join("big.zip")).unwrap(),
         "{ran:?}"
     );
 
