@@ -8,7 +8,11 @@ import pytest
 
 from harness import BINDINGS, SDKS
 from harness.client import Client, Driver
-from harness.mesh import AGENTS, Mesh, bearer
+from harness.hub import Hub
+from harness.mesh import AGENTS, Mesh
+from harness.model import Model
+from harness.nodes import bearer
+from harness.openclaw import OpenClaw
 from harness.processes import Processes
 from harness.receiver import Receiver
 
@@ -34,6 +38,25 @@ def processes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def mesh(processes):
     return Mesh(processes)
+
+
+@pytest.fixture(scope="session")
+def hub(processes):
+    return Hub(processes)
+
+
+@pytest.fixture(scope="session")
+def model():
+    with closing(Model()) as model:
+        yield model
+
+
+@pytest.fixture(scope="session")
+def openclaw(processes, hub, model):
+    """Its node joins the hub, and starts first, as it may on a machine that boots."""
+    with closing(OpenClaw(processes, hub, model)) as openclaw:
+        openclaw.start()
+        yield openclaw
 
 
 @pytest.fixture(scope="session")
@@ -78,3 +101,9 @@ def hook(receiver):
         "token": f"token-{name}",
         "authentication": {"scheme": "Bearer", "credentials": f"credentials-{name}"},
     }
+
+
+@pytest.fixture
+def mark():
+    """Tells this test's messages and conversations from those of others."""
+    return uuid.uuid4().hex

@@ -4,7 +4,8 @@ import pytest
 
 from harness import dialect, eventually
 from harness.client import message
-from harness.mesh import BARE_AGENTS, bearer
+from harness.mesh import BARE_AGENTS
+from harness.nodes import bearer
 from harness.results import replay, state, streamed_text, text
 
 one_agent = pytest.mark.parametrize("agent", ["py1-jsonrpc"])

@@ -47,10 +47,13 @@ def describe(part: t.Part) -> t.Part:
 
 
 class Scripted(AgentExecutor):
+    def __init__(self, by_text: bool) -> None:
+        self.by_text = by_text
+
     async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
         incoming, out = context.message, updater(context, event_queue)
         assert incoming
-        steps = steps_for(incoming.message_id)
+        steps = steps_for(context.get_user_input() if self.by_text else incoming.message_id)
         if steps[0][0] == "reply":
             reply = t.Message(
                 message_id=str(uuid.uuid4()),
@@ -97,6 +100,7 @@ async def main() -> None:
     cli.add_argument("--port", type=int, default=22100)
     cli.add_argument("--bare", action="store_true", help="declare no streaming")
     cli.add_argument("--only", choices=["JSONRPC", "HTTP+JSON", "GRPC"], help="list one binding")
+    cli.add_argument("--by-text", action="store_true", help="let the text name the script")
     args = cli.parse_args()
 
     web, rpc = f"http://127.0.0.1:{args.port}", f"127.0.0.1:{args.port + 1}"
@@ -115,7 +119,7 @@ async def main() -> None:
     }
     rpc_server = grpc.aio.server(options=[("grpc.so_reuseport", 0)])
     rpc_server.add_insecure_port(rpc)
-    app = sdk.build(Scripted(), card, urls, rpc_server)
+    app = sdk.build(Scripted(args.by_text), card, urls, rpc_server)
     config = uvicorn.Config(
         app, host="127.0.0.1", port=args.port, log_level="warning", timeout_graceful_shutdown=1
     )

@@ -1,4 +1,4 @@
-"""What the scripted agent does, by the start of the incoming messageId."""
+"""What the scripted agent does, by the start of the incoming messageId or text."""
 
 import os
 from typing import Any

@@ -13,6 +13,8 @@ ROOT = Path(__file__).parent.parent
 BINDINGS = {"jsonrpc": "JSONRPC", "rest": "HTTP+JSON", "grpc": "GRPC"}
 SDKS = ["py1", "py03", "js1", "js03"]
 DEADLINE_SECONDS = 20
+# For twelve interpreters at once, or for OpenClaw, perhaps on a busy machine.
+START_SECONDS = 300
 
 
 def setting(name: str) -> Path:

@@ -20,8 +20,8 @@ class SdkError(Exception):
 class Driver:
     """One process for each SDK, which makes all of its calls."""
 
-    def __init__(self, processes: Processes, sdk: str) -> None:
-        self.processes, self.sdk = processes, sdk
+    def __init__(self, processes: Processes, sdk: str, seconds: float = DEADLINE_SECONDS) -> None:
+        self.processes, self.sdk, self.seconds = processes, sdk, seconds
         self.start()
 
     def start(self) -> None:
@@ -48,7 +48,7 @@ class Driver:
         self.busy = True
         print(json.dumps(request), file=self.child.stdin, flush=True)
         while True:
-            line = self.lines.get(timeout=DEADLINE_SECONDS)
+            line = self.lines.get(timeout=self.seconds)
             assert line, f"the client exited:\n{self.processes.log(f'client-{self.sdk}')[-2000:]}"
             answer = json.loads(line)
             if "item" not in answer:
