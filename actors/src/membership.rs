@@ -109,8 +109,8 @@ pub enum Gossip {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Learned {
     Nothing,
-    /// A new member, or one that has restarted.
-    Incarnation,
+    /// The member is new, or has restarted, moved or come back. A dial that failed may now succeed.
+    Whereabouts,
     Revision,
 }
 
@@ -180,17 +180,20 @@ impl Membership {
             None if is_full => return Learned::Nothing,
             Some(member) if version <= member.version() => return Learned::Nothing,
             Some(member) => {
-                let has_restarted = version.0 > member.version().0;
+                let (old, new) = (&member.verified.record, &verified.record);
+                let is_as_before = member.is_up()
+                    && (old.incarnation, &old.addresses, &old.relays)
+                        == (new.incarnation, &new.addresses, &new.relays);
                 member.verified = verified;
                 if member.state == State::Left {
                     member.state = State::Dead;
                 }
-                if has_restarted { Learned::Incarnation } else { Learned::Revision }
+                if is_as_before { Learned::Revision } else { Learned::Whereabouts }
             }
             None => {
                 let since = now.minus(down_for.unwrap_or_default());
                 self.members.insert(node, Member { verified, state: State::Dead, since });
-                Learned::Incarnation
+                Learned::Whereabouts
             }
         };
         if has_left {

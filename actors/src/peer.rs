@@ -157,9 +157,11 @@ impl Peers {
     fn note(&self, node: NodeId, learned: Learned) {
         if learned != Learned::Nothing {
             self.directory.touch();
-            if self.directory.is_wanted(node) {
-                let _ = self.actors.tell(&node, Message::Hint);
-            }
+        }
+        // A peer that lives but cannot be dialled answers each suspicion. If that cut the backoff
+        // short, the next failure and the next suspicion would follow at once, without end.
+        if learned == Learned::Whereabouts && self.directory.is_wanted(node) {
+            let _ = self.actors.tell(&node, Message::Hint);
         }
     }
 

@@ -1,5 +1,7 @@
 //! Who is alive, finding the way back, and the pace of discovery.
 
+use std::time::{Duration, Instant};
+
 use a2a_mesh_harness::*;
 use rustix::process::Signal;
 
@@ -47,17 +49,13 @@ async fn a_node_rejoins_from_its_snapshot_when_its_seed_and_its_members_are_gone
 }
 
 #[tokio::test]
-async fn a_node_behind_nat_keeps_two_of_the_nodes_that_offer_to_relay() {
+async fn a_node_with_no_port_keeps_two_of_the_nodes_that_offer_to_relay() {
     let unwilling = node("unwilling").joining(&[]).with("mesh.relay = false").started().await;
     let mut relays = Vec::new();
     for name in ["a", "b", "c"] {
         relays.push(node(name).joining(&[&unwilling]).started().await);
     }
-    let hidden = node("hidden")
-        .joining(&[&unwilling])
-        .with("mesh = { behind_nat = true, listen = [] }")
-        .started()
-        .await;
+    let hidden = node("hidden").joining(&[&unwilling]).with("mesh.listen = []").started().await;
     let held = async || hidden.peer("hidden").await["relays"].as_array().unwrap().clone();
     until("two relays", async || held().await.len() == 2).await;
 
@@ -71,6 +69,20 @@ async fn a_node_behind_nat_keeps_two_of_the_nodes_that_offer_to_relay() {
         held.len() == 2 && spare.iter().all(|id| held.contains(id))
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_live_peer_that_cannot_be_dialled_is_suspected_at_the_pace_of_the_backoff() {
+    let hub = node("hub").joining(&[]).started().await;
+    let walled =
+        |name| node(name).joining(&[&hub]).with("mesh = { behind_nat = false, listen = [] }");
+    let (_other, watcher) = (walled("other").started().await, walled("watcher").started().await);
+    let suspicions = async || watcher.metric(&["peer_changes_total", "suspect"]).await;
+    let (began, before) = (Instant::now(), suspicions().await);
+    until("five suspicions", async || suspicions().await >= before + 5.0).await;
+    // Four pauses lie between them. A slow machine only makes this longer.
+    assert!(began.elapsed() > Duration::from_millis(700), "{:?}", began.elapsed());
+    assert_eq!(hub.metric(&["peer_changes_total", "dead"]).await, 0.0);
 }
 
 #[tokio::test]

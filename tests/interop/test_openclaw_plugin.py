@@ -68,8 +68,7 @@ def test_ring_of_delegations_is_refused(hub, openclaw, model):
     [result] = eventually(
         "the call's result", lambda: outer.requests and outer.results(), TURN_SECONDS
     )
-    assert "claw" in result
-    assert "chain" in result or "ring" in result, result
+    assert "comes from agent claw, and may not be delegated back" in result
     assert not inner.requests
 
 

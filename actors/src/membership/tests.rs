@@ -43,7 +43,22 @@ fn only_a_later_record_replaces_an_earlier_one() {
     let mut membership = membership(0);
     let learned =
         [(1, 5), (1, 5), (1, 6), (2, 0), (1, 9)].map(|(i, r)| membership.learn(up(1, i, r), START));
-    assert_eq!(learned, [Incarnation, Nothing, Revision, Incarnation, Nothing]);
+    assert_eq!(learned, [Whereabouts, Nothing, Revision, Whereabouts, Nothing]);
+}
+
+#[test]
+fn an_answer_to_a_suspicion_says_nothing_new_about_where_its_author_is() {
+    let mut membership = membership(0);
+    membership.learn(up(1, 1, 0), START);
+    membership.lose(id(1), START);
+    assert_eq!(membership.learn(up(1, 1, 1), START), Learned::Revision);
+
+    membership.lose(id(1), START);
+    membership.handle_timeout(START.plus(SUSPECT_TIMEOUT));
+    assert_eq!(membership.learn(up(1, 1, 2), START), Learned::Whereabouts, "back from the dead");
+    let mut moved = up(1, 1, 3);
+    moved.verified.record.addresses.push("/ip4/10.0.0.1/tcp/1".into());
+    assert_eq!(membership.learn(moved, START), Learned::Whereabouts);
 }
 
 #[test]

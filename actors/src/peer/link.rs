@@ -11,7 +11,7 @@ const REDIAL: Backoff = Backoff::from_millis(100, 2_000);
 pub(super) enum Input {
     /// A session is wanted.
     Wanted,
-    /// The peer has connected to us, or has published a record.
+    /// The peer has connected to us, or has published new whereabouts.
     Hint {
         incarnation: u64,
     },

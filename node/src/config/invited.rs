@@ -40,7 +40,12 @@ impl Config {
     }
 
     pub(crate) fn is_behind_nat(&self) -> bool {
-        self.mesh.behind_nat.unwrap_or(self.invited.is_some())
+        self.is_behind_nat_if(self.invited.is_some())
+    }
+
+    /// For a command that asks the running node whether it is invited.
+    pub(crate) fn is_behind_nat_if(&self, is_invited: bool) -> bool {
+        self.mesh.behind_nat.unwrap_or(is_invited || self.mesh.listen.is_empty())
     }
 
     pub(crate) fn is_relay(&self) -> bool {

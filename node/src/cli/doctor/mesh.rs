@@ -64,7 +64,7 @@ pub(super) async fn examine(config: &Config, nodes: Option<&[NodeEntry]>) -> Vec
     };
     let relays: Vec<_> =
         nodes.iter().filter(|it| own.relays.contains(&it.id)).map(|it| &*it.name).collect();
-    let relay = match (config.mesh.behind_nat.unwrap_or(is_invited), &relays[..]) {
+    let relay = match (config.is_behind_nat_if(is_invited), &relays[..]) {
         (false, _) => Ok("none is needed, since peers dial this node".into()),
         (true, []) => Err("the node is behind NAT and has none; it needs a core node that it can dial, with mesh.relay on".into()),
         (true, relays) => Ok(format!("reached through {}", relays.join(" and "))),
