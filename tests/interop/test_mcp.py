@@ -16,7 +16,8 @@ TOOLS = ["a2a_agents", "a2a_delegate", "a2a_wait", "a2a_cancel", "a2a_send_file"
 def desk(hub):
     private = "[[agents]]\nname = 'unlisted'\nkind = 'echo'\n"
     hub.wait_for_agents(hub.join("other", private), ["unlisted"])
-    allow = "[delegation]\nallow = ['remote']\n"
+    # The four hosts are one caller, and delegate faster than a model would.
+    allow = "[delegation]\nallow = ['remote']\nmax_per_minute = 1000\n"
     node = hub.join("desk", allow + caller_entry("host") + caller_entry("stranger"))
     hub.wait_for_agents(node, ["unlisted"])
     return node
