@@ -212,6 +212,7 @@ table! {
         #[serde(with = "humantime_serde")]
         wait: Duration = Duration::from_secs(45),
         max_per_minute: u32 = 60,
+        max_answer_size: ByteSize = ByteSize::kib(64),
     }
 
     Plugin {

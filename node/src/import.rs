@@ -35,7 +35,7 @@ pub(crate) fn translate(host: &Value, aliases: &Value) -> anyhow::Result<Transla
     )?;
     let mut old = Settings::new(entry["config"].clone());
     let agent = agent(&mut old, &host["gateway"]);
-    let peers::Peers { agents, rules, names } =
+    let peers::Peers { agents, rules, names, .. } =
         peers::translate(&mut old, agent["name"].as_str().unwrap_or_default());
     let (server, admin) = listeners(&mut old)?;
     let (callers, is_open) = callers(&mut old);

@@ -146,6 +146,32 @@ async fn only_listed_agents_are_shown_and_called_and_no_token_is_needed_for_them
 }
 
 #[tokio::test]
+async fn a_long_answer_is_cut_and_its_task_keeps_all_of_it() {
+    let node = alone(&format!("delegation.max_answer_size = 5\n{ECHO}")).await;
+    let (caller, arguments) = (node.at(""), json!({ "agent": "echo", "message": "ééééé" }));
+    let (text, result) = tool(&caller, "a2a_delegate", arguments, Some("s")).await;
+    assert_eq!(text, "éé\n[Cut at delegation.max_answer_size. The task has all 10 bytes.]");
+    assert_eq!(output(&caller.task(result["task_id"].as_str().unwrap()).await), "ééééé");
+
+    let misspelt = json!({ "agent": "echo", "message": "hi", "conversation_id": "c" });
+    assert_has(tool(&caller, "a2a_delegate", misspelt, None).await.0, "field `conversation_id`");
+}
+
+#[tokio::test]
+async fn a_tool_waits_for_an_offline_agent_and_the_plugins_send_does_not() {
+    let node = alone("[[agents]]\nname = 'off'\nkind = 'command'\ncommand = ['./missing']").await;
+    let caller = node.at("");
+    let sent = caller.post("/a2a/send", json!({ "peer": "off", "message": "hi" })).await;
+    assert_eq!(sent.json()["statusCode"], 503);
+    let arguments = json!({ "agent": "off", "message": "hi", "wait_seconds": 0 });
+    let task = json!({ "task_id": tool(&caller, "a2a_delegate", arguments, None).await.1["task_id"], "wait_seconds": 0 });
+    until("the reason", async || {
+        tool(&caller, "a2a_wait", task.clone(), None).await.0.contains("to become available")
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn an_openclaw_turn_passes_its_chain_to_what_it_delegates() {
     let (gateway, agent) = (FakeGateway::start().await, MockAgent::start().await);
     let node = alone(&(gateway.config("claw") + &agent.config("mock"))).await;

@@ -62,6 +62,7 @@ async fn peers_tasks_and_scripts_work_after_the_move() {
     );
     let first = import(&node, &host, &settings).await;
     assert_has(&first.stdout, "corrupt.json is corrupt");
+    assert_has(&first.stdout, "is read from GATEWAY_TOKEN");
     assert_has(&first.stdout, "tasks imported: 2, there already: 0");
     assert_has(import(&node, &host, &settings).await.stdout, "tasks imported: 0, there already: 2");
     node.start().await;
@@ -126,6 +127,8 @@ async fn peers_tasks_and_scripts_work_after_the_move() {
     );
 
     let own = node.at("").token(fs::read_to_string(node.path("openclaw.token")).unwrap().trim());
+    node.sees("antibot", 1).await;
+    node.sees("antibot-ops", 1).await;
     for (send, selected) in [
         (json!({ "peer": "AntiBot", "message": { "text": "reply" } }), json!(null)),
         (json!({ "payload": { "message": "reply", "tags": ["t"] } }), json!("ops")),
@@ -161,7 +164,9 @@ async fn every_setting_is_carried_over_or_named() {
         security: { allowedMimeTypes: ['image/*'], maxFileSizeBytes: 5, maxInlineFileSizeBytes: 1000, fileUriAllowlist: ['*.x.org'] },
         peers: [{ name: 'no url' }, { name: 'Main', agentCardUrl: 'http://b.example' }],
         routing: { defaultAgentId: 'default', affinity: { kd: 0.25, weights: { successRate: 1 } },
-                   rules: [{ match: { pattern: '(?<!a)b' }, target: { peer: 'Main' } }] },
+                   rules: [{ match: { pattern: '(?<!a)b' }, target: { peer: 'Main' } },
+                           { match: { tags: ['a'] }, target: { peer: 'Main', agentId: 'ops' } },
+                           { match: { tags: ['b'] }, target: { peer: 'Main', agentId: 'ops' } }] },
         limits: { maxQueuedTasks: 'many', saturation: { baseDelayMs: 250 } },
         timeouts: { agentResponseTimeoutMs: 600000 },
         resilience: { retry: { maxRetries: 4, baseDelayMs: 5 }, circuitBreaker: { failureThreshold: 9 } },
@@ -171,6 +176,7 @@ async fn every_setting_is_carried_over_or_named() {
     for named in [
         "maxFileSizeBytes",
         "peer 1",
+        "peer Main is listed as the agent main-2",
         "rule 1",
         "limits.maxQueuedTasks",
         "retry.baseDelayMs",
@@ -193,9 +199,14 @@ async fn every_setting_is_carried_over_or_named() {
         assert_eq!(config.pointer(pointer), Some(value), "{pointer}");
     }
 
-    fs::write(node.path("node.toml"), "# edited").unwrap();
+    assert_eq!(config["agents"].as_array().unwrap().len(), 3, "two rules share one agent");
+
+    let edited = fs::read_to_string(node.path("node.toml")).unwrap() + "# edited";
+    fs::write(node.path("node.toml"), &edited).unwrap();
     assert_has(import(&node, "", "").await.stdout, "exists and differs");
-    assert_eq!(fs::read_to_string(node.path("node.toml")).unwrap(), "# edited");
+    assert_eq!(fs::read_to_string(node.path("node.toml")).unwrap(), edited);
+    fs::write(node.path("node.toml"), ECHO).unwrap();
+    assert_has(import(&node, "", "").await.stderr, "was not made by import");
     assert_has(import(&node, "oops", "").await.stderr, "is not JSON5");
 }
 

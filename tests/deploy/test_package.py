@@ -35,6 +35,10 @@ def test_the_packaged_binary_accepts_the_packaged_config(package, root):
     run(binary, "check", "--config", root / "etc/a2a-mesh/a2a-mesh.toml")
 
 
+def test_the_openclaw_plugin_is_whole(root):
+    run("diff", "-r", DEPLOY / "openclaw", root / "usr/share/a2a-mesh/openclaw")
+
+
 def test_bash_completes_the_installed_name(root):
     script = root / "usr/share/bash-completion/completions/a2a-mesh"
     run("bash", "-ec", f". {script}; complete -p a2a-mesh")

@@ -79,6 +79,6 @@ pub(super) async fn require(
     }
     Err(refusal(
         StatusCode::UNAUTHORIZED,
-        "this needs the admin token: admin.token of the config, or the file of that name in the data folder",
+        "this needs the admin token, which is admin.token of the config, or the file of that name in the data folder",
     ))
 }

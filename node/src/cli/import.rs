@@ -18,7 +18,7 @@ pub(super) struct Args {
     /// OpenClaw's config, usually ~/.openclaw/openclaw.json
     #[arg(long, value_name = "OPENCLAW_JSON")]
     from: PathBuf,
-    /// The node's config to write. One that exists is kept
+    /// The node's config to write. One from an earlier import is kept
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
     /// The scripts' aliases [default: a2a-peers.json beside --from]
@@ -42,7 +42,15 @@ pub(super) async fn run(Args { from, out, peers }: Args, json: bool) -> anyhow::
 
     let text = format!("{PREFACE}{config}");
     let is_written = create(&out, &text, |draft| Ok(Config::load(Some(draft)).map(drop)?))?;
-    if !is_written && read_text(&out).is_ok_and(|kept| kept != text) {
+    let kept =
+        if is_written { text.clone() } else { read_text(&out).map_err(anyhow::Error::msg)? };
+    // The tasks would go into the store of a node that has neither their owner nor their agent.
+    anyhow::ensure!(
+        kept.contains(PREFACE.trim_end()),
+        "{} exists, and was not made by import; give --out a path in a new folder",
+        out.display()
+    );
+    if kept != text {
         notes.push(format!(
             "{} exists and differs, so it is kept; remove it to have it written again",
             out.display()

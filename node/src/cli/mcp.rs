@@ -22,7 +22,8 @@ struct Node {
 
 pub(super) async fn run(config: &Config, connection: &Connection) -> anyhow::Result<ExitCode> {
     let settings = connection.settings(config, None)?;
-    let url = format!("{}/mcp", settings.url.as_str().trim_end_matches('/')).parse()?;
+    let base = settings.url.as_str().trim_end_matches('/').trim_end_matches("/mcp");
+    let url = format!("{base}/mcp").parse()?;
     let node =
         Node { http: http_client::builder(&settings.tls).build()?, url, token: settings.token };
     Server(Arc::new(node))
@@ -50,6 +51,10 @@ impl Toolbox for Node {
             Ok(answer) => mcp::failure(format_args!(
                 "the a2a-mesh node refuses the call: {}",
                 answer["error"]["message"]
+            )),
+            Err(error) if error.is_decode() => mcp::failure(format_args!(
+                "{} does not speak MCP; is it the node's server.listen?",
+                redacted(&self.url)
             )),
             Err(error) => mcp::failure(format_args!(
                 "no answer from the a2a-mesh node at {}: {}",

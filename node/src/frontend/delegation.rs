@@ -18,6 +18,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Frontend, Incoming};
 use crate::backend::Lineage;
+use crate::config;
 use crate::screen::TRACEPARENT;
 
 #[derive(Clone, Copy)]
@@ -53,6 +54,12 @@ impl Delegator<'_> {
         self.frontend.config.delegation.allow.iter().any(|entry| entry == "*" || entry == agent)
     }
 
+    pub(super) async fn is_available(self, target: &Target) -> Result<bool, Error> {
+        let caller = &self.incoming.visit.caller()?.name;
+        let named = self.frontend.service.matching(Some(caller), target).unwrap_or_default();
+        Ok(self.agents().await?.iter().any(|it| it.available && named.contains(&it.name)))
+    }
+
     /// A name comes before a skill that is spelled the same.
     pub(super) fn resolve(self, given: &str) -> Result<Target, Error> {
         let (caller, peers) =
@@ -68,7 +75,7 @@ impl Delegator<'_> {
                 None => {}
             }
         }
-        Err(ErrorKind::UnknownTarget.because(format_args!("no agent or skill {given:?} is known that this caller may use and that delegation.allow lists")))
+        Err(ErrorKind::UnknownTarget.because(format_args!("no agent or skill {given:?} is known whose own allow list has this caller, and that delegation.allow lists")))
     }
 
     /// Opens a turn, and returns its task's id. A task of the conversation that waits for input gets it.
@@ -156,7 +163,13 @@ impl Delegator<'_> {
             .summary(&task.id)
             .await?
             .map_or("the agent".into(), |it| it.record.agent);
-        Ok(Progress { answer: answer(&task), state: task.status.state, id: task.id, agent })
+        let limit = config::bytes(self.frontend.config.delegation.max_answer_size);
+        Ok(Progress {
+            answer: cut(answer(&task), limit),
+            state: task.status.state,
+            id: task.id,
+            agent,
+        })
     }
 }
 
@@ -187,6 +200,15 @@ fn answer(task: &Task) -> String {
         _ => vec![said],
     };
     choices.iter().map(|text| text.trim()).find(|text| !text.is_empty()).unwrap_or_default().into()
+}
+
+/// An answer goes into a model's context.
+fn cut(answer: String, limit: usize) -> String {
+    let (size, kept) = (answer.len(), &answer[..answer.floor_char_boundary(limit)]);
+    if size <= limit {
+        return answer;
+    }
+    format!("{kept}\n[Cut at delegation.max_answer_size. The task has all {size} bytes.]")
 }
 
 /// `gap` goes between texts. Those of an artifact are the pieces of one stream.

@@ -67,6 +67,7 @@ struct Tools {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Delegate {
     agent: String,
     message: String,
@@ -75,13 +76,14 @@ struct Delegate {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct AboutTask {
     task_id: String,
     wait_seconds: Option<f64>,
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct SendFile {
     peer: String,
     uri: String,
@@ -231,9 +233,10 @@ fn report(
             "{answer}\n\n[Task {id} is {state}. Reply with a2a_delegate to {agent}, in the same conversation.]"
         ),
         state => format!(
-            "Task {id} of {agent} is still {state}. Call a2a_wait with this task_id; do not send the message again."
+            "Task {id} of {agent} is still {state}. Call a2a_wait with this task_id; do not send the message again. {answer}"
         ),
     };
+    text.truncate(text.trim_end().len());
     let is_ok = !matches!(state, TaskState::Failed | TaskState::Rejected);
     let mut details = json!({ "ok": is_ok, "task_id": id, "agent": agent, "state": state.name(), "answer": answer });
     if let Some(conversation) = fresh {

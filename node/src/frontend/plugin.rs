@@ -102,6 +102,12 @@ async fn send(delegator: Delegator<'_>, Send { peer, message }: Send) -> Result<
             )
         }
     };
+    // The plugin's scripts retry on a failure, so a send that waited for its peer would pile up.
+    if !delegator.is_available(&target).await? {
+        return Ok(
+            json!({ "statusCode": 503, "response": { "error": "the peer is unavailable" } }),
+        );
+    }
     let response = delegator.hand_over(&frontend.call_to(incoming, target)?, send).await?;
     let mut answer: Value = json::decode(
         jsonrpc::encode_response(Version::V03, &Json::null(), &response).as_bytes(),

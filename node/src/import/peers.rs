@@ -8,16 +8,19 @@ use super::OWN_CALLER;
 use super::settings::Settings;
 use crate::config::{Pattern, agent_name, check_label};
 
+#[derive(Default)]
 pub(super) struct Peers {
     pub(super) agents: Vec<Value>,
     pub(super) rules: Vec<Value>,
     /// The agent that each peer has become.
     pub(super) names: BTreeMap<String, String>,
+    /// The agent for each pair of a peer and an `agentId` that a rule names.
+    selected: BTreeMap<(String, String), String>,
 }
 
 /// Only OpenClaw may use the peers. So the rules, which were for its sends, catch nobody else's.
 pub(super) fn translate(old: &mut Settings, own_name: &str) -> Peers {
-    let mut peers = Peers { agents: Vec::new(), rules: Vec::new(), names: BTreeMap::new() };
+    let mut peers = Peers::default();
     let probe_interval = old.duration("resilience.healthCheck.intervalMs", 1);
     for (number, peer) in (1..).zip(old.take("peers").as_array().into_iter().flatten()) {
         let url = peer["agentCardUrl"].as_str().filter(|url| is_http(url));
@@ -31,6 +34,9 @@ pub(super) fn translate(old: &mut Settings, own_name: &str) -> Peers {
             peers.unused_name(name, own_name),
             if peer["auth"]["type"] == "apiKey" { "api_key" } else { "token" },
         );
+        if agent != name.to_lowercase() {
+            old.note(format!("peer {name} is listed as the agent {agent}"));
+        }
         let token = old.secret(&format!("the token of peer {name}"), &peer["auth"]["token"]);
         peers.agents.push(json!({ "name": agent, "kind": "a2a", "card_url": url, key: token, "share": false, "allow": [OWN_CALLER], "probe_interval": probe_interval }));
         peers.names.entry(name.into()).or_insert(agent);
@@ -53,6 +59,21 @@ impl Peers {
             .unwrap_or_default()
     }
 
+    /// A rule names an agent of the node, so each agent of a peer that one names becomes one.
+    fn selecting(&mut self, peer: String, id: &str, own_name: &str) -> String {
+        let key = (peer, id.to_owned());
+        if let Some(name) = self.selected.get(&key) {
+            return name.clone();
+        }
+        let name = self.unused_name(&format!("{}-{id}", key.0), own_name);
+        let mut agent =
+            self.agents.iter().find(|it| it["name"] == key.0).cloned().unwrap_or_default();
+        (agent["name"], agent["agent_id"]) = (name.clone().into(), id.into());
+        self.agents.push(agent);
+        self.selected.insert(key, name.clone());
+        name
+    }
+
     fn add_rule(&mut self, rule: &Value, own_name: &str) -> Result<(), String> {
         let (target, criteria) = (&rule["target"], &rule["match"]);
         let mut agent = target["peer"]
@@ -64,13 +85,8 @@ impl Peers {
             .as_str()
             .map(|pattern| Pattern::try_from(pattern.to_owned()))
             .transpose()?;
-        // A rule names an agent of the node, so each agent of a peer that one names becomes one.
         if let Some(id) = target["agentId"].as_str() {
-            let mut selecting =
-                self.agents.iter().find(|it| it["name"] == agent).cloned().unwrap_or_default();
-            agent = self.unused_name(&format!("{agent}-{id}"), own_name);
-            (selecting["name"], selecting["agent_id"]) = (agent.clone().into(), id.into());
-            self.agents.push(selecting);
+            agent = self.selecting(agent, id, own_name);
         }
         let (pattern, tags, skills) =
             (&criteria["pattern"], &criteria["tags"], &criteria["skills"]);

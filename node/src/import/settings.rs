@@ -87,7 +87,10 @@ impl Settings {
             .and_then(|text| text.strip_prefix("${")?.strip_suffix('}'))
             .or(value["id"].as_str().filter(|_| value["source"] == "env"));
         match (variable, text) {
-            (Some(variable), _) => Some(json!({ "env": variable })),
+            (Some(variable), _) => {
+                self.note(format!("{key} is read from {variable}, so set that for the node"));
+                Some(json!({ "env": variable }))
+            }
             (None, Some(text)) if !text.contains("${") => Some(text.into()),
             _ if value.is_null() || value == "" => None,
             _ => {

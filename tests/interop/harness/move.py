@@ -59,7 +59,7 @@ class Move:
         self.files_before = self.files()
         self.imports = [self.run_import() for _ in range(2)]
         hub.run(self.node, self.env)
-        hub.wait_for_agents(self.node, ["main"])
+        hub.wait_for_agents(self.node, ["main", "antibot"])
 
     def write_files(self, gateway: int, peer: str) -> None:
         tasks = self.source / "a2a-tasks"
