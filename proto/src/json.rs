@@ -10,7 +10,7 @@ use base64::engine::general_purpose::{
 };
 use bytes::Bytes;
 use serde::de::{self, DeserializeOwned};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use serde_json::value::RawValue;
 
 use crate::{Error, ErrorKind};
@@ -149,7 +149,11 @@ pub(crate) struct Base64(pub(crate) Bytes);
 
 impl Serialize for Base64 {
     fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
-        output.serialize_str(&STANDARD.encode(&self.0))
+        // Base64 needs no escapes, and looking for them is most of the cost of a large file.
+        let mut quoted = String::from('"');
+        STANDARD.encode_string(&self.0, &mut quoted);
+        quoted.push('"');
+        RawValue::from_string(quoted).map_err(ser::Error::custom)?.serialize(output)
     }
 }
 

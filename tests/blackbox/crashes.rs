@@ -31,6 +31,9 @@ async fn both_nodes_are_killed_under_load() {
                 acknowledged.borrow_mut().push((id, text));
             }
             tokio::time::sleep(Duration::from_millis(15)).await;
+            // The queue is never empty, and on a slow machine does not grow without end.
+            let backlog = || acknowledged.borrow().len().saturating_sub(agent.heard().len());
+            until("room in the queue", async || backlog() < 80 || is_over.get()).await;
         }
     }));
     let more_work = async || {

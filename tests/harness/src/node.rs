@@ -113,6 +113,8 @@ impl Node {
         let mut words = self.launcher.iter().map(String::as_str).chain([self.binary]);
         let mut command = Command::new(words.next().unwrap());
         command.args(words).args(arguments).arg("--config").arg(self.path("node.toml"));
+        // No test needs the machine's authorities, and reading them is most of a debug build's start.
+        command.env("SSL_CERT_FILE", "/dev/null").env_remove("SSL_CERT_DIR");
         command.envs(self.environment.iter().cloned());
         command
     }
