@@ -93,7 +93,7 @@ impl Discovery {
                 metrics::gauge!("a2a_mesh_discovery_mode", "mode" => name)
                     .set(u8::from(mode == it));
             }
-            let _ = changes.changed().await;
+            changes.changed().await;
         }
     }
 

@@ -20,3 +20,5 @@ pub mod service;
 pub mod store;
 mod supervisor;
 pub mod task;
+
+pub use self::ambient::Simulated;

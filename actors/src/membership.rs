@@ -13,8 +13,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::wire::{AgentRecord, NodeRecord, RecordVersion, Sighting, Signed};
+use a2a_mesh_proto::wire::{
+    AgentRecord, NodeRecord, ReconcileRequest, RecordVersion, Sighting, Signed,
+};
 use jiff::Timestamp;
+use sha2::{Digest, Sha256};
 
 pub use self::neighbours::{RELAYS_WANTED, Tie};
 use crate::ambient::{TimeExt, millis};
@@ -305,6 +308,11 @@ impl Membership {
         self.members.values()
     }
 
+    /// Whether a node that was alive at `time` is too recent to have been forgotten.
+    pub fn would_remember(&self, time: Timestamp, now: Timestamp) -> bool {
+        now.duration_since(time).unsigned_abs() < self.settings.forget_after
+    }
+
     /// The number of peers that are up.
     pub fn density(&self) -> usize {
         self.members().filter(|member| member.is_up()).count()
@@ -321,18 +329,52 @@ impl Membership {
         self.replicas().filter(move |replica| replica.agent.name == name)
     }
 
-    /// What to tell a peer so that it can work out where this node's view differs from its own.
-    pub fn versions(&self) -> Vec<RecordVersion> {
+    /// What to tell `peer` so that it can work out where this node's view differs from its own.
+    /// Views mostly agree, and a list grows with the mesh, so a digest is tried first.
+    pub fn summary(&self, peer: NodeId, in_full: bool) -> ReconcileRequest {
         let version = |member: &Member| {
             let (node, (incarnation, revision)) =
                 (member.node().0.to_vec().into(), member.version());
             RecordVersion { node, incarnation, revision, down: !member.is_up() }
         };
-        self.members().map(version).collect()
+        ReconcileRequest {
+            record: None,
+            known: match in_full {
+                true => self.members().map(version).collect(),
+                false => self.get(peer).map(version).into_iter().collect(),
+            },
+            revocations_digest: self.revocations_digest().to_vec().into(),
+            members_digest: (!in_full).then(|| self.digest(peer)),
+        }
+    }
+
+    /// Equal on this node and on `peer` if they agree about all the others.
+    fn digest(&self, peer: NodeId) -> u64 {
+        let mut hash = Sha256::new();
+        for member in self.members().filter(|member| member.node() != peer) {
+            let (incarnation, revision) = member.version();
+            hash.update(member.node().0);
+            hash.update([incarnation, revision].map(u64::to_be_bytes).as_flattened());
+            hash.update([u8::from(member.is_up())]);
+        }
+        u64::from_be_bytes(hash.finalize().as_chunks().0[0])
+    }
+
+    /// The answer to the [summary](Self::summary) of `asker`. Absent if its digest does not match.
+    pub fn answer(
+        &self,
+        asker: NodeId,
+        summary: &ReconcileRequest,
+        now: Timestamp,
+    ) -> Option<Vec<Sighting>> {
+        match summary.members_digest {
+            Some(digest) => (digest == self.digest(asker)).then(Vec::new),
+            None => Some(self.news_for(&summary.known, now)),
+        }
     }
 
     /// The records that a peer with the versions `known` lacks, or judges otherwise.
-    pub fn news_for(&self, known: &[RecordVersion], now: Timestamp) -> Vec<Sighting> {
+    fn news_for(&self, known: &[RecordVersion], now: Timestamp) -> Vec<Sighting> {
         let known: BTreeMap<&[u8], _> = known.iter().map(|it| (&it.node[..], it)).collect();
         let is_news = |member: &&Member| {
             known.get(&member.node().0[..]).is_none_or(|theirs| {

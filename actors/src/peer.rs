@@ -11,15 +11,15 @@ use std::time::Duration;
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::event::Event;
 use a2a_mesh_proto::wire::{
-    CallReply, CallRequest, Handover, HoldsReply, HoldsRequest, OfferReply, RecordVersion, Signed,
-    StartRequest,
+    CallReply, CallRequest, Handover, HoldsReply, HoldsRequest, OfferReply, ReconcileRequest,
+    Signed, StartRequest,
 };
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use tokio::time::{Instant, timeout};
 
 use self::actor::{Message, PeerActor};
-pub use self::directory::{Directory, Lease};
+pub use self::directory::{Changes, Directory, Lease};
 use crate::ambient::{self, TimeExt};
 use crate::membership::{Gossip, Heard, Learned, MAX_PEERS, Member, Standing};
 use crate::supervisor::Supervisor;
@@ -54,8 +54,8 @@ pub trait Session: Send + Sync + 'static {
         &self,
         request: CallRequest,
     ) -> PeerResult<BoxStream<'static, PeerResult<CallReply>>>;
-    async fn reconcile(&self, known: Vec<RecordVersion>, revocations: [u8; 32])
-    -> PeerResult<News>;
+    /// The session adds this node's record.
+    async fn reconcile(&self, summary: ReconcileRequest) -> PeerResult<News>;
     async fn card(&self, digest: &[u8]) -> PeerResult<Vec<u8>>;
     /// The peer's metrics, as Prometheus text.
     async fn metrics(&self) -> PeerResult<String>;
@@ -80,6 +80,8 @@ pub struct Batch {
 pub struct News {
     pub records: Vec<Heard>,
     pub revocations: Vec<(NodeId, Signed)>,
+    /// The digests of the members did not match, so the records of third nodes are missing.
+    pub differs: bool,
 }
 
 pub type PeerResult<T> = Result<T, PeerError>;
@@ -99,7 +101,9 @@ pub enum PeerError {
 
 /// The supervisor of the peer actors, and the way in for news of peers.
 #[derive(Clone)]
-pub struct Peers {
+pub struct Peers(Arc<Shared>);
+
+struct Shared {
     directory: Arc<Directory>,
     network: Arc<dyn Network>,
     actors: Supervisor<PeerActor>,
@@ -112,41 +116,41 @@ impl Peers {
         network: Arc<dyn Network>,
     ) -> Result<Self, ractor::SpawnErr> {
         let actors = Supervisor::start(PeerActor(directory.clone()), MAX_PEERS).await?;
-        Ok(directory
-            .peers
-            .get_or_init(|| Self { directory: directory.clone(), network, actors })
-            .clone())
+        let shared = Arc::new(Shared { directory, network, actors });
+        shared.directory.peers.get_or_init(|| Arc::downgrade(&shared));
+        Ok(Self(shared))
     }
 
     /// Runs the membership's timers, and gives every peer that is wanted an actor, for ever.
     pub async fn keep_watch(&self) {
-        let (began, mut changes) = (Instant::now(), self.directory.changes());
+        let (began, mut changes) = (Instant::now(), self.0.directory.changes());
         let mut in_touch = began;
         loop {
-            if !self.directory.is_isolated() {
+            if !self.0.directory.is_isolated() {
                 in_touch = Instant::now();
             } else if in_touch.elapsed() > ISOLATED_AFTER {
                 let everyone: Vec<_> =
-                    self.directory.membership().members().map(Member::node).collect();
-                self.directory
+                    self.0.directory.membership().members().map(Member::node).collect();
+                self.0
+                    .directory
                     .update(|it, now| everyone.into_iter().for_each(|node| _ = it.lose(node, now)));
             }
-            if self.directory.update(|membership, now| membership.handle_timeout(now)) {
-                self.directory.touch();
+            if self.0.directory.update(|membership, now| membership.handle_timeout(now)) {
+                self.0.directory.touch();
             }
-            let wanted = self.directory.review(began.elapsed().div_duration_f64(ROUND) as u64);
-            for node in wanted.symmetric_difference(&self.actors.keys()) {
-                let _ = self.actors.tell(node, Message::Review);
+            let wanted = self.0.directory.review(began.elapsed().div_duration_f64(ROUND) as u64);
+            for node in wanted.symmetric_difference(&self.0.actors.keys()) {
+                let _ = self.0.actors.tell(node, Message::Review);
             }
             let due =
-                self.directory.membership().poll_timeout().map(|due| ambient::now().time_to(due));
+                self.0.directory.membership().poll_timeout().map(|due| ambient::now().time_to(due));
             let _ = timeout(due.unwrap_or(REVIEW_EVERY).min(REVIEW_EVERY), changes.changed()).await;
         }
     }
 
     pub fn learn(&self, heard: Heard) {
         let node = heard.verified.node;
-        self.note(node, self.directory.update(|membership, now| membership.learn(heard, now)));
+        self.note(node, self.0.directory.update(|membership, now| membership.learn(heard, now)));
     }
 
     /// A peer has presented its own record.
@@ -156,12 +160,12 @@ impl Peers {
 
     fn note(&self, node: NodeId, learned: Learned) {
         if learned != Learned::Nothing {
-            self.directory.touch();
+            self.0.directory.touch();
         }
         // A peer that lives but cannot be dialled answers each suspicion. If that cut the backoff
         // short, the next failure and the next suspicion would follow at once, without end.
-        if learned == Learned::Whereabouts && self.directory.is_wanted(node) {
-            let _ = self.actors.tell(&node, Message::Hint);
+        if learned == Learned::Whereabouts && self.0.directory.is_wanted(node) {
+            let _ = self.0.actors.tell(&node, Message::Hint);
         }
     }
 
@@ -169,32 +173,34 @@ impl Peers {
         news.revocations.into_iter().for_each(|(node, proof)| self.proclaim_revoked(node, proof));
         for heard in news.records {
             let node = heard.verified.node;
-            let (learned, gossip) = self.directory.update(|it, now| it.merge(heard, standing, now));
+            let (learned, gossip) =
+                self.0.directory.update(|it, now| it.merge(heard, standing, now));
             self.note(node, learned);
-            gossip.into_iter().for_each(|gossip| self.network.gossip(gossip));
+            gossip.into_iter().for_each(|gossip| self.0.network.gossip(gossip));
         }
     }
 
     /// Another node suspects `node`.
     pub fn suspected(&self, node: NodeId, version: (u64, u64)) {
-        self.directory.update(|membership, now| membership.suspect(node, version, now));
+        self.0.directory.update(|membership, now| membership.suspect(node, version, now));
     }
 
     /// This node has lost contact with `node`.
     pub fn lost(&self, node: NodeId) {
-        if let Some(suspicion) = self.directory.update(|membership, now| membership.lose(node, now))
+        if let Some(suspicion) =
+            self.0.directory.update(|membership, now| membership.lose(node, now))
         {
-            self.network.gossip(suspicion);
+            self.0.network.gossip(suspicion);
         }
     }
 
     /// Takes in a revocation. Returns whether it is news.
     pub fn revoked(&self, node: NodeId, proof: Signed) -> bool {
-        let peer = self.directory.name(node);
-        let is_news = self.directory.update(|membership, _| membership.revoke(node, proof));
+        let peer = self.0.directory.name(node);
+        let is_news = self.0.directory.update(|membership, _| membership.revoke(node, proof));
         if is_news {
             tracing::info!(peer, "peer is revoked");
-            self.directory.touch();
+            self.0.directory.touch();
         }
         is_news
     }
@@ -202,32 +208,32 @@ impl Peers {
     /// Takes in a revocation that the rest of the mesh may lack.
     pub fn proclaim_revoked(&self, node: NodeId, proof: Signed) {
         if self.revoked(node, proof.clone()) {
-            self.network.gossip(Gossip::Revocation(proof));
+            self.0.network.gossip(Gossip::Revocation(proof));
         }
     }
 
     /// A member has connected. One that was not known to be up is worth a reconciliation.
     pub fn connected(&self, node: NodeId) {
-        if !self.directory.membership().get(node).is_some_and(Member::is_up) {
-            self.directory.want_briefly(node);
+        if !self.0.directory.membership().get(node).is_some_and(Member::is_up) {
+            self.0.directory.want_briefly(node);
         }
-        if self.directory.is_wanted(node) {
-            let _ = self.actors.tell(&node, Message::Hint);
+        if self.0.directory.is_wanted(node) {
+            let _ = self.0.actors.tell(&node, Message::Hint);
         }
     }
 
     /// There is a better path to `node` than the one that its session may be on.
     pub fn moved(&self, node: NodeId) {
-        if self.directory.is_wanted(node) {
-            let _ = self.actors.tell(&node, Message::Moved);
+        if self.0.directory.is_wanted(node) {
+            let _ = self.0.actors.tell(&node, Message::Moved);
         }
     }
 
     pub fn set_relays(&self, relays: Vec<NodeId>) {
-        self.directory.update(|membership, _| membership.set_relays(relays));
+        self.0.directory.update(|membership, _| membership.set_relays(relays));
     }
 
     pub async fn stop(&self) {
-        self.actors.stop().await;
+        self.0.actors.stop().await;
     }
 }

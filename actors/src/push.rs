@@ -122,9 +122,10 @@ impl Courier {
                 }
             }
             let mut ended = tokio::select! {
+                biased;
+                Some(ended) = deliveries.join_next_with_id() => Some(ended),
                 () = self.store.became_due() => None,
                 () = sleep(pause) => None,
-                Some(ended) = deliveries.join_next_with_id() => Some(ended),
             };
             while let Some(ended) = ended.take().or_else(|| deliveries.try_join_next_with_id()) {
                 if ended.is_err() {

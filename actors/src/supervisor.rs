@@ -128,8 +128,14 @@ impl<A: Child> Supervisor<A> {
         self.family.table.lock().slots.len()
     }
 
-    /// Stops the supervisor, which kills its children.
+    /// Kills the children and stops the supervisor.
     pub(crate) async fn stop(&self) {
+        // Left to ractor they would die in the order of a hash table, which no seed can repeat.
+        {
+            let Table { slots, keys } = &mut *self.family.table.lock();
+            keys.clear();
+            slots.values_mut().filter_map(|slot| slot.actor.take()).for_each(|it| it.kill());
+        }
         let _ = self.parent.stop_and_wait(None, None).await;
     }
 }

@@ -48,6 +48,12 @@ impl TaskId {
         self.0.len() == 40 && self.0.bytes().all(|byte| byte.is_ascii_hexdigit())
     }
 
+    /// By its home's clock.
+    pub fn minted_at(&self) -> Option<Timestamp> {
+        let millis = i64::from_str_radix(self.0.get(..12).filter(|_| self.is_minted())?, 16);
+        Timestamp::from_millisecond(millis.ok()?).ok()
+    }
+
     pub fn was_minted_by(&self, home: NodeId) -> bool {
         self.is_minted() && self.0[12..24] == home.short()
     }
@@ -79,6 +85,7 @@ mod tests {
         let at = |ms| Timestamp::from_millisecond(ms).unwrap();
         let (early, late) = (TaskId::mint(a, at(15), u64::MAX), TaskId::mint(b, at(16), 0));
         assert!(early < late);
+        assert_eq!(early.minted_at(), Some(at(15)));
         assert!(early.was_minted_by(a) && !early.was_minted_by(b));
     }
 }

@@ -46,6 +46,11 @@ impl Breakers {
         breaker.gate(&self.shared.settings, ambient::now())
     }
 
+    pub(crate) fn gates(&self) -> Vec<Gate> {
+        let (settings, now) = (&self.shared.settings, ambient::now());
+        self.shared.table.read().values().map(|breaker| breaker.gate(settings, now)).collect()
+    }
+
     pub(crate) fn record(&self, replica: &ReplicaId, outcome: Outcome) {
         let _ = self.actors.tell(replica, Message::Outcome(outcome));
     }

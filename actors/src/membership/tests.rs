@@ -98,10 +98,28 @@ fn passing_a_record_on_does_not_prolong_its_life() {
     let (mut a, mut b) = (membership(0), membership(2));
     a.learn(down(1, Duration::ZERO), START);
     let later = START.plus(HOUR / 2);
-    let news = a.news_for(&b.versions(), later);
+    let news = a.news_for(&b.summary(id(0), true).known, later);
     b.learn(down(1, Duration::from_millis(news[0].down_for_ms.unwrap())), later);
-    assert!(a.news_for(&b.versions(), later).is_empty());
+    assert!(a.news_for(&b.summary(id(0), true).known, later).is_empty());
     assert_eq!([later, START.plus(HOUR)].map(|now| b.handle_timeout(now)), [false, true]);
+}
+
+#[test]
+fn a_digest_matches_only_while_two_nodes_agree_about_all_the_others() {
+    let (mut a, mut b) = (membership(0), membership(2));
+    let agree =
+        |a: &Membership, b: &Membership| a.answer(id(2), &b.summary(id(0), false), START).is_some();
+    a.learn(up(2, 1, 0), START);
+    assert!(agree(&a, &b));
+    for revision in [0, 1] {
+        a.learn(up(1, 1, revision), START);
+        assert!(!agree(&a, &b));
+        b.learn(up(1, 1, revision), START);
+        assert!(agree(&a, &b));
+    }
+    a.lose(id(1), START);
+    a.handle_timeout(START.plus(HOUR / 2));
+    assert!(!agree(&a, &b));
 }
 
 #[test]

@@ -79,7 +79,7 @@ impl Actor for PeerActor {
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
         let (directory, node) = (&self.0, state.seat.key);
-        let peers = directory.peers.get().ok_or("the peers have not started")?.clone();
+        let peers = directory.peers().ok_or("the peers have not started")?;
         if !directory.is_wanted(node) {
             directory.set_session(node, None);
             state.seat.leave(&myself);
@@ -132,25 +132,31 @@ async fn hold_session(
     node: NodeId,
     opened: impl FnOnce(Arc<dyn Session>),
 ) -> PeerResult<()> {
-    let session = in_time(peers.network.connect(node)).await?;
+    let session = in_time(peers.0.network.connect(node)).await?;
     let standing =
-        if peers.directory.is_isolated() { Standing::Returning } else { Standing::Meeting };
-    reconcile(peers, &*session, standing).await?;
+        if peers.0.directory.is_isolated() { Standing::Returning } else { Standing::Meeting };
+    reconcile(peers, node, &*session, standing).await?;
     opened(session.clone());
     let mut pause = RECONCILE_SOON;
     while timeout(pause, session.closed()).await.is_err() {
-        reconcile(peers, &*session, Standing::Settled).await?;
+        reconcile(peers, node, &*session, Standing::Settled).await?;
         pause = RECONCILE_EVERY;
     }
     Ok(())
 }
 
-async fn reconcile(peers: &Peers, session: &dyn Session, standing: Standing) -> PeerResult<()> {
-    let (known, revocations) = {
-        let membership = peers.directory.membership();
-        (membership.versions(), membership.revocations_digest())
+async fn reconcile(
+    peers: &Peers,
+    node: NodeId,
+    session: &dyn Session,
+    standing: Standing,
+) -> PeerResult<()> {
+    let ask = |in_full| {
+        let summary = peers.0.directory.membership().summary(node, in_full);
+        in_time(session.reconcile(summary))
     };
-    peers.merge(in_time(session.reconcile(known, revocations)).await?, standing);
+    let news = ask(false).await?;
+    peers.merge(if news.differs { ask(true).await? } else { news }, standing);
     Ok(())
 }
 

@@ -2,18 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::wire::{RecordVersion, Sighting};
+use a2a_mesh_proto::wire::{ReconcileRequest, Sighting};
+use a2a_mesh_proto::{NodeId, TaskId};
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::actor::Message;
-use super::{PeerError, PeerResult, Peers, Session};
+use super::{PeerError, PeerResult, Peers, Session, Shared};
 use crate::ambient;
 use crate::membership::{Membership, State, Tie};
 
@@ -25,9 +26,36 @@ const BRIEFLY: Duration = Duration::from_secs(5);
 pub struct Directory {
     membership: RwLock<Membership>,
     links: Mutex<Links>,
-    changed: watch::Sender<()>,
-    /// Unset on a node that is in no mesh.
-    pub(super) peers: OnceLock<Peers>,
+    signal: Arc<Signal>,
+    /// Unset on a node that is in no mesh. Weak, because the peers hold the directory.
+    pub(super) peers: OnceLock<Weak<Shared>>,
+}
+
+/// Not tokio's `watch`, which wakes its receivers in an order that no seed can repeat.
+#[derive(Default)]
+struct Signal {
+    count: AtomicU64,
+    raised: Notify,
+}
+
+/// One reader's place among a directory's changes.
+pub struct Changes {
+    signal: Arc<Signal>,
+    seen: u64,
+}
+
+impl Changes {
+    /// Waits until there have been changes since the last call. Safe to cancel.
+    pub async fn changed(&mut self) {
+        loop {
+            let raised = self.signal.raised.notified();
+            let count = self.signal.count.load(Ordering::SeqCst);
+            if std::mem::replace(&mut self.seen, count) != count {
+                return;
+            }
+            raised.await;
+        }
+    }
 }
 
 #[derive(Default)]
@@ -54,8 +82,8 @@ impl Deref for Lease {
 
 impl Directory {
     pub fn new(membership: Membership) -> Arc<Self> {
-        let (membership, changed) = (RwLock::new(membership), watch::Sender::new(()));
-        Arc::new(Self { membership, links: Mutex::default(), changed, peers: OnceLock::new() })
+        let (links, signal, peers) = Default::default();
+        Arc::new(Self { membership: RwLock::new(membership), links, signal, peers })
     }
 
     pub fn membership(&self) -> RwLockReadGuard<'_, Membership> {
@@ -63,12 +91,17 @@ impl Directory {
     }
 
     /// Signals each later change of a record, of a peer's state or of this node's agents.
-    pub fn changes(&self) -> watch::Receiver<()> {
-        self.changed.subscribe()
+    pub fn changes(&self) -> Changes {
+        Changes { signal: self.signal.clone(), seen: self.signal.count.load(Ordering::SeqCst) }
     }
 
     pub(crate) fn touch(&self) {
-        self.changed.send_replace(());
+        self.signal.count.fetch_add(1, Ordering::SeqCst);
+        self.signal.raised.notify_waiters();
+    }
+
+    pub(super) fn peers(&self) -> Option<Peers> {
+        self.peers.get()?.upgrade().map(Peers)
     }
 
     /// Waits for a session with `node`, which is opened if need be. Callers bound the wait.
@@ -80,10 +113,10 @@ impl Directory {
                 return Err(PeerError::Lost("the worker has been revoked".into()));
             } else if let Some(session) = self.links.lock().sessions.get(&node) {
                 return Ok(Lease { session: session.clone(), _token: token });
-            } else if let Some(peers) = self.peers.get() {
-                let _ = peers.actors.tell(&node, Message::Review);
+            } else if let Some(peers) = self.peers() {
+                let _ = peers.0.actors.tell(&node, Message::Review);
             }
-            let _ = changes.changed().await;
+            changes.changed().await;
         }
     }
 
@@ -92,8 +125,17 @@ impl Directory {
         self.peers.get().is_some() && self.links.lock().sessions.is_empty()
     }
 
-    pub fn news_for(&self, known: &[RecordVersion]) -> Vec<Sighting> {
-        self.membership().news_for(known, ambient::now())
+    /// Whether the home of `task`, which this node does not know, may be one that it has yet to
+    /// hear of: either of the two may have just joined, or they may be on two sides of a partition.
+    pub(crate) fn may_lack_home_of(&self, task: &TaskId) -> bool {
+        let is_recent = |at| self.membership().would_remember(at, ambient::now());
+        self.is_isolated()
+            || (self.peers.get().is_some() && task.minted_at().is_some_and(is_recent))
+    }
+
+    /// The records that `asker` lacks or judges otherwise. Absent if it must list its own first.
+    pub fn news_for(&self, asker: NodeId, summary: &ReconcileRequest) -> Option<Vec<Sighting>> {
+        self.membership().answer(asker, summary, ambient::now())
     }
 
     /// The name of `node`, for messages.

@@ -57,7 +57,7 @@ impl TaskService {
                 tracing::warn!(%error, "cannot catch up with a worker");
             }
             up = now_up;
-            let _ = changes.changed().await;
+            changes.changed().await;
         }
     }
 

@@ -157,7 +157,7 @@ impl TaskService {
         }
         let out_of_reach = || unavailable("is at a node that is out of reach");
         let Some(worker) = self.find_worker(call, &id, operation).await else {
-            let could_exist = home.is_some() || self.core.directory.is_isolated();
+            let could_exist = home.is_some() || self.core.directory.may_lack_home_of(&id);
             return Err(if could_exist { out_of_reach() } else { Error::task_not_found(&id) });
         };
         match operation {

@@ -190,6 +190,11 @@ impl TaskService {
         self.core.handed.count(&ReplicaId(agent.to_owned(), node))
     }
 
+    /// Those of the replicas that have had an outcome.
+    pub fn gates(&self) -> Vec<Gate> {
+        self.core.breakers.gates()
+    }
+
     pub fn gate(&self, agent: &str, node: NodeId) -> Gate {
         self.core.breakers.gate(&ReplicaId(agent.to_owned(), node))
     }

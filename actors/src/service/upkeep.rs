@@ -162,6 +162,7 @@ impl TaskService {
             }
         };
         tokio::select! {
+            biased;
             () = drained => {}
             () = patience => {}
         }

@@ -80,6 +80,7 @@ impl Activity {
             (Action::Start { worker, request, after }, _) => {
                 sleep(after).await;
                 let error = tokio::select! {
+                    biased;
                     Err(error) = self.relay(worker, *request) => error,
                     () = self.death_of(worker), if self.may_move => PeerError::Lost("the worker is dead".into()),
                 };
@@ -163,7 +164,7 @@ impl Activity {
         let is_up = || self.core.directory.membership().get(worker).is_some_and(Member::is_up);
         while is_up() || !self.core.candidates(agent, Some(owner)).iter().any(|it| it.is_available)
         {
-            let _ = changes.changed().await;
+            changes.changed().await;
         }
     }
 

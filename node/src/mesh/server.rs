@@ -139,26 +139,27 @@ impl Peer for Server {
     }
 
     async fn reconcile(&self, request: Request<ReconcileRequest>) -> Reply<ReconcileReply> {
-        let (ReconcileRequest { record, known, revocations_digest }, mesh) =
-            (request.into_inner(), &self.mesh);
-        let verified = mesh.local.identity.verify_record(record.unwrap_or_default());
-        mesh.peers.meet(Heard {
-            verified: verified.map_err(|why| Status::invalid_argument(why.to_string()))?,
-            down_for: None,
-        });
-        if let Some(answer) = known.iter().filter(|it| it.down).find_map(|it| mesh.local.refute(it))
+        let (mut summary, mesh) = (request.into_inner(), &self.mesh);
+        let verified = mesh.local.identity.verify_record(summary.record.take().unwrap_or_default());
+        let verified = verified.map_err(|why| Status::invalid_argument(why.to_string()))?;
+        let asker = verified.node;
+        mesh.peers.meet(Heard { verified, down_for: None });
+        if let Some(answer) =
+            summary.known.iter().filter(|it| it.down).find_map(|it| mesh.local.refute(it))
         {
             let _ = mesh.commands.try_send(Command::Gossip(Gossip::Record(answer)));
         }
-        let mut records = mesh.directory.news_for(&known);
+        let news = mesh.directory.news_for(asker, &summary);
+        let (differs, mut records) = (news.is_none(), news.unwrap_or_default());
         records.push(Sighting { record: Some(mesh.local.signed()), down_for_ms: None });
         let membership = mesh.directory.membership();
-        let differs = revocations_digest != membership.revocations_digest()[..];
+        let lacks = summary.revocations_digest != membership.revocations_digest()[..];
         let revocations =
-            membership.revocations().filter(|_| differs).map(|(_, proof)| proof.clone()).collect();
+            membership.revocations().filter(|_| lacks).map(|(_, proof)| proof.clone()).collect();
         Ok(ReconcileReply {
             records,
             revocations,
+            differs,
             time_ms: jiff::Timestamp::now().as_millisecond(),
         }
         .into())

@@ -11,8 +11,8 @@ use a2a_mesh_proto::event::Event;
 use a2a_mesh_proto::wire::peer_client::PeerClient;
 use a2a_mesh_proto::wire::{
     CallReply, CallRequest, CardRequest, Events, Handover, HoldsReply, HoldsRequest,
-    IsAheadRequest, MetricsRequest, OfferReply, OfferRequest, ReconcileRequest, RecordVersion,
-    Sighting, StartRequest,
+    IsAheadRequest, MetricsRequest, OfferReply, OfferRequest, ReconcileRequest, Sighting,
+    StartRequest,
 };
 use async_trait::async_trait;
 use futures::future::BoxFuture;
@@ -124,14 +124,9 @@ impl Session for PeerSession {
             .boxed())
     }
 
-    async fn reconcile(
-        &self,
-        known: Vec<RecordVersion>,
-        revocations: [u8; 32],
-    ) -> PeerResult<News> {
+    async fn reconcile(&self, summary: ReconcileRequest) -> PeerResult<News> {
         let (record, identity) = (Some(self.local.signed()), &self.local.identity);
-        let request =
-            ReconcileRequest { record, known, revocations_digest: revocations.to_vec().into() };
+        let request = ReconcileRequest { record, ..summary };
         let asked = Timestamp::now().as_millisecond();
         let reply = self.client.clone().reconcile(request).await.map_err(from_status)?.into_inner();
         let offset =
@@ -150,6 +145,7 @@ impl Session for PeerSession {
         Ok(News {
             records: reply.records.into_iter().filter_map(verify).collect(),
             revocations: revocations.collect(),
+            differs: reply.differs,
         })
     }
 

@@ -1,0 +1,321 @@
+//! The callers of both harnesses. Each sends one task and follows it to its end as the manual
+//! advises, through whichever core nodes answer, and notes all that it is told.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use a2a_mesh_actors::backoff::Backoff;
+use a2a_mesh_actors::service::{Body, Call, ItemStream, Target};
+use a2a_mesh_proto::a2a::{
+    Item, Message, Part, Request, Response, Role, SendConfiguration, SendRequest, TaskRequest,
+    TaskState,
+};
+use a2a_mesh_proto::event::EventId;
+use a2a_mesh_proto::{ErrorKind, Version};
+use futures::StreamExt;
+use parking_lot::Mutex;
+use rand::{Rng, RngExt};
+use tokio::time::timeout;
+
+use crate::agents::prompt;
+use crate::director::Stage;
+use crate::history::{Answer, Note, Op, Story};
+use crate::plan::{Dice, Order};
+use crate::scenario::{Choose, Style};
+use crate::testbed::Failure;
+
+/// The caller who owns no task and asks for others'.
+pub(crate) const STRANGER: &str = "stranger";
+/// For one answer. It is well above the waits that one call can add up inside a node.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(45);
+const RETRY: Backoff = Backoff::from_millis(100, 2_000);
+/// The chance that a caller hangs up after an event, and then resumes its stream.
+const HANG_UP: f64 = 0.05;
+/// How often a caller tries to follow a task whose home has lost its disk.
+const ORPHAN_TRIES: u32 = 8;
+
+/// By workload and target, the tasks that have not ended.
+#[derive(Default)]
+pub(crate) struct Load(Mutex<BTreeMap<(String, String), usize>>);
+
+pub(crate) struct Caller<'a> {
+    stage: &'a Stage,
+    number: usize,
+    order: &'a Order,
+    target: &'a str,
+    dice: Mutex<Dice>,
+    pub(crate) story: Mutex<Story>,
+}
+
+enum Reply {
+    Task,
+    Stream(Open),
+    Failed(Failure),
+}
+
+struct Open {
+    items: ItemStream,
+    asked: Duration,
+    node: usize,
+    op: Op,
+}
+
+impl<'a> Caller<'a> {
+    pub(crate) fn new(stage: &'a Stage, number: usize) -> Self {
+        let order = &stage.plan.orders[number];
+        let workload = &stage.plan.scenario.workloads[&order.workload];
+        let mut dice = stage.plan.dice(format_args!("caller {number}"));
+        let first = dice.random_range(0..workload.targets.len());
+        let key = |target: &String| (order.workload.clone(), target.clone());
+        let mut load = stage.load.0.lock();
+        let choices = if workload.choose == Choose::Random { 1 } else { workload.targets.len() };
+        let targets = workload.targets.iter().cycle().skip(first).take(choices);
+        let target = targets.min_by_key(|it| load.get(&key(it)).copied().unwrap_or_default());
+        let target = target.unwrap_or(&workload.targets[first]);
+        *load.entry(key(target)).or_default() += 1;
+        Self { stage, number, order, target, dice: dice.into(), story: Mutex::default() }
+    }
+
+    pub(crate) async fn perform(&self) {
+        let stream = self.send().await;
+        let task = self.story.lock().task.clone();
+        if let Some((id, home)) = task {
+            let follow = async {
+                self.follow(&id, home, stream).await;
+                self.unload();
+            };
+            futures::join!(follow, self.cancel(&id, home), self.snoop(&id, home));
+        } else {
+            self.unload();
+        }
+    }
+
+    fn unload(&self) {
+        let key = (self.order.workload.clone(), self.target.to_owned());
+        self.stage.load.0.lock().entry(key).and_modify(|count| *count -= 1);
+    }
+
+    /// Reads the task and its whole log at its home, and the task through one more node.
+    pub(crate) async fn audit(&self) {
+        let Some((id, home)) = self.story.lock().task.clone() else { return };
+        let task = || TaskRequest::new(&id);
+        for node in [home, self.any_node()] {
+            for retry in 0..5 {
+                match self.ask(node, Op::Audit, None, Request::Get(task())).await {
+                    Reply::Failed(failure) if is_transient(&failure) => self.pause(retry).await,
+                    _ => break,
+                }
+            }
+        }
+        if self.state().is_some_and(TaskState::is_terminal) {
+            let start = Some(EventId { epoch: 1, sequence: 0 });
+            let replay = self.ask(home, Op::Replay, start, Request::Subscribe(task())).await;
+            if let Reply::Stream(mut open) = replay {
+                while self.read(&mut open).await.is_some() {}
+            }
+        }
+    }
+
+    /// A send that may have arrived is repeated at the same node, which then knows it again.
+    async fn send(&self) -> Option<Open> {
+        let (mut node, mut may_have_arrived) = (self.any_node(), false);
+        let (op, request) = match self.order.style {
+            Style::Stream => (Op::Send, Request::Stream(self.message(1, "", false))),
+            Style::Blocking => (Op::BlockingSend, Request::Send(self.message(1, "", false))),
+            Style::Poll => (Op::Send, Request::Send(self.message(1, "", true))),
+        };
+        for retry in 0.. {
+            match self.ask(node, op, None, request.clone()).await {
+                Reply::Task => break,
+                Reply::Stream(mut open) => match self.read(&mut open).await {
+                    Some(_) => return Some(open),
+                    None => may_have_arrived = true,
+                },
+                Reply::Failed(Failure::NotSent) => {}
+                // A node that has just started may not have heard of the agent yet.
+                Reply::Failed(Failure::Refused(it)) if it.kind == ErrorKind::UnknownTarget => {}
+                Reply::Failed(Failure::Refused(it)) if it.kind == ErrorKind::Overloaded => break,
+                Reply::Failed(failure) if is_transient(&failure) => may_have_arrived = true,
+                Reply::Failed(_) => break,
+            }
+            if !may_have_arrived {
+                node = self.any_node();
+            }
+            self.pause(retry).await;
+        }
+        None
+    }
+
+    async fn follow(&self, id: &str, home: usize, mut stream: Option<Open>) {
+        let (mut streams, mut has_replied) = (self.order.style != Style::Poll, false);
+        let (mut cursor, mut retry) = (self.cursor(), 0);
+        while !self.state().is_some_and(TaskState::is_terminal) {
+            if self.state().is_some_and(TaskState::is_interrupted) && !has_replied {
+                self.reply(id, home).await;
+                (has_replied, retry) = (true, 0);
+            }
+            if let Some(open) = &mut stream {
+                match self.read(open).await {
+                    Some(id) => (cursor, retry) = (id.or(cursor), 0),
+                    None => stream = None,
+                }
+                stream.take_if(|_| self.dice.lock().random_bool(HANG_UP));
+                continue;
+            }
+            if self.is_hopeless(home, retry) {
+                return;
+            } else if retry > 0 || !streams {
+                self.pause(retry).await;
+            }
+            retry += 1;
+            let (node, task) = (self.home_or_any(home), TaskRequest::new(id));
+            if !streams {
+                self.ask(node, Op::Get, None, Request::Get(task)).await;
+                continue;
+            }
+            match self.ask(node, Op::Subscribe, cursor, Request::Subscribe(task)).await {
+                Reply::Stream(open) => stream = Some(open),
+                Reply::Failed(failure) if is_transient(&failure) => {}
+                _ => streams = false,
+            }
+        }
+    }
+
+    async fn reply(&self, id: &str, home: usize) {
+        for retry in (0..).take_while(|retry| !self.is_hopeless(home, *retry)) {
+            let request = Request::Send(self.message(2, id, true));
+            match self.ask(self.home_or_any(home), Op::Reply, None, request).await {
+                Reply::Failed(failure) if is_transient(&failure) => self.pause(retry).await,
+                _ => return,
+            }
+        }
+    }
+
+    async fn cancel(&self, id: &str, home: usize) {
+        if let Some(after) = self.order.cancel_after {
+            self.stage.clock.sleep(after).await;
+            let request = Request::Cancel(TaskRequest::new(id));
+            self.ask(self.home_or_any(home), Op::Cancel, None, request).await;
+        }
+    }
+
+    async fn snoop(&self, id: &str, home: usize) {
+        if self.order.is_snooped {
+            let task = TaskRequest::new(id);
+            let request = match self.dice.lock().random_range(0..4) {
+                0 => Request::Get(task),
+                1 => Request::Cancel(task),
+                2 => Request::Subscribe(task),
+                _ => Request::Send(self.message(2, id, true)),
+            };
+            let reply = self.ask(self.home_or_any(home), Op::Snoop, None, request).await;
+            if let Reply::Stream(mut open) = reply {
+                self.read(&mut open).await;
+            }
+        }
+    }
+
+    fn message(&self, turn: u32, task: &str, return_immediately: bool) -> SendRequest {
+        let message = Message {
+            message_id: format!("{}-{turn}", self.number),
+            context_id: if turn == 1 { self.order.context.clone() } else { String::new() },
+            task_id: task.to_owned(),
+            role: Role::User,
+            parts: vec![Part::text(prompt(self.number, turn))],
+            ..Message::default()
+        };
+        let configuration =
+            SendConfiguration { return_immediately, ..SendConfiguration::default() };
+        SendRequest { message, configuration, ..SendRequest::default() }
+    }
+
+    async fn ask(
+        &self,
+        node: usize,
+        op: Op,
+        last_event: Option<EventId>,
+        request: Request,
+    ) -> Reply {
+        let has_key = self.order.has_key && request.operation().hands_a_turn();
+        let call = Call {
+            caller: if op == Op::Snoop { STRANGER.into() } else { self.order.caller.clone() },
+            is_authenticated: true,
+            idempotency_key: has_key.then(|| format!("{}-{op:?}", self.number)),
+            target: Target::of_tenant(self.target.trim_start_matches('/')),
+            version: Version::V1,
+            last_event,
+            ..Call::default()
+        };
+        let asked = self.stage.clock.now();
+        let (answer, reply) = match timeout(PATIENCE, self.stage.testbed.call(node, call, request))
+            .await
+        {
+            Ok(Ok(Body::Stream(items))) => return Reply::Stream(Open { items, asked, node, op }),
+            Ok(Ok(Body::One(response))) => match *response {
+                Response::Task(task) | Response::Item(Item::Task(task)) => {
+                    (Answer::of_task(&task, None), Reply::Task)
+                }
+                _ => (Answer::Failed(Failure::Broken), Reply::Failed(Failure::Broken)),
+            },
+            Ok(Err(failure)) => (Answer::Failed(failure.clone()), Reply::Failed(failure)),
+            Err(_) => (Answer::Silence, Reply::Failed(Failure::Broken)),
+        };
+        self.note(asked, node, op, answer);
+        reply
+    }
+
+    /// Notes the next item and returns its id, if it has one. Returns nothing at the stream's end.
+    async fn read(&self, open: &mut Open) -> Option<Option<EventId>> {
+        let item = timeout(PATIENCE, open.items.next()).await.ok()??;
+        let answer = match &item {
+            Ok((id, item)) => Answer::of_item(*id, item),
+            Err(error) => Answer::Failed(Failure::Refused(error.clone())),
+        };
+        self.note(open.asked, open.node, open.op, answer);
+        item.ok().map(|(id, _)| Some(id).filter(|id| id.sequence > 0))
+    }
+
+    fn note(&self, asked: Duration, node: usize, op: Op, answer: Answer) {
+        let mut story = self.story.lock();
+        if let (None, Answer::Task { id, .. }) = (&story.task, &answer) {
+            story.task = Some((id.clone(), node));
+        }
+        story.notes.push(Note { asked, at: self.stage.clock.now(), node, op, answer });
+    }
+
+    /// The last state that the caller was shown.
+    fn state(&self) -> Option<TaskState> {
+        let story = self.story.lock();
+        let mut own = story.notes.iter().rev().filter(|note| note.op != Op::Snoop);
+        own.find_map(|note| note.answer.status()).map(|status| status.state)
+    }
+
+    fn cursor(&self) -> Option<EventId> {
+        match self.story.lock().notes.last()?.answer {
+            Answer::Task { cursor, .. } => cursor,
+            _ => None,
+        }
+    }
+
+    fn is_hopeless(&self, home: usize, retry: u32) -> bool {
+        retry > ORPHAN_TRIES && self.stage.has_lost_disk(home, self.order.at)
+    }
+
+    fn any_node(&self) -> usize {
+        self.order.through[self.dice.lock().random_range(0..self.order.through.len())]
+    }
+
+    fn home_or_any(&self, home: usize) -> usize {
+        let stays = self.dice.lock().random_bool(0.5);
+        if stays { home } else { self.any_node() }
+    }
+
+    async fn pause(&self, retry: u32) {
+        let entropy = self.dice.lock().next_u64();
+        self.stage.clock.sleep(RETRY.delay(retry, entropy)).await;
+    }
+}
+
+fn is_transient(failure: &Failure) -> bool {
+    !matches!(failure, Failure::Refused(error) if !error.kind.is_transient())
+}

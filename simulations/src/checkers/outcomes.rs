@@ -1,0 +1,84 @@
+//! A task tells the truth, and its terminal state never changes.
+
+use a2a_mesh_proto::a2a::TaskState;
+use a2a_mesh_proto::event::Cause;
+
+use super::Case;
+use crate::agents::Run;
+use crate::history::{Answer, Note};
+use crate::plan::Effect;
+
+impl Case<'_> {
+    /// A worker may be ahead of the home, so only the home's own word rules out a later `working`.
+    pub(super) fn changed_end(&self) -> Option<String> {
+        let (last, _) = self.last_word()?;
+        let is_binding = |note: &&Note| self.is_at_home(note) || !self.may_have_two_copies();
+        let ends = || {
+            self.own_notes()
+                .filter(|it| it.answer.status().is_some_and(|it| it.state.is_terminal()))
+        };
+        if let Some(note) = ends().filter(is_binding).find(|it| it.answer.status() != Some(last)) {
+            return Some(format!("{}, but in the end the task is {last}", self.tell(note)));
+        }
+        let first = ends().find(|note| self.is_at_home(note))?;
+        let is_undone = |note: &&Note| {
+            let is_open =
+                matches!(&note.answer, Answer::Task { status, .. } if !status.state.is_terminal());
+            is_open && note.asked > first.at && self.is_at_home(note)
+        };
+        Some(format!("{}, and {}", self.tell(first), self.tell(self.own_notes().find(is_undone)?)))
+    }
+
+    /// Whether what the agents did bears out the way in which the task ended.
+    pub(super) fn false_end(&self) -> Option<String> {
+        let (status, output) = self.last_word()?;
+        let any_run = |verdict| self.runs.iter().any(|run| run.verdict == verdict);
+        let problem = match (status.state, status.cause) {
+            (TaskState::Completed, _) if !any_run(TaskState::Completed) => "no agent completed it",
+            (TaskState::Completed, _) if !self.is_whole(output) => {
+                "its output is not what its agent wrote"
+            }
+            (TaskState::Canceled, _) if self.order.cancel_after.is_none() => "nobody canceled it",
+            (TaskState::Failed | TaskState::Rejected, _) if status.text.is_empty() => {
+                "it gives no reason"
+            }
+            (TaskState::Failed, None) if !any_run(TaskState::Failed) => "no agent failed it",
+            (_, Some(Cause::NotSent | Cause::Refused)) if self.has_run_in_full() => {
+                "an agent was given it"
+            }
+            (_, Some(Cause::Deadline)) if self.ended_early() => "its deadline had not come",
+            _ => return None,
+        };
+        Some(format!("the task is {status}, but {problem}"))
+    }
+
+    /// All of one run for each turn, the last of which completed.
+    fn is_whole(&self, output: &[String]) -> bool {
+        let all = |run: &Run| run.output(run.ends);
+        self.runs.iter().filter(|run| run.verdict == TaskState::Completed).any(|last| {
+            let Some(before) = output.strip_suffix(&all(last)[..]) else { return false };
+            match last.turn {
+                1 => before.is_empty(),
+                _ => self.runs.iter().any(|first| first.turn == 1 && all(first) == before),
+            }
+        })
+    }
+
+    /// An idempotent turn may be refused at one attempt and have run at another, and an answer may
+    /// be refused at the home and have run at the worker.
+    fn has_run_in_full(&self) -> bool {
+        !self.runs.is_empty() && !self.is_idempotent() && !self.order.has_question
+    }
+
+    /// A clock that jumps takes deadlines with it.
+    fn ended_early(&self) -> bool {
+        let tasks = &self.plan.scenario.settings.tasks;
+        // A deadline travels in whole milliseconds.
+        let soonest = self.order.at + tasks.deadline.min(tasks.input_wait).mul_f64(0.99);
+        !self.plan.spans.iter().any(|span| matches!(span.effect, Effect::Skew(_)))
+            && self
+                .story
+                .end()
+                .is_some_and(|(at, it)| at < soonest && it.cause == Some(Cause::Deadline))
+    }
+}

@@ -1,0 +1,280 @@
+//! Conducts one run on a [`Testbed`]: forms the mesh, lets load and faults loose, waits for it all
+//! to settle, and reads every task once more.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::bail;
+use futures::future::{join_all, try_join_all};
+use futures::stream::FuturesUnordered;
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::agents::Agents;
+use crate::callers::{Caller, Load};
+use crate::clock::Clock;
+use crate::history::{Change, History, Sample};
+use crate::plan::{Effect, Plan};
+use crate::testbed::{Gauges, Stop, Testbed};
+
+const FORMING: Duration = Duration::from_secs(120);
+/// For nodes behind NAT to find their relays, and for the first reconciliations to pass.
+const WARM_UP: Duration = Duration::from_secs(3);
+/// The resolution of the times of detection, spread and convergence.
+const WATCH_EVERY: Duration = Duration::from_millis(100);
+const SAMPLE_EVERY: Duration = Duration::from_secs(1);
+const AUDITS_AT_ONCE: usize = 32;
+
+pub(crate) struct Stage {
+    pub(crate) plan: Arc<Plan>,
+    pub(crate) clock: Arc<Clock>,
+    pub(crate) testbed: Arc<dyn Testbed>,
+    pub(crate) load: Load,
+    history: Mutex<History>,
+    /// Faults of one process take turns, since a node cannot crash while it is down.
+    turns: Vec<tokio::sync::Mutex<()>>,
+    running: Mutex<BTreeSet<usize>>,
+    /// The spans under way. Locked while the testbed is told, so that it hears changes in order.
+    active: tokio::sync::Mutex<BTreeSet<usize>>,
+}
+
+pub(crate) async fn conduct(
+    plan: Arc<Plan>,
+    clock: Arc<Clock>,
+    agents: Arc<Agents>,
+    testbed: Arc<dyn Testbed>,
+) -> anyhow::Result<History> {
+    let turns = plan.nodes().map(|_| Default::default()).collect();
+    let (load, history, running, active) = Default::default();
+    let stage = Stage { plan, clock, testbed, load, history, turns, running, active };
+    stage.form().await?;
+    stage.clock.start();
+
+    let is_over = CancellationToken::new();
+    let play = async {
+        let _guard = is_over.clone().drop_guard();
+        futures::try_join!(async { Ok(stage.send_orders().await) }, stage.inject_faults())
+    };
+    let (played, _) = futures::join!(play, is_over.run_until_cancelled(stage.keep_sampling()));
+    let (callers, ()) = played?;
+    stream::iter(&callers).for_each_concurrent(AUDITS_AT_ONCE, Caller::audit).await;
+    let tasks = callers.into_iter().map(|caller| caller.story.into_inner()).collect();
+    Ok(History { tasks, runs: agents.runs(), ..stage.history.into_inner() })
+}
+
+impl Stage {
+    pub(crate) fn has_lost_disk(&self, node: usize, since: Duration) -> bool {
+        self.history.lock().has_lost_disk(node, since)
+    }
+
+    async fn form(&self) -> anyhow::Result<()> {
+        let seeds: Vec<_> = self.plan.seeds().collect();
+        let rest = self.plan.nodes().filter(|it| !seeds.contains(it) && !self.plan.joins_late(*it));
+        self.testbed.set_faults(&BTreeSet::new()).await?;
+        try_join_all(seeds.iter().map(|node| self.start(*node))).await?;
+        try_join_all(rest.map(|node| self.start(node))).await?;
+        let began = Instant::now();
+        while let Some(problem) = self.disagreement().await {
+            if began.elapsed() > FORMING {
+                bail!("the mesh did not form in {FORMING:?}: {problem}");
+            }
+            self.clock.sleep(WATCH_EVERY).await;
+        }
+        self.clock.sleep(WARM_UP).await;
+        Ok(())
+    }
+
+    fn time_left(&self) -> Duration {
+        (self.plan.scenario.duration + self.plan.scenario.settle).saturating_sub(self.clock.now())
+    }
+
+    /// Returns when every caller is done, or out of time.
+    async fn send_orders(&self) -> Vec<Caller<'_>> {
+        let perform = |number: usize| async move {
+            self.clock.sleep_until(self.plan.orders[number].at).await;
+            let caller = Caller::new(self, number);
+            let _ = timeout(self.time_left(), caller.perform()).await;
+            caller
+        };
+        join_all((0..self.plan.orders.len()).map(perform)).await
+    }
+
+    /// Returns when all faults are over and the mesh has converged, or is out of time.
+    async fn inject_faults(&self) -> anyhow::Result<()> {
+        let spans: FuturesUnordered<_> =
+            (0..self.plan.spans.len()).map(|span| self.inject(span)).collect();
+        spans.try_collect::<()>().await?;
+        self.clock.sleep_until(self.plan.scenario.duration).await;
+        while let Some(problem) = self.disagreement().await {
+            if self.time_left().is_zero() {
+                self.history.lock().disagreement = Some(problem);
+                break;
+            }
+            self.clock.sleep(WATCH_EVERY).await;
+        }
+        Ok(())
+    }
+
+    async fn inject(&self, index: usize) -> anyhow::Result<()> {
+        let span = &self.plan.spans[index];
+        self.clock.sleep_until(span.from).await;
+        self.set_active(index, true).await?;
+        try_join_all(span.nodes.iter().map(|node| self.strike(*node, &span.effect, span.until)))
+            .await?;
+        self.clock.sleep_until(span.until).await;
+        self.set_active(index, false).await?;
+
+        let ended = self.clock.now();
+        while self.active.lock().await.is_empty() && !self.time_left().is_zero() {
+            if self.disagreement().await.is_none() {
+                self.history.lock().convergences.push(self.clock.now() - ended);
+                break;
+            }
+            self.clock.sleep(WATCH_EVERY).await;
+        }
+        Ok(())
+    }
+
+    async fn set_active(&self, span: usize, is_active: bool) -> anyhow::Result<()> {
+        let mut active = self.active.lock().await;
+        let _ = if is_active { active.insert(span) } else { active.remove(&span) };
+        self.testbed.set_faults(&active).await
+    }
+
+    /// Does to one node's process what `effect` asks, and undoes it at `until`.
+    async fn strike(
+        &self,
+        mut node: usize,
+        effect: &Effect,
+        until: Duration,
+    ) -> anyhow::Result<()> {
+        let how = match effect {
+            Effect::Crash => Stop::Kill,
+            Effect::Restart => Stop::Drain,
+            Effect::LoseDisk => Stop::LoseDisk,
+            Effect::RelayLoss => {
+                let Some(relay) = self.testbed.relay_of(node).await else { return Ok(()) };
+                node = relay;
+                Stop::Kill
+            }
+            Effect::Join => return self.join(node).await,
+            Effect::Pause => return self.pause(node, until).await,
+            _ => return Ok(()),
+        };
+        let _turn = self.turns[node].lock().await;
+        if !self.running.lock().contains(&node) {
+            return Ok(());
+        }
+        self.note(node, Change::Stopped(how));
+        self.testbed.stop(node, how).await?;
+        if how != Stop::Drain {
+            let left = until.saturating_sub(self.clock.now());
+            match timeout(left, self.time_until_all_hold(node, false)).await {
+                Ok(time) => self.history.lock().detections.push(time),
+                Err(_) => self.history.lock().unnoticed.push(left),
+            }
+        }
+        self.clock.sleep_until(until).await;
+        self.start(node).await
+    }
+
+    async fn join(&self, node: usize) -> anyhow::Result<()> {
+        let start = async {
+            let _turn = self.turns[node].lock().await;
+            if self.running.lock().contains(&node) { Ok(()) } else { self.start(node).await }
+        };
+        let spread = timeout(self.time_left(), self.time_until_all_hold(node, true));
+        let (started, spread) = futures::join!(start, spread);
+        self.history.lock().spreads.extend(spread);
+        started
+    }
+
+    async fn pause(&self, node: usize, until: Duration) -> anyhow::Result<()> {
+        let _turn = self.turns[node].lock().await;
+        if self.running.lock().contains(&node) {
+            self.note(node, Change::Paused);
+            self.testbed.set_paused(node, true)?;
+            self.clock.sleep_until(until).await;
+            self.testbed.set_paused(node, false)?;
+            self.note(node, Change::Resumed);
+        }
+        Ok(())
+    }
+
+    async fn start(&self, node: usize) -> anyhow::Result<()> {
+        self.testbed.start(node).await?;
+        self.note(node, Change::Started);
+        Ok(())
+    }
+
+    fn note(&self, node: usize, change: Change) {
+        let _ = match change {
+            Change::Started | Change::Resumed => self.running.lock().insert(node),
+            Change::Stopped(_) | Change::Paused => self.running.lock().remove(&node),
+        };
+        self.history.lock().changes.push((self.clock.now(), node, change));
+    }
+
+    async fn time_until_all_hold(&self, subject: usize, is_up: bool) -> Duration {
+        let began = self.clock.now();
+        for node in self.plan.nodes().filter(|node| *node != subject) {
+            while self.running.lock().contains(&node)
+                && self.testbed.is_up(node, subject).await != Some(is_up)
+            {
+                self.clock.sleep(WATCH_EVERY).await;
+            }
+        }
+        self.clock.now() - began
+    }
+
+    /// The first node that does not see every running node alive, with all of its agents.
+    async fn disagreement(&self) -> Option<String> {
+        let running = self.running.lock().clone();
+        let replicas: usize = running.iter().map(|it| self.plan.hosts[*it].agents.len()).sum();
+        let peers = running.len().saturating_sub(1);
+        for node in running {
+            let name = &self.plan.hosts[node].name;
+            match self.testbed.gauges(node).await {
+                None => return Some(format!("{name} does not answer")),
+                Some(it) if (it.alive, it.suspect, it.replicas) != (peers, 0, replicas) => {
+                    return Some(format!(
+                        "{name} sees {} of {peers} peers alive, {} suspect, and {} of {replicas} replicas",
+                        it.alive, it.suspect, it.replicas
+                    ));
+                }
+                Some(_) => {}
+            }
+        }
+        None
+    }
+
+    async fn keep_sampling(&self) {
+        let mut last: Vec<Option<(Duration, Gauges)>> = vec![None; self.plan.hosts.len()];
+        for step in 0.. {
+            self.clock.sleep_until(SAMPLE_EVERY * step).await;
+            let (at, running) = (self.clock.now(), self.running.lock().clone());
+            let read = |node: usize| async move { Some((node, self.testbed.gauges(node).await?)) };
+            let views = join_all(running.iter().copied().map(read)).await;
+            let mut sample = Sample { at, running: running.len(), ..Sample::default() };
+            let believed = views.iter().flatten().map(|(_, it)| 1 + it.alive + it.suspect);
+            sample.believed = (believed.clone().min().unwrap_or(0), believed.max().unwrap_or(0));
+            for (node, now) in views.into_iter().flatten() {
+                sample.breakers = std::array::from_fn(|it| sample.breakers[it] + now.breakers[it]);
+                let Some((then, before)) = last[node].replace((at, now)) else { continue };
+                // A count that has fallen began again at a restart.
+                let rate = |now: u64, before| {
+                    let seconds = (at - then).max(SAMPLE_EVERY).as_secs_f64();
+                    now.checked_sub(before).unwrap_or(now) as f64 / seconds / running.len() as f64
+                };
+                sample.gossip_received += rate(now.gossip_received, before.gossip_received);
+                if let Some((now, before)) = now.upkeep_sent.zip(before.upkeep_sent) {
+                    *sample.upkeep_sent.get_or_insert(0.0) += rate(now, before);
+                }
+            }
+            self.history.lock().samples.push(sample);
+        }
+    }
+}

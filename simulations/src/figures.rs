@@ -1,0 +1,214 @@
+//! The numbers that sum up a run, and the scenario's expectations of them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use a2a_mesh_proto::ErrorKind;
+use a2a_mesh_proto::a2a::TaskState;
+use serde::{Deserialize, Serialize};
+
+use crate::history::{History, Op, Story};
+use crate::plan::{Effect, Plan};
+
+/// A figure that a run gives no ground for is absent. Times are in seconds.
+pub(crate) type Figures = BTreeMap<Figure, f64>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Figure {
+    Tasks,
+    Completed,
+    Failed,
+    Canceled,
+    Refused,
+    Unfinished,
+    SuccessRate,
+    P50,
+    P99,
+    Detection,
+    Spread,
+    Convergence,
+    IdleBytesPerSecond,
+    PollsPerMinute,
+    Staleness,
+    StalenessCutOff,
+}
+
+impl Figure {
+    pub(crate) const ALL: [Self; 16] = {
+        use Figure::*;
+        [
+            Tasks,
+            Completed,
+            Failed,
+            Canceled,
+            Refused,
+            Unfinished,
+            SuccessRate,
+            P50,
+            P99,
+            Detection,
+            Spread,
+            Convergence,
+            IdleBytesPerSecond,
+            PollsPerMinute,
+            Staleness,
+            StalenessCutOff,
+        ]
+    };
+
+    pub(crate) fn show(self, value: f64) -> String {
+        use Figure::*;
+        match self {
+            Tasks | Completed | Failed | Canceled | Refused | Unfinished => format!("{value:.0}"),
+            SuccessRate => format!("{:.1}%", value * 100.0),
+            IdleBytesPerSecond => format!("{value:.0}"),
+            PollsPerMinute => format!("{value:.2}"),
+            P50 | P99 => format!("{value:.2} s"),
+            Detection | Spread | Convergence | Staleness | StalenessCutOff => {
+                format!("{value:.1} s")
+            }
+        }
+    }
+
+    /// How a task counts, by what its caller saw.
+    pub(crate) fn of_task(story: &Story) -> Self {
+        let is_refused = || {
+            let last = story.notes.iter().rfind(|it| matches!(it.op, Op::Send | Op::BlockingSend));
+            last.is_some_and(|note| note.answer.error() == Some(ErrorKind::Overloaded))
+        };
+        match story.end().map(|(_, status)| status.state) {
+            Some(TaskState::Completed) => Self::Completed,
+            Some(TaskState::Canceled) => Self::Canceled,
+            Some(TaskState::Rejected) => Self::Refused,
+            Some(_) => Self::Failed,
+            None if is_refused() => Self::Refused,
+            None => Self::Unfinished,
+        }
+    }
+}
+
+impl fmt::Display for Figure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+pub(crate) fn measure(plan: &Plan, history: &History) -> Figures {
+    use Figure::*;
+    let mut figures =
+        Figures::from([Completed, Failed, Canceled, Refused, Unfinished].map(|it| (it, 0.0)));
+    figures.insert(Tasks, history.tasks.len() as f64);
+    for story in &history.tasks {
+        *figures.entry(Figure::of_task(story)).or_default() += 1.0;
+    }
+    let (all, end) = (0..history.tasks.len(), plan.scenario.duration);
+    let times = latencies(plan, history, all.clone());
+    let longest = |times: &[Duration]| times.iter().max().map(Duration::as_secs_f64);
+    let calm_until = plan.spans.first().map_or(end, |span| span.from);
+    let calm = history.samples.iter().filter(|sample| sample.at <= calm_until);
+    let polls =
+        |polls: &Vec<Duration>| polls.iter().filter(|at| !at.is_zero() && **at < end).count();
+    let seconds = |from: Duration, until: Duration| {
+        (from.as_secs()..until.as_secs()).map(Duration::from_secs)
+    };
+    // How long an outside agent that appeared at that moment would stay unknown to the node.
+    let wait = |node: usize, at: Duration| {
+        let next = history.polls.get(node)?.iter().find(|poll| **poll > at)?;
+        Some((*next - at).as_secs_f64())
+    };
+    let always = plan
+        .nodes()
+        .flat_map(|node| seconds(Duration::ZERO, end).filter_map(move |at| wait(node, at)));
+    let cuts = plan.spans.iter().filter(|span| span.effect == Effect::Loss(1.0));
+    let cut_off = cuts.flat_map(|span| {
+        span.nodes.iter().flat_map(move |node| {
+            seconds(span.from, span.until).filter_map(move |at| wait(*node, at))
+        })
+    });
+    let measured = [
+        (SuccessRate, success_rate(history, all)),
+        (P50, quantile(&times, 0.5)),
+        (P99, quantile(&times, 0.99)),
+        (Detection, longest(&history.detections)),
+        (Spread, longest(&history.spreads)),
+        (Convergence, longest(&history.convergences)),
+        (IdleBytesPerSecond, mean(calm.filter_map(|sample| sample.upkeep_sent))),
+        (
+            PollsPerMinute,
+            mean(history.polls.iter().map(|it| polls(it) as f64 * 60.0 / end.as_secs_f64())),
+        ),
+        (Staleness, mean(always)),
+        (StalenessCutOff, mean(cut_off)),
+    ];
+    // Every run polls, but only one that is about discovery lasts for enough polls to tell.
+    let is_shown =
+        |figure: &Figure| *figure < PollsPerMinute || plan.scenario.compare.contains(figure);
+    let measured = measured.into_iter().filter(|(figure, _)| is_shown(figure));
+    figures.extend(measured.filter_map(|(figure, value)| Some((figure, value?))));
+    figures
+}
+
+/// Tasks that their callers canceled count neither way.
+pub(crate) fn success_rate(history: &History, tasks: impl Iterator<Item = usize>) -> Option<f64> {
+    let ends = tasks.map(|task| Figure::of_task(&history.tasks[task]));
+    mean(ends.filter(|it| *it != Figure::Canceled).map(|it| f64::from(it == Figure::Completed)))
+}
+
+/// From the first send until the caller saw the task completed, in rising order.
+pub(crate) fn latencies(
+    plan: &Plan,
+    history: &History,
+    tasks: impl Iterator<Item = usize>,
+) -> Vec<Duration> {
+    let latency = |task: usize| {
+        let (at, status) = history.tasks[task].end()?;
+        (status.state == TaskState::Completed).then(|| at.saturating_sub(plan.orders[task].at))
+    };
+    let mut times: Vec<_> = tasks.filter_map(latency).collect();
+    times.sort();
+    times
+}
+
+pub(crate) fn quantile(sorted: &[Duration], share: f64) -> Option<f64> {
+    let rank = (sorted.len() as f64 * share).ceil() as usize;
+    Some(sorted.get(rank.checked_sub(1)?)?.as_secs_f64())
+}
+
+fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let (count, sum) = values.fold((0u64, 0.0), |(count, sum), value| (count + 1, sum + value));
+    (count > 0).then(|| sum / count as f64)
+}
+
+/// The expectations that the run has missed. One that it gave no figure for is among them.
+pub(crate) fn missed(plan: &Plan, history: &History, figures: &Figures) -> Vec<String> {
+    let (expect, seconds) =
+        (&plan.scenario.expect, |it: Option<Duration>| it.map(|it| it.as_secs_f64()));
+    let limits = [
+        (Figure::SuccessRate, expect.success_rate),
+        (Figure::P99, seconds(expect.p99)),
+        (Figure::Detection, seconds(expect.detection)),
+        (Figure::Spread, seconds(expect.spread)),
+        (Figure::Convergence, seconds(expect.convergence)),
+        (Figure::IdleBytesPerSecond, expect.idle_bytes_per_second),
+    ];
+    let miss = |(figure, limit): (Figure, Option<f64>)| {
+        let (limit, is_floor) = (limit?, figure == Figure::SuccessRate);
+        let found = match figures.get(&figure) {
+            Some(value) if if is_floor { *value >= limit } else { *value <= limit } => return None,
+            Some(value) => format!("is {}", figure.show(*value)),
+            None => "could not be measured".to_owned(),
+        };
+        let bound = if is_floor { "at least" } else { "at most" };
+        Some(format!("{figure} {found}, and {bound} {} was expected", figure.show(limit)))
+    };
+    let unnoticed = history
+        .unnoticed
+        .iter()
+        .max()
+        .filter(|it| expect.detection.is_some_and(|limit| **it > limit));
+    let unnoticed =
+        unnoticed.map(|time| format!("detection: some node missed a crash of {time:.1?}"));
+    limits.into_iter().filter_map(miss).chain(unnoticed).collect()
+}

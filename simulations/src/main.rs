@@ -1,0 +1,33 @@
+//! The `a2a-mesh-sim` binary.
+//!
+//! A [`scenario`] and a seed make a [`plan`]. The [`director`] plays it on a [`testbed`], which is
+//! [`simulated`] or, for [`chaos`], real. The [`checkers`] judge the [`history`] that comes of it.
+
+mod agents;
+mod callers;
+#[cfg(target_os = "linux")]
+mod chaos;
+mod checkers;
+mod cli;
+mod clock;
+mod director;
+mod figures;
+mod history;
+mod plan;
+mod report;
+mod scenario;
+mod simulated;
+mod testbed;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    match cli::main() {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}

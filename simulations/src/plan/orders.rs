@@ -1,0 +1,76 @@
+//! Draws the tasks of a run. They arrive at random, whatever became of the earlier ones.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use rand::RngExt;
+
+use super::{Effect, Plan};
+use crate::scenario::Style;
+
+/// Each one's history is kept in memory until the end.
+const MAX_ORDERS: usize = 1_000_000;
+/// Few enough that callers pick the same ones.
+const CONTEXTS: u32 = 4;
+/// The share of tasks that another caller tries to reach.
+const SNOOPED: f64 = 0.1;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Order {
+    pub(crate) at: Duration,
+    pub(crate) workload: String,
+    pub(crate) through: Arc<[usize]>,
+    pub(crate) caller: String,
+    pub(crate) style: Style,
+    /// Empty leaves it to the mesh.
+    pub(crate) context: String,
+    /// The agent asks for input once.
+    pub(crate) has_question: bool,
+    pub(crate) has_key: bool,
+    pub(crate) cancel_after: Option<Duration>,
+    pub(crate) is_snooped: bool,
+}
+
+pub(super) fn draw(plan: &Plan) -> anyhow::Result<Vec<Order>> {
+    let factor = |at| {
+        let spans = plan.spans.iter().filter(|span| span.covers(at));
+        spans.map(|it| if let Effect::Overload(by) = it.effect { by } else { 1.0 }).product::<f64>()
+    };
+    let mut orders = Vec::new();
+    for (name, workload) in &plan.scenario.workloads {
+        let through = plan.select(&workload.through);
+        let through = through.with_context(|| format!("in workloads.{name}.through"))?.into_iter();
+        let through: Arc<[_]> = through.filter(|node| !plan.hosts[*node].zone.invited).collect();
+        ensure!(!through.is_empty(), "workloads.{name}.through has no core node");
+        let (mut dice, mut at) = (plan.dice(format_args!("workload {name}")), Duration::ZERO);
+        loop {
+            let gap = -(1.0 - dice.random::<f64>()).ln() / (workload.rate * factor(at));
+            at = at.saturating_add(Duration::try_from_secs_f64(gap).unwrap_or(Duration::MAX));
+            if at >= plan.scenario.duration {
+                break;
+            }
+            ensure!(orders.len() < MAX_ORDERS, "the workloads come to over {MAX_ORDERS} tasks");
+            let context = format!("talk-{}", dice.random_range(0..CONTEXTS));
+            let cancel_after = Duration::from_millis(dice.random_range(0..500));
+            orders.push(Order {
+                at,
+                workload: name.clone(),
+                through: through.clone(),
+                caller: workload.callers[dice.random_range(0..workload.callers.len())].clone(),
+                style: workload.styles[dice.random_range(0..workload.styles.len())],
+                context: if dice.random_bool(workload.conversations) {
+                    context
+                } else {
+                    String::new()
+                },
+                has_question: dice.random_bool(workload.questions),
+                has_key: dice.random_bool(workload.keys),
+                cancel_after: dice.random_bool(workload.cancels).then_some(cancel_after),
+                is_snooped: dice.random_bool(SNOOPED),
+            });
+        }
+    }
+    orders.sort_by_key(|order| order.at);
+    Ok(orders)
+}

@@ -1,0 +1,149 @@
+//! The simulator, through its binary.
+#![cfg(test)]
+
+use std::process::Command;
+
+use serde_json::Value;
+
+/// Returns the exit code, and all that was printed.
+fn sim(arguments: &[&str]) -> (i32, String) {
+    let output = Command::new(env!("CARGO_BIN_EXE_a2a-mesh-sim")).args(arguments).output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
+}
+
+fn run(arguments: &[&str]) -> Value {
+    let (code, text) = sim(&[&["run", "--json"], arguments].concat());
+    let report: Value = serde_json::from_str(&text).expect(&text);
+    assert_eq!(code, i32::from(report["passed"] != true));
+    report
+}
+
+fn own(name: &str) -> String {
+    format!("{}/tests/scenarios/{name}.toml", env!("CARGO_MANIFEST_DIR"))
+}
+
+#[test]
+fn a_seed_gives_the_same_trace_alone_and_in_a_sweep_and_another_seed_does_not() {
+    let (code, text) = sim(&["run", "smoke", "--seeds", "1..3", "--jobs", "1", "--json"]);
+    assert_eq!(code, 0, "{text}");
+    let swept: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(swept[1], run(&["smoke", "--seed", "2"]));
+    assert_ne!(swept[0]["trace_hash"], swept[1]["trace_hash"]);
+    assert!(swept[0]["figures"]["completed"].as_f64().unwrap() > 50.0);
+}
+
+#[test]
+fn the_scenario_for_planted_bugs_passes_without_one() {
+    assert_eq!(run(&[&own("planted")])["passed"], true);
+}
+
+macro_rules! planted {
+    ($($test:ident: $bug:literal => $checker:literal,)*) => {$(
+        #[test]
+        fn $test() {
+            let report = run(&[&own("planted"), "--plant", $bug]);
+            let violations = report["violations"].as_array().unwrap();
+            assert!(violations.iter().any(|it| it["checker"] == $checker), "{report}");
+        }
+    )*};
+}
+
+planted! {
+    a_write_that_is_acknowledged_before_its_sync_is_caught: "sync-late" => "stored",
+    a_turn_that_runs_again_after_a_crash_is_caught: "run-again" => "at-most-once",
+    a_failure_that_is_passed_off_as_success_is_caught: "hide-failure" => "truthful",
+    a_task_that_is_denied_while_out_of_reach_is_caught: "deny-task" => "any-node",
+    a_gap_in_a_resumed_stream_is_caught: "skip-event" => "streams",
+    callers_who_see_each_others_tasks_are_caught: "merge-callers" => "separate",
+    an_agent_that_is_given_too_much_is_caught: "exceed-limit" => "bounded",
+    a_task_that_never_ends_is_caught: "never-end" => "settles",
+    a_mesh_that_never_converges_is_caught: "never-refute" => "settles",
+    an_actor_that_panics_is_caught: "panic" => "no-panic",
+}
+
+#[test]
+fn a_failure_prints_its_events_and_a_command_that_repeats_it() {
+    let (code, text) = sim(&[
+        "run",
+        &own("planted"),
+        "--seeds",
+        "4..5",
+        "--plant",
+        "run-again",
+        "--set",
+        "settle='40s'",
+    ]);
+    assert_eq!(code, 1, "{text}");
+    assert!(text.contains("is killed") && text.matches("begins turn 1").count() == 2, "{text}");
+
+    let replay = text.lines().find_map(|line| line.strip_prefix("replay: a2a-mesh-sim")).unwrap();
+    let again = Command::new("sh")
+        .args(["-c", &format!("\"$0\"{replay}"), env!("CARGO_BIN_EXE_a2a-mesh-sim")])
+        .output();
+    let again = String::from_utf8(again.unwrap().stdout).unwrap();
+    assert!(text.starts_with(&again[again.find("FAILED").unwrap()..]), "{again}");
+}
+
+#[test]
+fn a_missed_expectation_fails_the_run_and_shows_on_the_page() {
+    let page = tempfile::NamedTempFile::new().unwrap();
+    let changes =
+        ["--set", "expect = { p99 = '1ms', spread = '1s' }", "--set", "description = '<script>'"];
+    let report = run(&[
+        &[&own("planted"), "--report", page.path().to_str().unwrap()],
+        &changes[..],
+    ]
+    .concat());
+    assert_eq!((&report["passed"], report["violations"].to_string()), (&false.into(), "[]".into()));
+    assert!(report["missed"][0].as_str().unwrap().starts_with("p99 is "), "{report}");
+    assert!(report["missed"][1].as_str().unwrap().starts_with("spread could not be measured"));
+
+    let page = std::fs::read_to_string(page.path()).unwrap();
+    for part in [
+        "missed: p99",
+        "crash: dc-2",
+        "<h2>Success",
+        "<h2>Latency",
+        "<h2>Live nodes",
+        "<h2>Breakers",
+        "<h2>Gossip",
+    ] {
+        assert!(page.contains(part), "the page lacks {part}");
+    }
+    assert!(!["<script", "src=", "href=", "NaN"].iter().any(|it| page.contains(it)));
+}
+
+#[test]
+fn variants_are_given_the_same_tasks() {
+    let short = ["--set", "duration = '3s'", "--set", "faults = []"];
+    let (code, text) =
+        sim(&[&["compare", "compare-admission", "--seeds", "0..1", "--json"], &short[..]].concat());
+    assert_eq!(code, 0, "{text}");
+    let figures = |line| serde_json::from_str::<Value>(line).unwrap()["runs"][0]["figures"].take();
+    let [plain, soft, _] = &Vec::from_iter(text.lines().map(figures))[..] else { panic!("{text}") };
+    assert_eq!(plain["tasks"], soft["tasks"]);
+    assert!(plain["p50"].as_f64() < soft["p50"].as_f64());
+}
+
+#[test]
+fn a_mistake_in_a_scenario_is_named() {
+    for (change, complaint) in [
+        ("zones.dc.nodez = 3", "unknown field `nodez`"),
+        ("agents.coder.on = ['dc-9']", "in agents.coder.on: dc-9 is no zone, node or range"),
+        ("agents.coder.failure_rate = 2.0", "agents.coder.failure_rate must be from 0 to 1"),
+        ("workloads.all.targets = ['nobody']", "no agent is nobody"),
+        ("faults = [{ kind = 'loss' }]", "in fault 1 (loss): it needs `rate`"),
+        ("faults = [{ kind = 'crash', by = '1s' }]", "it takes no `by`"),
+        ("faults = [{ kind = 'crash', at = '1h' }]", "it begins after the scenario's duration"),
+        (
+            "settings.tasks.sweep_interval = '0s'",
+            "settings.tasks.sweep_interval must be more than 0",
+        ),
+    ] {
+        let (code, text) = sim(&["run", "smoke", "--set", change]);
+        assert!(code == 2 && text.contains(complaint), "{change}: {text}");
+    }
+}
