@@ -40,6 +40,12 @@ fn the_scenario_for_planted_bugs_passes_without_one() {
     assert_eq!(run(&[&own("planted")])["passed"], true);
 }
 
+#[test]
+fn a_task_is_not_denied_by_a_node_that_has_yet_to_hear_of_its_home() {
+    let (code, text) = sim(&["run", &own("unknown-home"), "--events"]);
+    assert!(code == 0 && text.contains("Get at west-1: UNAVAILABLE"), "{text}");
+}
+
 macro_rules! planted {
     ($($test:ident: $bug:literal => $checker:literal,)*) => {$(
         #[test]
@@ -104,7 +110,7 @@ fn a_missed_expectation_fails_the_run_and_shows_on_the_page() {
     let page = std::fs::read_to_string(page.path()).unwrap();
     for part in [
         "missed: p99",
-        "crash: dc-2",
+        "crash: dc-1, dc-2",
         "<h2>Success",
         "<h2>Latency",
         "<h2>Live nodes",
