@@ -57,8 +57,10 @@ struct Case<'a> {
     runs: Vec<&'a Run>,
 }
 
-/// Each says what is wrong with a case, if anything is.
-const CHECKS: [(Checker, fn(&Case) -> Option<String>); 12] = [
+/// Says what is wrong with a case, if anything is.
+type Check = fn(&Case) -> Option<String>;
+
+const CHECKS: [(Checker, Check); 12] = [
     (Checker::Stored, |case| case.forgotten()),
     (Checker::AtMostOnce, |case| case.repeated_turn()),
     (Checker::Truthful, |case| case.changed_end()),

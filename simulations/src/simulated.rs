@@ -264,7 +264,10 @@ impl Testbed for Simulator {
         let node = self.0.node(host).context("the node is not running")?;
         if how == Stop::Drain {
             let ((line, mut mailbox), this) = (Line::open(), node.clone());
-            let drain = async move { line.send(this.shut_down().await) };
+            let drain = async move {
+                this.shut_down().await;
+                line.send(());
+            };
             kernel::inside(node.pid, Duration::ZERO, || _ = tokio::spawn(drain));
             mailbox.receiver.recv().await;
         }

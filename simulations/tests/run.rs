@@ -46,6 +46,13 @@ fn a_task_is_not_denied_by_a_node_that_has_yet_to_hear_of_its_home() {
     assert!(code == 0 && text.contains("Get at west-1: UNAVAILABLE"), "{text}");
 }
 
+#[test]
+fn a_home_that_restarts_does_not_take_its_turns_from_a_worker_that_lives() {
+    let (code, text) = sim(&["run", &own("restarted-home"), "--events"]);
+    assert!(code == 0 && text.contains("search on far-1 begins"), "{text}");
+    assert!(!text.contains("the worker is dead"), "{text}");
+}
+
 macro_rules! planted {
     ($($test:ident: $bug:literal => $checker:literal,)*) => {$(
         #[test]

@@ -27,6 +27,8 @@ use crate::service::Core;
 
 /// A worker answers an offer from memory, so one that takes this long is frozen or cut off.
 const OFFER_TIMEOUT: Duration = Duration::from_secs(2);
+/// A node that has just started holds its peers to be dead until it hears of them.
+const FIRST_NEWS: Duration = Duration::from_secs(5);
 /// How long a start that does not get through holds up the next turn of its conversation.
 const LANE_HOLD: Duration = Duration::from_secs(10);
 /// For the retry budget, and for an agent that a later turn could not be sent to.
@@ -162,6 +164,9 @@ impl Activity {
         let (Record { agent, owner, .. }, mut changes) =
             (&self.record, self.core.directory.changes());
         let is_up = || self.core.directory.membership().get(worker).is_some_and(Member::is_up);
+        if !is_up() {
+            sleep(FIRST_NEWS).await;
+        }
         while is_up() || !self.core.candidates(agent, Some(owner)).iter().any(|it| it.is_available)
         {
             changes.changed().await;

@@ -26,6 +26,8 @@ pub struct View {
     /// The task's metadata as the agent set it.
     pub(crate) agents_metadata: Option<Object>,
     has_moved: bool,
+    /// How often the home has taken the first turn back.
+    pub(crate) take_backs: usize,
     /// Of the turns after the first.
     pub(crate) keys: Vec<String>,
 }
@@ -42,6 +44,7 @@ impl View {
             source: String::new(),
             agents_metadata: None,
             has_moved: false,
+            take_backs: 0,
             keys: Vec::new(),
         };
         events.iter().for_each(|event| view.apply(event));
@@ -87,7 +90,10 @@ impl View {
     /// What the agent said moves to the history. A node's notices are no part of the conversation.
     fn set_status(&mut self, status: TaskStatus, cause: Option<Cause>) {
         match cause {
-            Some(Cause::Retried) => self.task.artifacts.clear(),
+            Some(Cause::Retried) => {
+                self.task.artifacts.clear();
+                self.take_backs += 1;
+            }
             Some(Cause::Moved) => {
                 self.has_moved = true;
                 self.show_metadata();

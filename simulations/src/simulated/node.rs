@@ -81,8 +81,9 @@ impl Node {
         };
         for (record, seen) in members {
             let down_for = seen.duration_until(kernel::wall_clock()).try_into().unwrap_or_default();
-            verify(record)
-                .map(|verified| peers.learn(Heard { verified, down_for: Some(down_for) }));
+            if let Some(verified) = verify(record) {
+                peers.learn(Heard { verified, down_for: Some(down_for) });
+            }
         }
         let agents = service.agents().map(|agent| agent.profile().record.clone()).collect();
         let record = NodeRecord { incarnation, agents, ..first_record(&world, host, id) };

@@ -177,6 +177,24 @@ fn a_later_attempt_replaces_a_workers_copy_and_an_earlier_one_is_ignored() {
 }
 
 #[test]
+fn a_later_attempt_is_not_spliced_onto_a_copy_that_was_answered_at_its_worker() {
+    let (mut home, first, mut worker) = running(true);
+    worker.report(Report::state(TaskState::InputRequired));
+    worker.machine.open(turn("second"), HOUR, NOW).unwrap();
+    worker.feed(Input::Routed(vec![WORKER]));
+    worker.feed(Input::Admitted);
+    worker.report(Report::state(TaskState::Completed));
+    assert_eq!(worker.start(&first), Ok(None), "the same attempt is only followed");
+
+    home.feed(Input::Disconnected(PeerError::Lost("the worker is dead".into())));
+    assert_eq!(worker.start(&home.hand_over()), Ok(Some(Action::Admit)));
+    worker.feed(Input::Admitted);
+    worker.report(Report::state(TaskState::Completed));
+    home.copy_from(&worker);
+    assert_eq!((home.outcome().0, &home.log), (TaskState::Completed, &worker.log));
+}
+
+#[test]
 fn a_start_that_is_canceled_or_has_already_ended_runs_nothing() {
     let (_, mut start, mut worker) = handed(false);
     start.cancel = true;

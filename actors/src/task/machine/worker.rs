@@ -56,8 +56,13 @@ impl Machine {
 
     /// A home makes a later attempt only after it has taken the turn back.
     fn is_outdated_by(&self, start: &Start) -> bool {
-        (start.handover.turn, self.record.turn) == (1, 1)
-            && start.handover.attempt > self.record.attempt
+        let is_take_back = |event: &&Event| matches!(&event.update, Update::Status(it) if it.cause == Some(Cause::Retried));
+        match (start.handover.turn, self.record.turn) {
+            (1, 1) => start.handover.attempt > self.record.attempt,
+            // The task was answered here, and only its log still tells which attempt it is.
+            (1, 2..) => start.opening.iter().filter(is_take_back).count() > self.view.take_backs,
+            _ => false,
+        }
     }
 
     /// Takes a turn from its home. However often that is repeated, the turn runs once.
