@@ -162,7 +162,7 @@ impl Saturation {
 
 /// Keeps retries to a share of new tasks, so that an outage is not amplified.
 #[derive(Clone, Copy, Debug)]
-pub struct Budget {
+pub(crate) struct Budget {
     per_task: f64,
     per_second: f64,
     tokens: f64,
@@ -173,7 +173,7 @@ impl Budget {
     /// The most retries that can be saved up.
     const MAX_TOKENS: f64 = 100.0;
 
-    pub fn new(per_task: f64, per_second: f64) -> Self {
+    pub(crate) fn new(per_task: f64, per_second: f64) -> Self {
         Self { per_task, per_second, tokens: 0.0, updated: Timestamp::UNIX_EPOCH }
     }
 

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 
 pub(crate) use self::actor::{Breakers, ReplicaId};
 use crate::ambient::TimeExt;
+use crate::settings::Breaker as BreakerSettings;
 
 /// The capacity at which recovery is over.
 const RECOVERED: f64 = 0.99;
@@ -18,18 +19,6 @@ const SUCCESS_STEP: f64 = 0.1;
 const LATENCY_STEP: f64 = 0.3;
 /// Failures fade even if the replica gets no turn, but slowly, or light traffic would forget them.
 const HALF_LIFE: Duration = Duration::from_secs(600);
-
-#[derive(Clone, Copy, Debug)]
-pub struct BreakerSettings {
-    /// Each failure adds one to a count, and each success takes one away.
-    pub soft_threshold: u32,
-    pub failure_threshold: u32,
-    pub desensitized_capacity: f64,
-    /// How long it stays open.
-    pub reset_timeout: Duration,
-    /// k in the capacity 1 − e^(−kt), per second.
-    pub recovery_rate: f64,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outcome {

@@ -15,6 +15,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use crate::peer::Directory;
+use crate::settings::Quorum;
 use crate::supervisor::{Child, Helper, Seat, Supervisor};
 
 #[async_trait]
@@ -28,16 +29,6 @@ pub trait Poller: Send + Sync + 'static {
 pub enum Mode {
     Explore,
     Stable,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Quorum {
-    /// From this many live peers upwards, the mode is stable.
-    pub activate: usize,
-    /// Below this many, it is explore again.
-    pub deactivate: usize,
-    pub explore_interval: Duration,
-    pub stable_interval: Duration,
 }
 
 impl Quorum {

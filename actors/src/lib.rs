@@ -17,6 +17,7 @@ pub mod peer;
 pub mod push;
 pub mod routing;
 pub mod service;
+pub mod settings;
 pub mod store;
 mod supervisor;
 pub mod task;

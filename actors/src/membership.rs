@@ -63,9 +63,20 @@ pub struct Member {
     pub state: State,
     /// When it entered that state.
     since: Timestamp,
+    /// A hash of its key and its record's version.
+    fingerprint: u64,
 }
 
 impl Member {
+    fn new(verified: Verified, state: State, since: Timestamp) -> Self {
+        let (incarnation, revision) = verified.record.version();
+        let hash = Sha256::new()
+            .chain_update(verified.node.0)
+            .chain_update([incarnation, revision].map(u64::to_be_bytes).as_flattened())
+            .finalize();
+        Self { verified, state, since, fingerprint: u64::from_be_bytes(hash.as_chunks().0[0]) }
+    }
+
     pub fn node(&self) -> NodeId {
         self.verified.node
     }
@@ -187,15 +198,13 @@ impl Membership {
                 let is_as_before = member.is_up()
                     && (old.incarnation, &old.addresses, &old.relays)
                         == (new.incarnation, &new.addresses, &new.relays);
-                member.verified = verified;
-                if member.state == State::Left {
-                    member.state = State::Dead;
-                }
+                let state = if member.state == State::Left { State::Dead } else { member.state };
+                *member = Member::new(verified, state, member.since);
                 if is_as_before { Learned::Revision } else { Learned::Whereabouts }
             }
             None => {
                 let since = now.minus(down_for.unwrap_or_default());
-                self.members.insert(node, Member { verified, state: State::Dead, since });
+                self.members.insert(node, Member::new(verified, State::Dead, since));
                 Learned::Whereabouts
             }
         };
@@ -350,14 +359,8 @@ impl Membership {
 
     /// Equal on this node and on `peer` if they agree about all the others.
     fn digest(&self, peer: NodeId) -> u64 {
-        let mut hash = Sha256::new();
-        for member in self.members().filter(|member| member.node() != peer) {
-            let (incarnation, revision) = member.version();
-            hash.update(member.node().0);
-            hash.update([incarnation, revision].map(u64::to_be_bytes).as_flattened());
-            hash.update([u8::from(member.is_up())]);
-        }
-        u64::from_be_bytes(hash.finalize().as_chunks().0[0])
+        let others = self.members().filter(|member| member.node() != peer);
+        others.fold(0, |sum, it| sum.wrapping_add(it.fingerprint.rotate_left(it.is_up().into())))
     }
 
     /// The answer to the [summary](Self::summary) of `asker`. Absent if its digest does not match.

@@ -16,6 +16,7 @@ use a2a_mesh_proto::wire::{
 };
 use async_trait::async_trait;
 use futures::stream::BoxStream;
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use self::actor::{Message, PeerActor};
@@ -28,7 +29,7 @@ use crate::supervisor::Supervisor;
 const REVIEW_EVERY: Duration = Duration::from_secs(1);
 /// How long one set of prospects is tried.
 const ROUND: Duration = Duration::from_secs(6);
-/// A node that has had no session for this long cannot vouch for any peer.
+/// A node that has had no session and no news for this long cannot vouch for any peer.
 const ISOLATED_AFTER: Duration = Duration::from_secs(10);
 
 #[async_trait]
@@ -107,6 +108,7 @@ struct Shared {
     directory: Arc<Directory>,
     network: Arc<dyn Network>,
     actors: Supervisor<PeerActor>,
+    in_touch: Mutex<Instant>,
 }
 
 impl Peers {
@@ -116,7 +118,8 @@ impl Peers {
         network: Arc<dyn Network>,
     ) -> Result<Self, ractor::SpawnErr> {
         let actors = Supervisor::start(PeerActor(directory.clone()), MAX_PEERS).await?;
-        let shared = Arc::new(Shared { directory, network, actors });
+        let shared =
+            Arc::new(Shared { directory, network, actors, in_touch: Instant::now().into() });
         shared.directory.peers.get_or_init(|| Arc::downgrade(&shared));
         Ok(Self(shared))
     }
@@ -124,31 +127,46 @@ impl Peers {
     /// Runs the membership's timers, and gives every peer that is wanted an actor, for ever.
     pub async fn keep_watch(&self) {
         let (began, mut changes) = (Instant::now(), self.0.directory.changes());
-        let mut in_touch = began;
+        // The round of the last walk over all members, unless any has changed since.
+        let (mut walked, mut due) = (None, None);
         loop {
             if !self.0.directory.is_isolated() {
-                in_touch = Instant::now();
-            } else if in_touch.elapsed() > ISOLATED_AFTER {
+                self.keep_in_touch();
+            } else if self.0.in_touch.lock().elapsed() > ISOLATED_AFTER {
                 let everyone: Vec<_> =
                     self.0.directory.membership().members().map(Member::node).collect();
                 self.0
                     .directory
                     .update(|it, now| everyone.into_iter().for_each(|node| _ = it.lose(node, now)));
             }
-            if self.0.directory.update(|membership, now| membership.handle_timeout(now)) {
-                self.0.directory.touch();
+            let round = began.elapsed().div_duration_f64(ROUND) as u64;
+            if walked.replace(round) != Some(round) || due.is_some_and(|due| due <= ambient::now())
+            {
+                if self.0.directory.update(|membership, now| membership.handle_timeout(now)) {
+                    self.0.directory.touch();
+                }
+                self.0.directory.choose_ties(round);
+                due = self.0.directory.membership().poll_timeout();
             }
-            let wanted = self.0.directory.review(began.elapsed().div_duration_f64(ROUND) as u64);
+            let wanted = self.0.directory.wanted();
             for node in wanted.symmetric_difference(&self.0.actors.keys()) {
                 let _ = self.0.actors.tell(node, Message::Review);
             }
-            let due =
-                self.0.directory.membership().poll_timeout().map(|due| ambient::now().time_to(due));
-            let _ = timeout(due.unwrap_or(REVIEW_EVERY).min(REVIEW_EVERY), changes.changed()).await;
+            let wait =
+                due.map_or(REVIEW_EVERY, |due| ambient::now().time_to(due).min(REVIEW_EVERY));
+            if timeout(wait, changes.changed()).await.is_ok() {
+                walked = None;
+            }
         }
     }
 
+    /// A returning node has news of its peers before its first session counts as open.
+    fn keep_in_touch(&self) {
+        *self.0.in_touch.lock() = Instant::now();
+    }
+
     pub fn learn(&self, heard: Heard) {
+        self.keep_in_touch();
         let node = heard.verified.node;
         self.note(node, self.0.directory.update(|membership, now| membership.learn(heard, now)));
     }
@@ -170,6 +188,7 @@ impl Peers {
     }
 
     fn merge(&self, news: News, standing: Standing) {
+        self.keep_in_touch();
         news.revocations.into_iter().for_each(|(node, proof)| self.proclaim_revoked(node, proof));
         for heard in news.records {
             let node = heard.verified.node;
@@ -231,6 +250,7 @@ impl Peers {
 
     pub fn set_relays(&self, relays: Vec<NodeId>) {
         self.0.directory.update(|membership, _| membership.set_relays(relays));
+        self.0.directory.touch();
     }
 
     pub async fn stop(&self) {

@@ -2,49 +2,12 @@
 
 pub(crate) mod replicas;
 
-use std::time::Duration;
-
-use regex::Regex;
 use sha2::{Digest, Sha256};
+
+use crate::settings::{Affinity, Rule, Weights};
 
 /// How much of a message a pattern is tried on.
 const MAX_MATCHED_BYTES: usize = 10_000;
-
-#[derive(Clone, Debug)]
-pub struct RoutingSettings {
-    pub rules: Vec<Rule>,
-    /// For a request that no rule matches.
-    pub default_agent: Option<String>,
-    pub affinity: Affinity,
-    /// This node's, whose replicas are preferred.
-    pub zone: String,
-    /// How long a task waits for its conversation's replica before the conversation moves.
-    pub sticky_wait: Duration,
-}
-
-/// Every criterion that it states must hold. Of a list, any one entry is enough.
-#[derive(Clone, Debug)]
-pub struct Rule {
-    pub name: String,
-    pub priority: i64,
-    pub pattern: Option<Regex>,
-    /// Of the request.
-    pub tags: Vec<String>,
-    /// Of the agent.
-    pub skills: Vec<String>,
-    /// Absent means any agent with one of the skills.
-    pub agent: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Affinity {
-    pub hill_coefficient: f64,
-    pub kd: f64,
-    pub skills: f64,
-    pub tags: f64,
-    pub pattern: f64,
-    pub success_rate: f64,
-}
 
 /// What rules see of a request.
 #[derive(Clone, Debug, Default)]
@@ -73,7 +36,7 @@ impl Rule {
     pub(crate) fn matches(&self, subject: &Subject) -> bool {
         let text = &subject.text[..subject.text.floor_char_boundary(MAX_MATCHED_BYTES)];
         share(&self.tags, &subject.tags) > 0.0
-            && self.pattern.as_ref().is_none_or(|it| it.is_match(text))
+            && self.pattern.as_ref().is_none_or(|it| it.0.is_match(text))
     }
 
     pub(crate) fn fit(&self, subject: &Subject, skills: &[String]) -> Fit {
@@ -89,10 +52,8 @@ fn share(wanted: &[String], present: &[String]) -> f64 {
 impl Affinity {
     /// The Hill equation, aⁿ / (kdⁿ + aⁿ). A candidate's pattern has matched, or it would be none.
     pub(crate) fn score(&self, fit: Fit, success_rate: f64) -> f64 {
-        let affinity = self.skills * fit.skills
-            + self.tags * fit.tags
-            + self.pattern
-            + self.success_rate * success_rate;
+        let Weights { skills, tags, pattern, success_rate: success } = self.weights;
+        let affinity = skills * fit.skills + tags * fit.tags + pattern + success * success_rate;
         1.0 / (1.0 + (self.kd / affinity).powf(self.hill_coefficient))
     }
 }
@@ -120,15 +81,8 @@ mod tests {
     #[test]
     fn the_score_is_a_half_at_kd_and_steeper_with_the_coefficient() {
         let score = |hill_coefficient, skills| {
-            let affinity = Affinity {
-                hill_coefficient,
-                kd: 0.5,
-                skills: 1.0,
-                tags: 0.0,
-                pattern: 0.0,
-                success_rate: 0.0,
-            };
-            affinity.score(Fit { skills, tags: 1.0 }, 1.0)
+            let weights = Weights { skills: 1.0, tags: 0.0, pattern: 0.0, success_rate: 0.0 };
+            Affinity { hill_coefficient, kd: 0.5, weights }.score(Fit { skills, tags: 1.0 }, 1.0)
         };
         assert_eq!(
             [score(1.0, 0.5), score(2.0, 0.5), score(2.0, 1.0), score(2.0, 0.25), score(2.0, 0.0)],

@@ -15,7 +15,6 @@ mod worker;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use a2a_mesh_proto::wire::Handover;
 use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
@@ -32,10 +31,10 @@ use self::worker::Offers;
 use crate::admission::{Budget, Line, Places, Tally};
 use crate::agent::Agent;
 use crate::audit::Audit;
-use crate::breaker::{BreakerSettings, Breakers, ReplicaId};
+use crate::breaker::{Breakers, ReplicaId};
 use crate::peer::Directory;
 use crate::push::{Courier, PushSettings, Webhooks};
-use crate::routing::RoutingSettings;
+use crate::settings::{Breaker, Retry, Routing, Tasks};
 use crate::store::Store;
 use crate::supervisor::{Supervisor, Undelivered};
 use crate::task::actor::{Message, Refusal, Reply, Request, TaskActor};
@@ -58,17 +57,13 @@ pub struct ServiceSettings {
     /// The messages after which a task takes no further turn.
     pub max_history: usize,
     pub max_active_tasks: usize,
-    /// For a turn whose agent no replica describes any more.
-    pub deadline: Duration,
-    /// How long a blocking send waits before it answers with the task as it stands.
-    pub blocking_wait: Duration,
-    pub input_wait: Duration,
-    pub ttl: Duration,
-    pub sweep_interval: Duration,
+    /// This node's, whose replicas are preferred.
+    pub zone: String,
+    pub tasks: Tasks,
     pub push: PushSettings,
-    pub routing: RoutingSettings,
-    pub breaker: BreakerSettings,
-    pub budget: Budget,
+    pub routing: Routing,
+    pub breaker: Breaker,
+    pub retry: Retry,
 }
 
 /// What the service and its task actors share.
@@ -78,7 +73,8 @@ pub(crate) struct Core {
     agents: RwLock<BTreeMap<String, Arc<Agent>>>,
     pub(crate) directory: Arc<Directory>,
     pub(crate) feeds: Feeds,
-    routing: RwLock<Arc<RoutingSettings>>,
+    pub(crate) zone: String,
+    routing: RwLock<Arc<Routing>>,
     pub(crate) audit: Arc<dyn Audit>,
     /// No new turn is taken.
     pub(crate) draining: CancellationToken,
@@ -92,7 +88,7 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    pub(crate) fn routing(&self) -> Arc<RoutingSettings> {
+    pub(crate) fn routing(&self) -> Arc<Routing> {
         self.routing.read().clone()
     }
 
@@ -147,11 +143,12 @@ impl TaskService {
             agents,
             directory,
             feeds,
+            zone: settings.zone.clone(),
             routing: Arc::new(settings.routing.clone()).into(),
             audit,
             draining: CancellationToken::new(),
             breakers: Breakers::start(settings.breaker).await?,
-            budget: settings.budget.into(),
+            budget: settings.retry.budget().into(),
             rooms: Places::default(),
             handed: Tally::default(),
             lanes: Line::new(usize::MAX),
@@ -166,7 +163,6 @@ impl TaskService {
             claims: Claims::default(),
             locks: Line::new(usize::MAX),
             courier,
-
             closed: CancellationToken::new(),
         })
     }

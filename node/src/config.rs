@@ -6,7 +6,6 @@ mod file;
 mod invited;
 mod media_types;
 mod reload;
-mod routing;
 mod secret;
 
 use std::collections::BTreeMap;
@@ -15,6 +14,8 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use a2a_mesh_actors::settings::{self, Breaker, Quorum, Retry, Routing, Tasks};
+use a2a_mesh_actors::tables;
 use a2a_mesh_proto::FileBytes;
 use bytesize::ByteSize;
 use libp2p::Multiaddr;
@@ -26,34 +27,13 @@ pub(crate) use self::agent::{AgentConfig, Kind};
 pub(crate) use self::check::{agent_name, check_agent_name, check_label};
 pub(crate) use self::file::{ConfigError, read_text};
 pub(crate) use self::media_types::MediaTypes;
-pub(crate) use self::routing::Pattern;
-use self::routing::{Breaker, Retry, Routing};
 pub(crate) use self::secret::Secret;
 use crate::guard::AllowList;
 use crate::mesh::Invited;
 
 const MINUTE: Duration = Duration::from_secs(60);
-const HOUR: Duration = Duration::from_secs(3600);
 
-/// Declares a table whose every key has a default, and which refuses keys that it does not know.
-macro_rules! table {
-    ($($name:ident { $($(#[$attr:meta])* $key:ident: $type:ty = $default:expr,)* })*) => {$(
-        #[derive(Clone, Debug, serde::Deserialize)]
-        #[serde(default, deny_unknown_fields, expecting = "a table")]
-        pub(crate) struct $name {
-            $($(#[$attr])* pub(crate) $key: $type,)*
-        }
-
-        impl Default for $name {
-            fn default() -> Self {
-                Self { $($key: $default,)* }
-            }
-        }
-    )*};
-}
-use table;
-
-table! {
+tables! {
     Config {
         node: Node = Node::default(),
         server: Server = Server::default(),
@@ -88,7 +68,7 @@ table! {
         zone: String = "default".into(),
         data_dir: PathBuf = "data".into(),
         #[serde(with = "humantime_serde")]
-        shutdown_timeout: Duration = Duration::from_secs(30),
+        shutdown_timeout: Duration = settings::SHUTDOWN_TIMEOUT,
     }
 
     Server {
@@ -133,18 +113,18 @@ table! {
         relay: bool = true,
         hole_punching: bool = true,
         #[serde(with = "humantime_serde")]
-        suspect_timeout: Duration = Duration::from_secs(4),
+        suspect_timeout: Duration = settings::SUSPECT_TIMEOUT,
         #[serde(with = "humantime_serde")]
-        forget_after: Duration = 7 * 24 * HOUR,
+        forget_after: Duration = settings::FORGET_AFTER,
     }
 
     Discovery {
-        activate: usize = 5,
-        deactivate: usize = 2,
+        activate: usize = Quorum::default().activate,
+        deactivate: usize = Quorum::default().deactivate,
         #[serde(with = "humantime_serde")]
-        explore_interval: Duration = Duration::from_secs(10),
+        explore_interval: Duration = Quorum::default().explore_interval,
         #[serde(with = "humantime_serde")]
-        stable_interval: Duration = 2 * MINUTE,
+        stable_interval: Duration = Quorum::default().stable_interval,
         mdns: bool = false,
         domain: Option<String> = None,
         dns_server: Option<SocketAddr> = None,
@@ -152,27 +132,12 @@ table! {
         advertise: bool = false,
     }
 
-    Tasks {
-        #[serde(with = "humantime_serde")]
-        deadline: Duration = HOUR,
-        #[serde(with = "humantime_serde")]
-        blocking_wait: Duration = 10 * MINUTE,
-        #[serde(with = "humantime_serde")]
-        input_wait: Duration = 24 * HOUR,
-        #[serde(with = "humantime_serde")]
-        grace: Duration = Duration::from_secs(30),
-        #[serde(with = "humantime_serde")]
-        ttl: Duration = 72 * HOUR,
-        #[serde(with = "humantime_serde")]
-        sweep_interval: Duration = MINUTE,
-    }
-
     Limits {
         max_body_size: ByteSize = ByteSize::mib(16),
         max_file_size: ByteSize = ByteSize::mib(10),
         max_task_size: ByteSize = ByteSize::mib(64),
         max_json_depth: usize = 64,
-        max_active_tasks: usize = 20_000,
+        max_active_tasks: usize = settings::MAX_ACTIVE_TASKS,
         max_parts: usize = 256,
         max_history: usize = 1000,
         max_hops: usize = 8,
@@ -297,6 +262,16 @@ impl Config {
 
     pub(crate) fn default_agent(&self) -> Option<String> {
         self.routing.default_agent.clone().or_else(|| Some(self.agents.first()?.name.clone()))
+    }
+
+    pub(crate) fn routing(&self) -> Routing {
+        Routing { default_agent: self.default_agent(), ..self.routing.clone() }
+    }
+
+    pub(crate) fn quorum(&self) -> Quorum {
+        let Discovery { activate, deactivate, explore_interval, stable_interval, .. } =
+            self.discovery;
+        Quorum { activate, deactivate, explore_interval, stable_interval }
     }
 }
 

@@ -41,7 +41,6 @@ pub(crate) fn translate(host: &Value, aliases: &Value) -> anyhow::Result<Transla
     let (callers, is_open) = callers(&mut old);
     let (hosts, max_file) =
         (allowed_hosts(&mut old), old.number("security.maxInlineFileSizeBytes"));
-    let affinity = |old: &mut Settings, key: &str| old.number(&format!("routing.affinity.{key}"));
     let breaker =
         |old: &mut Settings, key: &str| old.number(&format!("resilience.circuitBreaker.{key}"));
     let is_exposed = old.flag("observability.exposeMetricsEndpoint").unwrap_or(true);
@@ -58,16 +57,7 @@ pub(crate) fn translate(host: &Value, aliases: &Value) -> anyhow::Result<Transla
         "admin": admin,
         "discovery": discovery(&mut old, &server),
         "routing": {
-            "affinity": {
-                "hill_coefficient": affinity(&mut old, "hillCoefficient"),
-                "kd": affinity(&mut old, "kd"),
-                "weights": {
-                    "skills": affinity(&mut old, "weights.skills"),
-                    "tags": affinity(&mut old, "weights.tags"),
-                    "pattern": affinity(&mut old, "weights.pattern"),
-                    "success_rate": affinity(&mut old, "weights.successRate"),
-                },
-            },
+            "affinity": affinity(&mut old),
             "rules": rules,
         },
         "breaker": {
@@ -113,6 +103,27 @@ pub(crate) fn translate(host: &Value, aliases: &Value) -> anyhow::Result<Transla
         notes: old.finish(),
         tasks_dir,
     })
+}
+
+/// A curve that was tuned in part keeps the plugin's defaults for the rest, which are not a node's.
+fn affinity(old: &mut Settings) -> Option<Value> {
+    let mut is_tuned = false;
+    let mut number = |key: &str, default: f64| {
+        let number = old.number(&format!("routing.affinity.{key}"));
+        is_tuned |= number.is_some();
+        number.map_or(default.into(), Value::Number)
+    };
+    let affinity = json!({
+        "hill_coefficient": number("hillCoefficient", 1.0),
+        "kd": number("kd", 0.5),
+        "weights": {
+            "skills": number("weights.skills", 0.4),
+            "tags": number("weights.tags", 0.3),
+            "pattern": number("weights.pattern", 0.2),
+            "success_rate": number("weights.successRate", 0.1),
+        },
+    });
+    is_tuned.then_some(affinity)
 }
 
 fn listeners(old: &mut Settings) -> anyhow::Result<(Value, Value)> {

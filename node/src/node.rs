@@ -6,7 +6,7 @@ mod reload;
 use std::sync::Arc;
 
 use a2a_mesh_actors::backoff::Backoff;
-use a2a_mesh_actors::discovery::{Discovery, Poller, Quorum};
+use a2a_mesh_actors::discovery::{Discovery, Poller};
 use a2a_mesh_actors::membership::{Membership, MembershipSettings};
 use a2a_mesh_actors::peer::Directory;
 use a2a_mesh_actors::push::PushSettings;
@@ -129,7 +129,7 @@ impl Node {
         });
         let mesh = OptionFuture::from(mesh).await.transpose()?;
         let discovery = Arc::new(
-            Discovery::start(quorum(&config), pollers(&config, node, mesh.clone(), &registry))
+            Discovery::start(config.quorum(), pollers(&config, node, mesh.clone(), &registry))
                 .await?,
         );
         let frontend = Arc::new(Frontend {
@@ -245,12 +245,6 @@ fn pollers(
     pollers
 }
 
-fn quorum(config: &Config) -> Quorum {
-    let config::Discovery { activate, deactivate, explore_interval, stable_interval, .. } =
-        config.discovery;
-    Quorum { activate, deactivate, explore_interval, stable_interval }
-}
-
 fn membership_settings(config: &Config, node: NodeId) -> MembershipSettings {
     let config::Mesh { suspect_timeout, forget_after, .. } = config.mesh;
     MembershipSettings { node, behind_nat: config.is_behind_nat(), suspect_timeout, forget_after }
@@ -269,14 +263,11 @@ fn service_settings(config: &Config, node: NodeId) -> ServiceSettings {
         max_hops: limits.max_hops,
         max_history: limits.max_history,
         max_active_tasks: limits.max_active_tasks,
-        deadline: tasks.deadline,
-        blocking_wait: tasks.blocking_wait,
-        input_wait: tasks.input_wait,
-        ttl: tasks.ttl,
-        sweep_interval: tasks.sweep_interval,
-        routing: config.routing_settings(),
-        breaker: config.breaker_settings(),
-        budget: config.retry_budget(),
+        zone: config.node.zone.clone(),
+        tasks: tasks.clone(),
+        routing: config.routing(),
+        breaker: config.breaker,
+        retry: config.retry.clone(),
         push: PushSettings {
             retry: Backoff { first: push.retry_first, max: push.retry_max },
             decay_rate: push.decay_rate,

@@ -99,6 +99,15 @@ impl<'a> Caller<'a> {
     pub(crate) async fn audit(&self) {
         let Some((id, home)) = self.story.lock().task.clone() else { return };
         let task = || TaskRequest::new(&id);
+        // The caller may have seen the end at the worker, before the home could copy it.
+        for retry in (0..).take_while(|_| !self.stage.time_left().is_zero()) {
+            match self.ask(home, Op::Get, None, Request::Get(task())).await {
+                Reply::Task if !self.state().is_some_and(TaskState::is_terminal) => {
+                    self.pause(retry).await
+                }
+                _ => break,
+            }
+        }
         for node in [home, self.any_node()] {
             for retry in 0..5 {
                 match self.ask(node, Op::Audit, None, Request::Get(task())).await {

@@ -87,7 +87,7 @@ impl Stage {
         Ok(())
     }
 
-    fn time_left(&self) -> Duration {
+    pub(crate) fn time_left(&self) -> Duration {
         (self.plan.scenario.duration + self.plan.scenario.settle).saturating_sub(self.clock.now())
     }
 

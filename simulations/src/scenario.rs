@@ -5,6 +5,7 @@ pub(crate) mod settings;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use a2a_mesh_actors::tables;
 use anyhow::{Context, bail, ensure};
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
@@ -34,24 +35,6 @@ pub(crate) const SHIPPED: &[(&str, &str)] = &shipped![
     "compare-discovery",
     "compare-admission",
 ];
-
-/// Declares tables whose keys all have defaults, and which refuse a key that they do not know.
-macro_rules! tables {
-    ($($name:ident { $($(#[$meta:meta])* $field:ident: $kind:ty = $default:expr,)* })*) => {$(
-        #[derive(Clone, Debug, serde::Deserialize)]
-        #[serde(default, deny_unknown_fields)]
-        pub(crate) struct $name {
-            $($(#[$meta])* pub(crate) $field: $kind,)*
-        }
-
-        impl Default for $name {
-            fn default() -> Self {
-                Self { $($field: $default,)* }
-            }
-        }
-    )*};
-}
-use tables;
 
 tables! {
     Scenario {

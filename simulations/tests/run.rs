@@ -151,10 +151,8 @@ fn a_mistake_in_a_scenario_is_named() {
         ("faults = [{ kind = 'loss' }]", "in fault 1 (loss): it needs `rate`"),
         ("faults = [{ kind = 'crash', by = '1s' }]", "it takes no `by`"),
         ("faults = [{ kind = 'crash', at = '1h' }]", "it begins after the scenario's duration"),
-        (
-            "settings.tasks.sweep_interval = '0s'",
-            "settings.tasks.sweep_interval must be more than 0",
-        ),
+        ("settings.tasks.sweep_interval = '0s'", "tasks.sweep_interval must be more than zero"),
+        ("settings.tasks.ttl = '1s'", "settings.tasks.ttl cannot be set"),
     ] {
         let (code, text) = sim(&["run", "smoke", "--set", change]);
         assert!(code == 2 && text.contains(complaint), "{change}: {text}");

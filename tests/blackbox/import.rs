@@ -190,7 +190,8 @@ async fn every_setting_is_carried_over_or_named() {
     let expected = json!({
         "/server/listen": "0.0.0.0:18800", "/server/public_url": "https://a.example/x", "/server/grpc_public_address": "a.example:443",
         "/server/media_types": ["image/*"], "/tasks": { "ttl": "24h", "sweep_interval": "5m" }, "/limits/max_file_size": 1000,
-        "/outbound/files": ["x.org", "*.x.org"], "/routing/affinity": { "kd": 0.25, "weights": { "success_rate": 1 } },
+        "/outbound/files": ["x.org", "*.x.org"],
+        "/routing/affinity": { "hill_coefficient": 1.0, "kd": 0.25, "weights": { "skills": 0.4, "tags": 0.3, "pattern": 0.2, "success_rate": 1 } },
         "/agents/0/name": "main", "/agents/0/deadline": "10m", "/agents/0/max_concurrent": 4, "/agents/0/saturation/base_delay": "250ms",
         "/agents/1/name": "main-2", "/agents/1/share": false, "/retry/max_attempts": 5, "/breaker/failure_threshold": 9,
         "/discovery/domain": "_a2a._tcp.corp.example", "/discovery/activate": 7, "/discovery/advertise": true, "/plugin/metrics_path": "",

@@ -174,11 +174,14 @@ impl Directory {
         self.want(node, BRIEFLY);
     }
 
-    /// Works out anew which peers a session is wanted with.
-    pub(super) fn review(&self, round: u64) -> BTreeSet<NodeId> {
+    pub(super) fn choose_ties(&self, round: u64) {
         let ties = self.membership().ties(round);
+        self.links.lock().ties = ties;
+    }
+
+    /// The peers that a session is wanted with.
+    pub(super) fn wanted(&self) -> BTreeSet<NodeId> {
         let mut links = self.links.lock();
-        links.ties = ties;
         links
             .demand
             .retain(|_, (token, until)| Arc::strong_count(token) > 1 || *until > Instant::now());

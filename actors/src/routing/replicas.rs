@@ -37,7 +37,7 @@ pub(crate) struct Choice<'a> {
 }
 
 impl Candidate {
-    pub(crate) fn is_usable(&self) -> bool {
+    fn is_usable(&self) -> bool {
         self.is_available && self.gate.phase != Phase::Open
     }
 

@@ -138,7 +138,7 @@ impl TaskService {
             id,
             owner: owner.clone(),
             context_id: context_id.clone(),
-            input_wait: self.settings.input_wait,
+            input_wait: self.settings.tasks.input_wait,
             key: None,
             is_idempotent,
             preferred: holder.or_else(|| (!context_id.is_empty()).then(first_choice).flatten()),
@@ -283,7 +283,7 @@ impl TaskService {
             Some(items) if is_stream => {
                 return Ok(Answer { body: Body::Stream(items), extensions: Vec::new() });
             }
-            Some(items) => _ = timeout(self.settings.blocking_wait, items.count()).await,
+            Some(items) => _ = timeout(self.settings.tasks.blocking_wait, items.count()).await,
             None => {}
         }
         let Response::Task(task) = self.call_about(call, Request::Get(task)).await?.body.one()?

@@ -145,8 +145,10 @@ impl TaskService {
         blocking: bool,
     ) -> Item {
         if blocking {
-            let wait =
-                timeout(self.settings.blocking_wait, watch.until(|it| it.state().ends_turn()));
+            let wait = timeout(
+                self.settings.tasks.blocking_wait,
+                watch.until(|it| it.state().ends_turn()),
+            );
             // The task is stored. Whatever cuts the wait short, the caller must get its id.
             let _ = self.closed.run_until_cancelled(wait).await;
         }
@@ -338,7 +340,7 @@ impl TaskService {
         self.each_record(|agent, _| {
             longest = longest.max((agent.name == name).then_some(agent.deadline_ms))
         });
-        longest.map_or(self.settings.deadline, Duration::from_millis)
+        longest.map_or(self.settings.tasks.deadline, Duration::from_millis)
     }
 
     /// Every operation on an existing task starts here, so each one checks the owner.

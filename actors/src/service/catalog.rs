@@ -106,6 +106,13 @@ impl TaskService {
         }
     }
 
+    /// Whether a replica that `target` means for `caller` could take a turn now.
+    pub fn is_available(&self, caller: &str, target: &Target) -> bool {
+        let names = self.matching(Some(caller), target).unwrap_or_default();
+        let mut replicas = names.iter().flat_map(|name| self.core.candidates(name, Some(caller)));
+        replicas.any(|it| it.is_available)
+    }
+
     /// In order of name.
     pub async fn agents_for(&self, caller: &str) -> Vec<Listed> {
         let mut found = BTreeMap::<_, (BTreeSet<_>, bool)>::new();

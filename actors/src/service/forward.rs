@@ -69,7 +69,7 @@ impl TaskService {
                 let Answer { body, extensions } =
                     self.follow_elsewhere(call, Request::Stream(send)).await?;
                 if let Body::Stream(items) = body {
-                    let _ = timeout(self.settings.blocking_wait, items.count()).await;
+                    let _ = timeout(self.settings.tasks.blocking_wait, items.count()).await;
                 }
                 let Response::Task(task) = self.find(call, Request::Get(get)).await?.body.one()?
                 else {

@@ -20,6 +20,14 @@ pub(super) struct Contender {
     pub(super) replicas: Vec<Candidate>,
 }
 
+impl Contender {
+    /// The share of its traffic that its best replica is given.
+    fn capacity(&self) -> f64 {
+        let available = self.replicas.iter().filter(|it| it.is_available);
+        available.map(|it| it.gate.capacity).fold(0.0, f64::max)
+    }
+}
+
 /// One replica that a request could go to, and why.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -69,7 +77,7 @@ impl Core {
                     it.node(),
                     it.agent,
                     it.is_available(),
-                    it.member.verified.record.zone == self.routing().zone,
+                    it.member.verified.record.zone == self.zone,
                     turns,
                 )
             });
@@ -104,14 +112,15 @@ impl TaskService {
         let routing = self.core.routing();
         let rules = if *target == Target::Default { &routing.rules[..] } else { &[] };
         let mut found = Vec::new();
-        for rule in rules.iter().filter(|rule| rule.matches(subject)) {
+        for (number, rule) in (1..).zip(rules).filter(|(_, rule)| rule.matches(subject)) {
+            let name = if rule.name.is_empty() { format!("#{number}") } else { rule.name.clone() };
             self.each_record(|agent, _| {
                 if rule.names(&agent.name, &agent.skills)
                     && caller.is_none_or(|caller| agent.allows(caller))
                 {
                     found.push((
                         rule.priority,
-                        Some(rule.name.clone()),
+                        Some(name.clone()),
                         agent.name.clone(),
                         rule.fit(subject, &agent.skills),
                     ));
@@ -133,11 +142,9 @@ impl TaskService {
         let mut contenders: Vec<_> = found.into_iter().map(contender).collect();
         contenders.sort_by(|a, b| a.agent.cmp(&b.agent).then(b.score.total_cmp(&a.score)));
         contenders.dedup_by(|later, first| later.agent == first.agent);
-        if contenders.iter().flat_map(|it| &it.replicas).any(Candidate::is_usable) {
-            contenders
-                .iter_mut()
-                .filter(|it| !it.replicas.iter().any(Candidate::is_usable))
-                .for_each(|it| it.score = 0.0);
+        // An agent that is drawn keeps the task, which would wait out whatever its breakers shed.
+        if contenders.iter().any(|it| it.capacity() > 0.0) {
+            contenders.iter_mut().for_each(|it| it.score *= it.capacity());
         }
         Ok(contenders)
     }

@@ -12,7 +12,7 @@ use crate::agent::{Agent, AgentSettings};
 use crate::ambient::{self, TimeExt};
 use crate::backoff::Backoff;
 use crate::breaker::ReplicaId;
-use crate::routing::RoutingSettings;
+use crate::settings::Routing;
 use crate::store::StoreError;
 use crate::task::actor::Request;
 
@@ -59,7 +59,7 @@ impl TaskService {
                 if let Err(error) = self.sweep().await {
                     tracing::warn!(%error, "the sweep of old tasks failed");
                 }
-                sleep(self.settings.sweep_interval).await;
+                sleep(self.settings.tasks.sweep_interval).await;
             }
         };
         self.agents().for_each(|agent| self.watch_over(agent, false));
@@ -93,7 +93,7 @@ impl TaskService {
         self.core.directory.touch();
     }
 
-    pub fn set_routing(&self, routing: RoutingSettings) {
+    pub fn set_routing(&self, routing: Routing) {
         *self.core.routing.write() = Arc::new(routing);
     }
 
@@ -132,7 +132,7 @@ impl TaskService {
         self.core.breakers.retain(|ReplicaId(agent, node)| {
             self.core.candidates(agent, None).iter().any(|it| it.node == *node)
         });
-        while store.purge(now.minus(self.settings.ttl), SWEEP_BATCH).await? == SWEEP_BATCH {}
+        while store.purge(now.minus(self.settings.tasks.ttl), SWEEP_BATCH).await? == SWEEP_BATCH {}
         loop {
             let overdue = store.overdue(now, SWEEP_BATCH).await?;
             let woken = join_all(overdue.iter().map(|id| self.wake(id))).await;

@@ -66,9 +66,9 @@ impl Observer {
             Action::Start { worker, request, .. }
                 if !self.is_routed && !request.opening.is_empty() =>
             {
-                let (membership, own) = (core.directory.membership(), core.routing());
+                let membership = core.directory.membership();
                 let is_near =
-                    membership.get(*worker).is_some_and(|it| it.verified.record.zone == own.zone);
+                    membership.get(*worker).is_some_and(|it| it.verified.record.zone == core.zone);
                 if is_near { "zone" } else { "remote" }
             }
             Action::Retry { .. } => {

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use a2a_mesh_actors::admission;
 use a2a_mesh_actors::agent::AgentSettings;
+use a2a_mesh_actors::{admission, tables};
 use a2a_mesh_proto::FileBytes;
 use a2a_mesh_proto::a2a::Skill;
 use serde::Deserialize;
 use url::Url;
 
-use super::{Config, Secret, table};
+use super::{Config, Secret};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -53,7 +53,7 @@ impl From<SkillEntry> for SkillConfig {
 }
 
 // Flat, because serde loses the line of an error inside a tagged enum.
-table! {
+tables! {
     AgentConfig {
         name: String = String::new(),
         kind: Option<Kind> = None,

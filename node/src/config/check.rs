@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use a2a_mesh_actors::settings;
 use bytesize::ByteSize;
 use url::Url;
 
@@ -20,7 +21,11 @@ impl Config {
         self.check_names()?;
         self.check_server()?;
         self.check_numbers()?;
-        self.check_routing()?;
+        settings::check(&self.tasks, &self.routing, &self.breaker, &self.retry, self.quorum())?;
+        for (number, rule) in (1..).zip(&self.routing.rules) {
+            let what = format!("the agent of rule {number},");
+            rule.agent.iter().try_for_each(|agent| check_agent_name(&what, agent))?;
+        }
         for agent in &self.agents {
             agent.check().map_err(|problem| format!("agent {} {problem}", agent.name))?;
         }
@@ -28,9 +33,7 @@ impl Config {
             .listen
             .iter()
             .try_for_each(|address| crate::mesh::socket_of(address).map(drop))?;
-        if self.discovery.deactivate >= self.discovery.activate {
-            return Err("discovery.deactivate must be less than discovery.activate".into());
-        } else if self.discovery.advertise && self.server.listen.ip().is_loopback() {
+        if self.discovery.advertise && self.server.listen.ip().is_loopback() {
             return Err(
                 "discovery.advertise needs a server.listen that other hosts can reach".into()
             );
@@ -129,17 +132,11 @@ impl Config {
     }
 
     fn check_numbers(&self) -> Result<(), String> {
-        let Self { server, mesh, discovery, tasks, limits, push, .. } = self;
+        let Self { server, mesh, limits, push, .. } = self;
         let zeros = [
             ("server.heartbeat", server.heartbeat.is_zero()),
             ("mesh.forget_after", mesh.forget_after.is_zero()),
             ("mesh.suspect_timeout", mesh.suspect_timeout.is_zero()),
-            ("discovery.explore_interval", discovery.explore_interval.is_zero()),
-            ("discovery.stable_interval", discovery.stable_interval.is_zero()),
-            ("tasks.deadline", tasks.deadline.is_zero()),
-            ("tasks.input_wait", tasks.input_wait.is_zero()),
-            ("tasks.ttl", tasks.ttl.is_zero()),
-            ("tasks.sweep_interval", tasks.sweep_interval.is_zero()),
             ("push.timeout", push.timeout.is_zero()),
             ("push.retry_first", push.retry_first.is_zero()),
             ("push.retry_max", push.retry_max.is_zero()),

@@ -54,10 +54,8 @@ impl Delegator<'_> {
         self.frontend.config.delegation.allow.iter().any(|entry| entry == "*" || entry == agent)
     }
 
-    pub(super) async fn is_available(self, target: &Target) -> Result<bool, Error> {
-        let caller = &self.incoming.visit.caller()?.name;
-        let named = self.frontend.service.matching(Some(caller), target).unwrap_or_default();
-        Ok(self.agents().await?.iter().any(|it| it.available && named.contains(&it.name)))
+    pub(super) fn is_available(self, target: &Target) -> Result<bool, Error> {
+        Ok(self.frontend.service.is_available(&self.incoming.visit.caller()?.name, target))
     }
 
     /// A name comes before a skill that is spelled the same.

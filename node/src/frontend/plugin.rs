@@ -103,7 +103,7 @@ async fn send(delegator: Delegator<'_>, Send { peer, message }: Send) -> Result<
         }
     };
     // The plugin's scripts retry on a failure, so a send that waited for its peer would pile up.
-    if !delegator.is_available(&target).await? {
+    if !delegator.is_available(&target)? {
         return Ok(
             json!({ "statusCode": 503, "response": { "error": "the peer is unavailable" } }),
         );

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::OWN_CALLER;
 use super::settings::Settings;
-use crate::config::{Pattern, agent_name, check_label};
+use crate::config::{agent_name, check_label};
+use a2a_mesh_actors::settings::Pattern;
 
 #[derive(Default)]
 pub(super) struct Peers {

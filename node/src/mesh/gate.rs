@@ -29,8 +29,10 @@ pub(super) struct Gate {
     pub(super) identity: Arc<Identity>,
     pub(super) directory: Arc<Directory>,
     pub(super) store: Arc<Sqlite>,
-    /// Every member that has connected. Only the mesh's key can add to their number.
-    pub(super) admitted: Mutex<HashMap<NodeId, Credentials>>,
+    pub(super) incarnation: u64,
+    /// Every member that has connected, with the incarnation that it last stated. Only the mesh's
+    /// key can add to their number.
+    pub(super) admitted: Mutex<HashMap<NodeId, (Credentials, u64)>>,
 }
 
 impl Gate {
@@ -42,11 +44,9 @@ impl Gate {
     ) -> io::Result<Connection> {
         let node = node_id(&peer).ok_or_else(|| io::Error::other(Untrusted::Malformed))?;
         let mut ours = poll_fn(|context| muxer.poll_outbound_unpin(context)).await?;
-        send(
-            &mut ours,
-            &Hello { certificate: Some(self.identity.certificate.clone()), ..Hello::default() },
-        )
-        .await?;
+        let (certificate, incarnation) =
+            (Some(self.identity.certificate.clone()), self.incarnation);
+        send(&mut ours, &Hello { certificate, incarnation, ..Hello::default() }).await?;
         let mut theirs = poll_fn(|context| muxer.poll_inbound_unpin(context)).await?;
         let judge = async {
             let welcome = self.judge(node, receive(&mut theirs).await?).await;
@@ -79,7 +79,7 @@ impl Gate {
         };
         match verdict {
             Ok(credentials) => {
-                self.admitted.lock().insert(node, credentials);
+                self.admitted.lock().insert(node, (credentials, hello.incarnation));
                 Welcome { admitted: true, ..Welcome::default() }
             }
             Err(why) => {

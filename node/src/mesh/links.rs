@@ -26,6 +26,7 @@ pub(super) type Use = Arc<()>;
 #[derive(Clone, Debug)]
 pub(crate) struct Link {
     peer: PeerId,
+    incarnation: u64,
     pub(super) address: Multiaddr,
     /// The relay that it goes through.
     pub(crate) via: Option<NodeId>,
@@ -55,7 +56,7 @@ impl Links {
     pub(super) fn opened(
         &mut self,
         id: ConnectionId,
-        peer: PeerId,
+        (peer, incarnation): (PeerId, u64),
         address: Multiaddr,
         via: Option<NodeId>,
         now: Instant,
@@ -64,6 +65,7 @@ impl Links {
             id,
             Link {
                 peer,
+                incarnation,
                 address,
                 via,
                 round_trip: None,
@@ -77,6 +79,12 @@ impl Links {
 
     pub(super) fn closed(&mut self, id: ConnectionId) {
         self.links.remove(&id);
+    }
+
+    /// Forgets the connections with `peer` that were made before it restarted as `incarnation`.
+    pub(super) fn outdated(&mut self, peer: PeerId, incarnation: u64) -> Vec<ConnectionId> {
+        let is_old = |link: &Link| link.peer == peer && link.incarnation < incarnation;
+        self.links.extract_if(|_, link| is_old(link)).map(|(id, _)| id).collect()
     }
 
     pub(super) fn heard(&mut self, id: ConnectionId, round_trip: Duration, now: Instant) {
@@ -158,8 +166,8 @@ mod tests {
         let (peer, began, mut links) = (PeerId::random(), Instant::now(), Links::default());
         let [direct, relayed] = [1, 2].map(ConnectionId::new_unchecked);
         let at = |seconds| began + Duration::from_secs(seconds);
-        links.opened(direct, peer, Multiaddr::empty(), None, began);
-        links.opened(relayed, peer, Multiaddr::empty(), Some(NodeId([0; 32])), began);
+        links.opened(direct, (peer, 1), Multiaddr::empty(), None, began);
+        links.opened(relayed, (peer, 2), Multiaddr::empty(), Some(NodeId([0; 32])), began);
         assert_eq!(links.best(peer, began).unwrap().0, direct);
         links.heard(relayed, Duration::ZERO, at(2));
         assert_eq!(links.best(peer, at(3)).unwrap().0, relayed);
@@ -171,5 +179,6 @@ mod tests {
             (vec![0, 0, 0, 0, 1, 0, 0, 0, 0, 0], &vec![direct])
         );
         assert_eq!(links.check(at(60)), Silence::default());
+        assert_eq!([1, 2, 2].map(|it| links.outdated(peer, it)), [vec![], vec![direct], vec![]]);
     }
 }

@@ -83,10 +83,14 @@ impl Driver {
             .for_each(|address| bootstrap.add(address, true));
         mesh.snapshot.addresses().into_iter().for_each(|address| bootstrap.add(address, false));
 
-        let (peer, gate) = (
-            keypair.public().to_peer_id(),
-            Arc::new(Gate { identity, directory, store, admitted: Default::default() }),
-        );
+        let (peer, incarnation) = (keypair.public().to_peer_id(), mesh.local.current().incarnation);
+        let gate = Arc::new(Gate {
+            identity,
+            directory,
+            store,
+            incarnation,
+            admitted: Default::default(),
+        });
         let (relayed, relay_client) = relay::client::new(peer);
         let transport = transport::for_members(&keypair, relayed, gate.clone())?;
         let behaviour = Behaviour::new(&config, &keypair, relay_client)?;
@@ -175,8 +179,26 @@ impl Driver {
     fn on_change(&mut self) {
         let directory = self.mesh.directory.clone();
         self.disconnect(|node| directory.membership().is_revoked(node));
+        self.close_outdated();
         self.reserve();
         self.announce();
+    }
+
+    /// A peer that has restarted cannot reset its old connections, and calls on them would wait.
+    fn close_outdated(&mut self) {
+        let peers: Vec<_> =
+            self.swarm.connected_peers().map(|peer| (*peer, self.incarnation_of(peer))).collect();
+        for (peer, incarnation) in peers {
+            let outdated = self.mesh.links.lock().outdated(peer, incarnation);
+            outdated.into_iter().for_each(|id| _ = self.swarm.close_connection(id));
+        }
+    }
+
+    fn incarnation_of(&self, peer: &PeerId) -> u64 {
+        let membership = self.mesh.directory.membership();
+        node_id(peer)
+            .and_then(|it| membership.get(it))
+            .map_or(0, |it| it.verified.record.incarnation)
     }
 
     fn disconnect(&mut self, is_unwanted: impl Fn(NodeId) -> bool) {
@@ -282,10 +304,16 @@ impl Driver {
         else {
             return;
         };
+        // The connection is with a process that lives, whatever an earlier one's record says.
+        let incarnation = match self.gate.admitted.lock().get(&node) {
+            Some((_, stated @ 1..)) => *stated,
+            _ => u64::MAX,
+        }
+        .max(self.incarnation_of(&peer));
         let mut links = self.mesh.links.lock();
         let is_shortcut = !endpoint.is_relayed()
             && links.best(peer, now).is_some_and(|(_, link)| link.via.is_some());
-        links.opened(id, peer, address.clone(), relay_of(endpoint), now);
+        links.opened(id, (peer, incarnation), address.clone(), relay_of(endpoint), now);
         drop(links);
         self.bootstrap.reached(id, peer);
         if endpoint.is_dialer() && !endpoint.is_relayed() {
@@ -308,7 +336,7 @@ impl Driver {
     }
 
     fn serve(&mut self, peer: PeerId, id: ConnectionId, stream: libp2p::Stream) {
-        let Some(credentials) =
+        let Some((credentials, _)) =
             node_id(&peer).and_then(|node| self.gate.admitted.lock().get(&node).cloned())
         else {
             return;

@@ -53,7 +53,7 @@ impl Node {
         self.admin.tokens.store(Arc::new(tokens));
         self.certificate.store(certificate);
         agents.into_iter().for_each(|agent| service.add_agent(agent));
-        service.set_routing(config.routing_settings());
+        service.set_routing(config.routing());
         service.remove_agents(|agent| {
             !agent.discovered && config.agents.iter().all(|it| it.name != agent.name)
         });

@@ -61,7 +61,7 @@ impl Node {
             forget_after: settings.mesh.forget_after,
         }));
         let service = TaskService::start(
-            settings.service(id, &place.zone_name, !place.zone.invited)?,
+            settings.service(id, &place.zone_name, !place.zone.invited),
             Arc::new(Volume::new(disk.clone(), place.zone.sync, world.has(Bug::SyncLate))),
             place.agents.iter().map(|name| agent(&world, host, name)).collect(),
             directory.clone(),
@@ -88,7 +88,7 @@ impl Node {
         let agents = service.agents().map(|agent| agent.profile().record.clone()).collect();
         let record = NodeRecord { incarnation, agents, ..first_record(&world, host, id) };
         let browser: Arc<dyn Poller> = Arc::new(Browser(world.clone(), host));
-        let discovery = Discovery::start(settings.quorum(), vec![browser]).await?;
+        let discovery = Discovery::start(settings.discovery, vec![browser]).await?;
         let (swarm, seen, gossip_received, ended) = Default::default();
         let (pid, record) = (kernel::current(), record.into());
         Ok(Arc::new(Self {

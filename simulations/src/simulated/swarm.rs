@@ -87,6 +87,7 @@ impl Node {
         let changes = async {
             let mut changes = self.directory().changes();
             loop {
+                self.close_outdated();
                 self.reserve();
                 self.announce();
                 changes.changed().await;
@@ -122,6 +123,16 @@ impl Node {
         drop(swarm);
         lost.into_iter().for_each(|peer| self.peers.lost(peer));
         self.reserve();
+    }
+
+    fn close_outdated(&self) {
+        let (swarm, membership) = (self.swarm.lock(), self.directory().membership());
+        let is_outdated = |end: &End| {
+            membership
+                .get(end.peer)
+                .is_some_and(|it| it.verified.record.incarnation > end.incarnation)
+        };
+        swarm.open().filter(|link| is_outdated(&link.end)).for_each(|link| link.end.close());
     }
 
     /// Whether a connection to `peer` carries a reservation or a circuit, for either side.
@@ -192,6 +203,7 @@ impl Node {
 
     /// The best connection to `peer`, which is dialled if there is none.
     pub(super) async fn connection(self: &Arc<Self>, peer: NodeId) -> Option<Arc<End>> {
+        self.close_outdated();
         if let Some(end) = self.swarm.lock().best(peer) {
             return Some(end);
         }

@@ -34,6 +34,7 @@ pub(super) struct End {
     relay: Option<Pid>,
     far: OnceLock<(Pid, Weak<End>)>,
     pub(super) peer: NodeId,
+    pub(super) incarnation: u64,
     pub(super) closed: CancellationToken,
     /// Each session on the connection, from either side, holds a clone.
     pub(super) sessions: Arc<()>,
@@ -53,6 +54,7 @@ impl End {
                 relay: relay.map(|it| it.pid),
                 far: OnceLock::new(),
                 peer: peer.id,
+                incarnation: peer.record.lock().incarnation,
                 closed: CancellationToken::new(),
                 sessions: sessions.clone(),
                 outgoing: Mutex::default(),

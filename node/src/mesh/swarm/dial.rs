@@ -32,6 +32,7 @@ macro_rules! from_port {
 impl Driver {
     pub(super) fn open(&mut self, node: NodeId, opener: Opener) {
         let Some(peer) = peer_id(node) else { return };
+        self.close_outdated();
         let best = self.mesh.links.lock().best(peer, Instant::now()).map(|(id, _)| id);
         if let Some(connection) = best {
             return self.swarm.behaviour_mut().streams.open(
@@ -40,9 +41,10 @@ impl Driver {
                 (opener, self.mesh.links.lock().hold(connection)),
             );
         }
-        // A dial that is under way may be an old one that can only time out.
+        // A dial that is under way may be an old one that can only time out, and a connection that
+        // libp2p still counts is being closed.
         let dial = DialOpts::peer_id(peer)
-            .condition(PeerCondition::Disconnected)
+            .condition(PeerCondition::Always)
             .addresses(self.addresses(node, peer));
         let dial = dial.extend_addresses_through_behaviour();
         if self.swarm.dial(from_port!(self, dial)).is_ok() {
