@@ -1,7 +1,7 @@
 //! The actor that keeps one replica's [`Breaker`].
 //!
 //! Owner: the supervisor in [`Breakers`], which spawns it at the replica's first outcome. It leaves
-//! when the replica is no longer known.
+//! when the replica is no longer known, or its node has come back from the dead.
 //! State: none of its own. It is the only writer of its entry, which requests read directly.
 //! Bounds: a message for each turn that ends, handled without waiting.
 //! After a crash: the entry stands, less the outcomes that came meanwhile.
@@ -49,6 +49,10 @@ impl Breakers {
     pub(crate) fn gates(&self) -> Vec<Gate> {
         let (settings, now) = (&self.shared.settings, ambient::now());
         self.shared.table.read().values().map(|breaker| breaker.gate(settings, now)).collect()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.actors.len()
     }
 
     pub(crate) fn record(&self, replica: &ReplicaId, outcome: Outcome) {

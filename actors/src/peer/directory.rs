@@ -104,6 +104,10 @@ impl Directory {
         self.peers.get()?.upgrade().map(Peers)
     }
 
+    pub(crate) fn peer_actors(&self) -> usize {
+        self.peers().map_or(0, |peers| peers.0.actors.len())
+    }
+
     /// Waits for a session with `node`, which is opened if need be. Callers bound the wait.
     pub async fn session(&self, node: NodeId) -> PeerResult<Lease> {
         let mut changes = self.changes();

@@ -78,7 +78,9 @@ pub(crate) fn order(candidates: &[Candidate], choice: Choice) -> Vec<NodeId> {
         };
         let is_full = !choice.is_shared && candidate.load >= 1.0;
         let tier = [!is_preferred, !is_admitted, stays_in_zone && !candidate.is_in_zone, is_full];
-        Some((tier, lot(choice.conversation, &candidate.node.0, weight), candidate.node))
+        let lot =
+            (candidates.len() > 1).then(|| lot(choice.conversation, &candidate.node.0, weight));
+        Some((tier, lot.unwrap_or_default(), candidate.node))
     };
     let mut ranked: Vec<_> = usable().filter_map(rank).collect();
     ranked.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
