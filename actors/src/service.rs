@@ -184,6 +184,12 @@ impl TaskService {
         self.actors.len()
     }
 
+    /// How many actors there are of each kind that comes and goes.
+    pub fn actors(&self) -> [(&'static str, usize); 3] {
+        let peers = self.core.directory.peer_actors();
+        [("task", self.actors.len()), ("peer", peers), ("breaker", self.core.breakers.len())]
+    }
+
     fn follow(&self, id: &TaskId) -> Follower {
         self.core.feeds.join(id, self.core.store.clone())
     }

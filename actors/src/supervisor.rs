@@ -164,11 +164,14 @@ impl<A: Child> Seat<A> {
         work: impl Future<Output = ()> + Send + 'static,
     ) -> Helper {
         let myself = myself.clone();
-        AbortOnDropHandle::new(tokio::spawn(async move {
-            if AssertUnwindSafe(work).catch_unwind().await.is_err() {
-                let _ = myself.send_message(A::poison());
-            }
-        }))
+        // An `async` block would hold `work` twice.
+        AbortOnDropHandle::new(tokio::spawn(AssertUnwindSafe(work).catch_unwind().map(
+            move |end| {
+                if end.is_err() {
+                    let _ = myself.send_message(A::poison());
+                }
+            },
+        )))
     }
 }
 

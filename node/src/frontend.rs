@@ -71,7 +71,9 @@ impl Frontend {
             return rest::refusal(Version::V1, &ErrorKind::MethodNotFound.because(message));
         };
         let endpoint = match route.endpoint {
-            Endpoint::Card { pure } => return self.serve_card(&head, &route.target, pure).await,
+            Endpoint::Card { pure } => {
+                return Box::pin(self.serve_card(&head, &route.target, pure)).await;
+            }
             Endpoint::Keys => return self.serve_keys(),
             Endpoint::Private(endpoint) => endpoint,
         };
@@ -81,9 +83,9 @@ impl Frontend {
             route::Private::JsonRpc => jsonrpc::serve(&self, incoming, body).await,
             route::Private::Rest(path) => rest::serve(&self, incoming, path, body).await,
             route::Private::Grpc(method) => grpc::serve(&self, incoming, method, body).await,
-            route::Private::Mcp => mcp::serve(&self, incoming, body).await,
+            route::Private::Mcp => Box::pin(mcp::serve(&self, incoming, body)).await,
             route::Private::Plugin(endpoint) => {
-                plugin::serve(&self, incoming, endpoint, body).await
+                Box::pin(plugin::serve(&self, incoming, endpoint, body)).await
             }
         };
         match visit.memory.get() {
@@ -154,7 +156,7 @@ impl Frontend {
         };
         let Answer { body, extensions } = match request {
             a2a::Request::Get(_) | a2a::Request::List(_) => {
-                self.read_within_budget(visit, &call, request).await?
+                Box::pin(self.read_within_budget(visit, &call, request)).await?
             }
             _ => self.dispatch(&call, request).await?,
         };

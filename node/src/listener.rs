@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use arc_swap::ArcSwapOption;
 use axum::Router;
+use futures::FutureExt;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
@@ -89,7 +90,7 @@ impl Port {
                     Ok(place) => {
                         let connection =
                             server.clone().serve(socket, source, connections.watcher());
-                        tokio::spawn(async move { (connection.await, place) });
+                        tokio::spawn(connection.map(|()| drop(place)));
                     }
                     Err(_) => refuse(source, "max_connections"),
                 }

@@ -26,6 +26,10 @@ mod webhooks;
 
 use std::process::ExitCode;
 
+/// The system's allocator took a seventh of the CPU of a task.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     // With two providers linked, rustls will not choose one itself.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();

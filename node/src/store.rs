@@ -1,6 +1,9 @@
 //! The store, on SQLite: one group-committing [`writer`] and a few readers.
 
+mod events;
+mod heads;
 mod invites;
+mod listing;
 mod members;
 mod outbox;
 mod recent;
@@ -40,8 +43,7 @@ impl Sqlite {
         schema::migrate(&mut connection)?;
         Ok(Self {
             path: path.into(),
-            writer: Writer::start(connection)
-                .map_err(|error| StoreError::Failed(error.to_string()))?,
+            writer: Writer::start(connection)?,
             idle_readers: Arc::default(),
             reading: Arc::new(Semaphore::new(MAX_READERS)),
             push_due: Notify::new(),

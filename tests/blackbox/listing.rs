@@ -62,3 +62,31 @@ async fn tasks_are_filtered_and_paged_newest_first() {
         assert_has(node.at("").error("ListTasks", json!({ field: value })).await.1, field);
     }
 }
+
+#[tokio::test]
+async fn a_minted_context_lists_the_task_that_it_was_made_for_and_later_ones() {
+    let node = alone(ECHO).await;
+    let (first, _other) = (node.at("").ask("first").await, node.at("").ask("other").await);
+    let context = first["contextId"].as_str().unwrap();
+    let later = node.at("").send(with(message("later"), "contextId", context)).await;
+    let page = node.at("").result("ListTasks", json!({ "contextId": context })).await;
+    let mut ids: Vec<_> = page["tasks"].as_array().unwrap().iter().map(|it| &it["id"]).collect();
+    ids.sort_by_key(|id| **id != first["id"]);
+    assert_eq!((ids, &page["totalSize"]), (vec![&first["id"], &later["id"]], &json!(2)));
+}
+
+#[tokio::test]
+async fn the_total_follows_tasks_as_they_run_end_and_expire() {
+    let (agent, settings) =
+        (MockAgent::start().await, "tasks = { ttl = '2s', sweep_interval = '50ms' }");
+    let node = alone(&format!("{settings}\n{}", agent.config("mock"))).await;
+    let total = async |filter| node.at("").result("ListTasks", filter).await["totalSize"].take();
+    let id = node.at("").submit(message("")).await;
+    let turn = agent.next_turn().await;
+    let completed = json!({ "status": "TASK_STATE_COMPLETED" });
+    assert_eq!([total(json!({})).await, total(completed.clone()).await], [1, 0]);
+    turn.answer("done");
+    node.at("").settled(&id).await;
+    assert_eq!([total(json!({})).await, total(completed).await], [1, 1]);
+    until("the total to fall", async || total(json!({})).await == 0).await;
+}

@@ -6,12 +6,12 @@ use std::time::Duration;
 use a2a_mesh_proto::a2a::{Item, Request, Response, SendRequest, TaskRequest, TaskState};
 use a2a_mesh_proto::event::EventId;
 use a2a_mesh_proto::json::{self, Object};
-use a2a_mesh_proto::wire::HoldsRequest;
 use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
 use futures::StreamExt;
 use sha2::{Digest, Sha256};
 use tokio::time::{sleep, timeout};
 
+use super::placing::Contender;
 use super::{Answer, Body, Call, TaskService, overloaded, shutting_down};
 use crate::admission::{Place, Ticket};
 use crate::ambient::{self, TimeExt};
@@ -19,6 +19,7 @@ use crate::breaker::ReplicaId;
 use crate::chain;
 use crate::routing::replicas::{Choice, order};
 use crate::routing::{Subject, lot};
+use crate::store::Lookup;
 use crate::task::conversation;
 use crate::task::machine::NewTask;
 
@@ -61,20 +62,13 @@ impl TaskService {
                 self.find_key(owner, key, &self.reachable(owner, &call.target)).await?
             }
             (Some(key), _) => {
-                let held = self
-                    .holds(HoldsRequest {
-                        owner: owner.clone(),
-                        key: key.clone(),
-                        ..HoldsRequest::default()
-                    })
-                    .await?;
-                Some(TaskId::from(&*held.task_id)).filter(TaskId::is_minted)
+                self.core.store.find(owner.clone(), Lookup::Key(key.clone())).await?.map(|it| it.id)
             }
             _ => None,
         };
         if let Some(first) = first {
             drop(locks);
-            return self.rejoin(call, &first, &send, is_stream).await;
+            return Box::pin(self.rejoin(call, &first, &send, is_stream)).await;
         }
 
         let task = NewTask { key: key.clone(), ..self.place(call, &send).await? };
@@ -89,11 +83,11 @@ impl TaskService {
             let winner = self.claim(owner, key, &task.id).await;
             if winner != task.id {
                 drop((room, locks));
-                return self.rejoin_rival(call, &winner, &send, is_stream).await;
+                return Box::pin(self.rejoin_rival(call, &winner, &send, is_stream)).await;
             }
         }
         self.core.budget.lock().earn();
-        self.send_here(call, send, is_stream, Some(Admitted { task, room, locks })).await
+        Box::pin(self.send_here(call, send, is_stream, Some(Admitted { task, room, locks }))).await
     }
 
     /// Picks the agent, and for a context that its caller chose, the replica.
@@ -114,14 +108,9 @@ impl TaskService {
             None => {
                 let contenders =
                     self.contenders(Some(owner), &call.target, &self.subject(send))?.into_iter();
-                let lots = contenders
-                    .map(|it| (lot(&conversation, it.agent.as_bytes(), it.score), it.agent));
-                (
-                    lots.min_by(|a, b| a.0.total_cmp(&b.0))
-                        .map(|(_, agent)| agent)
-                        .unwrap_or_default(),
-                    None,
-                )
+                let lot = |it: &Contender| lot(&conversation, it.agent.as_bytes(), it.score);
+                let drawn = contenders.min_by(|a, b| lot(a).total_cmp(&lot(b)));
+                (drawn.map(|it| it.agent).unwrap_or_default(), None)
             }
         };
         let choice = Choice {

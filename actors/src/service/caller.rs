@@ -358,7 +358,11 @@ impl TaskService {
             }
         };
         let (record, view) = read().await?;
-        if self.catch_up(&record, &view).await { read().await } else { Ok((record, view)) }
+        if Box::pin(self.catch_up(&record, &view)).await {
+            read().await
+        } else {
+            Ok((record, view))
+        }
     }
 
     async fn ask_for_caller(

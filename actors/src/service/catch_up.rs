@@ -51,6 +51,10 @@ impl TaskService {
                 .map(Member::node)
                 .collect();
             let returned: Vec<_> = now_up.difference(&up).copied().collect();
+            if !returned.is_empty() {
+                // Their silence has counted against their agents, which may be well.
+                self.core.breakers.retain(|replica| !returned.contains(&replica.1));
+            }
             if !returned.is_empty()
                 && let Err(error) = self.catch_up_with(returned).await
             {

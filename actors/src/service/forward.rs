@@ -41,11 +41,13 @@ impl TaskService {
     pub async fn call(self: &Arc<Self>, call: &Call, request: Request) -> Result<Answer, Error> {
         request.validate()?;
         let is_stream = request.operation().streams();
+        // A future is as large as its largest branch, and is copied at each level above it. So the
+        // large ones on the way of a send are boxed.
         match request {
             Request::Send(send) | Request::Stream(send) if send.message.task_id.is_empty() => {
-                self.begin(call, send, is_stream).await
+                Box::pin(self.begin(call, send, is_stream)).await
             }
-            request => self.call_about(call, request).await,
+            request => Box::pin(self.call_about(call, request)).await,
         }
     }
 

@@ -144,7 +144,8 @@ impl Child for TaskActor {
 
 impl Actor for TaskActor {
     type Msg = Message;
-    type State = (Driver, Option<Machine>);
+    /// Boxed, since ractor moves the state about as it starts and stops an actor.
+    type State = (Box<Driver>, Option<Box<Machine>>);
     type Arguments = Seat<Self>;
 
     async fn pre_start(
@@ -164,7 +165,7 @@ impl Actor for TaskActor {
             timer: None,
             reply: None,
         };
-        Ok((driver, None))
+        Ok((driver.into(), None))
     }
 
     async fn handle(
@@ -175,7 +176,7 @@ impl Actor for TaskActor {
     ) -> Result<(), ActorProcessingErr> {
         match (message, task.as_mut()) {
             (Message::Poison, _) => return Err("the task's activity panicked".into()),
-            (Message::Restarted { crashes }, _) => *task = driver.load(crashes).await?,
+            (Message::Restarted { crashes }, _) => *task = Box::pin(driver.load(crashes)).await?,
             (Message::Ask(request, reply), _) => {
                 driver.reply = Some(reply);
                 let answer = driver.answer(task, request).await;
@@ -202,7 +203,7 @@ impl Actor for TaskActor {
             }
             (Message::Progress(..) | Message::Timeout, _) => {}
         }
-        if task.as_ref().is_none_or(Machine::is_idle) {
+        if task.as_deref().is_none_or(Machine::is_idle) {
             driver.seat.leave(&myself);
         }
         Ok(())
@@ -210,7 +211,7 @@ impl Actor for TaskActor {
 }
 
 impl Driver {
-    async fn load(&mut self, crashes: u32) -> Result<Option<Machine>, StoreError> {
+    async fn load(&mut self, crashes: u32) -> Result<Option<Box<Machine>>, StoreError> {
         let Some((record, events)) = self.core.store.load(&self.seat.key).await? else {
             return Ok(None);
         };
@@ -223,26 +224,28 @@ impl Driver {
         self.holds.take(&self.core, machine.record());
         machine.recover(crashes, now);
         self.settle(&mut machine).await;
-        Ok(Some(machine))
+        Ok(Some(machine.into()))
     }
 
     async fn answer(
         &mut self,
-        task: &mut Option<Machine>,
+        task: &mut Option<Box<Machine>>,
         request: Request,
     ) -> Result<(Record, View), Refusal> {
         let (policy, seed) = (self.core.policy, ambient::entropy());
         if task.is_none() {
             *task = match request.new_task() {
-                Some(new) => Some(Machine::create(policy, new.clone(), seed, ambient::now())),
-                None => self.load(0).await?,
+                Some(new) => {
+                    Some(Machine::create(policy, new.clone(), seed, ambient::now()).into())
+                }
+                None => Box::pin(self.load(0)).await?,
             };
         }
         let now = ambient::now();
         let machine = match (&mut *task, &request) {
             (Some(machine), _) => machine,
             (task, Request::Start { start, .. }) => {
-                task.insert(Machine::copy(policy, start, seed, now))
+                task.insert(Machine::copy(policy, start, seed, now).into())
             }
             (None, _) => return Err(Error::task_not_found(&self.seat.key).into()),
         };

@@ -46,12 +46,12 @@ impl Record {
         format!("ctx-{id}")
     }
 
-    pub(crate) fn task_of_minted_context(context_id: &str) -> Option<TaskId> {
+    pub fn task_of_minted_context(context_id: &str) -> Option<TaskId> {
         context_id.strip_prefix("ctx-").map(Into::into)
     }
 
-    pub(crate) fn has_minted_context(&self) -> bool {
-        self.context_id == Self::minted_context(&self.id)
+    pub fn has_minted_context(&self) -> bool {
+        self.context_id.strip_prefix("ctx-") == Some(self.id.as_str())
     }
 
     pub(crate) fn conversation(&self) -> String {

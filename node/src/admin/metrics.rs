@@ -33,6 +33,10 @@ impl Scrape for Admin {
         }
         page.gauge("active_tasks", "Tasks that have an actor")
             .value(self.service.active_tasks() as f64);
+        page.gauge("actors", "Supervised actors of each kind that comes and goes");
+        for (kind, count) in self.service.actors() {
+            page.sample(&[("actor", kind)], count as f64);
+        }
         page.gauge("bytes_in_flight", "The memory that is set aside for large requests")
             .value(self.memory.in_flight() as f64);
         self.write_agents(&mut page);

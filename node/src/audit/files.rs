@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::anyhow;
 use rev_lines::RevLines;
@@ -15,6 +16,8 @@ use crate::data_dir::private_file;
 
 /// The lines that may wait for the disk. No task waits for the log, so further ones are lost.
 const QUEUE: usize = 16_384;
+/// After each write, so that a busy node does not pay a wake-up and three system calls a line.
+const PAUSE: Duration = Duration::from_millis(20);
 
 enum Job {
     Line(String),
@@ -80,6 +83,7 @@ impl Log {
                 Ok(()) => is_failing = false,
             }
             waiting.into_iter().for_each(|done| _ = done.send(()));
+            std::thread::sleep(PAUSE);
         }
     }
 

@@ -42,7 +42,7 @@ impl Client {
             let mut stale = asked.as_ref().map(fingerprint);
             let mut task = send.message.task_id.clone();
             send.configuration.return_immediately = is_recognisable;
-            let (mut responses, is_stream) = client.begin(send, &extras).await?;
+            let (mut responses, is_stream) = Box::pin(client.begin(send, &extras)).await?;
             stale.take_if(|_| !is_stream && !is_recognisable);
             while let Some(response) = responses.next().await {
                 let mut item = match response {

@@ -7,12 +7,14 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use rusqlite::{Connection, Row, params};
 
-use super::{Sqlite, count_at, damaged, int, json_at, tasks, time_at};
+use super::events::{BATCH_BYTES, Log};
+use super::{Sqlite, count_at, damaged, heads, int, json_at, time_at};
 
 /// The outbox's part of a task's commit. Counts the configs that it made due.
 pub(super) fn on_commit(
     sql: &Connection,
     task: &TaskId,
+    log: Log,
     new: Option<&Subscription>,
     now: i64,
 ) -> rusqlite::Result<usize> {
@@ -29,11 +31,13 @@ pub(super) fn on_commit(
             int(*cursor)
         ])?;
     }
+    if !sql.prepare_cached("SELECT 1 FROM pushes WHERE task = ?")?.exists([task.as_str()])? {
+        return Ok(0);
+    }
     sql.prepare_cached(
-        "UPDATE pushes SET due_at = ?2 WHERE task = ?1 AND due_at IS NULL
-         AND EXISTS (SELECT 1 FROM events WHERE task = ?1 AND sequence > cursor)",
+        "UPDATE pushes SET due_at = ? WHERE task = ? AND due_at IS NULL AND cursor < ?",
     )?
-    .execute(params![task.as_str(), now])
+    .execute(params![now, task.as_str(), int(log.latest(sql)?)])
 }
 
 #[async_trait]
@@ -73,11 +77,9 @@ impl Outbox for Sqlite {
     async fn backlog(&self, of: &Subscription) -> Result<Option<Backlog>, StoreError> {
         let (task, cursor) = (of.config.task_id.clone(), of.cursor);
         self.read(move |sql| {
-            let Some(record) = tasks::record(sql, &task)? else { return Ok(None) };
-            let mut latest =
-                sql.prepare_cached("SELECT max(sequence) FROM events WHERE task = ?")?;
-            let latest = latest.query_row([&task], |row| count_at(row, 0))?;
-            Ok(Some(Backlog { record, events: tasks::batch(sql, &task, cursor)?, latest }))
+            let Some((log, record)) = heads::get(sql, &task)? else { return Ok(None) };
+            let (events, latest) = (log.after(sql, cursor, BATCH_BYTES)?, log.latest(sql)?);
+            Ok(Some(Backlog { record, events, latest }))
         })
         .await
     }
@@ -89,9 +91,9 @@ impl Outbox for Sqlite {
     ) -> Result<(), StoreError> {
         let Subscription { config, cursor, failures, .. } = subscription.clone();
         let update = move |sql: &Connection| {
+            let Some((log, _)) = heads::locate(sql, &config.task_id)? else { return Ok(0) };
             sql.prepare_cached(
-                "UPDATE pushes SET cursor = max(cursor, ?3), failures = ?4, due_at =
-                 (SELECT ?5 FROM events WHERE task = ?1 AND sequence > max(cursor, ?3) LIMIT 1)
+                "UPDATE pushes SET cursor = max(cursor, ?3), failures = ?4, due_at = iif(?6 > max(cursor, ?3), ?5, NULL)
                  WHERE task = ?1 AND id = ?2",
             )?
             .execute(params![
@@ -99,7 +101,8 @@ impl Outbox for Sqlite {
                 config.id,
                 int(cursor),
                 failures,
-                retry.as_millisecond()
+                retry.as_millisecond(),
+ int(log.latest(sql)?)
             ])
         };
         self.writer.write(update).await.map(drop)

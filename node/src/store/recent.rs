@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use rusqlite::{OptionalExtension, Row};
 use serde::Deserialize;
 
+use super::events::OF_TASK;
 use super::{Sqlite, count_at, damaged, int, json_at, time_at};
 
 /// An event's body, or NULL if it is over 256 KiB.
@@ -49,7 +50,9 @@ impl Sqlite {
     ) -> Result<T, StoreError> {
         let (id, select) = (
             id.to_owned(),
-            format!("SELECT stored_at, {BODY} FROM events WHERE task = ? ORDER BY sequence"),
+            format!(
+                "SELECT stored_at, {BODY} FROM tasks CROSS JOIN events ON {OF_TASK} WHERE id = ? ORDER BY place"
+            ),
         );
         self.read(move |sql| {
             let mut folded = T::default();
@@ -74,9 +77,10 @@ impl Sqlite {
 
 fn select(condition: &str) -> String {
     // The column `updated` is by the worker's clock.
-    let updated = "(SELECT stored_at FROM events WHERE task = id ORDER BY sequence DESC LIMIT 1)";
+    let updated =
+        format!("(SELECT stored_at FROM events WHERE {OF_TASK} ORDER BY place DESC LIMIT 1)");
     format!(
-        "SELECT record, state, {updated}, stored_at, {BODY} FROM tasks CROSS JOIN events ON task = id AND sequence = 1 WHERE owner != '' AND {condition}"
+        "SELECT record, state, {updated}, stored_at, {BODY} FROM tasks CROSS JOIN events ON place = (number << 24) + 1 WHERE owner != '' AND {condition}"
     )
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use a2a_mesh_actors::store::StoreError;
 use rusqlite::Connection;
+use rusqlite::config::DbConfig;
 
 use super::failure;
 
@@ -15,6 +16,8 @@ pub(super) fn connect(path: &Path) -> rusqlite::Result<Connection> {
     let connection = Connection::open(path)?;
     connection.busy_timeout(Duration::from_secs(5))?;
     connection.set_prepared_statement_cache_capacity(64);
+    // Otherwise a statement is compiled again whenever a value is bound to its LIMIT.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     // FULL syncs the log at every commit, which is what an acknowledgement promises.
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864",

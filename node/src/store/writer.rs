@@ -1,6 +1,6 @@
-//! The one thread that writes. Whatever queued up during a sync shares the next one.
+//! The one thread that writes. Writes that come close together share a commit.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use a2a_mesh_actors::store::StoreError;
 use rusqlite::Connection;
@@ -11,19 +11,36 @@ use super::failure;
 /// The most writes that wait, and the most that share a commit.
 const QUEUE: usize = 1024;
 
-type Change = Box<dyn Fn(&Connection) -> rusqlite::Result<usize> + Send>;
+/// A commit costs the CPU of several tasks, however little is in it. So once writes come side by
+/// side, a commit waits for as long as each step brings more, up to a limit. A lone write never waits.
+const GATHER_STEP: Duration = Duration::from_micros(400);
+const GATHER_LIMIT: Duration = Duration::from_millis(5);
+/// Enough for the index of a million tasks' keys, which is the only one that is written at random.
+const CACHE_KIB: i64 = 24 * 1024;
 
-struct Job {
+type Change = Box<dyn Fn(&Connection) -> rusqlite::Result<usize> + Send>;
+type Read = Box<dyn FnOnce(&Connection) + Send>;
+
+struct Write {
     change: Change,
     done: oneshot::Sender<Result<usize, StoreError>>,
+}
+
+enum Job {
+    Read(Read),
+    Write(Write),
 }
 
 pub(super) struct Writer(mpsc::Sender<Job>);
 
 impl Writer {
-    pub(super) fn start(connection: Connection) -> std::io::Result<Self> {
+    pub(super) fn start(connection: Connection) -> Result<Self, StoreError> {
+        connection.pragma_update(None, "cache_size", -CACHE_KIB).map_err(failure)?;
         let (sender, jobs) = mpsc::channel(QUEUE);
-        std::thread::Builder::new().name("store".into()).spawn(|| serve(connection, jobs))?;
+        std::thread::Builder::new()
+            .name("store".into())
+            .spawn(|| serve(connection, jobs))
+            .map_err(|error| StoreError::Failed(error.to_string()))?;
         Ok(Self(sender))
     }
 
@@ -33,14 +50,62 @@ impl Writer {
         change: impl Fn(&Connection) -> rusqlite::Result<usize> + Send + 'static,
     ) -> Result<usize, StoreError> {
         let (done, result) = oneshot::channel();
-        let _ = self.0.send(Job { change: Box::new(change), done }).await;
-        result.await.unwrap_or_else(|_| Err(StoreError::Failed("the writer has stopped".into())))
+        let _ = self.0.send(Job::Write(Write { change: Box::new(change), done })).await;
+        result.await.map_err(stopped)?
+    }
+
+    /// For a query so small that handing it to a reader would cost more. It sees synced data only.
+    pub(super) async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let (done, result) = oneshot::channel();
+        let _ = self.0.send(Job::Read(Box::new(|sql| _ = done.send(query(sql))))).await;
+        result.await.map_err(stopped)?.map_err(failure)
+    }
+}
+
+fn stopped(_: oneshot::error::RecvError) -> StoreError {
+    StoreError::Failed("the writer has stopped".into())
+}
+
+/// Waits for a job, and answers reads as they come. Returns the writes, or nothing at the end.
+fn gather(
+    connection: &Connection,
+    jobs: &mut mpsc::Receiver<Job>,
+    mut is_busy: bool,
+) -> Option<Vec<Write>> {
+    let (mut first, mut writes, began) = (Some(jobs.blocking_recv()?), Vec::new(), Instant::now());
+    loop {
+        let (mut reads, before) = (Vec::new(), writes.len());
+        let waiting = first.take().into_iter().chain(std::iter::from_fn(|| jobs.try_recv().ok()));
+        for job in waiting.take(QUEUE - before) {
+            match job {
+                Job::Read(read) => reads.push(read),
+                Job::Write(write) => writes.push(write),
+            }
+        }
+        let has_news = writes.len() > before || !reads.is_empty();
+        if !reads.is_empty() {
+            // It only spares each read its own lock, so they go ahead without it too.
+            let _snapshot = connection.unchecked_transaction();
+            reads.into_iter().for_each(|read| read(connection));
+        }
+        is_busy |= writes.len() > 1;
+        if !is_busy || !has_news || began.elapsed() >= GATHER_LIMIT {
+            return Some(writes);
+        }
+        std::thread::sleep(GATHER_STEP);
     }
 }
 
 fn serve(mut connection: Connection, mut jobs: mpsc::Receiver<Job>) {
-    let (mut batch, mut is_failing) = (Vec::new(), false);
-    while jobs.blocking_recv_many(&mut batch, QUEUE) > 0 {
+    let (mut is_busy, mut is_failing) = (false, false);
+    while let Some(batch) = gather(&connection, &mut jobs, is_busy) {
+        if batch.is_empty() {
+            continue;
+        }
+        is_busy = batch.len() > 1;
         let results: Vec<_> = match commit(&mut connection, &batch) {
             Ok(counts) => counts.into_iter().map(Ok).collect(),
             Err(error) if batch.len() == 1 => vec![Err(error)],
@@ -57,13 +122,13 @@ fn serve(mut connection: Connection, mut jobs: mpsc::Receiver<Job>) {
             }
         }
         is_failing = error.is_some();
-        for (job, result) in batch.drain(..).zip(results) {
+        for (job, result) in batch.into_iter().zip(results) {
             let _ = job.done.send(result);
         }
     }
 }
 
-fn commit(connection: &mut Connection, jobs: &[Job]) -> Result<Vec<usize>, StoreError> {
+fn commit(connection: &mut Connection, jobs: &[Write]) -> Result<Vec<usize>, StoreError> {
     let began = Instant::now();
     let transaction = connection.transaction().map_err(failure)?;
     let counts = jobs.iter().map(|job| (job.change)(&transaction)).collect::<Result<_, _>>();

@@ -1,32 +1,40 @@
--- Times are milliseconds since 1970. Task ids begin with their time, so inserts append.
+-- Times are milliseconds since 1970. Task ids begin with their time, so nearly every insert appends.
 
 CREATE TABLE tasks (
-    id         TEXT PRIMARY KEY,
+    number     INTEGER PRIMARY KEY,
+    id         TEXT NOT NULL UNIQUE,
     owner      TEXT NOT NULL,    -- empty for a void copy, which no lookup may find
     agent      TEXT NOT NULL,
-    context_id TEXT NOT NULL,
-    key        TEXT,             -- the digest by which a retry finds it
+    context_id TEXT,             -- NULL if it was minted for this task, and so names it
+    key        INTEGER,          -- the start of the digest by which a retry finds it
     holder     TEXT NOT NULL,    -- the worker's short id, once it has begun the task
     state      INTEGER NOT NULL, -- A2A's protobuf number
     updated    INTEGER NOT NULL,
     stage      INTEGER NOT NULL, -- 0 active, 1 interrupted, 2 ended
     stage_at   INTEGER NOT NULL, -- 0, the deadline, or the end
     record     TEXT NOT NULL     -- JSON
-) STRICT, WITHOUT ROWID;
+) STRICT;
 
 CREATE INDEX tasks_by_stage ON tasks (stage, stage_at);
 CREATE INDEX tasks_by_owner ON tasks (owner, updated, id, agent, state, holder);
 CREATE INDEX tasks_by_key ON tasks (key) WHERE key IS NOT NULL;
-CREATE INDEX tasks_by_context ON tasks (owner, context_id, updated, id);
+CREATE INDEX tasks_by_context ON tasks (owner, context_id, updated, id) WHERE context_id IS NOT NULL;
 
--- Has a rowid because its rows can be megabytes long.
+-- How many tasks have ended, so that a list can give its total without visiting them.
+CREATE TABLE totals (
+    owner  TEXT NOT NULL,
+    agent  TEXT NOT NULL,
+    state  INTEGER NOT NULL,
+    holder TEXT NOT NULL,
+    tasks  INTEGER NOT NULL,
+    PRIMARY KEY (owner, agent, state, holder)
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE events (
-    task      TEXT NOT NULL,
-    sequence  INTEGER NOT NULL,
+    place     INTEGER PRIMARY KEY, -- the task's number << 24 | the sequence, which saves an index
     epoch     INTEGER NOT NULL,
     stored_at INTEGER NOT NULL,
-    body      TEXT NOT NULL, -- JSON
-    UNIQUE (task, sequence)
+    body      TEXT NOT NULL        -- JSON
 ) STRICT;
 
 CREATE TABLE pushes (
