@@ -45,11 +45,7 @@ const START_POLL: Duration = Duration::from_millis(50);
 /// What a node gets to exit, beyond its `shutdown_timeout`.
 const EXITING: Duration = Duration::from_secs(30);
 
-/// Returns what was seen, and the faults that could not be injected.
-pub(crate) fn run(
-    plan: &Arc<Plan>,
-    options: &ChaosOptions,
-) -> anyhow::Result<(History, Vec<String>)> {
+pub(crate) fn run(plan: &Arc<Plan>, options: &ChaosOptions) -> anyhow::Result<History> {
     let means = Means::find(plan, options)?;
     let scratch = tempfile::tempdir()?;
     let folder = std::path::absolute(options.keep.as_deref().unwrap_or(scratch.path()))?;
@@ -92,7 +88,8 @@ pub(crate) fn run(
         let panics = log.lines().filter(|line| line.contains("panicked at"));
         history.panics.extend(panics.map(|line| format!("{}: {line}", host.name)));
     }
-    Ok((history, left_out))
+    history.left_out.extend(left_out);
+    Ok(history)
 }
 
 struct Lab {

@@ -12,6 +12,7 @@ use a2a_mesh_proto::event::Cause;
 use serde::Serialize;
 
 use crate::agents::Run;
+use crate::figures::Figure;
 use crate::history::{Answer, Change, History, Note, Op, Status, Story};
 use crate::plan::{Effect, Order, Plan};
 use crate::testbed::Failure;
@@ -246,8 +247,10 @@ impl Case<'_> {
     /// Only a blocking send may take long, and a node that is paused.
     fn unanswered(&self) -> Option<String> {
         let was_paused = |note: &Note| {
-            let paused = self.history.changes_of(note.node).filter(|it| it.1 == Change::Resumed);
-            paused.map(|(at, _)| at).any(|resumed| resumed > note.asked)
+            let changes = || self.history.changes_of(note.node);
+            let before = changes().filter(|it| it.0 <= note.asked).last();
+            let during = changes().filter(|it| (note.asked..=note.at).contains(&it.0));
+            before.into_iter().chain(during).any(|it| it.1 == Change::Paused)
         };
         let mut silences = self.story.notes.iter().filter(|it| it.answer == Answer::Silence);
         let note = silences.find(|note| note.op != Op::BlockingSend && !was_paused(note))?;
@@ -258,7 +261,9 @@ impl Case<'_> {
     fn unfinished(&self) -> Option<String> {
         let nodes: BTreeSet<_> = self.notes(&[Op::Audit]).map(|note| note.node).collect();
         match self.last_word() {
-            _ if self.is_orphan() || self.story.task.is_none() => None,
+            _ if self.is_orphan() => None,
+            _ if self.story.task.is_none() => (Figure::of_task(self.story) == Figure::Unfinished)
+                .then(|| "the task was neither taken nor refused".to_owned()),
             Some((status, _)) if status.state.is_terminal() => None,
             Some((status, _)) => Some(format!("at the end the task is still {status}")),
             None => {

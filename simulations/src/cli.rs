@@ -22,7 +22,7 @@ use crate::simulated::{self, Bug, kernel};
 
 /// Runs an a2a-mesh through faults, in virtual time or as real processes.
 ///
-/// Exits with 1 after a violation or a missed expectation, and with 2 if it could not run.
+/// Exits with 1 after a violation or a missed expectation or target, and with 2 if it could not run.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
@@ -78,6 +78,9 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Measure a real node beside the official Rust SDK. Needs Linux and two cores
+    #[cfg(target_os = "linux")]
+    Bench(crate::bench::Options),
     /// List the shipped scenarios
     List,
     /// Print a shipped scenario, as a start for one's own
@@ -129,19 +132,30 @@ pub(crate) fn main() -> anyhow::Result<bool> {
         }
         Command::Run { source, output, seed, plant, log, .. } => {
             log.as_deref().map_or(Ok(()), print_logs)?;
-            output.show(&source.simulate(&source.load()?, seed, plant)?)
+            let scenario = source.load()?;
+            output.prepare()?;
+            output.show(&source.simulate(&scenario, seed, plant)?)
         }
         #[cfg(target_os = "linux")]
         Command::Chaos { source, output, seed, options } => {
             let plan = Arc::new(Plan::new(&source.load()?, seed)?);
-            let (history, left_out) = crate::chaos::run(&plan, &options)?;
-            let replay = source.command("chaos", seed, None);
-            output.show(&Report { left_out, ..Report::new(plan, history, None, replay) })
+            output.prepare()?;
+            let history = crate::chaos::run(&plan, &options)?;
+            let mut replay = source.command("chaos", seed, None);
+            let binary = options.binary.map(|it| quote(&it.to_string_lossy()));
+            replay.extend(binary.map(|it| format!(" --binary {it}")));
+            output.show(&Report::new(plan, history, None, replay))
         }
         #[cfg(not(target_os = "linux"))]
         Command::Chaos { .. } => anyhow::bail!("chaos needs the network namespaces of Linux"),
         Command::Compare { source, seeds, jobs, json } => {
             sweep::compare(&source, seeds, jobs, json)
+        }
+        #[cfg(target_os = "linux")]
+        Command::Bench(options) => {
+            let (json, findings) = (options.json, crate::bench::run(options)?);
+            say(if json { findings.json().to_string() } else { findings.summary() });
+            Ok(findings.meet_their_targets())
         }
         Command::List => {
             let row = |(name, text): &(&str, &str)| {
@@ -186,8 +200,20 @@ impl Source {
 }
 
 impl Output {
+    /// Finds out before a run whether its page could be written.
+    fn prepare(&self) -> anyhow::Result<()> {
+        let Some(file) = &self.report else { return Ok(()) };
+        let opened = std::fs::File::options().create(true).append(true).open(file);
+        opened.map(drop).with_context(|| format!("cannot write {}", file.display()))
+    }
+
     fn show(&self, report: &Report) -> anyhow::Result<bool> {
         if let Some(task) = self.events {
+            let tasks = report.history.tasks.len();
+            anyhow::ensure!(
+                task.is_none_or(|it| it < tasks),
+                "--events: the run has {tasks} tasks, from 0"
+            );
             say(report.history.lines(&report.plan, task).join("\n"));
         }
         say(if self.json { report.json().to_string() } else { report.summary() });

@@ -10,6 +10,7 @@ use futures::future::{join_all, try_join_all};
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
+use tokio::sync::MutexGuard;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -17,7 +18,7 @@ use crate::agents::Agents;
 use crate::callers::{Caller, Load};
 use crate::clock::Clock;
 use crate::history::{Change, History, Sample};
-use crate::plan::{Effect, Plan};
+use crate::plan::{Effect, Plan, Span};
 use crate::testbed::{Gauges, Stop, Testbed};
 
 const FORMING: Duration = Duration::from_secs(120);
@@ -122,13 +123,16 @@ impl Stage {
         let span = &self.plan.spans[index];
         self.clock.sleep_until(span.from).await;
         self.set_active(index, true).await?;
-        try_join_all(span.nodes.iter().map(|node| self.strike(*node, &span.effect, span.until)))
-            .await?;
+        try_join_all(span.nodes.iter().map(|node| self.strike(*node, span))).await?;
         self.clock.sleep_until(span.until).await;
         self.set_active(index, false).await?;
 
         let ended = self.clock.now();
-        while self.active.lock().await.is_empty() && !self.time_left().is_zero() {
+        let upsets = |span: &usize| self.plan.spans[*span].upsets_the_mesh();
+        while upsets(&index)
+            && !self.active.lock().await.iter().any(upsets)
+            && !self.time_left().is_zero()
+        {
             if self.disagreement().await.is_none() {
                 self.history.lock().convergences.push(self.clock.now() - ended);
                 break;
@@ -144,41 +148,55 @@ impl Stage {
         self.testbed.set_faults(&active).await
     }
 
-    /// Does to one node's process what `effect` asks, and undoes it at `until`.
-    async fn strike(
-        &self,
-        mut node: usize,
-        effect: &Effect,
-        until: Duration,
-    ) -> anyhow::Result<()> {
-        let how = match effect {
+    /// Does to one node's process what `span` asks, and undoes it at its end.
+    async fn strike(&self, mut node: usize, span: &Span) -> anyhow::Result<()> {
+        let how = match span.effect {
             Effect::Crash => Stop::Kill,
             Effect::Restart => Stop::Drain,
             Effect::LoseDisk => Stop::LoseDisk,
             Effect::RelayLoss => {
-                let Some(relay) = self.testbed.relay_of(node).await else { return Ok(()) };
+                let Some(relay) = self.testbed.relay_of(node).await else {
+                    self.skip(span, node, "had no relay");
+                    return Ok(());
+                };
                 node = relay;
                 Stop::Kill
             }
             Effect::Join => return self.join(node).await,
-            Effect::Pause => return self.pause(node, until).await,
+            Effect::Pause => return self.pause(node, span).await,
             _ => return Ok(()),
         };
-        let _turn = self.turns[node].lock().await;
-        if !self.running.lock().contains(&node) {
-            return Ok(());
-        }
+        let Some(_turn) = self.turn(node, span).await else { return Ok(()) };
         self.note(node, Change::Stopped(how));
         self.testbed.stop(node, how).await?;
         if how != Stop::Drain {
-            let left = until.saturating_sub(self.clock.now());
+            let left = span.until.saturating_sub(self.clock.now());
             match timeout(left, self.time_until_all_hold(node, false)).await {
+                Ok(_) if self.running.lock().is_empty() => {}
                 Ok(time) => self.history.lock().detections.push(time),
                 Err(_) => self.history.lock().unnoticed.push(left),
             }
         }
-        self.clock.sleep_until(until).await;
+        self.clock.sleep_until(span.until).await;
         self.start(node).await
+    }
+
+    /// Waits for earlier faults of the process to end. Absent if `span` can no longer strike it.
+    async fn turn(&self, node: usize, span: &Span) -> Option<MutexGuard<'_, ()>> {
+        let turn = match self.turns[node].try_lock() {
+            Ok(turn) => Some(turn),
+            Err(_) => Some(self.turns[node].lock().await).filter(|_| self.clock.now() < span.until),
+        };
+        let turn = turn.filter(|_| self.running.lock().contains(&node));
+        if turn.is_none() {
+            self.skip(span, node, "was down or paused throughout");
+        }
+        turn
+    }
+
+    fn skip(&self, span: &Span, node: usize, why: &str) {
+        let (Span { kind, from, .. }, name) = (span, &self.plan.hosts[node].name);
+        self.history.lock().left_out.push(format!("{kind} at {from:.1?}, since {name} {why}"));
     }
 
     async fn join(&self, node: usize) -> anyhow::Result<()> {
@@ -192,12 +210,11 @@ impl Stage {
         started
     }
 
-    async fn pause(&self, node: usize, until: Duration) -> anyhow::Result<()> {
-        let _turn = self.turns[node].lock().await;
-        if self.running.lock().contains(&node) {
+    async fn pause(&self, node: usize, span: &Span) -> anyhow::Result<()> {
+        if let Some(_turn) = self.turn(node, span).await {
             self.note(node, Change::Paused);
             self.testbed.set_paused(node, true)?;
-            self.clock.sleep_until(until).await;
+            self.clock.sleep_until(span.until).await;
             self.testbed.set_paused(node, false)?;
             self.note(node, Change::Resumed);
         }

@@ -65,10 +65,9 @@ impl Figure {
             SuccessRate => format!("{:.1}%", value * 100.0),
             IdleBytesPerSecond => format!("{value:.0}"),
             PollsPerMinute => format!("{value:.2}"),
+            _ if value > 0.0 && value < 0.1 => format!("{:.1} ms", value * 1e3),
             P50 | P99 => format!("{value:.2} s"),
-            Detection | Spread | Convergence | Staleness | StalenessCutOff => {
-                format!("{value:.1} s")
-            }
+            _ => format!("{value:.1} s"),
         }
     }
 
@@ -198,6 +197,10 @@ pub(crate) fn missed(plan: &Plan, history: &History, figures: &Figures) -> Vec<S
         let found = match figures.get(&figure) {
             Some(value) if if is_floor { *value >= limit } else { *value <= limit } => return None,
             Some(value) => format!("is {}", figure.show(*value)),
+            None if figure == Figure::Detection => {
+                "could not be measured, since no crash lasted until all others had noticed"
+                    .to_owned()
+            }
             None => "could not be measured".to_owned(),
         };
         let bound = if is_floor { "at least" } else { "at most" };

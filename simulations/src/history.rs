@@ -28,6 +28,8 @@ pub(crate) struct History {
     pub(crate) convergences: Vec<Duration>,
     /// What kept the mesh from converging at the end.
     pub(crate) disagreement: Option<String>,
+    /// The faults that could not be injected.
+    pub(crate) left_out: Vec<String>,
     pub(crate) panics: Vec<String>,
     /// When each node polled for outside agents. Only a simulation notes it.
     pub(crate) polls: Vec<Vec<Duration>>,

@@ -4,6 +4,8 @@
 //! [`simulated`] or, for [`chaos`], real. The [`checkers`] judge the [`history`] that comes of it.
 
 mod agents;
+#[cfg(target_os = "linux")]
+mod bench;
 mod callers;
 #[cfg(target_os = "linux")]
 mod chaos;
@@ -14,6 +16,8 @@ mod director;
 mod figures;
 mod history;
 mod plan;
+#[cfg(target_os = "linux")]
+mod program;
 mod report;
 mod scenario;
 mod simulated;

@@ -121,7 +121,10 @@ impl Plan {
         for name in names {
             nodes.extend(self.nodes().filter(|node| self.hosts[*node].zone_name == *name));
             if !self.scenario.zones.contains_key(name) {
-                let named = find(name).map(|node| node..=node).or_else(|| range(name));
+                let named = find(name)
+                    .map(|node| node..=node)
+                    .or_else(|| range(name))
+                    .filter(|it| !it.is_empty());
                 nodes.extend(named.with_context(|| format!("{name} is no zone, node or range"))?);
             }
         }

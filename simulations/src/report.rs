@@ -26,8 +26,6 @@ pub(crate) struct Report {
     pub(crate) figures: Figures,
     pub(crate) violations: Vec<Violation>,
     pub(crate) missed: Vec<String>,
-    /// The faults that could not be injected.
-    pub(crate) left_out: Vec<String>,
 }
 
 impl Report {
@@ -40,16 +38,7 @@ impl Report {
         let (figures, violations) =
             (figures::measure(&plan, &history), checkers::check(&plan, &history));
         let missed = figures::missed(&plan, &history, &figures);
-        Self {
-            plan,
-            history,
-            trace_hash,
-            replay,
-            figures,
-            violations,
-            missed,
-            left_out: Vec::new(),
-        }
+        Self { plan, history, trace_hash, replay, figures, violations, missed }
     }
 
     pub(crate) fn has_passed(&self) -> bool {
@@ -65,7 +54,7 @@ impl Report {
             "trace_hash": self.trace_hash,
             "violations": self.violations,
             "missed": self.missed,
-            "not_injected": self.left_out,
+            "not_injected": self.history.left_out,
             "figures": self.figures,
             "replay": self.replay,
         })
@@ -74,7 +63,7 @@ impl Report {
     pub(crate) fn summary(&self) -> String {
         let row = |(figure, value): (&Figure, &f64)| vec![figure.to_string(), figure.show(*value)];
         let mut lines = vec![self.heading(), table(self.figures.iter().map(row))];
-        lines.extend(self.left_out.iter().map(|it| format!("not injected: {it}")));
+        lines.extend(self.history.left_out.iter().map(|it| format!("not injected: {it}")));
         lines.push(if self.has_passed() { "passed".to_owned() } else { self.problems() });
         lines.join("\n")
     }
@@ -86,8 +75,9 @@ impl Report {
             .as_ref()
             .map_or("real processes".into(), |it| format!("virtual time, trace {it}"));
         let (name, nodes, faults) = (&scenario.name, hosts.len(), spans.len());
+        let plural = if faults == 1 { "" } else { "s" };
         format!(
-            "{name}, seed {seed}: {nodes} nodes, {faults} faults in {:?}, {how}",
+            "{name}, seed {seed}: {nodes} nodes, {faults} fault{plural} in {:?}, {how}",
             scenario.duration
         )
     }

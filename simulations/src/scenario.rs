@@ -30,6 +30,7 @@ pub(crate) const SHIPPED: &[(&str, &str)] = &shipped![
     "thousand-nodes",
     "random",
     "smoke",
+    "planted",
     "compare-affinity",
     "compare-breakers",
     "compare-discovery",
@@ -248,6 +249,7 @@ impl Scenario {
     fn check(&self) -> anyhow::Result<()> {
         self.settings.check()?;
         ensure!(!self.duration.is_zero(), "duration must be more than 0");
+        ensure!(!self.zones.is_empty(), "it needs a zone, such as zones.dc.nodes = 3");
         let callers = self.workloads.values().flat_map(|it| &it.callers);
         for name in self.zones.keys().chain(self.agents.keys()).chain(callers) {
             let is_plain = |it: char| matches!(it, 'a'..='z' | '0'..='9' | '_' | '-');
@@ -256,7 +258,9 @@ impl Scenario {
                 "the name {name:?} must be 1 to 48 of a-z, 0-9, _ and -"
             );
         }
-        let mut shares = Vec::new();
+        let mut shares = Vec::from_iter(
+            self.expect.success_rate.map(|it| ("expect.success_rate".to_owned(), it)),
+        );
         for (name, zone) in &self.zones {
             shares.push((format!("zones.{name}.loss"), zone.loss));
         }

@@ -37,7 +37,7 @@ fn a_seed_gives_the_same_trace_alone_and_in_a_sweep_and_another_seed_does_not() 
 
 #[test]
 fn the_scenario_for_planted_bugs_passes_without_one() {
-    assert_eq!(run(&[&own("planted")])["passed"], true);
+    assert_eq!(run(&["planted"])["passed"], true);
 }
 
 #[test]
@@ -53,11 +53,46 @@ fn a_home_that_restarts_does_not_take_its_turns_from_a_worker_that_lives() {
     assert!(!text.contains("the worker is dead"), "{text}");
 }
 
+#[test]
+fn a_peer_that_has_restarted_is_not_called_on_its_old_connections() {
+    assert_eq!(run(&[&own("quick-restart")])["missed"].to_string(), "[]");
+}
+
+#[test]
+fn a_node_that_returns_does_not_suspect_the_peers_that_it_has_just_heard_of() {
+    assert_eq!(run(&[&own("long-isolation")])["missed"].to_string(), "[]");
+}
+
+#[test]
+fn a_fault_that_cannot_strike_is_named_and_yields_no_figure() {
+    let faults = "faults = [{ kind = 'pause', nodes = ['dc-2'] }, { kind = 'crash', at = '1s', for = '1s', nodes = ['dc-2'] }]";
+    let report = run(&["planted", "--set", faults, "--set", "duration = '3s'"]);
+    assert_eq!(
+        report["not_injected"][0],
+        "crash at 1.0s, since dc-2 was down or paused throughout"
+    );
+    assert_eq!(report["figures"].get("detection"), None);
+}
+
+#[test]
+fn a_breaker_that_a_partition_opened_closes_when_its_peer_is_back() {
+    let partition = "faults = [{ kind = 'partition', at = '1s', for = '9s', nodes = ['dc-3'] }]";
+    let changes = [
+        "--set",
+        partition,
+        "--set",
+        "agents.coder = { on = ['dc-1'], latency = '100ms', failure_rate = 0 }",
+    ];
+    let report =
+        run(&[&["planted", "--set", "workloads.all.through = ['dc-3']"], &changes[..]].concat());
+    assert!(report["figures"]["p99"].as_f64().unwrap() < 20.0, "{report}");
+}
+
 macro_rules! planted {
     ($($test:ident: $bug:literal => $checker:literal,)*) => {$(
         #[test]
         fn $test() {
-            let report = run(&[&own("planted"), "--plant", $bug]);
+            let report = run(&["planted", "--plant", $bug]);
             let violations = report["violations"].as_array().unwrap();
             assert!(violations.iter().any(|it| it["checker"] == $checker), "{report}");
         }
@@ -81,7 +116,7 @@ planted! {
 fn a_failure_prints_its_events_and_a_command_that_repeats_it() {
     let (code, text) = sim(&[
         "run",
-        &own("planted"),
+        "planted",
         "--seeds",
         "4..5",
         "--plant",
@@ -105,11 +140,8 @@ fn a_missed_expectation_fails_the_run_and_shows_on_the_page() {
     let page = tempfile::NamedTempFile::new().unwrap();
     let changes =
         ["--set", "expect = { p99 = '1ms', spread = '1s' }", "--set", "description = '<script>'"];
-    let report = run(&[
-        &[&own("planted"), "--report", page.path().to_str().unwrap()],
-        &changes[..],
-    ]
-    .concat());
+    let report =
+        run(&[&["planted", "--report", page.path().to_str().unwrap()], &changes[..]].concat());
     assert_eq!((&report["passed"], report["violations"].to_string()), (&false.into(), "[]".into()));
     assert!(report["missed"][0].as_str().unwrap().starts_with("p99 is "), "{report}");
     assert!(report["missed"][1].as_str().unwrap().starts_with("spread could not be measured"));
@@ -148,6 +180,16 @@ fn a_mistake_in_a_scenario_is_named() {
         ("agents.coder.on = ['dc-9']", "in agents.coder.on: dc-9 is no zone, node or range"),
         ("agents.coder.failure_rate = 2.0", "agents.coder.failure_rate must be from 0 to 1"),
         ("workloads.all.targets = ['nobody']", "no agent is nobody"),
+        ("agents.coder.on = ['dc-3..2']", "dc-3..2 is no zone, node or range"),
+        ("expect.success_rate = 95", "expect.success_rate must be from 0 to 1"),
+        ("settings.mesh.suspect_timeout = '0s'", "mesh.suspect_timeout must be more than zero"),
+        ("faults = [{ kind = 'crash', count = 0 }]", "`count` must be at least 1"),
+        ("faults = [{ kind = 'overload', factor = 2, stagger = '1s' }]", "it takes no `stagger`"),
+        ("faults = [{ kind = 'partition', nodes = ['dc-1'], others = ['dc-1'] }]", "no link"),
+        (
+            "faults = [{ kind = 'hung-agent', agent = 'coder', nodes = ['dc-1'] }]",
+            "none of its nodes",
+        ),
         ("faults = [{ kind = 'loss' }]", "in fault 1 (loss): it needs `rate`"),
         ("faults = [{ kind = 'crash', by = '1s' }]", "it takes no `by`"),
         ("faults = [{ kind = 'crash', at = '1h' }]", "it begins after the scenario's duration"),

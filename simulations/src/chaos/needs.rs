@@ -7,6 +7,7 @@ use anyhow::ensure;
 
 use crate::cli::ChaosOptions;
 use crate::plan::{Effect, Plan};
+use crate::program;
 
 /// Each is a process of some tens of megabytes, and the addresses of the network end there too.
 const MAX_NODES: usize = 250;
@@ -32,11 +33,7 @@ impl Means {
             plan.scenario.expect.idle_bytes_per_second.is_none(),
             "expect.idle_bytes_per_second is measured in virtual time only"
         );
-        let beside = std::env::current_exe()?.with_file_name("a2a-mesh");
-        let binary = match &options.binary {
-            Some(given) => which::which(given),
-            None => which::which(beside).or_else(|_| which::which("a2a-mesh")),
-        };
+        let binary = program::find("a2a-mesh", options.binary.as_deref());
         let prometheus = options.prometheus.map(|_| ("prometheus", "prometheus"));
         let absent =
             PROGRAMS.into_iter().chain(prometheus).filter(|it| which::which(it.0).is_err());
@@ -44,7 +41,7 @@ impl Means {
             absent.map(|(name, package)| format!("{name} (package {package})")).collect();
         lacking.extend((!rustix::process::geteuid().is_root()).then(|| "root".to_owned()));
         lacking.extend(
-            binary.is_err().then(|| "the a2a-mesh binary (name it with --binary)".to_owned()),
+            binary.is_none().then(|| "the a2a-mesh binary (name it with --binary)".to_owned()),
         );
         ensure!(lacking.is_empty(), "missing: {}", lacking.join(", "));
 
@@ -63,7 +60,7 @@ impl Means {
             left_out.push(format!("{}, for lack of {lack}", span.describe(plan)));
         }
         left_out.iter().for_each(|it| eprintln!("cannot inject {it}"));
-        Ok(Self { binary: binary?, has_tun, faketime, left_out })
+        Ok(Self { binary: binary.unwrap_or_default(), has_tun, faketime, left_out })
     }
 }
 

@@ -2,11 +2,12 @@
 //! listener was opened before it moved into the hub.
 
 use std::fs::{self, File};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Router, extract};
@@ -15,6 +16,8 @@ use serde_json::json;
 use super::client::Client;
 use super::network::Daemon;
 use crate::plan::Plan;
+
+const STARTING: Duration = Duration::from_secs(20);
 
 /// Returns its process, and the listener that it scrapes.
 pub(super) fn start(
@@ -41,12 +44,18 @@ pub(super) fn start(
     command.args(["-c", r#"prometheus "$@" & read -r _; kill $!; wait"#, "sh"]).current_dir(folder);
     command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=prometheus.data"]);
     command.arg(format!("--web.listen-address={address}"));
-    let process = command
-        .stdin(Stdio::piped())
-        .stderr(File::create(folder.join("prometheus.log"))?)
-        .spawn()?;
+    let (log, began) = (folder.join("prometheus.log"), Instant::now());
+    let process = Daemon(command.stdin(Stdio::piped()).stderr(File::create(&log)?).spawn()?);
+    while TcpStream::connect(address).is_err() {
+        ensure!(
+            began.elapsed() < STARTING,
+            "Prometheus did not start: {}",
+            fs::read_to_string(&log)?
+        );
+        std::thread::sleep(STARTING / 200);
+    }
     eprintln!("Prometheus is at http://{address} until the run ends");
-    Ok((Daemon(process), listener))
+    Ok((process, listener))
 }
 
 pub(super) fn relay(listener: TcpListener, client: Client) -> std::io::Result<()> {

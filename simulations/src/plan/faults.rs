@@ -83,6 +83,15 @@ impl Span {
         (self.from..self.until).contains(&at)
     }
 
+    /// Whether nodes may come to disagree about each other or their agents.
+    pub(crate) fn upsets_the_mesh(&self) -> bool {
+        match self.effect {
+            Effect::Agent(_, sickness) => sickness == Sickness::Stopped,
+            Effect::Overload(_) => false,
+            _ => true,
+        }
+    }
+
     pub(crate) fn describe(&self, plan: &Plan) -> String {
         let Self { kind, nodes, others, .. } = self;
         let amount = match &self.effect {
@@ -92,6 +101,7 @@ impl Span {
             }
             Effect::Agent(_, Sickness::Slow(factor)) => format!(" ×{factor:.1}"),
             Effect::Delay(by) => format!(" {by:.0?}"),
+            Effect::Skew(by) if by.is_negative() => format!(" -{:#}", by.abs()),
             Effect::Skew(by) => format!(" {by:#}"),
             _ => String::new(),
         };
@@ -109,7 +119,10 @@ impl Span {
 pub(super) fn draw(plan: &Plan) -> anyhow::Result<Vec<Span>> {
     let mut spans = Vec::new();
     for (number, fault) in (1..).zip(&plan.scenario.faults) {
-        expand(plan, fault, &mut plan.dice(format_args!("fault {number}")), &mut spans)
+        let dice = &mut plan.dice(format_args!("fault {number}"));
+        check_keys(fault)
+            .and_then(|()| check_aim(plan, fault))
+            .and_then(|()| expand(plan, fault, dice, &mut spans))
             .with_context(|| format!("in fault {number} ({})", fault.kind))?;
     }
     spans.sort_by_key(|span| span.from);
@@ -123,12 +136,7 @@ fn expand(
     spans: &mut Vec<Span>,
 ) -> anyhow::Result<()> {
     let (kind, end) = (fault.kind, plan.scenario.duration);
-    check_keys(fault)?;
     ensure!(fault.at < end, "it begins after the scenario's duration");
-    ensure!(
-        fault.agent.as_ref().is_none_or(|name| plan.scenario.agents.contains_key(name)),
-        "the scenario has no such agent"
-    );
     let (mut nodes, lasts) = (plan.select(&fault.nodes)?, fault.lasts.unwrap_or(end));
     let Some(effect) = effect(fault)? else {
         for _ in 0..fault.count.unwrap_or(RANDOM_FAULTS) {
@@ -141,6 +149,10 @@ fn expand(
     if kind == Kind::RelayLoss {
         nodes.retain(|node| plan.hosts[*node].is_behind_nat());
         ensure!(!nodes.is_empty(), "none of its nodes is behind NAT");
+    }
+    if let Some(agent) = &fault.agent {
+        nodes.retain(|node| plan.hosts[*node].agents.contains(agent));
+        ensure!(!nodes.is_empty(), "none of its nodes has the agent {agent}");
     }
     if let Some(count) = fault.count {
         nodes = nodes.into_iter().sample(dice, count).into_iter().collect();
@@ -188,6 +200,26 @@ fn check_keys(fault: &Fault) -> anyhow::Result<()> {
     ];
     for (key, is_given, kinds) in keys {
         ensure!(!is_given || kinds.contains(&fault.kind), "it takes no `{key}`");
+    }
+    for (key, is_given, kind) in [
+        ("nodes", !fault.nodes.is_empty(), Overload),
+        ("count", fault.count.is_some(), Overload),
+        ("stagger", fault.stagger.is_some(), Overload),
+        ("stagger", fault.stagger.is_some(), Random),
+        ("for", fault.lasts.is_some(), Join),
+    ] {
+        ensure!(!is_given || fault.kind != kind, "it takes no `{key}`");
+    }
+    Ok(())
+}
+
+/// So is a fault that could strike nothing.
+fn check_aim(plan: &Plan, fault: &Fault) -> anyhow::Result<()> {
+    ensure!(fault.count != Some(0), "`count` must be at least 1");
+    ensure!(fault.lasts != Some(Duration::ZERO), "`for` must be more than 0");
+    if let Some(others) = &fault.others {
+        let ends = &plan.select(&fault.nodes)? | &plan.select(others)?;
+        ensure!(ends.len() > 1, "there is no link between its `nodes` and `others`");
     }
     Ok(())
 }

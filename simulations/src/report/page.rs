@@ -80,7 +80,7 @@ impl Report {
             .iter()
             .map(|(it, value)| format!("<div><dt>{it}</dt><dd>{}</dd></div>", it.show(*value)));
         let left_out =
-            self.left_out.iter().map(|it| format!("<p>Not injected: {}</p>", escape(it)));
+            self.history.left_out.iter().map(|it| format!("<p>Not injected: {}</p>", escape(it)));
         let (verdict, details) = match self.has_passed() {
             true => ("passed", format!("replay: {}", self.replay)),
             false => ("failed", self.problems()),

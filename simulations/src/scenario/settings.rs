@@ -53,6 +53,13 @@ impl Settings {
             tasks.ttl == Tasks::default().ttl,
             "settings.tasks.ttl cannot be set, since the checkers read every task at the end"
         );
+        for (key, is_zero) in [
+            ("mesh.suspect_timeout", self.mesh.suspect_timeout.is_zero()),
+            ("mesh.forget_after", self.mesh.forget_after.is_zero()),
+            ("limits.max_active_tasks", self.limits.max_active_tasks == 0),
+        ] {
+            ensure!(!is_zero, "in settings: {key} must be more than zero");
+        }
         settings::check(tasks, routing, breaker, retry, *discovery)
             .map_err(|problem| anyhow!("in settings: {problem}"))
     }

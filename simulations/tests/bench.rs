@@ -1,0 +1,38 @@
+//! The benchmark at a small scale. It needs `a2a-mesh` and `a2a-mesh-peers`, and asserts no time.
+#![cfg(test)]
+
+use std::process::Command;
+
+use serde_json::Value;
+
+#[test]
+fn every_part_yields_its_figures_and_leaves_no_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    let output = Command::new(env!("CARGO_BIN_EXE_a2a-mesh-sim"))
+        .args(["bench", "--json", "--rounds", "2", "--scale", "0.003", "--folder"])
+        .arg(folder.path())
+        .output()
+        .unwrap();
+    let said = String::from_utf8(output.stderr).unwrap();
+    let findings: Vec<Value> = serde_json::from_slice(&output.stdout).expect(&said);
+    let is_missed = findings.iter().any(|it| it["missed"] == true);
+    assert_eq!(output.status.code(), Some(is_missed.into()));
+
+    for (name, values) in [
+        ("floor: rate", 2),
+        ("SDK: rate", 2),
+        ("gRPC: p99", 2),
+        ("hop: memory", 2),
+        ("one at a time, hop: in commits", 2),
+        ("paced chunk: CPU", 2),
+        ("idle node: memory", 10),
+        ("each of 30 open streams: memory", 1),
+        ("large store: ready after SIGKILL", 1),
+        ("soak: actors", 1),
+    ] {
+        let finding = findings.iter().find(|it| it["name"] == name).expect(name);
+        assert_eq!(finding["values"].as_array().unwrap().len(), values, "{finding}");
+        assert!(finding["median"].as_f64().unwrap() > 0.0, "{finding}");
+    }
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
