@@ -7,8 +7,8 @@ use std::time::Duration;
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::event::Turn;
 use a2a_mesh_proto::wire::{Handover, StartRequest, Verdict};
-use futures::StreamExt;
 use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
 use ractor::ActorRef;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout};
@@ -237,9 +237,12 @@ impl Activity {
     async fn pass_on(&self, reports: Reports) {
         let cut_short = || Report::Lost("the backend stopped reporting".into());
         let reports = reports.chain(futures::stream::once(async { cut_short() }));
-        let mut batches = std::pin::pin!(reports.ready_chunks(REPORT_BATCH));
-        while let Some(reports) = batches.next().await {
-            self.feed(Input::Reported(reports)).await;
+        let mut reports = std::pin::pin!(reports.fuse());
+        while let Some(first) = reports.next().await {
+            // `ready_chunks` would allocate for a full batch each time, which is 48 KiB.
+            let ready = std::iter::from_fn(|| reports.next().now_or_never().flatten());
+            let batch = std::iter::once(first).chain(ready).take(REPORT_BATCH).collect();
+            self.feed(Input::Reported(batch)).await;
         }
     }
 }
