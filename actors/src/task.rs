@@ -2,6 +2,7 @@
 
 mod activity;
 pub(crate) mod actor;
+mod batches;
 pub(crate) mod feed;
 mod holds;
 pub mod machine;

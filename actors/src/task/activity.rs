@@ -7,15 +7,15 @@ use std::time::Duration;
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::event::Turn;
 use a2a_mesh_proto::wire::{Handover, StartRequest, Verdict};
+use futures::StreamExt;
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt};
 use ractor::ActorRef;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Record;
 use super::actor::Message;
 use super::machine::{Action, Input};
+use super::{Record, batches};
 use crate::agent::Agent;
 use crate::ambient::{self, TimeExt, millis};
 use crate::backend::{Job, Report, Reports, backend_context};
@@ -33,8 +33,6 @@ const FIRST_NEWS: Duration = Duration::from_secs(5);
 const LANE_HOLD: Duration = Duration::from_secs(10);
 /// For the retry budget, and for an agent that a later turn could not be sent to.
 const PATIENCE: Backoff = Backoff::from_millis(100, 2_000);
-/// The most reports that share one commit.
-const REPORT_BATCH: usize = 256;
 
 pub(crate) enum Progress {
     Input(Input),
@@ -237,12 +235,6 @@ impl Activity {
     async fn pass_on(&self, reports: Reports) {
         let cut_short = || Report::Lost("the backend stopped reporting".into());
         let reports = reports.chain(futures::stream::once(async { cut_short() }));
-        let mut reports = std::pin::pin!(reports.fuse());
-        while let Some(first) = reports.next().await {
-            // `ready_chunks` would allocate for a full batch each time, which is 48 KiB.
-            let ready = std::iter::from_fn(|| reports.next().now_or_never().flatten());
-            let batch = std::iter::once(first).chain(ready).take(REPORT_BATCH).collect();
-            self.feed(Input::Reported(batch)).await;
-        }
+        batches::commit_all(reports, |batch| self.feed(Input::Reported(batch))).await;
     }
 }

@@ -12,7 +12,8 @@ use super::failure;
 const QUEUE: usize = 1024;
 
 /// A commit costs the CPU of several tasks, however little is in it. So once writes come side by
-/// side, a commit waits for as long as each step brings more, up to a limit. A lone write never waits.
+/// side, a commit waits for as long as each step brings more, up to a limit. A lone write waits only
+/// if the commit before it was shared.
 const GATHER_STEP: Duration = Duration::from_micros(400);
 const GATHER_LIMIT: Duration = Duration::from_millis(5);
 /// Enough for the index of a million tasks' keys, which is the only one that is written at random.

@@ -31,6 +31,7 @@ pub(super) async fn idle(rig: &Rig, findings: &mut Findings) -> anyhow::Result<(
     sleep(time).await;
     for ((node, before), after) in nodes.iter().zip(before).zip(cpu()?) {
         findings.add("idle node: memory", node.resident_mb()?, "MB").at_most(30.0);
+        findings.add("idle node: private memory", node.private_mb()?, "MB");
         let share = (after - before) / time.as_secs_f64();
         findings.add("idle node: CPU", share * 100.0, "% of a core").at_most(0.5);
     }

@@ -181,6 +181,12 @@ impl Server {
         Ok((self.process.statm()?.resident * procfs::page_size()) as f64 / 1e6)
     }
 
+    /// Without the pages of its binary, which processes share and the kernel can drop.
+    pub(super) fn private_mb(&self) -> anyhow::Result<f64> {
+        let pages = self.process.statm()?;
+        Ok(((pages.resident - pages.shared) * procfs::page_size()) as f64 / 1e6)
+    }
+
     pub(super) fn written_bytes(&self) -> anyhow::Result<f64> {
         Ok(self.process.io()?.write_bytes as f64)
     }

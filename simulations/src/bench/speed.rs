@@ -61,6 +61,7 @@ pub(super) async fn latency(rig: &Rig, findings: &mut Findings) -> anyhow::Resul
             let cost =
                 drive(servers, &caller, lasting(rig.options.time(2.0)), Caller::echo).await?;
             let commits = (committing_ms(servers).await? - before) / cost.calls as f64;
+            findings.add(format_args!("one at a time, {name}: CPU per task"), cost.cpu_us, "µs");
             findings.add(format_args!("one at a time, {name}: p50"), cost.p50_ms, "ms");
             findings.add(format_args!("one at a time, {name}: in commits"), commits, "ms");
             anyhow::Ok(cost.p50_ms - commits)

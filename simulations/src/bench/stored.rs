@@ -31,11 +31,15 @@ pub(super) async fn measure(rig: &Rig, findings: &mut Findings) -> anyhow::Resul
 
     // In the midst of load, so that there is a log to replay and tasks to recover.
     let callers = Caller::many(&node, Some("echo"), Binding::JsonRpc);
-    let load = drive(from_ref(&node), &callers, || true, Caller::echo);
+    ids.take();
+    let send = async |caller: &Caller| caller.echo().await.map(|id| ids.borrow_mut().push(id));
+    let load = drive(from_ref(&node), &callers, || true, send);
     tokio::time::timeout(rig.options.time(1.0), load).await.ok().transpose()?;
     let (node, ready) = rig.crash(node).await?;
-    let last = ids.borrow().last().cloned().unwrap_or_default();
-    get(&Caller::new(&node, Some("echo"), Binding::JsonRpc), last).await?;
+    let caller = Caller::new(&node, Some("echo"), Binding::JsonRpc);
+    for acknowledged in ids.take() {
+        get(&caller, acknowledged).await?;
+    }
     findings.add("large store: ready after SIGKILL", ready.as_secs_f64(), "s").at_most(1.0);
     Ok(())
 }
