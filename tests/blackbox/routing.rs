@@ -111,14 +111,18 @@ async fn tasks_stay_in_their_zone_until_it_is_full_or_failing() {
     tokio::time::timeout(DEADLINE, spilled).await.unwrap();
 }
 
-/// `sickness` is what the third replica does while its folder has a file named `sick`.
+/// `sickness` is what the third replica does while its folder has a file named `sick`. The file
+/// holds ten times the seconds that a healthy task takes here, which depends on the machine's load.
 async fn a_sick_replica_is_avoided_and_recovers(sickness: &str) {
     let script = |name| format!("[ -e sick ] && {{ {sickness}; }}; sleep 0.05; printf {name}");
     let replicas = ["well", "well", "third"].map(|name| command_agent("work", &script(name)));
     let settings = "breaker = { reset_timeout = '3s', recovery_rate = 5 }";
     let (entry, nodes) = fleet(settings, &replicas.each_ref().map(|it| &**it)).await;
     let (caller, turns) = (entry.agent("work"), async || nodes[2].metric(&["turns_total"]).await);
-    std::fs::write(nodes[2].path("sick"), "").unwrap();
+    let began = std::time::Instant::now();
+    answered(&caller, 4, |_| message(""), "").await;
+    let tenfold = (10.0 * began.elapsed().as_secs_f64()).max(1.0);
+    std::fs::write(nodes[2].path("sick"), format!("{tenfold:.1}")).unwrap();
     answered(&caller, 60, |_| message(""), "").await;
     let before = turns().await;
     // Half of them in contexts that the node mints, and half in ones that the caller chose.
@@ -150,5 +154,5 @@ async fn a_replica_that_fails_half_of_its_tasks_gets_under_a_tenth() {
 
 #[tokio::test]
 async fn a_replica_that_is_ten_times_slower_gets_under_a_tenth() {
-    a_sick_replica_is_avoided_and_recovers("sleep 1").await;
+    a_sick_replica_is_avoided_and_recovers("sleep $(cat sick)").await;
 }
