@@ -24,9 +24,7 @@ const QUIET_FOR: Duration = Duration::from_secs(80);
 /// A `curl` beside `node` that connects only once it has read its request.
 fn client(node: &Node, agent: &str) -> Child {
     let url = format!("{}/agents/{agent}/a2a/rest/message:send", node.url());
-    Command::new(&node.launcher[0])
-        .args(&node.launcher[1..])
-        .args(["curl", "-s", "--noproxy", "*", "--json", "@-", &url])
+    Command::from(node.curl(&["--json", "@-", &url]))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()

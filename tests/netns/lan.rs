@@ -53,16 +53,7 @@ async fn a_webhook_host_that_does_not_resolve_yet_may_register() {
     let push = json!({ "taskPushNotificationConfig": { "url": "https://hooks.example/later" } });
     let send = json!({ "message": message("hi"), "configuration": push }).to_string();
     let url = format!("{}/a2a/rest/message:send", node.url());
-    let mut curl = std::process::Command::new(&node.launcher[0]);
-    curl.args(&node.launcher[1..]).args([
-        "curl",
-        "--silent",
-        "--noproxy",
-        "*",
-        "--json",
-        &send,
-        &url,
-    ]);
+    let mut curl = node.curl(&["--json", &send, &url]);
     assert_has(String::from_utf8(curl.output().unwrap().stdout).unwrap(), "TASK_STATE_COMPLETED");
 }
 

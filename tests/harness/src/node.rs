@@ -9,7 +9,6 @@ use serde_json::Value;
 use tempfile::TempDir;
 use toml::Table;
 
-use crate::lab::sh;
 use crate::{Caller, DEADLINE, eventually, ports, until};
 
 pub const SECRET: &str = "5ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2";
@@ -108,11 +107,24 @@ impl Node {
         fs::read_to_string(self.path("log")).unwrap_or_default()
     }
 
+    fn launch(&self, program: &str) -> Command {
+        let mut words = self.launcher.iter().map(String::as_str).chain([program]);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words);
+        command
+    }
+
+    /// `curl`, in this node's network namespace.
+    pub fn curl(&self, arguments: &[&str]) -> Command {
+        let mut command = self.launch("curl");
+        command.args(["--silent", "--noproxy", "*"]).args(arguments);
+        command
+    }
+
     /// The binary, with this node's config.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut words = self.launcher.iter().map(String::as_str).chain([self.binary]);
-        let mut command = Command::new(words.next().unwrap());
-        command.args(words).args(arguments).arg("--config").arg(self.path("node.toml"));
+        let mut command = self.launch(self.binary);
+        command.args(arguments).arg("--config").arg(self.path("node.toml"));
         // No test needs the machine's authorities, and reading them is most of a debug build's start.
         command.env("SSL_CERT_FILE", "/dev/null").env_remove("SSL_CERT_DIR");
         command.envs(self.environment.iter().cloned());
@@ -226,13 +238,13 @@ impl Node {
 
     /// The sum of the samples whose name and labels contain every one of `parts`.
     pub async fn metric(&self, parts: &[&str]) -> f64 {
-        let text = match &self.launcher[..] {
-            [] => self.admin().get("/metrics").await.text,
-            launcher => sh(&format!(
-                "{} curl -sf --noproxy '*' 127.0.0.1:{}/metrics",
-                launcher.join(" "),
-                self.port + 2
-            )),
+        let text = if self.launcher.is_empty() {
+            self.admin().get("/metrics").await.text
+        } else {
+            let url = format!("127.0.0.1:{}/metrics", self.port + 2);
+            let output = self.curl(&["--fail", &url]).output().unwrap();
+            assert!(output.status.success(), "{url}: {output:?}");
+            String::from_utf8(output.stdout).unwrap()
         };
         let samples = text
             .lines()
