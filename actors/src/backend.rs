@@ -1,14 +1,16 @@
 //! What the task service needs from whatever drives an agent.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_proto::TaskId;
-use a2a_mesh_proto::a2a::{AgentCard, Artifact, Message, TaskState};
-use a2a_mesh_proto::event::{Chunk, Turn};
+use a2a_mesh_proto::a2a::{AgentCard, Artifact, Message, TaskState, TaskStatus};
+use a2a_mesh_proto::event::{Cause, Chunk, Turn};
 use a2a_mesh_proto::json::Object;
+use a2a_mesh_proto::{Error, TaskId};
 use async_trait::async_trait;
 use futures::stream::BoxStream;
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
 
@@ -17,11 +19,17 @@ pub type Reports = BoxStream<'static, Report>;
 
 #[async_trait]
 pub trait Backend: Send + Sync + 'static {
-    /// Hands `turn` to the agent, at most once, and reports up to the end of the turn.
+    /// Hands `turn` to the agent, at most once, and reports up to the end of the turn. After
+    /// `auth-required` it may report on, since the agent may go on with no further message.
     fn run(&self, job: Job, turn: Turn) -> Reports;
 
     /// Reports on the work that `job.handle` names, and hands the agent nothing.
     fn reattach(&self, job: Job) -> Reports;
+
+    /// Whether the agent has ids of its own for tasks and contexts, which [`Report::Named`] gives.
+    fn has_own_ids(&self) -> bool {
+        false
+    }
 
     /// The agent's description of itself, or the reason why it could not take a turn now.
     async fn probe(&self) -> Result<AgentCard, String>;
@@ -33,6 +41,9 @@ pub struct Job {
     pub owner: String,
     /// The conversation's name in the backend. See [`backend_context`].
     pub context: String,
+    /// The `contextId` for an agent that makes its own: the one that it gave last, or else
+    /// `context` if the caller chose one. Empty if the agent is to make one.
+    pub agents_context: String,
     /// The last [`Report::Attached`] of this task, from this turn or an earlier one.
     pub handle: Option<String>,
     /// Counts the task's turns from 1.
@@ -43,28 +54,76 @@ pub struct Job {
     pub chain: Vec<String>,
     /// The time until the turn's deadline.
     pub remaining: Duration,
-    /// Notified once for each request to stop the work.
-    pub stop: Arc<Notify>,
+    pub standing: Standing,
+    pub stop: Arc<Stop>,
+}
+
+/// What a backend must know of the stored task, above all when it takes the work up again.
+#[derive(Clone, Debug, Default)]
+pub struct Standing {
+    pub status: TaskStatus,
+    pub has_artifacts: bool,
+    /// Those of the latest turn. They go with every call about it.
+    pub extensions: Vec<String>,
+    pub headers: BTreeMap<String, String>,
+}
+
+/// Carries requests to stop the work.
+#[derive(Debug, Default)]
+pub struct Stop {
+    requests: Notify,
+    metadata: Mutex<Option<Object>>,
+}
+
+impl Stop {
+    pub(crate) fn request(&self, metadata: Option<Object>) {
+        *self.metadata.lock() = metadata;
+        self.requests.notify_one();
+    }
+
+    /// Returns once for each request. Safe to cancel.
+    pub async fn notified(&self) {
+        self.requests.notified().await;
+    }
+
+    /// What the caller sent with its latest cancel.
+    pub fn metadata(&self) -> Option<Object> {
+        self.metadata.lock().clone()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Report {
     /// The agent has the turn, and this finds the work again after a restart.
     Attached(String),
-    Status {
-        state: TaskState,
-        message: Option<Message>,
-        metadata: Option<Object>,
+    /// The agent's own ids, which later tasks need. Either may be empty.
+    Named {
+        task: String,
+        context: String,
     },
+    Status(Status),
     Chunk(Chunk),
     /// All output so far. Callers are sent what is new in it.
     Snapshot {
         artifacts: Vec<Artifact>,
         metadata: Option<Object>,
+        taken: Taken,
     },
+    /// The node's own word on a turn that goes on.
+    Notice(Cause, String),
     /// The agent answered with a message and no task.
     Reply(Message),
     CancelRefused(String),
+    /// The agent would not take the answer to its question. It may have gone on without it.
+    AnswerRefused {
+        error: Error,
+        is_waiting: bool,
+    },
+    /// The agent did not take the turn, and wants to be left alone for this long.
+    Busy {
+        reason: String,
+        pause: Duration,
+    },
     /// The agent provably did not get the turn.
     NotSent(String),
     /// The agent refused the request as it was written, which is no fault of the agent's.
@@ -74,9 +133,32 @@ pub enum Report {
     Lost(String),
 }
 
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Status {
+    pub state: TaskState,
+    pub message: Option<Message>,
+    pub metadata: Option<Object>,
+    /// The history of the agent's own task, if it has shown one. The task gains what it lacks of it.
+    pub history: Vec<Message>,
+    /// The message repeats the one before it and goes on.
+    pub extends: bool,
+    /// The agent waits for authorization with its stream open.
+    pub goes_on: bool,
+}
+
+/// When a [`Report::Snapshot`] was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Taken {
+    MidTurn,
+    AtTheEnd,
+    /// At the end of a stream that had no gap. What an agent stores of its chunks may be less
+    /// than it sent, so this one takes nothing away.
+    AfterTheStream,
+}
+
 impl Report {
     pub fn state(state: TaskState) -> Self {
-        Self::Status { state, message: None, metadata: None }
+        Self::Status(Status { state, ..Status::default() })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The one task service. Frontends call it for callers ([`caller`]), the mesh calls it for homes
 //! ([`worker`]), and it keeps its own house ([`upkeep`]).
 
+mod answers;
 mod begin;
 mod caller;
 mod catalog;
@@ -85,6 +86,10 @@ pub(crate) struct Core {
     /// Those of them that other nodes have.
     pub(crate) handed: Tally<ReplicaId>,
     pub(crate) lanes: Line,
+    /// The tasks that are watched through `auth-required`, by caller.
+    pub(crate) watches: Places,
+    pub(crate) max_watches: usize,
+    pub(crate) tasks: Tasks,
 }
 
 impl Core {
@@ -152,6 +157,10 @@ impl TaskService {
             rooms: Places::default(),
             handed: Tally::default(),
             lanes: Line::new(usize::MAX),
+            watches: Places::default(),
+            // Quiet callers' shares can double it, which leaves half of the actors for turns.
+            max_watches: settings.max_active_tasks.div_ceil(4),
+            tasks: settings.tasks.clone(),
         });
         Ok(Self {
             actors: Supervisor::start(TaskActor(core.clone()), settings.max_active_tasks).await?,
@@ -203,7 +212,7 @@ impl TaskService {
             let (sender, answer) = oneshot::channel();
             let message = Message::Ask(request.clone(), Reply { sender, _permit: permit });
             let delivery = match request {
-                Request::Wake | Request::CatchUp { .. } | Request::Cancel => {
+                Request::Wake | Request::CatchUp { .. } | Request::Cancel(_) => {
                     self.actors.insist(id, message)
                 }
                 Request::Open { .. } | Request::Start { .. } => self.actors.tell(id, message),

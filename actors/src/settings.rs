@@ -43,6 +43,13 @@ macro_rules! tables {
     };
 }
 
+impl Tasks {
+    /// A task that is still stored must not lose its conversation.
+    pub(crate) fn names_ttl(&self) -> Duration {
+        self.context_ttl.max(self.ttl)
+    }
+}
+
 tables! {
     pub Tasks {
         /// For a turn whose agent sets none, or which no replica describes any more.
@@ -57,6 +64,12 @@ tables! {
         grace: Duration = Duration::from_secs(30),
         #[serde(with = "humantime_serde")]
         ttl: Duration = 72 * HOUR,
+        /// How long after its last task a conversation keeps the context that its agent made.
+        #[serde(with = "humantime_serde")]
+        context_ttl: Duration = 30 * 24 * HOUR,
+        /// How long an agent may say nothing before the task's status says so.
+        #[serde(with = "humantime_serde")]
+        silent_after: Duration = 2 * MINUTE,
         #[serde(with = "humantime_serde")]
         sweep_interval: Duration = MINUTE,
     }

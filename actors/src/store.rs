@@ -26,6 +26,12 @@ pub trait Store: Outbox + 'static {
     /// The latest of `owner`'s tasks that fits.
     async fn find(&self, owner: String, lookup: Lookup) -> Result<Option<Record>, StoreError>;
 
+    /// The latest that fit.
+    async fn names(&self, lookup: NameLookup) -> Result<Option<Names>, StoreError>;
+
+    /// Deletes up to `limit` [`Names`] that were stored before `cutoff`, and counts them.
+    async fn forget_names(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError>;
+
     /// Remembers another node's task under `subject`, until [`Self::purge`] reaches this moment.
     async fn witness(
         &self,
@@ -66,6 +72,34 @@ pub struct Write {
     pub replaces: bool,
     /// A push config to add. One that replaces another keeps the other's cursor.
     pub push: Option<Subscription>,
+    pub names: Option<Names>,
+}
+
+/// What an agent here calls a task and its conversation. It outlasts the task.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Names {
+    pub task: TaskId,
+    pub owner: String,
+    pub agent: String,
+    pub context_id: String,
+    /// Either may be empty.
+    pub agents_task: String,
+    pub agents_context: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum NameLookup {
+    Task(TaskId),
+    /// Only names that have the agent's context.
+    Conversation {
+        owner: String,
+        context_id: String,
+        agents: Vec<String>,
+    },
+    AgentsTask {
+        agent: String,
+        id: String,
+    },
 }
 
 #[derive(Clone, Debug)]

@@ -4,12 +4,15 @@ mod activity;
 pub(crate) mod actor;
 mod batches;
 pub(crate) mod feed;
+mod history;
 mod holds;
 pub mod machine;
+mod naming;
+pub mod notice;
 mod observer;
 mod record;
 mod view;
 
 pub(crate) use record::conversation;
 pub use record::{Phase, Record};
-pub use view::View;
+pub use view::{MOVED, View};

@@ -13,7 +13,7 @@ use a2a_mesh_actors::agent::Agent;
 use a2a_mesh_actors::backend::Backend;
 use url::Url;
 
-pub(crate) use self::a2a::client;
+pub(crate) use self::a2a::{INCOMPLETE, client};
 pub(crate) use self::command::{CHAIN_VARIABLE, TRACE_VARIABLE, safe_name};
 use self::configured::Configured;
 pub(crate) use self::links::{media_type, media_type_of};
@@ -36,10 +36,9 @@ impl Backends {
         config: &Config,
     ) -> anyhow::Result<Arc<dyn Backend>> {
         let inner: Arc<dyn Backend> = match (agent.kind, &agent.card_url) {
-            (_, Some(url)) => Arc::new(a2a::A2a {
-                client: client(agent, url, config, &self.tls)?,
-                agent_id: agent.agent_id.clone(),
-            }),
+            (_, Some(url)) => {
+                Arc::new(a2a::A2a::new(agent, client(agent, url, config, &self.tls)?))
+            }
             (Some(Kind::Command), _) => {
                 Arc::new(command::Command::new(agent, config, &self.screen.files)?)
             }

@@ -3,27 +3,39 @@
 
 mod card;
 mod conversation;
+mod ending;
+mod events;
 mod grpc;
+mod http;
+mod pace;
+mod question;
 mod ranking;
+mod reader;
 mod transport;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use a2a_mesh_proto::a2a::{AgentCard, Request, Response, Task};
-use a2a_mesh_proto::{Error, ErrorKind, FileBytes};
+use ::http::{HeaderMap, HeaderValue};
+use a2a_mesh_proto::a2a::{AgentCard, Operation, Request, Response, Task};
+use a2a_mesh_proto::card::KeyPlace;
+use a2a_mesh_proto::{Error, ErrorKind, FileBytes, Version};
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use http::{HeaderMap, HeaderValue, Method};
 use parking_lot::Mutex;
 use url::Url;
 
-pub(crate) use self::conversation::{Items, fingerprint};
+pub(crate) use self::conversation::{Following, News};
+pub(crate) use self::ending::{Doubt, Ending};
+use self::http::Lanes;
+use self::pace::Pace;
+pub(crate) use self::question::Question;
 use self::ranking::History;
+pub(crate) use self::reader::Heard;
 pub(crate) use self::transport::Transport;
-use crate::guard::{AllowList, Guard, Redirects};
+use crate::guard::AllowList;
 use crate::http_client;
 
 /// For calls that an agent answers without working.
@@ -40,6 +52,12 @@ pub(crate) enum CallError {
     /// The agent may have taken the call.
     #[error("{0}")]
     Unknown(String),
+    /// The agent did not take the call, and wants to be left alone for a while.
+    #[error("{reason}")]
+    Busy { reason: String, pause: Option<Duration> },
+    /// The agent may have taken the call. In a stream, the next event may be read again.
+    #[error("the agent's answer is not A2A: {0}")]
+    Unreadable(String),
 }
 
 type Responses = BoxStream<'static, Result<Response, CallError>>;
@@ -51,6 +69,9 @@ pub(crate) struct ClientSettings {
     pub(crate) token: Option<String>,
     pub(crate) api_key: Option<String>,
     pub(crate) file_bytes: FileBytes,
+    /// These two override the card.
+    pub(crate) protocol: Option<Version>,
+    pub(crate) streaming: Option<bool>,
     pub(crate) poll_interval: Duration,
     /// How long polls may fail before a task counts as lost.
     pub(crate) lost_after: Duration,
@@ -87,13 +108,25 @@ pub(crate) struct Discovery {
     pub(crate) text: Bytes,
     pub(crate) card: AgentCard,
     pub(crate) transports: Vec<Transport>,
+    key_place: Option<KeyPlace>,
     etag: Option<HeaderValue>,
     histories: Mutex<Vec<History>>,
 }
 
 impl Discovery {
     pub(crate) fn best_transport(&self) -> Option<&Transport> {
-        self.transports.get(*ranking::rank(&self.histories.lock()).first()?)
+        self.transports.get(self.order().first()?.0)
+    }
+
+    /// The transports' indexes, best first. A guess is a last resort unless its last call worked.
+    fn order(&self) -> Vec<(usize, bool)> {
+        let histories = self.histories.lock();
+        let is_last_resort =
+            |index: usize| self.transports[index].is_guess && !histories[index].works();
+        let mut order: Vec<_> =
+            ranking::rank(&histories).into_iter().map(|it| (it, is_last_resort(it))).collect();
+        order.sort_by_key(|(_, is_last_resort)| *is_last_resort);
+        order
     }
 }
 
@@ -104,73 +137,38 @@ pub(crate) struct Client {
     /// gRPC needs HTTP/2 from the first byte.
     http2: Lanes,
     discovery: Mutex<Option<Arc<Discovery>>>,
-}
-
-/// The configured host gets the credentials. Any other gets none, and is guarded.
-struct Lanes {
-    configured: reqwest::Client,
-    elsewhere: Guard,
-}
-
-impl Lanes {
-    fn new(
-        settings: &ClientSettings,
-        builder: impl Fn() -> reqwest::ClientBuilder,
-    ) -> reqwest::Result<Self> {
-        let home = settings.url.clone();
-        let redirects = reqwest::redirect::Policy::custom(move |attempt| {
-            let stays = card::is_same_host(attempt.url(), &home) && attempt.previous().len() < 5;
-            if stays { attempt.follow() } else { attempt.stop() }
-        });
-        Ok(Self {
-            configured: builder().redirect(redirects).build()?,
-            elsewhere: Guard::new(
-                "outbound.agents",
-                settings.elsewhere.clone(),
-                Redirects::SameRequest,
-                builder(),
-            )?,
-        })
-    }
+    pace: Mutex<Pace>,
 }
 
 impl Client {
     pub(crate) fn new(settings: ClientSettings) -> anyhow::Result<Arc<Self>> {
-        let mut credentials = HeaderMap::new();
-        let bearer = settings.token.as_ref().map(|token| format!("Bearer {token}"));
-        for (name, value) in [("authorization", bearer), ("x-api-key", settings.api_key.clone())] {
-            if let Some(value) = value {
-                let mut value = HeaderValue::try_from(value)?;
-                value.set_sensitive(true);
-                credentials.insert(name, value);
-            }
-        }
         Ok(Arc::new(Self {
-            credentials,
+            credentials: http::credentials(&settings)?,
             web: Lanes::new(&settings, || http_client::builder(&settings.tls))?,
             http2: Lanes::new(&settings, || {
                 http_client::builder(&settings.tls).http2_prior_knowledge()
             })?,
             discovery: Mutex::default(),
+            pace: Mutex::default(),
             settings,
         }))
     }
 
-    fn request(
-        &self,
-        lanes: &Lanes,
-        method: Method,
-        url: Url,
-    ) -> Result<reqwest::RequestBuilder, CallError> {
-        if self.settings.origin != Origin::Discovered
-            && card::is_same_host(&url, &self.settings.url)
-        {
-            return Ok(lanes.configured.request(method, url).headers(self.credentials.clone()));
-        }
-        lanes
-            .elsewhere
-            .request(method, url)
-            .map_err(|refused| CallError::NotSent(refused.to_string()))
+    /// Fails if the agent has asked for a pause that is not over.
+    pub(crate) fn check_pause(&self) -> Result<(), CallError> {
+        let Some(pause) = self.pace.lock().pause(Instant::now()) else { return Ok(()) };
+        Err(CallError::Busy { reason: "it has asked for a pause".into(), pause: Some(pause) })
+    }
+
+    /// Takes note if `error` asks for a pause, and gives it the length that will be kept.
+    fn paced(&self, error: CallError, is_poll: bool) -> CallError {
+        let (reason, asked) = match error {
+            CallError::Busy { reason, pause } => (reason, pause),
+            CallError::Refused(it) if it.kind == ErrorKind::Overloaded => (it.message, None),
+            other => return other,
+        };
+        let pause = self.pace.lock().refused(asked, is_poll, Instant::now());
+        CallError::Busy { reason, pause: Some(pause) }
     }
 
     /// The card as it was last fetched, or else as it is now.
@@ -185,19 +183,41 @@ impl Client {
     /// Makes a call on the best transport that takes it.
     async fn open(&self, request: &Request, extras: &Extras) -> Result<Responses, CallError> {
         let discovery = self.discovery().await?;
-        let order = ranking::rank(&discovery.histories.lock());
-        let mut failure = None;
-        for index in order {
+        let (operation, transports) = (request.operation(), &discovery.transports);
+        let (mut failure, mut unserved) = (None, Vec::new());
+        for (index, is_last_resort) in discovery.order() {
+            let transport = &transports[index];
+            if is_last_resort && !unserved.contains(&&transport.url) {
+                continue;
+            }
             let began = Instant::now();
-            let result = self.open_on(&discovery.transports[index], request, extras).await;
-            let works = matches!(result, Ok(_) | Err(CallError::Refused(_)));
-            discovery.histories.lock()[index].record(works.then(|| began.elapsed()));
+            let result = self.open_on(transport, request, extras).await;
+            let is_unserved = matches!(&result, Err(CallError::Refused(it)) if is_unserved(it));
+            let works =
+                matches!(result, Ok(_) | Err(CallError::Refused(_) | CallError::Busy { .. }));
+            discovery.histories.lock()[index]
+                .record((works && !is_unserved).then(|| began.elapsed()));
             match result {
+                Err(error) if is_unserved => {
+                    unserved.push(&transport.url);
+                    let is_send = operation.hands_a_turn();
+                    failure.get_or_insert(if is_send {
+                        CallError::NotSent(error.to_string())
+                    } else {
+                        error
+                    });
+                }
                 Err(error @ CallError::NotSent(_)) => _ = failure.get_or_insert(error),
-                Err(error @ CallError::Unknown(_)) if !request.operation().hands_a_turn() => {
+                Err(error @ (CallError::Unknown(_) | CallError::Unreadable(_)))
+                    if !operation.hands_a_turn() =>
+                {
                     failure = Some(error)
                 }
-                result => return result,
+                Err(error) => return Err(self.paced(error, operation == Operation::Get)),
+                Ok(responses) => {
+                    self.pace.lock().served();
+                    return Ok(responses);
+                }
             }
         }
         Err(failure
@@ -214,17 +234,21 @@ impl Client {
         let open = async {
             let mut responses = transport.open(self, request.clone(), extras).await?;
             let empty = || CallError::Unknown("the agent sent an empty answer".into());
-            let first = responses.next().await.ok_or_else(empty)??;
-            Ok(futures::stream::iter([Ok(first)]).chain(responses).boxed())
+            let first = match responses.next().await.ok_or_else(empty)? {
+                // What follows may still be read.
+                Err(error @ CallError::Unreadable(_)) if request.operation().streams() => {
+                    Err(error)
+                }
+                first => Ok(first?),
+            };
+            Ok(futures::stream::iter([first]).chain(responses).boxed())
         };
         let wait = if request.operation().hands_a_turn() { Duration::MAX } else { QUICK_CALL };
         match tokio::time::timeout(wait, open).await {
             Err(_) => Err(CallError::Unknown(format!("the agent gave no answer in {wait:?}"))),
-            Ok(Err(CallError::Refused(Error {
-                kind: ErrorKind::MethodNotFound | ErrorKind::VersionNotSupported,
-                message,
-            }))) => {
-                Err(CallError::NotSent(format!("the agent does not serve {transport}: {message}")))
+            Ok(Err(CallError::Refused(error))) if is_unserved(&error) => {
+                let problem = format_args!("the agent does not serve {transport}: {error}");
+                Err(CallError::Refused(error.kind.because(problem)))
             }
             Ok(result) => result,
         }
@@ -239,12 +263,17 @@ impl Client {
     }
 
     /// Makes a get or a cancel.
-    pub(crate) async fn task(&self, request: Request) -> Result<Task, CallError> {
-        match self.call(&request, &Extras::default()).await? {
+    pub(crate) async fn task(&self, request: Request, extras: &Extras) -> Result<Task, CallError> {
+        match self.call(&request, extras).await? {
             Response::Task(task) => Ok(task),
             _ => Err(unexpected()),
         }
     }
+}
+
+/// Whether the agent has no such method at this address, and so has done nothing.
+fn is_unserved(error: &Error) -> bool {
+    matches!(error.kind, ErrorKind::MethodNotFound | ErrorKind::VersionNotSupported)
 }
 
 fn unexpected() -> CallError {

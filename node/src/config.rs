@@ -183,6 +183,7 @@ tables! {
     Plugin {
         metrics_path: String = "/a2a/metrics".into(),
         metrics_auth: MetricsAuth = MetricsAuth::Bearer,
+        grpc_in_card: bool = false,
         peers: BTreeMap<String, String> = BTreeMap::new(),
     }
 

@@ -32,7 +32,7 @@ pub(crate) use self::auth::{ANONYMOUS, Callers};
 use self::body::Visit;
 pub(crate) use self::memory::Memory;
 pub(crate) use self::plugin::final_push;
-use self::route::{Endpoint, Route};
+use self::route::{CardForm, Endpoint, Route};
 use crate::audit::{self, Audit, Entry};
 use crate::backend::Sessions;
 use crate::config::Config;
@@ -66,13 +66,17 @@ impl Frontend {
     pub(crate) async fn serve(self: Arc<Self>, request: Request) -> Response {
         let (head, body) = request.into_parts();
         let Some(route) = Route::parse(&head, &self.config) else {
-            let message =
-                "nothing is served here; the Agent Card is at /.well-known/agent-card.json";
+            // JavaScript's SDKs resolve the card's path against the base, and so drop its last segment.
+            let message = if head.uri.path().contains("/.well-known/") {
+                "no card is served here; a base URL must end in a slash, as /agents/<name>/ does"
+            } else {
+                "nothing is served here; an agent's base URL is /agents/<name>/, and the node's own is /"
+            };
             return rest::refusal(Version::V1, &ErrorKind::MethodNotFound.because(message));
         };
         let endpoint = match route.endpoint {
-            Endpoint::Card { pure } => {
-                return Box::pin(self.serve_card(&head, &route.target, pure)).await;
+            Endpoint::Card(form) => {
+                return Box::pin(self.serve_card(&head, &route.target, form)).await;
             }
             Endpoint::Keys => return self.serve_keys(),
             Endpoint::Private(endpoint) => endpoint,
@@ -103,7 +107,7 @@ impl Frontend {
     ) -> Result<Answer, Error> {
         let operation = request.as_ref().ok().map(a2a::Request::operation);
         let task = TaskId::from(request.as_ref().map_or("", a2a::Request::task_id));
-        let answer = self.answer(incoming, version, request).await;
+        let answer = self.answer(incoming, (binding, version), request).await;
         let operation_name = operation.map_or("unknown", Operation::name);
         metrics::counter!(
             "a2a_mesh_requests_total",
@@ -133,7 +137,7 @@ impl Frontend {
     async fn answer(
         &self,
         incoming: Incoming<'_>,
-        version: Version,
+        (binding, version): (Binding, Version),
         request: Result<a2a::Request, Error>,
     ) -> Result<Answer, Error> {
         let Incoming { head, visit, route } = incoming;
@@ -158,13 +162,21 @@ impl Frontend {
             a2a::Request::Get(_) | a2a::Request::List(_) => {
                 Box::pin(self.read_within_budget(visit, &call, request)).await?
             }
+            a2a::Request::ExtendedCard(_) if !call.is_authenticated => {
+                let problem = "this node has no callers, and so no extended card";
+                return Err(ErrorKind::UnsupportedOperation.because(problem));
+            }
             _ => self.dispatch(&call, request).await?,
         };
         let body = match body {
             Body::Stream(items) => Body::Stream(items.map(move |item| (item, &stream).0).boxed()),
             Body::One(mut response) => {
                 if let a2a::Response::Card(card) = &mut *response {
-                    self.publish(card, head, &call.target, version == Version::V1);
+                    let form = CardForm {
+                        is_pure: version == Version::V1,
+                        has_grpc: binding == Binding::Grpc,
+                    };
+                    self.publish(card, head, &call.target, form);
                 }
                 Body::One(response)
             }

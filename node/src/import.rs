@@ -80,6 +80,7 @@ pub(crate) fn translate(host: &Value, aliases: &Value) -> anyhow::Result<Transla
         "plugin": {
             "metrics_path": if is_exposed { metrics_path } else { Some(String::new()) },
             "metrics_auth": old.text("observability.metricsAuth").filter(|it| it == "bearer").unwrap_or("none".into()),
+            "grpc_in_card": true,
             "peers": names,
         },
         "log": { "format": old.flag("observability.structuredLogs").map(|is_on| if is_on { "json" } else { "text" }) },

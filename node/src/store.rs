@@ -5,6 +5,7 @@ mod heads;
 mod invites;
 mod listing;
 mod members;
+mod names;
 mod outbox;
 mod recent;
 mod schema;

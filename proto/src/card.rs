@@ -8,13 +8,21 @@ use crate::a2a::{AgentCard, Capabilities, Extension, Interface, Provider, Signat
 use crate::json::{self, Json, Object};
 use crate::{Binding, Error, Version};
 
-const API_KEY: &str = "X-API-Key";
+/// The header in which nodes take an API key, and send one unless a card says otherwise.
+pub const API_KEY: &str = "X-API-Key";
+
+/// Where a request carries an API key, and under which name.
+#[derive(Clone, Debug, PartialEq)]
+pub enum KeyPlace {
+    Header(String),
+    Query(String),
+    Cookie(String),
+}
 
 /// Reads a card of either generation. Real cards are sloppy, so a field of the wrong type counts
 /// as absent, and one value counts as a list of one. Security is left out: operators configure it.
 pub fn read(text: &[u8]) -> Result<AgentCard, Error> {
-    let card: Value =
-        json::decode(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text), "card")?;
+    let card = parse(text)?;
     let card = Loose(&card);
     let (capabilities, provider) = (card.field("capabilities"), card.field("provider"));
     let read = AgentCard {
@@ -45,6 +53,35 @@ pub fn read(text: &[u8]) -> Result<AgentCard, Error> {
         return Err(Error::invalid("card", "has neither a name nor a URL"));
     }
     Ok(read)
+}
+
+fn parse(text: &[u8]) -> Result<Value, Error> {
+    json::decode(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text), "card")
+}
+
+/// Where a card of either generation wants an API key. A scheme that it requires comes first.
+pub fn key_place(text: &[u8]) -> Option<KeyPlace> {
+    let card = parse(text).ok()?;
+    let card = Loose(&card);
+    let is_required = |name: &str| {
+        let new = card.list("securityRequirements").map(|it| it.field("schemes"));
+        new.chain(card.list("security")).any(|it| it.0.get(name).is_some())
+    };
+    let place = |(name, scheme): (&String, &Value)| {
+        let wrapped = Loose(scheme).field("apiKeySecurityScheme");
+        let scheme = if wrapped.0.is_object() { wrapped } else { Loose(scheme) };
+        let key = Some(scheme.text("name")).filter(|key| !key.is_empty())?;
+        let location = [scheme.text("location"), scheme.text("in")].into_iter().max()?;
+        let place = match &*location.to_ascii_lowercase() {
+            "header" => KeyPlace::Header(key),
+            "query" => KeyPlace::Query(key),
+            "cookie" => KeyPlace::Cookie(key),
+            _ => return None,
+        };
+        Some((!is_required(name), place))
+    };
+    let places = card.field("securitySchemes").0.as_object()?.iter().filter_map(place);
+    places.min_by_key(|(is_optional, _)| *is_optional).map(|(_, place)| place)
 }
 
 fn interfaces(card: Loose) -> Vec<Interface> {
@@ -173,6 +210,9 @@ pub fn union(card: &AgentCard) -> Value {
         let key = &mut union["securitySchemes"]["apiKey"];
         (key["type"], key["in"], key["name"]) = ("apiKey".into(), "header".into(), API_KEY.into());
         union["security"] = json!([{ "bearer": [] }, { "apiKey": [] }]);
+        // It is optional, and the Go SDK cannot parse a card that has it. A 1.0 client that states
+        // its version gets the other card, and Python's, which does not, reads `security`.
+        union.as_object_mut().and_then(|it| it.remove("securityRequirements"));
     }
     union
 }
@@ -212,7 +252,6 @@ fn view_of_03(mut union: Value) -> Option<Value> {
     union.get("url")?;
     let unseen = [
         ("", "supportedInterfaces"),
-        ("", "securityRequirements"),
         ("", "protocolVersion"),
         ("", "preferredTransport"),
         ("/capabilities", "extendedAgentCard"),

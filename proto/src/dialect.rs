@@ -1,10 +1,20 @@
 //! The three JSON dialects of A2A. A binding wraps them in its envelope, path or protobuf.
 
+mod loose;
 mod v03;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
 
 use self::v03::Form;
 use crate::a2a::{Item, Operation, Request, Response, Task};
-use crate::{Binding, Error, FileBytes, Version, card, json};
+use crate::json::{self, Json, Object};
+use crate::{Binding, Error, FileBytes, Version, card};
+
+/// 0.3 data is always an object. The official SDKs wrap anything else as `{"value": …}` and set
+/// this in the part's metadata.
+const WRAPPED: &str = "data_part_compat";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Dialect {
@@ -71,16 +81,16 @@ impl Dialect {
         Ok(match (operation, self) {
             (Operation::DeletePush, _) => Response::Empty {},
             (Operation::ExtendedCard, _) => Response::Card(card::read(text)?),
+            (Operation::Get | Operation::Cancel, _) => Response::Task(self.read_task(text)?),
+            (Operation::Send | Operation::Stream | Operation::Subscribe, _) => {
+                Response::Item(self.read_item(text)?)
+            }
             (_, Self::V03(form)) => form.decode_response(operation, text, ROOT)?,
-            (Operation::Get | Operation::Cancel, _) => Response::Task(json::decode(text, ROOT)?),
             (Operation::List, _) => Response::Tasks(json::decode(text, ROOT)?),
             (Operation::CreatePush | Operation::GetPush, _) => {
                 Response::Push(json::decode(text, ROOT)?)
             }
             (Operation::ListPush, _) => Response::Pushes(json::decode(text, ROOT)?),
-            (Operation::Send | Operation::Stream | Operation::Subscribe, _) => {
-                Response::Item(json::decode(text, ROOT)?)
-            }
         })
     }
 
@@ -88,6 +98,32 @@ impl Dialect {
         match self {
             Self::V1 => json::encode(response),
             Self::V03(form) => form.encode_response(response),
+        }
+    }
+
+    /// The file in a `bytes` field of 0.3's protobuf schema.
+    fn unpack_file(self, field: Bytes) -> Result<Bytes, &'static str> {
+        if self != Self::V03(Form::Protobuf(FileBytes::Base64)) {
+            return Ok(field);
+        }
+        let not_text = "the file is not base64 text, as the file_bytes setting says it is";
+        STANDARD.decode(field).map(Into::into).map_err(|_| not_text)
+    }
+
+    /// Takes a data part's value out of the wrappers of 0.3. A part with a `kind` has one fewer.
+    fn unpack_data(self, mut data: Json, has_kind: bool, metadata: &mut Option<Object>) -> Json {
+        let Self::V03(form) = self else { return data };
+        let field = |data: &Json, name| Object::try_from(data.clone()).ok()?.get(name);
+        if form != Form::Tagged && !has_kind {
+            data = field(&data, "data").unwrap_or(data);
+        }
+        let flag = metadata.as_ref().and_then(|it| it.get(WRAPPED));
+        match flag.filter(|it| it.as_str() == "true").and_then(|_| field(&data, "value")) {
+            Some(value) => {
+                *metadata = metadata.take().and_then(|it| it.without(WRAPPED));
+                value
+            }
+            None => data,
         }
     }
 }

@@ -131,6 +131,10 @@ impl ErrorKind {
         }
     }
 
+    pub fn of_reason(reason: &str) -> Option<Self> {
+        Self::find(|kind| kind.reason() == reason)
+    }
+
     pub(crate) fn of_code(code: i64) -> Option<Self> {
         Self::find(|kind| kind.jsonrpc_code() == code)
     }
@@ -138,7 +142,7 @@ impl ErrorKind {
     /// Statuses changed between 1.0.0 and 1.0.1, so the reason is the best evidence.
     pub(crate) fn in_details(details: &Value) -> Option<Self> {
         let mut details = details.as_array()?.iter();
-        details.find_map(|detail| Self::find(|kind| detail["reason"] == kind.reason()))
+        details.find_map(|detail| Self::of_reason(detail["reason"].as_str()?))
     }
 
     pub(crate) fn find(matches: impl Fn(Self) -> bool) -> Option<Self> {

@@ -9,7 +9,7 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::a2a::{Artifact, Message, Part, TaskState, TaskStatus};
+use crate::a2a::{Artifact, Message, TaskState, TaskStatus};
 use crate::json::Object;
 
 /// What an event costs beside its parts, so that a flood of empty ones also meets a limit.
@@ -71,17 +71,16 @@ impl Update {
 
     /// Roughly the bytes that this update adds to its task.
     pub fn size(&self) -> usize {
-        let (parts, metadata): (&[Part], _) = match self {
-            Self::Turn(turn) => (&turn.message.parts, turn.metadata.as_ref()),
-            Self::Status(change) => (
-                change.status.message.as_ref().map_or(&[], |message| &message.parts),
-                change.metadata.as_ref(),
-            ),
-            Self::Artifact(chunk) => (&chunk.artifact.parts, chunk.metadata.as_ref()),
-            Self::Metadata(metadata) => (&[], Some(metadata)),
+        let (content, metadata) = match self {
+            Self::Turn(turn) => (turn.message.size(), turn.metadata.as_ref()),
+            Self::Status(StatusChange { status, metadata, history, .. }) => {
+                let added = history.iter().map(|it| EVENT_OVERHEAD_BYTES + it.message.size());
+                (status.message.iter().map(Message::size).chain(added).sum(), metadata.as_ref())
+            }
+            Self::Artifact(chunk) => (chunk.artifact.size(), chunk.metadata.as_ref()),
+            Self::Metadata(metadata) => (0, Some(metadata)),
         };
-        let metadata = metadata.map_or(0, |metadata| metadata.as_json().as_str().len());
-        EVENT_OVERHEAD_BYTES + metadata + parts.iter().map(Part::size).sum::<usize>()
+        EVENT_OVERHEAD_BYTES + content + metadata.map_or(0, Object::size)
     }
 }
 
@@ -107,6 +106,18 @@ proto_json! {
         pub metadata: Option<Object>,
         /// Absent when the status is simply what the agent reported.
         pub cause: Option<Cause>,
+        /// Messages that the agent's own task has and that no status brought, in order.
+        pub history: Vec<Inserted>,
+        /// The message repeats the one before it and goes on, so only this one enters the history.
+        pub extends: bool,
+        /// See [`crate::a2a::StatusUpdate::goes_on`].
+        pub goes_on: bool,
+    }
+
+    pub struct Inserted {
+        /// How many messages of the history come before it, not counting others that are inserted with it.
+        pub after: usize,
+        pub message: Message,
     }
 
     pub struct Chunk {
@@ -123,10 +134,14 @@ proto_json! {
 pub enum Cause {
     /// The agent answered with a message and no task.
     LoneMessage,
-    /// No replica can take the turn yet.
+    /// No replica can take the turn yet, or the agent has asked for a pause.
     Waiting,
     /// The agent would not cancel, so the turn goes on.
     CancelRefused,
+    /// The agent would not take the caller's answer.
+    AnswerRefused,
+    /// The agent has not been heard from for a while. The turn goes on.
+    Silent,
     /// No worker would take the turn.
     Refused,
     /// The conversation's replica is gone, and another takes the turn.

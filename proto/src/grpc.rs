@@ -220,17 +220,17 @@ pub fn decode_error(status: &Status) -> Option<Error> {
     let named = status.message().split_once("Error: ").and_then(|(name, message)| {
         Some((ErrorKind::find(|kind| format!("{kind:?}") == name)?, message))
     });
-    let reason = status.get_details_error_info().map(|info| info.reason);
-    let kind = ErrorKind::find(|kind| reason.as_deref() == Some(kind.reason()))
-        .or(named.map(|(kind, _)| kind))
-        .or(match status.code() {
-            Code::InvalidArgument => Some(ErrorKind::InvalidParams),
-            Code::NotFound => Some(ErrorKind::TaskNotFound),
-            Code::FailedPrecondition => Some(ErrorKind::UnsupportedOperation),
-            Code::Unimplemented => Some(ErrorKind::MethodNotFound),
-            Code::Unauthenticated | Code::PermissionDenied => Some(ErrorKind::Unauthenticated),
-            _ => None,
-        })?;
+    let kind =
+        (status.get_details_error_info().and_then(|info| ErrorKind::of_reason(&info.reason)))
+            .or(named.map(|(kind, _)| kind))
+            .or(match status.code() {
+                Code::InvalidArgument => Some(ErrorKind::InvalidParams),
+                Code::NotFound => Some(ErrorKind::TaskNotFound),
+                Code::FailedPrecondition => Some(ErrorKind::UnsupportedOperation),
+                Code::Unimplemented => Some(ErrorKind::MethodNotFound),
+                Code::Unauthenticated | Code::PermissionDenied => Some(ErrorKind::Unauthenticated),
+                _ => None,
+            })?;
     Some(kind.because(named.map_or(status.message(), |(_, message)| message)))
 }
 

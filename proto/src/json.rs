@@ -124,7 +124,24 @@ impl Object {
         (!fields.is_empty()).then(|| Self(Json::of(&fields)))
     }
 
-    fn fields(&self) -> BTreeMap<String, Json> {
+    /// Gives `target` the fields of `more`, in the place of any that have the same name.
+    pub fn merge(target: &mut Option<Self>, more: Option<&Self>) {
+        match (&mut *target, more.filter(|more| more.0.as_str() != "{}")) {
+            (Some(old), Some(more)) if old != more => {
+                let mut fields = old.fields();
+                fields.append(&mut more.fields());
+                *old = Self(Json::of(&fields));
+            }
+            (None, more) => *target = more.cloned(),
+            _ => {}
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.as_str().len()
+    }
+
+    pub fn fields(&self) -> BTreeMap<String, Json> {
         serde_json::from_str(self.0.as_str()).unwrap_or_default()
     }
 }

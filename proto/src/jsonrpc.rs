@@ -1,6 +1,7 @@
 //! A2A over JSON-RPC 2.0, for servers and clients.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::a2a::{Operation, Request, Response};
@@ -97,18 +98,17 @@ pub fn encode_response(version: Version, id: &Json, response: &Response) -> Stri
     format!(r#"{{"jsonrpc":"2.0","id":{},"result":{result}}}"#, id.as_str())
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 struct Fault {
     code: i64,
-    #[serde(default)]
     message: String,
-    #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
-    data: serde_json::Value,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    data: Value,
 }
 
 pub fn encode_error(version: Version, id: &Json, error: &Error) -> String {
     let (code, message) = (error.kind.jsonrpc_code(), error.message.clone());
-    let data = if version == Version::V1 { error.details() } else { serde_json::Value::Null };
+    let data = if version == Version::V1 { error.details() } else { Value::Null };
     let fault = json::encode(&Fault { code, message, data });
     format!(r#"{{"jsonrpc":"2.0","id":{},"error":{fault}}}"#, id.as_str())
 }
@@ -117,7 +117,7 @@ pub fn encode_error(version: Version, id: &Json, error: &Error) -> String {
 struct Reply<'a> {
     #[serde(borrow)]
     result: Option<&'a RawValue>,
-    error: Option<Fault>,
+    error: Option<Value>,
 }
 
 /// The outer error means that `body` is no answer at all; the inner one is the server's refusal.
@@ -128,10 +128,27 @@ pub fn decode_response(
 ) -> Result<Result<Response, Error>, Error> {
     let reply: Reply = serde_json::from_slice(body)
         .map_err(|error| ErrorKind::Parse.because(format_args!("not JSON-RPC: {error}")))?;
-    if let Some(Fault { code, message, data }) = reply.error {
-        let kind = ErrorKind::in_details(&data).or_else(|| ErrorKind::of_code(code));
-        return Ok(Err(kind.unwrap_or(ErrorKind::Internal).because(message)));
+    if let Some(fault) = reply.error {
+        return Ok(Err(read_fault(&fault)));
     }
-    let result = reply.result.unwrap_or(RawValue::NULL).get().as_bytes();
-    dialect(version).decode_response(operation, result).map(Ok)
+    let decode = |text| dialect(version).decode_response(operation, text).map(Ok);
+    match reply.result {
+        Some(result) => decode(result.get().as_bytes()),
+        // Some agents stream their items with no envelope.
+        None if operation.streams() => decode(body),
+        None => decode(b"null"),
+    }
+}
+
+/// Agents leave out the code, give a bare text, or put what went wrong in `data`.
+fn read_fault(fault: &Value) -> Error {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+    let (data, named) = (&fault["data"], ErrorKind::in_details(&fault["data"]));
+    let kind = named.or_else(|| ErrorKind::of_code(fault["code"].as_i64()?));
+    let message = match fault.get("message") {
+        Some(message) if data.is_null() || named.is_some() => text(message),
+        Some(message) => format!("{}: {}", text(message), text(data)),
+        None => text(fault),
+    };
+    kind.unwrap_or(ErrorKind::Internal).because(message)
 }

@@ -51,6 +51,9 @@ pub(crate) enum Step {
     Status(TaskState, Option<Message>),
 }
 
+/// Tells chunks apart in a task, which joins them.
+pub(crate) const CHUNK_END: char = ';';
+
 /// The text by which an agent knows what it is working on.
 pub(crate) fn prompt(order: usize, turn: u32) -> String {
     format!("task {order} turn {turn}")
@@ -60,7 +63,7 @@ impl Run {
     /// Each chunk names its run, so that output from two runs cannot pass for that of one.
     pub(crate) fn output(&self, at: Duration) -> Vec<String> {
         let count = self.chunks.iter().filter(|due| **due <= at).count();
-        (1..=count).map(|chunk| format!("{}.{chunk}", self.number)).collect()
+        (1..=count).map(|chunk| format!("{}.{chunk}{CHUNK_END}", self.number)).collect()
     }
 
     pub(crate) fn artifacts(&self, at: Duration) -> Vec<Artifact> {

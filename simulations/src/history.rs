@@ -7,7 +7,7 @@ use a2a_mesh_proto::a2a::{Artifact, Item, Task, TaskState, TaskStatus};
 use a2a_mesh_proto::event::{Cause, EventId};
 use a2a_mesh_proto::json;
 
-use crate::agents::Run;
+use crate::agents::{CHUNK_END, Run};
 use crate::plan::Plan;
 use crate::testbed::{Failure, Stop};
 
@@ -167,8 +167,10 @@ impl Answer {
     }
 }
 
+/// Its chunks. An empty one voids the artifact.
 fn texts(artifact: &Artifact) -> impl Iterator<Item = String> {
-    artifact.parts.iter().filter_map(|part| part.as_text().map(str::to_owned))
+    let chunks = |text| str::split_inclusive(text, CHUNK_END).chain(text.is_empty().then_some(""));
+    artifact.parts.iter().filter_map(|part| part.as_text()).flat_map(chunks).map(str::to_owned)
 }
 
 impl Story {

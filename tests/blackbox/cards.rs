@@ -35,7 +35,7 @@ async fn every_url_in_a_card_works_and_none_names_the_backend() {
         let checks = checks.as_array().unwrap();
         assert_eq!(
             checks.iter().filter(|check| check.get("problem").is_none()).count(),
-            7,
+            5,
             "{checks:?}"
         );
     }
@@ -56,7 +56,9 @@ async fn a_card_has_a_form_for_both_generations_and_a_pure_one() {
         (&json!("Mock"), &json!("Ours."), &json!("0.3.0"))
     );
     assert_eq!(union["skills"][0]["description"], "A secret skill.");
-    let grpc: Vec<_> = union["supportedInterfaces"]
+    assert!(!reply.text.contains("GRPC"));
+    let for_grpc = caller.get(&format!("/a2a/grpc{CARD}")).await.json();
+    let grpc: Vec<_> = for_grpc["supportedInterfaces"]
         .as_array()
         .unwrap()
         .iter()
@@ -72,7 +74,11 @@ async fn a_card_has_a_form_for_both_generations_and_a_pure_one() {
 
     let pure = caller.header("a2a-version", "1.0").card().await;
     assert!(pure.get("url").is_none() && !pure.to_string().contains("\"0.3"));
-    assert_eq!(caller.get(&format!("/a2a/1.0{CARD}")).await.json(), pure);
+    let always_pure = caller.get(&format!("/a2a/1.0{CARD}")).await.json();
+    assert_eq!(
+        always_pure,
+        caller.header("a2a-version", "1.0").get(&format!("/a2a/grpc{CARD}")).await.json()
+    );
 
     assert_eq!(
         (reply.header("cache-control"), reply.header("vary")),
@@ -100,4 +106,39 @@ async fn only_the_extended_card_describes_an_agent_with_an_allow_list() {
             !node.at(base).token("token-2").get("/a2a/rest/v1/card").await.text.contains("mocking")
         );
     }
+}
+
+#[tokio::test]
+async fn the_card_for_grpc_clients_has_addresses_that_work() {
+    let node = alone(ECHO).await;
+    let checks = node.run(&["health", &format!("{}/a2a/grpc/", node.url()), "--json"]).await.json();
+    let checks = checks["checks"].as_array().unwrap();
+    assert_eq!(checks.iter().filter(|it| it.get("problem").is_none()).count(), 7, "{checks:?}");
+}
+
+#[tokio::test]
+async fn a_base_url_gives_its_card_and_one_that_lost_its_name_says_why() {
+    let node = alone(ECHO).await;
+    for base in ["/", "/agents/echo", "/agents/echo/"] {
+        let card = node.at(base.trim_end_matches('/')).card().await;
+        assert_eq!(node.at("").get(base).await.json(), card);
+    }
+    assert_has(node.at("").get(&format!("/agents{CARD}")).await.text, "must end in a slash");
+}
+
+#[tokio::test]
+async fn only_a_node_with_callers_has_an_extended_card_and_security() {
+    let anonymous = alone(ECHO).await;
+    let card = anonymous.agent("echo").card().await;
+    assert_ne!(card["capabilities"]["extendedAgentCard"], true);
+    assert_ne!(card["supportsAuthenticatedExtendedCard"], true);
+    assert_eq!(anonymous.agent("echo").error("GetExtendedAgentCard", json!({})).await.0, -32004);
+
+    let node = alone(&format!("{CALLERS}{ECHO}")).await;
+    let card = node.agent("echo").card().await;
+    assert_eq!(card["capabilities"]["extendedAgentCard"], true);
+    // The Go SDK cannot parse the 1.0 form.
+    assert!(card.get("securityRequirements").is_none() && card["security"].is_array());
+    let pure = node.agent("echo").header("a2a-version", "1.0").card().await;
+    assert!(pure["securityRequirements"].is_array());
 }

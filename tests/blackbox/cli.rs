@@ -1,8 +1,9 @@
 //! The client commands.
 
+use a2a_mesh_harness::raw::{self, RawAgent};
 use a2a_mesh_harness::*;
 
-use crate::{CALLERS, ECHO, alone, hop, node};
+use crate::{CALLERS, ECHO, alone, fleet, hop, node, with};
 
 #[tokio::test]
 async fn exit_codes_follow_the_task() {
@@ -143,4 +144,46 @@ async fn a_send_can_go_by_the_rules_and_be_repeated_safely() {
             "FIRST\n"
         );
     }
+}
+
+#[tokio::test]
+async fn a_question_that_is_data_is_printed() {
+    let mut asked = raw::task("INPUT_REQUIRED", "");
+    asked["status"]["message"] =
+        with(raw::said(""), "parts", json!([{ "data": { "approve": 5 } }]));
+    let agent = RawAgent::streaming(vec![json!({ "task": asked })], Value::Null).await;
+    let ran = alone(&agent.config()).await.run(&["send", "raw", "pay"]).await;
+    assert_eq!(ran.code, 2);
+    assert_has(ran.stderr, r#"{"approve":5}"#);
+}
+
+#[tokio::test]
+async fn an_answer_that_the_agent_gives_twice_is_printed_once() {
+    let whole = |id: &str| {
+        let artifact = json!({ "artifactId": id, "parts": [{ "text": "It is sunny" }] });
+        json!({ "artifactUpdate": { "taskId": "t", "artifact": artifact } })
+    };
+    for again in [whole("a"), whole("final")] {
+        let end = raw::status("COMPLETED", "It is sunny");
+        let sent = vec![raw::begun(), raw::chunk("It is "), raw::chunk("sunny"), again, end];
+        let agent = RawAgent::streaming(sent, Value::Null).await;
+        let node = alone(&agent.config()).await;
+        for command in ["send", "stream"] {
+            assert_eq!(node.run(&[command, "raw", "weather?"]).await.stdout, "It is sunny\n");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_conversation_that_has_moved_says_so() {
+    let whoami = |name: &str| command_agent("work", &format!("printf {name}"));
+    let (entry, mut replicas) =
+        fleet("routing.sticky_wait = '100ms'", &[&whoami("r0"), &whoami("r1")]).await;
+    let first = entry.run(&["send", "work", "hi", "--context", "talk"]).await;
+    assert!(!first.stderr.contains("moved"));
+    replicas[usize::from(first.stdout == "r1\n")].stop().await;
+    assert_has(
+        entry.run(&["send", "work", "hi", "--context", "talk"]).await.stderr,
+        "the conversation has moved",
+    );
 }

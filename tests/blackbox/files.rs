@@ -7,7 +7,6 @@ use base64::engine::general_purpose::STANDARD;
 
 use crate::{ECHO, alone, pair, with};
 
-const ANY_TYPE: &str = "server.media_types = ['*/*']\n";
 const COPY: &str = r#"cd "$A2A_MESH_INPUT_DIR"; ls; cp ./* "$A2A_MESH_OUTPUT_DIR""#;
 
 fn file(name: &str, media_type: &str, content: &[u8]) -> Value {
@@ -26,8 +25,7 @@ fn files_of(task: &Value) -> Vec<Value> {
 
 #[tokio::test]
 async fn files_up_to_the_limit_cross_a_hop_intact() {
-    let (home, worker) =
-        pair(ANY_TYPE, &format!("{ANY_TYPE}{}", command_agent("copy", COPY)), "copy").await;
+    let (home, worker) = pair("", &command_agent("copy", COPY), "copy").await;
     let noise = |length: u32| {
         (0..length).map(|n| (n.wrapping_mul(2_654_435_761) >> 24) as u8).collect::<Vec<_>>()
     };
@@ -50,7 +48,7 @@ async fn files_up_to_the_limit_cross_a_hop_intact() {
 async fn a_files_name_cannot_lead_out_of_its_folder() {
     let leak =
         command_agent("leak", r#"ln -s "$PWD/node.toml" "$PWD" "$A2A_MESH_OUTPUT_DIR"; echo done"#);
-    let node = alone(&format!("{ANY_TYPE}{}{leak}", command_agent("copy", COPY))).await;
+    let node = alone(&format!("{}{leak}", command_agent("copy", COPY))).await;
     let files =
         ["../../../a", "/etc/a", "..", "-rf", "C:\\x\\b\n"].map(|name| file(name, "", b"x"));
     assert_eq!(output(&node.at("").send(sending(json!(files))).await), "2-a\na\nb_\nfile\nrf\n");
@@ -70,10 +68,9 @@ async fn a_file_by_url_is_fetched_through_the_guard_and_within_the_limit() {
     .await;
     let agents = command_agent("cat", r#"cat "$A2A_MESH_INPUT_DIR"/*"#)
         + &command_agent("big", r#"seq 1000 > "$A2A_MESH_OUTPUT_DIR/n""#);
-    let node = alone(&format!(
-        "outbound.files = ['localhost']\nlimits.max_file_size = '1KB'\n{ANY_TYPE}{agents}"
-    ))
-    .await;
+    let node =
+        alone(&format!("outbound.files = ['localhost']\nlimits.max_file_size = '1KB'\n{agents}"))
+            .await;
     let fetch = async |path: &str| {
         node.at("")
             .send(sending(json!([{ "url": format!("http://localhost:{}/{path}", host.port) }])))
@@ -100,11 +97,22 @@ async fn links_to_files_in_a_commands_text_become_file_parts() {
 }
 
 #[tokio::test]
+async fn a_file_of_any_type_passes_by_default() {
+    let (home, _worker) = pair("", ECHO, "echo").await;
+    let named = ["a.sql", "a.go", "a.patch", "a.jsonl", "Makefile"].map(|it| file(it, "", b"x"));
+    let files = [&named[..], &[file("a", "application/x-parquet", b"x")]].concat();
+    assert_eq!(files_of(&home.agent("echo").send(sending(json!(files))).await).len(), files.len());
+}
+
+#[tokio::test]
 async fn only_listed_media_types_get_in_at_the_home_and_again_at_the_worker() {
-    let (home, _worker) =
-        pair("", &format!("server.media_types = ['text/*', 'Application/PDF']\n{ECHO}"), "echo")
-            .await;
     let docx = "application/vnd.openxmlformats-officedocument.wordprocessingml.document";
+    let (home, _worker) = pair(
+        &format!("server.media_types = ['text/*', 'image/*', 'application/pdf', '{docx}']"),
+        &format!("server.media_types = ['text/*', 'Application/PDF']\n{ECHO}"),
+        "echo",
+    )
+    .await;
     for admitted in [
         file("a.md", "", b"x"),
         file("a", "TEXT/csv; charset=utf-8", b"x"),

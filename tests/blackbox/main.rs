@@ -29,6 +29,7 @@ mod operations;
 mod permissions;
 mod propagation;
 mod push;
+mod released;
 mod reload;
 mod retries;
 mod rogue;
@@ -36,6 +37,7 @@ mod routing;
 mod stickiness;
 mod streams;
 mod tasks;
+mod transparency;
 mod watching;
 
 use a2a_mesh_harness::{Caller, MockAgent, Node, Value, output};

@@ -100,7 +100,7 @@ async fn an_answer_with_only_the_context_reaches_the_same_conversation() {
     home.sees("mock", 2).await;
 
     home.agent("mock").submit(with(message("Oslo"), "contextId", context)).await;
-    assert_eq!(agent.next_turn().await.message()["contextId"], question.message()["contextId"]);
+    assert_eq!(agent.next_turn().await.message()["contextId"], "context-of-agent-task-0");
     home.at("").task_when(&abandoned, |task| state(task) == "FAILED").await;
 }
 

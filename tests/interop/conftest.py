@@ -87,9 +87,10 @@ def agent(request):
 
 @pytest.fixture
 def client(drivers, mesh, sdk, binding, agent):
+    url, headers = f"{mesh.url}/agents/{agent}/", bearer(sdk)
     if sdk.endswith("03") and binding == "grpc":  # It has no tenant to name the agent with.
-        return Client(drivers[sdk], binding, mesh.url, bearer(sdk) | {"a2a-mesh-target": agent})
-    return Client(drivers[sdk], binding, f"{mesh.url}/agents/{agent}", bearer(sdk))
+        url, headers = f"{mesh.url}/", headers | {"a2a-mesh-target": agent}
+    return Client(drivers[sdk], binding, f"{url}a2a/grpc/" if binding == "grpc" else url, headers)
 
 
 @pytest.fixture

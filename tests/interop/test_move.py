@@ -24,7 +24,7 @@ def move(openclaw):
 def old_peer(processes, move):
     driver = Driver(processes, "js03", TURN_SECONDS)
     return lambda binding="jsonrpc", token=OLD_TOKENS[0]: Client(
-        driver, binding, move.node.url, auth(token)
+        driver, binding, f"{move.node.url}/", auth(token)
     )
 
 

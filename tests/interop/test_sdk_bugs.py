@@ -11,7 +11,7 @@ NULL = {"data": {"one": 1, "none": None}}
 @pytest.fixture
 def direct(drivers, mesh):
     def connect(sdk, binding="grpc"):
-        return Client(drivers[sdk], binding, mesh.agents[f"py{sdk[2:]}-{binding}"], {})
+        return Client(drivers[sdk], binding, mesh.agents[f"py{sdk[2:]}-{binding}"] + "/", {})
 
     return connect
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_proto::a2a::{Item, Request, Response, SendRequest, TaskRequest, TaskState};
+use a2a_mesh_proto::a2a::{Item, Request, Response, SendRequest, TaskRequest};
 use a2a_mesh_proto::event::EventId;
 use a2a_mesh_proto::json::{self, Object};
 use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
@@ -11,6 +11,7 @@ use futures::StreamExt;
 use sha2::{Digest, Sha256};
 use tokio::time::{sleep, timeout};
 
+use super::caller::end_of_turn;
 use super::placing::Contender;
 use super::{Answer, Body, Call, TaskService, overloaded, shutting_down};
 use crate::admission::{Place, Ticket};
@@ -254,7 +255,7 @@ impl TaskService {
                 Ok(Answer { body: Body::Stream(mut rest), .. }) => {
                     let turn = async_stream::stream! {
                         while let Some(item) = rest.next().await {
-                            let is_last = item.as_ref().is_ok_and(|(_, item)| item.state().is_some_and(TaskState::ends_turn));
+                            let is_last = item.as_ref().is_ok_and(|(_, item)| item.ends_stream());
                             yield item;
                             if is_last {
                                 return;
@@ -272,7 +273,7 @@ impl TaskService {
             Some(items) if is_stream => {
                 return Ok(Answer { body: Body::Stream(items), extensions: Vec::new() });
             }
-            Some(items) => _ = timeout(self.settings.tasks.blocking_wait, items.count()).await,
+            Some(items) => _ = timeout(self.settings.tasks.blocking_wait, end_of_turn(items)).await,
             None => {}
         }
         let Response::Task(task) = self.call_about(call, Request::Get(task)).await?.body.one()?

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_proto::a2a::{Item, Message, Request, Response, SendRequest, TaskState};
+use a2a_mesh_proto::a2a::{Item, Message, Request, Response, SendRequest, TaskRequest, TaskState};
 use a2a_mesh_proto::event::{Cause, EventId, Turn, Update};
 use a2a_mesh_proto::{Error, ErrorKind, TaskId, Version};
 use futures::StreamExt;
@@ -13,10 +13,10 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::begin::{Admitted, retry_key};
-use super::{Target, TaskService, shutting_down};
+use super::{Target, TaskService, answers, shutting_down};
 use crate::task::actor::{self, Opening, Refusal};
 use crate::task::feed::Follower;
-use crate::task::{Phase, Record, View};
+use crate::task::{Phase, Record, View, notice};
 
 /// How long a stream holds back a new task's id, in case the agent answers with a lone message.
 const LONE_MESSAGE_WAIT: Duration = Duration::from_secs(2);
@@ -90,6 +90,8 @@ struct Opened {
     history_length: Option<u32>,
     /// The caller has not been shown the task's id, and no webhook will be.
     is_unseen: bool,
+    /// This very call has opened a later turn.
+    is_answer: bool,
 }
 
 impl TaskService {
@@ -105,7 +107,7 @@ impl TaskService {
                 one(Response::Task(view.task.with_history(get.history_length)))
             }
             Request::List(list) => one(Response::Tasks(self.list(call, list).await?)),
-            Request::Cancel(task) => one(Response::Task(self.cancel(caller, &task.id).await?.task)),
+            Request::Cancel(task) => one(Response::Task(self.cancel(caller, task).await?.task)),
             Request::Subscribe(task) => Body::Stream(self.subscribe(call, &task.id).await?),
             Request::CreatePush(config) => {
                 one(Response::Push(self.create_push(caller, call.version, config).await?))
@@ -141,7 +143,7 @@ impl TaskService {
 
     async fn outcome(
         &self,
-        Opened { mut watch, history_length, is_unseen }: Opened,
+        Opened { mut watch, history_length, is_unseen, .. }: Opened,
         blocking: bool,
     ) -> Item {
         if blocking {
@@ -159,7 +161,10 @@ impl TaskService {
         }
     }
 
-    async fn progress(&self, Opened { watch, history_length, is_unseen }: Opened) -> ItemStream {
+    async fn progress(
+        &self,
+        Opened { watch, history_length, is_unseen, is_answer }: Opened,
+    ) -> ItemStream {
         let Watch { record, view, mut follower } = watch;
         if is_unseen
             && view.cause.is_none()
@@ -170,16 +175,15 @@ impl TaskService {
         {
             return futures::stream::iter([Ok((events[0].id, lone(message.clone())))]).boxed();
         }
-        let is_over = view.state().ends_turn();
-        let snapshot = futures::stream::iter([Ok((
-            view.cursor,
-            Item::Task(view.task.with_history(history_length)),
-        ))]);
-        if is_over {
-            snapshot.boxed()
-        } else {
-            snapshot.chain(self.items(record, follower, TaskState::ends_turn)).boxed()
+        let mut rest = match view.state().ends_turn() && !view.goes_on {
+            true => futures::stream::empty().boxed(),
+            false => self.items(record, follower, Item::ends_stream),
+        };
+        let mut task = view.task.with_history(history_length);
+        if is_answer && history_length.is_none() {
+            rest = answers::without_earlier_turns(&mut task, rest);
         }
+        futures::stream::iter([Ok((view.cursor, Item::Task(task)))]).chain(rest).boxed()
     }
 
     /// Starts with a snapshot, or else with the events that a returning subscriber has missed.
@@ -190,7 +194,8 @@ impl TaskService {
         let latest = view.cursor.sequence;
         let is_last = ends_subscription(call.version);
         // A subscriber who has been reading from the worker may be ahead of the home.
-        let may_lag = matches!(record.phase, Phase::Handed { .. });
+        let may_lag = matches!(record.phase, Phase::Handed { .. })
+            || (record.phase == Phase::Watching && record.worker != Some(self.node()));
         match call.last_event.map(|id| id.sequence) {
             Some(seen) if seen > latest && !may_lag => {
                 Err(Error::invalid("Last-Event-ID", "is not an event of this task"))
@@ -198,7 +203,7 @@ impl TaskService {
             Some(seen) if seen < latest || !view.state().is_terminal() => {
                 follower.resume(seen.min(latest), latest);
                 // Skipped here, so that the stream still ends with the task if `seen` never comes.
-                let is_last = if seen > latest { TaskState::is_terminal } else { is_last };
+                let is_last = if seen > latest { ends_task } else { is_last };
                 let is_new = move |item: &Result<(EventId, _), _>| {
                     std::future::ready(!matches!(item, Ok((id, _)) if id.sequence <= seen))
                 };
@@ -215,22 +220,22 @@ impl TaskService {
         }
     }
 
-    /// Streams what `follower` brings, up to a state that `is_last`.
+    /// Streams what `follower` brings, up to an item that `is_last`.
     fn items(
         &self,
         record: Record,
         mut follower: Follower,
-        is_last: fn(TaskState) -> bool,
+        is_last: fn(&Item) -> bool,
     ) -> ItemStream {
         let closed = self.closed.clone();
         Box::pin(async_stream::try_stream! {
             loop {
                 let events = closed.run_until_cancelled(follower.next()).await;
                 for event in events.ok_or_else(shutting_down)??.iter() {
-                    if let Some(item) = View::item(&record, &event.update) {
-                        yield (event.id, item);
-                    }
-                    if event.update.state().is_some_and(is_last) {
+                    let Some(item) = View::item(&record, &event.update) else { continue };
+                    let is_last = is_last(&item);
+                    yield (event.id, item);
+                    if is_last {
                         return;
                     }
                 }
@@ -238,11 +243,17 @@ impl TaskService {
         })
     }
 
-    async fn cancel(&self, caller: &str, id: &str) -> Result<View, Error> {
-        let (record, _) = self.load(caller, id).await?;
+    async fn cancel(
+        &self,
+        caller: &str,
+        TaskRequest { id, metadata, .. }: TaskRequest,
+    ) -> Result<View, Error> {
+        let (record, _) = self.load(caller, &id).await?;
         let follower = self.follow(&record.id);
-        let mut watch =
-            Watch::new(self.ask_for_caller(&record.id, actor::Request::Cancel).await?, follower);
+        let mut watch = Watch::new(
+            self.ask_for_caller(&record.id, actor::Request::Cancel(metadata)).await?,
+            follower,
+        );
         let asked = watch.view.cursor;
         let is_refused =
             |view: &View| view.cursor > asked && view.cause == Some(Cause::CancelRefused);
@@ -252,10 +263,10 @@ impl TaskService {
             let message = "the cancel is stored and will be delivered, but is not confirmed yet";
             ErrorKind::Unavailable.because(message)
         })??;
-        match (watch.view.state(), &watch.view.task.status.message) {
+        match (watch.view.state(), notice::text(&watch.view.task.status)) {
             (TaskState::Canceled, _) => Ok(watch.view),
-            (state, message) => {
-                let why = message.as_ref().map(|it| format!(": {}", it.text())).unwrap_or_default();
+            (state, why) => {
+                let why = if why.is_empty() { String::new() } else { format!(": {why}") };
                 Err(ErrorKind::TaskNotCancelable.because(format_args!("task {id} is {state}{why}")))
             }
         }
@@ -288,10 +299,11 @@ impl TaskService {
                         watch: Watch::new((record, view), follower),
                         history_length,
                         is_unseen: false,
+                        is_answer: false,
                     });
                 }
                 let limit = self.settings.max_history;
-                if view.task.history.len() >= limit && !view.state().is_terminal() {
+                if view.exchanged >= limit && !view.state().is_terminal() {
                     let problem = format!(
                         "task {id} has reached limits.max_history ({limit} messages); start another"
                     );
@@ -305,7 +317,7 @@ impl TaskService {
             Some(config) => Some(self.subscription(&id, call.version, config).await?),
             None => None,
         };
-        let is_unseen = task.is_some() && push.is_none();
+        let (is_unseen, is_answer) = (task.is_some() && push.is_none(), task.is_none());
         let (accepted_output_modes, extensions) =
             (configuration.accepted_output_modes, call.extensions.clone());
         let turn = Turn {
@@ -331,7 +343,7 @@ impl TaskService {
         if stored.0.turn == 1 {
             self.lodge(&stored.0, call.idempotency_key.is_some()).await;
         }
-        Ok(Opened { watch: Watch::new(stored, follower), history_length, is_unseen })
+        Ok(Opened { watch: Watch::new(stored, follower), history_length, is_unseen, is_answer })
     }
 
     /// The longest that any replica allows. The worker holds a turn to its own.
@@ -378,8 +390,18 @@ impl TaskService {
 }
 
 /// In 0.3 the end of a turn is marked `final`, and nothing may follow that.
-pub(super) fn ends_subscription(version: Version) -> fn(TaskState) -> bool {
-    if version == Version::V1 { TaskState::is_terminal } else { TaskState::ends_turn }
+pub(super) fn ends_subscription(version: Version) -> fn(&Item) -> bool {
+    if version == Version::V1 { ends_task } else { Item::ends_stream }
+}
+
+fn ends_task(item: &Item) -> bool {
+    item.state().is_some_and(TaskState::is_terminal)
+}
+
+/// Returns when a blocking send would, although the stream may go on through `auth-required`.
+pub(super) async fn end_of_turn(items: ItemStream) {
+    let ends = |(_, item): (EventId, Item)| item.state().is_some_and(TaskState::ends_turn);
+    items.any(async |item| item.is_ok_and(ends)).await;
 }
 
 /// An agent's lone message, as its caller gets it: with no task to point at.

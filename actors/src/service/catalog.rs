@@ -184,7 +184,7 @@ impl TaskService {
                     for id in agent.skills.iter().filter(|_| shows(agent)) {
                         if !card.skills.iter().any(|skill| skill.id == *id) {
                             let description =
-                                format!("Offered by the agent at /agents/{}.", agent.name);
+                                format!("Offered by the agent at /agents/{}/.", agent.name);
                             card.skills.push(Skill {
                                 id: id.clone(),
                                 description,

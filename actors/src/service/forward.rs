@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_proto::a2a::{Item, Operation, Request, Response, TaskRequest, TaskState};
+use a2a_mesh_proto::a2a::{Item, Operation, Request, Response, StatusUpdate, TaskRequest};
 use a2a_mesh_proto::event::EventId;
 use a2a_mesh_proto::json::Json;
 use a2a_mesh_proto::wire::{CallReply, CallRequest};
@@ -13,8 +13,8 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::caller::ends_subscription;
-use super::{Answer, Body, Call, ItemStream, Target, TaskService, shutting_down};
+use super::caller::{end_of_turn, ends_subscription};
+use super::{Answer, Body, Call, ItemStream, Target, TaskService, answers, shutting_down};
 use crate::ambient;
 use crate::backoff::Backoff;
 use crate::store::Holder;
@@ -47,6 +47,9 @@ impl TaskService {
             Request::Send(send) | Request::Stream(send) if send.message.task_id.is_empty() => {
                 Box::pin(self.begin(call, send, is_stream)).await
             }
+            request if request.operation().hands_a_turn() => {
+                answers::with_refusal(Box::pin(self.call_about(call, request)).await?)
+            }
             request => Box::pin(self.call_about(call, request)).await,
         }
     }
@@ -71,7 +74,7 @@ impl TaskService {
                 let Answer { body, extensions } =
                     self.follow_elsewhere(call, Request::Stream(send)).await?;
                 if let Body::Stream(items) = body {
-                    let _ = timeout(self.settings.tasks.blocking_wait, items.count()).await;
+                    let _ = timeout(self.settings.tasks.blocking_wait, end_of_turn(items)).await;
                 }
                 let Response::Task(task) = self.find(call, Request::Get(get)).await?.body.one()?
                 else {
@@ -94,7 +97,7 @@ impl TaskService {
     ) -> Result<Answer, Error> {
         let (this, task) = (self.clone(), TaskRequest::new(request.task_id()));
         let is_send = request.operation().hands_a_turn();
-        let is_last = if is_send { TaskState::ends_turn } else { ends_subscription(call.version) };
+        let is_last = if is_send { Item::ends_stream } else { ends_subscription(call.version) };
         let Answer { body: Body::Stream(mut items), extensions } = self.find(call, request).await?
         else {
             return Err(unfit());
@@ -108,7 +111,7 @@ impl TaskService {
                     continue;
                 };
                 // A subscriber's snapshot of a waiting task is where its stream begins.
-                let is_over = item.state().is_some_and(is_last) && (is_send || !matches!(item, Item::Task(_)));
+                let is_over = is_last(&item) && (is_send || !matches!(item, Item::Task(_)));
                 again.last_event = Some(id);
                 yield (id, item);
                 if is_over {
@@ -257,6 +260,9 @@ impl TaskService {
             let _lease = &session;
             let reply = reply.map_err(|error| ErrorKind::Unavailable.because(error))?;
             match (reply.event.parse::<EventId>(), decode(&reply)??) {
+                (Ok(id), Response::Item(Item::StatusUpdate(update))) => {
+                    Ok((id, Item::StatusUpdate(StatusUpdate { goes_on: reply.goes_on, ..update })))
+                }
                 (Ok(id), Response::Item(item)) => Ok((id, item)),
                 _ => Err(unfit()),
             }
@@ -288,6 +294,7 @@ impl TaskService {
             Body::Stream(items) => {
                 let reply = move |item: Result<(EventId, Item), Error>| CallReply {
                     event: item.as_ref().map(|(id, _)| id.to_string()).unwrap_or_default(),
+                    goes_on: matches!(&item, Ok((_, Item::StatusUpdate(it))) if it.goes_on),
                     body: encode(item.map(|(_, item)| Response::Item(item))),
                     extensions: Vec::new(),
                 };

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout};
 use super::TaskService;
 use super::forward::FAN_OUT;
 use crate::routing::lot;
-use crate::store::{Lookup, StoreError};
+use crate::store::{Lookup, NameLookup, StoreError};
 use crate::task::Record;
 
 /// A node that takes longer is treated as one that is down.
@@ -69,17 +69,36 @@ impl TaskService {
             false => None,
         };
         let witnessed = witnessed.filter(|it| !key.is_empty() || agents.contains(&it.agent));
-        let lookup = if key.is_empty() {
-            Lookup::Conversation { context_id, agents }
-        } else {
-            Lookup::Key(key)
+        let own = match key.is_empty() {
+            true => self.own_conversation(owner, context_id, agents).await?,
+            false => self.core.store.find(owner, Lookup::Key(key)).await?.as_ref().map(holding),
         };
-        let own = self.core.store.find(owner, lookup).await?.as_ref().map(holding);
         Ok(witnessed
             .into_iter()
             .chain(own)
             .max_by(|a, b| a.task_id.cmp(&b.task_id))
             .unwrap_or_default())
+    }
+
+    /// The latest task of a conversation here. An agent keeps one for longer than its tasks are kept.
+    async fn own_conversation(
+        &self,
+        owner: String,
+        context_id: String,
+        agents: Vec<String>,
+    ) -> Result<Option<HoldsReply>, StoreError> {
+        let lookup =
+            Lookup::Conversation { context_id: context_id.clone(), agents: agents.clone() };
+        if let Some(record) = self.core.store.find(owner.clone(), lookup).await? {
+            return Ok(Some(holding(&record)));
+        }
+        let names = self.core.store.names(NameLookup::Conversation { owner, context_id, agents });
+        let worker = self.node().0.to_vec().into();
+        Ok(names.await?.map(|it| HoldsReply {
+            task_id: it.task.to_string(),
+            agent: it.agent,
+            worker,
+        }))
     }
 
     /// Has a second core node remember a new task's key, and its conversation if that stays on this

@@ -133,6 +133,8 @@ impl TaskService {
             self.core.candidates(agent, None).iter().any(|it| it.node == *node)
         });
         while store.purge(now.minus(self.settings.tasks.ttl), SWEEP_BATCH).await? == SWEEP_BATCH {}
+        let forgotten = now.minus(self.settings.tasks.names_ttl());
+        while store.forget_names(forgotten, SWEEP_BATCH).await? == SWEEP_BATCH {}
         loop {
             let overdue = store.overdue(now, SWEEP_BATCH).await?;
             let woken = join_all(overdue.iter().map(|id| self.wake(id))).await;

@@ -56,6 +56,7 @@ impl TaskService {
             replaces: false,
             events: Arc::default(),
             push: Some(subscription),
+            names: None,
         };
         self.core.store.commit(write).await?;
         Ok(config)

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use a2a_mesh_proto::event::Event;
 use a2a_mesh_proto::wire::{Handover, OfferReply, StartRequest, Verdict};
-use a2a_mesh_proto::{NodeId, TaskId};
+use a2a_mesh_proto::{NodeId, TaskId, json};
 use futures::stream::BoxStream;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -88,6 +88,7 @@ impl TaskService {
             remaining: Duration::from_millis(request.remaining_ms),
             input_wait: Duration::from_millis(request.input_wait_ms),
             cancel: request.cancel,
+            cancel_metadata: json::decode(&request.cancel_metadata, "").ok(),
             key: Some(request.key).filter(|key| !key.is_empty()),
         });
         let mut follower = self.follow(&id);

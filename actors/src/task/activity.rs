@@ -5,25 +5,27 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::event::Turn;
+use a2a_mesh_proto::event::{Cause, Turn};
 use a2a_mesh_proto::wire::{Handover, StartRequest, Verdict};
 use futures::StreamExt;
 use futures::future::BoxFuture;
+use jiff::Timestamp;
 use ractor::ActorRef;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::actor::Message;
 use super::machine::{Action, Input};
-use super::{Record, batches};
+use super::{Record, batches, naming};
 use crate::agent::Agent;
 use crate::ambient::{self, TimeExt, millis};
-use crate::backend::{Job, Report, Reports, backend_context};
+use crate::backend::{Job, Report, Reports, Standing, Stop, backend_context};
 use crate::backoff::Backoff;
 use crate::chain;
 use crate::membership::Member;
 use crate::peer::PeerError;
 use crate::service::Core;
+use crate::store::StoreError;
 
 /// A worker answers an offer from memory, so one that takes this long is frozen or cut off.
 const OFFER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -31,7 +33,7 @@ const OFFER_TIMEOUT: Duration = Duration::from_secs(2);
 const FIRST_NEWS: Duration = Duration::from_secs(5);
 /// How long a start that does not get through holds up the next turn of its conversation.
 const LANE_HOLD: Duration = Duration::from_secs(10);
-/// For the retry budget, and for an agent that a later turn could not be sent to.
+/// For the retry budget.
 const PATIENCE: Backoff = Backoff::from_millis(100, 2_000);
 
 pub(crate) enum Progress {
@@ -47,7 +49,10 @@ pub(super) struct Activity {
     pub(super) actor: ActorRef<Message>,
     pub(super) number: u64,
     pub(super) record: Record,
-    pub(super) stop: Arc<Notify>,
+    pub(super) standing: Standing,
+    pub(super) stop: Arc<Stop>,
+    /// No replica has had the task before.
+    pub(super) is_first_try: bool,
     /// The turn is to go to another replica if its worker dies.
     pub(super) may_move: bool,
 }
@@ -86,14 +91,8 @@ impl Activity {
                 };
                 self.feed(Input::Disconnected(error)).await;
             }
-            (Action::Admit, _) => {
-                let input = tokio::select! {
-                    biased;
-                    () = ready => Input::Admitted,
-                    () = self.must_return() => Input::Returned,
-                };
-                self.feed(input).await;
-            }
+            (Action::Admit, _) => self.admit(ready).await,
+            (Action::Pause(pause), _) => self.admit(sleep(pause)).await,
             // The settings may have changed while the turn was queued.
             (Action::Run(_), Some(agent)) if !self.is_allowed(&agent) => {
                 let why = format!(
@@ -104,7 +103,7 @@ impl Activity {
             }
             (Action::Run(turn), Some(agent)) => self.run(&agent, *turn).await,
             (Action::Reattach, Some(agent)) => {
-                self.pass_on(agent.backend.reattach(self.job(Vec::new()))).await
+                self.pass_on(self.noting_silence(agent.backend.reattach(self.job()))).await
             }
             (Action::Run(_), None) => {
                 self.feed(Input::Reported(vec![Report::NotSent(gone())])).await
@@ -171,12 +170,25 @@ impl Activity {
         }
     }
 
+    async fn admit(&self, ready: impl Future<Output = ()>) {
+        let input = tokio::select! {
+            biased;
+            () = ready => Input::Admitted,
+            () = self.must_return() => Input::Returned("its node is shutting down".into()),
+        };
+        self.feed(input).await;
+    }
+
+    fn has_other_replicas(&self) -> bool {
+        let replicas = self.core.candidates(&self.record.agent, Some(&self.record.owner));
+        replicas.iter().any(|it| it.is_available && it.node != self.core.policy.node)
+    }
+
     /// Returns when the node drains, if the turn has anywhere else to go. If not, it stays stored.
     async fn must_return(&self) {
         self.core.draining.cancelled().await;
-        let Record { agent, owner, home, turn, .. } = &self.record;
-        let has_others = self.core.candidates(agent, Some(owner)).iter().any(|it| it.is_available);
-        if *turn > 1 || (*home == self.core.policy.node && !has_others) {
+        let Record { home, turn, .. } = &self.record;
+        if *turn > 1 || (*home == self.core.policy.node && !self.has_other_replicas()) {
             std::future::pending().await
         }
     }
@@ -186,50 +198,103 @@ impl Activity {
             && (agent.settings.share || self.record.home == self.core.policy.node)
     }
 
-    fn job(&self, chain: Vec<String>) -> Job {
+    fn job(&self) -> Job {
         let Record { id, owner, context_id, handle, home, turn, deadline, .. } = &self.record;
         Job {
             task: id.clone(),
             owner: owner.clone(),
             context: backend_context(owner, context_id),
+            agents_context: String::new(),
             handle: handle.clone(),
             turn: *turn,
             is_handed: *home != self.core.policy.node,
-            chain,
+            chain: Vec::new(),
+            standing: self.standing.clone(),
             remaining: ambient::now().time_to(*deadline),
             stop: self.stop.clone(),
         }
     }
 
-    /// A later turn that was not sent has nowhere else to go, so it waits for its agent.
-    async fn run(&self, agent: &Agent, turn: Turn) {
-        metrics::counter!("a2a_mesh_turns_total", "agent" => self.record.agent.clone())
-            .increment(1);
-        let mut chain = chain::of([&turn.metadata, &turn.message.metadata]);
-        chain.push(chain::link(&self.record.agent, self.core.policy.node));
-        for retry in 0.. {
-            let mut reports = agent.backend.run(self.job(chain.clone()), turn.clone());
-            let first = reports.next().await;
-            if let Some(Report::NotSent(problem)) = &first {
+    async fn run(&self, agent: &Agent, mut turn: Turn) {
+        let job = match self.prepare(agent, &mut turn).await {
+            Ok(job) => job,
+            Err(error) => {
+                let reason = format!("the node's store failed: {error}");
+                return self
+                    .feed(Input::Reported(vec![Report::Busy { reason, pause: PATIENCE.max }]))
+                    .await;
+            }
+        };
+        let mut reports = self.noting_silence(agent.backend.run(job, turn));
+        let first = reports.next().await;
+        match &first {
+            Some(Report::NotSent(problem)) => {
                 agent.mark_down(problem);
                 self.core.directory.touch();
-                if self.record.turn > 1 {
-                    match timeout(PATIENCE.delay(retry, ambient::entropy()), self.stop.notified())
-                        .await
-                    {
-                        Ok(()) => {
-                            return self
-                                .feed(Input::Reported(vec![Report::state(
-                                    a2a_mesh_proto::a2a::TaskState::Canceled,
-                                )]))
-                                .await;
-                        }
-                        Err(_) => continue,
-                    }
-                }
             }
-            return self.pass_on(futures::stream::iter(first).chain(reports).boxed()).await;
+            // Only once, or a turn would go round replicas that are all busy.
+            Some(Report::Busy { reason, .. }) if self.is_first_try && self.has_other_replicas() => {
+                return self.feed(Input::Returned(reason.clone())).await;
+            }
+            _ => {}
         }
+        // A turn that waits for its agent counts when the agent takes it.
+        let waits = matches!(first, Some(Report::Busy { .. }))
+            || (self.record.turn > 1 && matches!(first, Some(Report::NotSent(_))));
+        if !waits {
+            metrics::counter!("a2a_mesh_turns_total", "agent" => self.record.agent.clone())
+                .increment(1);
+        }
+        self.pass_on(futures::stream::iter(first).chain(reports).boxed()).await;
+    }
+
+    /// The job of a turn, which is given the agent's own ids.
+    async fn prepare(&self, agent: &Agent, turn: &mut Turn) -> Result<Job, StoreError> {
+        let (store, mut job) = (&*self.core.store, self.job());
+        job.chain = chain::of([&turn.metadata, &turn.message.metadata]);
+        job.chain.push(chain::link(&self.record.agent, self.core.policy.node));
+        if !agent.backend.has_own_ids() {
+            return Ok(job);
+        }
+        for id in &mut turn.message.reference_task_ids {
+            *id = naming::reference(store, &self.record, id).await?;
+        }
+        let remembered = naming::agents_context(store, &self.record).await?;
+        match (remembered, self.record.agents_context_since()) {
+            (Some(context), _) => job.agents_context = context,
+            (None, None) => job.agents_context.clone_from(&job.context),
+            (None, Some(since)) if self.is_forgotten(since) => {
+                let text = "the conversation has been idle for longer than tasks.context_ttl, so the agent starts it afresh";
+                self.feed(Input::Reported(vec![Report::Notice(Cause::Moved, text.into())])).await;
+            }
+            (None, Some(_)) => {}
+        }
+        Ok(job)
+    }
+
+    fn is_forgotten(&self, since: Timestamp) -> bool {
+        self.record.turn == 1
+            && !self.record.has_minted_context()
+            && since.time_to(ambient::now()) > self.core.tasks.names_ttl()
+    }
+
+    /// Adds a notice wherever `reports` pause for longer than `tasks.silent_after`.
+    fn noting_silence(&self, mut reports: Reports) -> Reports {
+        let limit = self.core.tasks.silent_after;
+        Box::pin(async_stream::stream! {
+            loop {
+                let next = match timeout(limit, reports.next()).await {
+                    Ok(next) => next,
+                    Err(_) => {
+                        let since = ambient::now().minus(limit);
+                        yield Report::Notice(Cause::Silent, format!("the agent has said nothing since {since:.0}"));
+                        reports.next().await
+                    }
+                };
+                let Some(report) = next else { return };
+                yield report;
+            }
+        })
     }
 
     async fn pass_on(&self, reports: Reports) {

@@ -1,7 +1,7 @@
 //! The actor that drives one task's [`Machine`].
 //!
 //! Owner: the task service's supervisor, which spawns it for a request. It leaves as soon as the
-//! task is idle, so a task that waits for input holds no actor.
+//! task is idle, so a task that waits for input holds no actor. One that is watched does.
 //! State: the machine, what it holds of queues, one activity and one timer.
 //! Bounds: each request holds a permit, and the activity waits for each input to be handled.
 //! After a crash: the activity is dropped, and the machine recovers from the store.
@@ -10,18 +10,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_proto::event::{Cause, Turn};
+use a2a_mesh_proto::json::Object;
 use a2a_mesh_proto::{Error, TaskId};
 use jiff::Timestamp;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
-use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::activity::{Activity, Progress};
 use super::holds::Holds;
 use super::machine::{Action, Input, Machine, NewTask, Start};
 use super::observer::Observer;
-use super::{Record, View};
+use super::{Phase, Record, View};
 use crate::admission::{Place, Ticket};
 use crate::ambient::{self, TimeExt};
+use crate::backend::{Standing, Stop};
 use crate::backoff::Backoff;
 use crate::breaker::ReplicaId;
 use crate::peer::PeerError;
@@ -53,7 +55,8 @@ pub(crate) enum Request {
         opening: Arc<Opening>,
         room: Parcel,
     },
-    Cancel,
+    /// With the caller's metadata.
+    Cancel(Option<Object>),
     Start {
         start: Arc<Start>,
         place: Parcel,
@@ -123,7 +126,7 @@ pub(crate) struct Driver {
     observer: Observer,
     activity: Option<Helper>,
     activities: u64,
-    stop: Arc<Notify>,
+    stop: Arc<Stop>,
     timer: Option<(Timestamp, Helper)>,
     /// The request being handled, until it is answered.
     reply: Option<Reply>,
@@ -250,11 +253,11 @@ impl Driver {
             (None, _) => return Err(Error::task_not_found(&self.seat.key).into()),
         };
         let (turns, cursor) = (machine.record().turn, machine.view().cursor.sequence);
-        let mut push = None;
+        let (mut push, was_watched) = (None, machine.record().phase == Phase::Watching);
         match request {
             Request::Wake => machine.handle(Input::Timeout, now),
             Request::CatchUp { cursor } => machine.catch_up_with_worker(cursor, now),
-            Request::Cancel => machine.cancel(now)?,
+            Request::Cancel(metadata) => machine.cancel(metadata, now)?,
             Request::Open { opening, room } => {
                 machine.open(opening.turn.clone(), opening.deadline, now)?;
                 push = opening.push.clone().map(|push| Subscription { cursor, ..push });
@@ -285,6 +288,10 @@ impl Driver {
         } else if let Err(error) = self.settle_once(machine, push).await {
             // Nobody has been told of this turn, so the stored task stands as it was.
             *task = None;
+            if was_watched {
+                self.holds = Holds::default();
+                *task = Box::pin(self.load(0)).await?;
+            }
             return Err(error.into());
         }
         Ok((machine.record().clone(), machine.view().clone()))
@@ -330,6 +337,13 @@ impl Driver {
         for (node, outcome) in machine.poll_outcomes() {
             self.core.breakers.record(&ReplicaId(machine.record().agent.clone(), node), outcome);
         }
+        let record = machine.record();
+        if record.phase == Phase::Watching && !self.holds.may_watch(&self.core, record) {
+            tracing::warn!(task = %record.id, "too many tasks are auth-required (limits.max_active_tasks); this one goes on only when its caller sends a message");
+            metrics::counter!("a2a_mesh_refusals_total", "limit" => "max_active_tasks")
+                .increment(1);
+            machine.stop_watching(ambient::now());
+        }
         loop {
             let (action, record) = (machine.poll_action()?, machine.record());
             let input = match action {
@@ -372,12 +386,24 @@ impl Driver {
         }
         // Before the activity starts, so that a backend hears of a cancel before it reports.
         if machine.poll_stop() {
-            self.stop.notify_one();
+            self.stop.request(machine.record().cancel_metadata.clone());
         }
         if let Some(action) = action {
             self.observer.acts(&self.core, machine.record(), &action);
             self.activities += 1;
+            let view = machine.view();
+            let standing = match action {
+                Action::Run(_) | Action::Reattach => Standing {
+                    status: view.task.status.clone(),
+                    has_artifacts: !view.task.artifacts.is_empty(),
+                    extensions: view.extensions.clone(),
+                    headers: view.headers.clone(),
+                },
+                _ => Standing::default(),
+            };
             let activity = Activity {
+                standing,
+                is_first_try: machine.record().turn == 1 && view.take_backs == 0,
                 core: self.core.clone(),
                 actor: self.myself.clone(),
                 number: self.activities,

@@ -28,13 +28,16 @@ pub(super) struct Holds {
     pub(super) memory: Option<Arc<OwnedSemaphorePermit>>,
     /// Adds to the load of a remote replica.
     handed: Option<Counted<ReplicaId>>,
+    /// Among the tasks that are watched through `auth-required`.
+    watch: Option<Place>,
 }
 
 impl Holds {
     /// For a turn that has just been opened, or is found in the store.
     pub(super) fn take(&mut self, core: &Core, record: &Record) {
         let Record { agent, owner, context_id, .. } = record;
-        if record.home == core.policy.node && record.phase != Phase::Idle {
+        if record.home == core.policy.node && !matches!(record.phase, Phase::Idle | Phase::Watching)
+        {
             self.room.get_or_insert_with(|| core.rooms.add((agent.clone(), owner.clone())));
             if record.phase == Phase::Queued {
                 self.lane.get_or_insert_with(|| {
@@ -45,6 +48,14 @@ impl Holds {
         if let Phase::Running { .. } = record.phase {
             self.queue_up(core, record);
         }
+    }
+
+    /// A watch lasts for hours, and must not use up the actors that turns need.
+    pub(super) fn may_watch(&mut self, core: &Core, record: &Record) -> bool {
+        if self.watch.is_none() {
+            self.watch = core.watches.try_add("", &record.owner, core.max_watches);
+        }
+        self.watch.is_some()
     }
 
     pub(super) fn has_lane(&self) -> bool {
@@ -89,6 +100,7 @@ impl Holds {
         }
         match (record.phase, record.worker) {
             (Phase::Idle, _) => *self = Self::default(),
+            (Phase::Watching, _) => *self = Self { watch: self.watch.take(), ..Self::default() },
             (Phase::Handed { .. }, Some(worker)) => {
                 self.place = None;
                 self.handed.get_or_insert_with(|| {

@@ -6,9 +6,11 @@
 //!
 //! One node at a time appends to the log: the home until a turn is handed ([`home`]), then the
 //! worker ([`worker`]), whose events the home copies. A node may be both. While a home is out of
-//! reach its worker may open turns too, and the home catches up later.
+//! reach its worker may open turns too, and the home catches up later. What the backend says
+//! becomes events in [`reports`].
 
 mod home;
+mod reports;
 mod search;
 #[cfg(test)]
 mod tests;
@@ -18,7 +20,7 @@ use std::time::Duration;
 
 use a2a_mesh_proto::a2a::{Message, Role, TaskState, TaskStatus};
 use a2a_mesh_proto::event::{Cause, Event, EventId, StatusChange, Turn, Update};
-use a2a_mesh_proto::json::Json;
+use a2a_mesh_proto::json::Object;
 use a2a_mesh_proto::wire::{Handover, StartRequest, Verdict};
 use a2a_mesh_proto::{Error, ErrorKind, NodeId};
 use jiff::Timestamp;
@@ -27,12 +29,12 @@ use rand::rngs::SmallRng;
 
 pub use self::home::NewTask;
 pub use self::worker::Start;
-use super::{Phase, Record, View};
+use super::{Phase, Record, View, notice};
 use crate::ambient::TimeExt;
 use crate::backend::Report;
 use crate::breaker::Outcome;
 use crate::peer::{Batch, PeerError};
-use crate::store::{Head, Stage, Write};
+use crate::store::{Head, Names, Stage, Write};
 
 /// How long a backend gets to stop work whose task has already ended.
 const STOP_WAIT: Duration = Duration::from_secs(10);
@@ -73,6 +75,8 @@ pub enum Action {
     },
     /// Answer with [`Input::Admitted`] when the local agent has a free slot.
     Admit,
+    /// The same after this long, for a turn that the agent did not take. It keeps its slot.
+    Pause(Duration),
     /// Feed [`Input::Reported`]; a stream that ends early is a [`Report::Lost`].
     Run(Box<Turn>),
     Reattach,
@@ -87,8 +91,8 @@ pub enum Input {
     Relayed(Batch),
     Disconnected(PeerError),
     Admitted,
-    /// In the place of [`Input::Admitted`]: the node is shutting down.
-    Returned,
+    /// The turn has not been begun, and another replica should have it, for this reason.
+    Returned(String),
     Reported(Vec<Report>),
     /// The time from [`Machine::poll_timeout`] has come.
     Timeout,
@@ -114,6 +118,7 @@ pub struct Machine {
     began: Option<Timestamp>,
     rng: SmallRng,
     unsaved: Vec<Event>,
+    names: Option<Names>,
     head_changed: bool,
     action: Option<Action>,
     stop: bool,
@@ -130,7 +135,7 @@ impl Machine {
     ) -> Self {
         let opened = events.iter().rposition(|event| matches!(event.update, Update::Turn(_)));
         let opening = opened
-            .filter(|_| record.phase != Phase::Idle)
+            .filter(|_| !matches!(record.phase, Phase::Idle | Phase::Watching))
             .map(|at| events[at..].to_vec())
             .unwrap_or_default();
         Self {
@@ -147,6 +152,7 @@ impl Machine {
             began: None,
             rng: SmallRng::seed_from_u64(seed),
             unsaved: Vec::new(),
+            names: None,
             head_changed: false,
             action: None,
             stop: false,
@@ -171,7 +177,10 @@ impl Machine {
             Phase::Queued if self.is_home() => self.route(),
             Phase::Queued => self.action = Some(Action::Admit),
             Phase::Handed { .. } => self.call_worker(Duration::ZERO, now),
-            Phase::Running { attached: true } => self.reattach(),
+            Phase::Watching if self.remote_worker().is_some() => {
+                self.call_worker(Duration::ZERO, now)
+            }
+            Phase::Running { attached: true } | Phase::Watching => self.reattach(),
             Phase::Running { attached: false } => {
                 self.report(
                     Report::Lost("the node restarted while the turn was running".into()),
@@ -191,39 +200,46 @@ impl Machine {
         match (input, self.record.phase) {
             (Input::Routed(replicas), Phase::Queued) => self.routed(replicas, now),
             (Input::Answered(answer), Phase::Queued) => self.answered(answer, now),
-            (Input::Relayed(batch), Phase::Handed { .. }) => self.relayed(&batch, now),
-            (Input::Disconnected(error), Phase::Handed { .. }) => self.disconnected(error, now),
-            (Input::Admitted, Phase::Queued) => self.run(),
-            (Input::Returned, Phase::Queued) => {
-                self.fail(Cause::Returned, "its node is shutting down", now)
+            (Input::Relayed(batch), Phase::Handed { .. } | Phase::Watching) => {
+                self.relayed(&batch, now)
             }
-            (Input::Reported(reports), Phase::Running { .. }) => self.reported(reports, now),
+            (Input::Disconnected(error), Phase::Handed { .. } | Phase::Watching) => {
+                self.disconnected(error, now)
+            }
+            (Input::Admitted, Phase::Queued) => self.run(),
+            (Input::Returned(reason), Phase::Queued | Phase::Running { attached: false }) => {
+                self.fail(Cause::Returned, &reason, now)
+            }
+            (Input::Reported(reports), Phase::Running { .. } | Phase::Watching) => {
+                self.reported(reports, now)
+            }
             _ => {}
         }
     }
 
     /// Asks for the task to be canceled. Whoever has the turn decides whether it is.
-    pub fn cancel(&mut self, now: Timestamp) -> Result<(), Error> {
+    pub fn cancel(&mut self, metadata: Option<Object>, now: Timestamp) -> Result<(), Error> {
         let state = self.view.state();
         if state.is_terminal() {
             let id = &self.record.id;
             return Err(ErrorKind::TaskNotCancelable.because(format_args!("task {id} is {state}")));
         }
         if !self.record.cancel {
-            (self.record.cancel, self.head_changed) = (true, true);
+            self.record.cancel = true;
+            self.record.cancel_metadata = metadata;
+            self.head_changed = true;
             self.pursue_cancel(now);
         }
         Ok(())
     }
 
+    /// An agent that has the task must confirm the cancel, even while it waits for input.
     fn pursue_cancel(&mut self, now: Timestamp) {
         if self.remote_worker().is_some() {
             self.hand(now);
-        } else if let Phase::Running { .. } = self.record.phase {
-            self.stop = true;
-        } else {
+        } else if !self.ask_to_stop() {
             self.set_status(TaskState::Canceled, None, None, now);
-            self.wind_down(now);
+            self.set_phase(Phase::Idle);
         }
     }
 
@@ -236,6 +252,7 @@ impl Machine {
             events: std::mem::take(&mut self.unsaved).into(),
             replaces: std::mem::take(&mut self.replaces_log),
             push: None,
+            names: self.names.take(),
         })
     }
 
@@ -262,6 +279,10 @@ impl Machine {
         self.record.phase == Phase::Idle
     }
 
+    fn is_between_turns(&self) -> bool {
+        matches!(self.record.phase, Phase::Idle | Phase::Watching)
+    }
+
     fn is_home(&self) -> bool {
         self.record.home == self.policy.node
     }
@@ -286,7 +307,9 @@ impl Machine {
         let reason = match self.record.phase {
             _ if self.view.state().is_terminal() => return self.set_phase(Phase::Idle),
             // The worker's copy expires too, and it has the agent's task to cancel.
-            Phase::Idle if self.remote_worker().is_some() => return self.hand(now),
+            Phase::Idle | Phase::Watching if self.remote_worker().is_some() => {
+                return self.hand(now);
+            }
             _ if self.view.state().is_interrupted() => {
                 "the deadline passed while the task waited for input (tasks.input_wait)"
             }
@@ -316,7 +339,7 @@ impl Machine {
     fn set_phase(&mut self, phase: Phase) {
         self.head_changed |= self.record.phase != phase;
         self.record.phase = phase;
-        if phase == Phase::Idle {
+        if self.is_between_turns() {
             (self.opening, self.action) = (Vec::new(), None);
         }
     }
@@ -338,13 +361,37 @@ impl Machine {
 
     /// The turn is over. A cancel that lost the race with it applies to the waiting task.
     fn finish_turn(&mut self, now: Timestamp) {
-        self.set_phase(Phase::Idle);
+        let can_watch = self.record.handle.is_some() || self.remote_worker().is_some();
+        let is_watched = can_watch && self.view.state() == TaskState::AuthRequired;
+        self.set_phase(if is_watched { Phase::Watching } else { Phase::Idle });
         if self.view.state().is_interrupted() {
             self.record.deadline = now.plus(self.record.input_wait);
             if self.record.cancel {
                 self.pursue_cancel(now);
+            } else if is_watched && self.remote_worker().is_some() {
+                self.call_worker(Duration::ZERO, now);
             }
         }
+    }
+
+    /// The agent has left `auth-required` with no message from the caller.
+    fn resume(&mut self, phase: Phase, now: Timestamp) {
+        self.set_phase(phase);
+        // A record of format 1 has no allowance, and keeps the deadline of its wait.
+        if !self.record.allowance.is_zero() {
+            self.record.deadline = now.plus(self.record.allowance);
+        }
+        self.since = now;
+        self.began = None;
+    }
+
+    /// Leaves an `auth-required` task to wait for its caller alone.
+    pub fn stop_watching(&mut self, now: Timestamp) {
+        if self.view.goes_on && self.remote_worker().is_none() {
+            let status = TaskStatus { timestamp: Some(now), ..self.view.task.status.clone() };
+            self.write_status(StatusChange { status, extends: true, ..StatusChange::default() });
+        }
+        self.set_phase(Phase::Idle);
     }
 
     fn set_status(
@@ -355,23 +402,24 @@ impl Machine {
         now: Timestamp,
     ) {
         if let Some(message) = &mut message
-            && cause.is_some_and(|cause| cause != Cause::LoneMessage)
+            && let Some(cause) = cause.filter(|cause| *cause != Cause::LoneMessage)
         {
-            message.metadata = Json::of(&CauseNote { cause }).try_into().ok();
+            notice::mark(message, cause);
         }
         let status = TaskStatus { state, message, timestamp: Some(now) };
-        self.write_status(StatusChange { status, metadata: None, cause });
+        self.write_status(StatusChange { status, cause, ..StatusChange::default() });
     }
 
     fn write_status(&mut self, mut change: StatusChange) {
-        if let Some(message) = &mut change.status.message {
+        let inserted = change.history.iter_mut().map(|it| &mut it.message);
+        for (index, message) in change.status.message.iter_mut().chain(inserted).enumerate() {
             self.adopt(message);
             if message.role == Role::Unspecified {
                 message.role = Role::Agent;
             }
             if message.message_id.is_empty() {
-                message.message_id =
-                    format!("{}-{}", self.record.id, self.view.cursor.sequence + 1);
+                let sequence = self.view.cursor.sequence + 1;
+                message.message_id = format!("{}-{sequence}-{index}", self.record.id);
             }
         }
         self.judge(&change, change.status.timestamp.unwrap_or(self.since));
@@ -433,7 +481,8 @@ impl Machine {
             self.record.cancel &= self.view.cause != Some(Cause::CancelRefused);
         }
         // Only a turn that may start over needs the events that came after it was handed.
-        if self.record.phase == Phase::Queued || (self.is_home() && self.record.is_idempotent) {
+        let may_start_over = self.record.is_idempotent || self.view.state() == TaskState::Submitted;
+        if self.record.phase == Phase::Queued || (self.is_home() && may_start_over) {
             self.opening.push(event.clone());
         }
         self.unsaved.push(event);
@@ -463,11 +512,4 @@ impl Machine {
             stage,
         }
     }
-}
-
-/// Lets a program tell the causes of failure apart without reading prose.
-#[derive(serde::Serialize)]
-struct CauseNote {
-    #[serde(rename = "a2a-mesh/cause")]
-    cause: Option<Cause>,
 }

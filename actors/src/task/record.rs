@@ -4,9 +4,15 @@
 
 use std::time::Duration;
 
+use a2a_mesh_proto::json::Object;
 use a2a_mesh_proto::{NodeId, TaskId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+/// Begins a `contextId` that a node has made. Its agent is sent none, and makes its own.
+const MINTED: &str = "conv-";
+/// Began one in format 1. Agents know those conversations by a hash, as if the caller had chosen it.
+const MINTED_AND_HASHED: &str = "ctx-";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -26,8 +32,13 @@ pub struct Record {
     pub deadline: Timestamp,
     /// How long an interrupted task waits for its caller. The home decides it for both copies.
     pub input_wait: Duration,
+    /// How long the latest turn was given. An agent that goes on by itself gets as long again.
+    #[serde(default)]
+    pub allowance: Duration,
     /// A cancel has been asked for and not yet answered.
     pub cancel: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cancel_metadata: Option<Object>,
     /// The backend's name for the work.
     pub handle: Option<String>,
     /// The digest by which a retry of the send finds this task.
@@ -43,15 +54,23 @@ pub struct Record {
 
 impl Record {
     pub(crate) fn minted_context(id: &TaskId) -> String {
-        format!("ctx-{id}")
+        format!("{MINTED}{id}")
     }
 
     pub fn task_of_minted_context(context_id: &str) -> Option<TaskId> {
-        context_id.strip_prefix("ctx-").map(Into::into)
+        [MINTED, MINTED_AND_HASHED]
+            .iter()
+            .find_map(|it| context_id.strip_prefix(it))
+            .map(Into::into)
     }
 
     pub fn has_minted_context(&self) -> bool {
-        self.context_id.strip_prefix("ctx-") == Some(self.id.as_str())
+        Self::task_of_minted_context(&self.context_id).is_some_and(|first| first == self.id)
+    }
+
+    /// When the conversation began, if it is one whose context the agent makes.
+    pub(crate) fn agents_context_since(&self) -> Option<Timestamp> {
+        TaskId::from(self.context_id.strip_prefix(MINTED)?).minted_at()
     }
 
     pub(crate) fn conversation(&self) -> String {
@@ -73,6 +92,9 @@ pub enum Phase {
     Handed { confirmed: bool },
     /// This node's agent may have it. `attached` once the handle is known to lead to this turn.
     Running { attached: bool },
+    /// The task is `auth-required`, and its agent may go on at any time. The worker listens to the
+    /// agent, and the home to the worker.
+    Watching,
     /// Nothing is in flight: the task is interrupted or terminal.
     Idle,
 }

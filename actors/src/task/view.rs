@@ -1,17 +1,20 @@
 //! A task as callers see it: the sum of its events.
 
-use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::a2a::{ArtifactUpdate, Item, StatusUpdate, Task, TaskState, TaskStatus};
-use a2a_mesh_proto::event::{Cause, Event, EventId, Turn, Update};
-use a2a_mesh_proto::json::{Json, Object};
+use std::collections::BTreeMap;
 
+use a2a_mesh_proto::NodeId;
+use a2a_mesh_proto::a2a::{
+    ArtifactUpdate, Item, Message, StatusUpdate, Task, TaskState, TaskStatus,
+};
+use a2a_mesh_proto::event::{Cause, Event, EventId, Inserted, StatusChange, Turn, Update};
+use a2a_mesh_proto::json::{Json, Object};
 use jiff::Timestamp;
 
 use super::Record;
 
 /// In the metadata of a task that took its conversation to another replica. A caller who does not
 /// stream would miss the status that says so.
-const MOVED: &str = "a2a-mesh/moved";
+pub const MOVED: &str = "a2a-mesh/moved";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct View {
@@ -30,6 +33,16 @@ pub struct View {
     pub(crate) take_backs: usize,
     /// Of the turns after the first.
     pub(crate) keys: Vec<String>,
+    /// The callers' messages, and the questions that they answered. Progress does not count.
+    pub(crate) exchanged: usize,
+    /// The status with which the agent last asked for something.
+    pub(crate) question: Option<TaskStatus>,
+    /// The status is `auth-required`, and sends' streams stay open.
+    pub(crate) goes_on: bool,
+    /// Those of the latest turn.
+    pub(crate) extensions: Vec<String>,
+    pub(crate) headers: BTreeMap<String, String>,
+    has_key: bool,
 }
 
 impl View {
@@ -46,6 +59,12 @@ impl View {
             has_moved: false,
             take_backs: 0,
             keys: Vec::new(),
+            exchanged: 0,
+            question: None,
+            goes_on: false,
+            extensions: Vec::new(),
+            headers: BTreeMap::new(),
+            has_key: false,
         };
         events.iter().for_each(|event| view.apply(event));
         view
@@ -66,18 +85,57 @@ impl View {
         self.cursor = event.id;
         match &event.update {
             Update::Turn(turn) => {
+                self.exchanged += 1 + usize::from(self.leaving_message().is_some());
                 self.set_status(submitted(turn), None);
                 self.task.history.push(turn.message.clone());
                 (self.opened, self.source) = (turn.timestamp, turn.source.clone());
-                self.keys.extend((!turn.key.is_empty()).then(|| turn.key.clone()));
+                (self.extensions, self.headers) = (turn.extensions.clone(), turn.headers.clone());
+                self.has_key = !turn.key.is_empty();
+                self.keys.extend(self.has_key.then(|| turn.key.clone()));
             }
-            Update::Status(change) => self.set_status(change.status.clone(), change.cause),
+            Update::Status(change) => self.change_status(change),
             Update::Artifact(chunk) => self.task.add_artifact(&chunk.artifact, chunk.append),
             Update::Metadata(metadata) => {
                 self.agents_metadata = Some(metadata.clone());
                 self.show_metadata();
             }
         }
+    }
+
+    /// The status's message, if it enters the history with the next status. A node's notices are
+    /// no part of the conversation.
+    pub(crate) fn leaving_message(&self) -> Option<&Message> {
+        self.task.status.message.as_ref().filter(|_| self.cause.is_none())
+    }
+
+    fn change_status(&mut self, change: &StatusChange) {
+        let StatusChange { status, metadata, cause, history, extends, goes_on } = change;
+        if *extends {
+            self.task.status.message = None;
+        }
+        self.set_status(status.clone(), *cause);
+        self.goes_on = *goes_on;
+        self.insert(history);
+        if status.state.is_interrupted() && cause.is_none() {
+            self.question = Some(status.clone());
+        }
+        if metadata.is_some() {
+            Object::merge(&mut self.agents_metadata, metadata.as_ref());
+            self.show_metadata();
+        }
+    }
+
+    fn insert(&mut self, inserted: &[Inserted]) {
+        if inserted.is_empty() {
+            return;
+        }
+        let (mut old, mut taken) = (std::mem::take(&mut self.task.history).into_iter(), 0);
+        for Inserted { after, message } in inserted {
+            self.task.history.extend(old.by_ref().take(after.saturating_sub(taken)));
+            self.task.history.push(message.clone());
+            taken = taken.max(*after);
+        }
+        self.task.history.extend(old);
     }
 
     fn show_metadata(&mut self) {
@@ -87,7 +145,7 @@ impl View {
         self.task.metadata = moved.or_else(|| self.agents_metadata.clone());
     }
 
-    /// What the agent said moves to the history. A node's notices are no part of the conversation.
+    /// What the agent said before moves to the history.
     fn set_status(&mut self, status: TaskStatus, cause: Option<Cause>) {
         match cause {
             Some(Cause::Retried) => {
@@ -98,8 +156,11 @@ impl View {
                 self.has_moved = true;
                 self.show_metadata();
             }
+            // The same answer may be given again, and is then no mere retry.
+            Some(Cause::AnswerRefused) if std::mem::take(&mut self.has_key) => _ = self.keys.pop(),
             _ => {}
         }
+        self.goes_on = false;
         let previous = std::mem::replace(&mut self.task.status, status);
         if std::mem::replace(&mut self.cause, cause).is_none() {
             self.task.history.extend(previous.message);
@@ -109,9 +170,9 @@ impl View {
     /// How a stream shows `update`. A2A has no item for a change of metadata.
     pub(crate) fn item(record: &Record, update: &Update) -> Option<Item> {
         let (task_id, context_id) = (record.id.to_string(), record.context_id.clone());
-        let (status, metadata) = match update {
-            Update::Turn(turn) => (submitted(turn), None),
-            Update::Status(change) => (change.status.clone(), change.metadata.clone()),
+        let (status, metadata, goes_on) = match update {
+            Update::Turn(turn) => (submitted(turn), None, false),
+            Update::Status(it) => (it.status.clone(), it.metadata.clone(), it.goes_on),
             Update::Metadata(_) => return None,
             Update::Artifact(chunk) => {
                 return Some(Item::ArtifactUpdate(ArtifactUpdate {
@@ -124,7 +185,7 @@ impl View {
                 }));
             }
         };
-        Some(Item::StatusUpdate(StatusUpdate { task_id, context_id, status, metadata }))
+        Some(Item::StatusUpdate(StatusUpdate { task_id, context_id, status, metadata, goes_on }))
     }
 }
 

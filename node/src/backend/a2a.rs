@@ -1,36 +1,38 @@
 //! Any A2A agent, by the URL of its card.
 
+mod reports;
+mod thinning;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_actors::backend::{Backend, Job, Report, Reports};
 use a2a_mesh_actors::chain;
-use a2a_mesh_proto::a2a::{
-    AgentCard, Item, Request, SendConfiguration, SendRequest, TaskRequest, TaskState, TaskStatus,
-};
-use a2a_mesh_proto::event::{Chunk, Turn};
+use a2a_mesh_proto::a2a::{AgentCard, Request, SendConfiguration, SendRequest, TaskRequest};
+use a2a_mesh_proto::event::Turn;
 use a2a_mesh_proto::json::Json;
-use a2a_mesh_proto::{ErrorKind, json};
 use async_trait::async_trait;
-use futures::future::{BoxFuture, Fuse, FusedFuture};
 use futures::{FutureExt, StreamExt, stream};
 use serde::{Deserialize, Serialize};
-use tokio::sync::Notify;
 use url::Url;
 
-use crate::client::{CallError, Client, ClientSettings, Extras, Items, Origin, fingerprint};
+pub(crate) use self::reports::INCOMPLETE;
+use self::reports::{Translator, failure};
+use crate::client::{CallError, Client, ClientSettings, Extras, Following, Origin, Question};
 use crate::config::{self, AgentConfig, Config, Secret};
 
-const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// The longest pause between two polls of a task.
+const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a running turn's agent may be out of reach. An idempotent turn has somewhere better to be.
 const DEFAULT_LOST_AFTER: Duration = Duration::from_secs(300);
 const DEFAULT_LOST_AFTER_IF_IDEMPOTENT: Duration = Duration::from_secs(2);
-const CANCEL_RETRY: Duration = Duration::from_millis(500);
 
+#[derive(Clone)]
 pub(super) struct A2a {
-    pub(super) client: Arc<Client>,
+    name: Arc<str>,
+    client: Arc<Client>,
     /// For a message that selects no agent of an openclaw-a2a-gateway itself.
-    pub(super) agent_id: Option<String>,
+    agent_id: Option<String>,
 }
 
 /// How the agent knows a task. Its JSON form is stored: add optional fields, and rename none.
@@ -38,8 +40,9 @@ pub(super) struct A2a {
 struct Handle {
     task: String,
     context: String,
-    /// The [`fingerprint`] of the status that this turn answers.
-    asked: Option<String>,
+    /// The one that this turn answers.
+    #[serde(flatten)]
+    question: Question,
 }
 
 impl Handle {
@@ -64,6 +67,8 @@ pub(crate) fn client(
         token: reveal(&agent.token, "token")?,
         api_key: reveal(&agent.api_key, "api_key")?,
         file_bytes: agent.file_bytes.unwrap_or_default(),
+        protocol: agent.protocol,
+        streaming: agent.streaming,
         poll_interval: agent.poll_interval.unwrap_or(DEFAULT_POLL_INTERVAL),
         lost_after: agent.lost_after.unwrap_or(if agent.idempotent {
             DEFAULT_LOST_AFTER_IF_IDEMPOTENT
@@ -83,57 +88,75 @@ pub(crate) fn client(
     })
 }
 
+impl A2a {
+    pub(super) fn new(agent: &AgentConfig, client: Arc<Client>) -> Self {
+        reports::unreadable_events(&agent.name).absolute(0);
+        Self { name: agent.name.as_str().into(), client, agent_id: agent.agent_id.clone() }
+    }
+
+    async fn send(self, job: Job, turn: Turn) -> Result<Reports, CallError> {
+        self.client.check_pause()?;
+        let fresh = || Handle { context: job.agents_context.clone(), ..Handle::default() };
+        let mut handle = Handle::of(&job).unwrap_or_else(fresh);
+        let mut following = following(&job, Question::default());
+        if !handle.task.is_empty() {
+            handle.question = self.question(&handle.task, &following.extras).await?;
+            following.question = handle.question.clone();
+        }
+        let Turn { message, accepted_output_modes, metadata, .. } = turn;
+        let agent_id = self.agent_id.filter(|_| message.agent_id().is_none());
+        let mut message = message.with_agent_id(agent_id.map(|id| Json::of(&id)));
+        message.task_id.clone_from(&handle.task);
+        message.context_id.clone_from(&handle.context);
+        let metadata = Some(metadata.unwrap_or_default().with(chain::KEY, Json::of(&job.chain)));
+        let configuration =
+            SendConfiguration { accepted_output_modes, ..SendConfiguration::default() };
+        let send = SendRequest { message, configuration, metadata, ..SendRequest::default() };
+        Ok(Translator::new(self.name, handle).reports(self.client.converse(send, following)))
+    }
+
+    /// What `task` asks, in the agent's own words and by its clock.
+    async fn question(&self, task: &str, extras: &Extras) -> Result<Question, CallError> {
+        let get = TaskRequest { history_length: Some(0), ..TaskRequest::new(task) };
+        match self.client.task(Request::Get(get), extras).await {
+            Ok(task) => Ok(Question::of(&task.status)),
+            // An agent that shows no tasks may still take the answer.
+            Err(CallError::Refused(_) | CallError::Unreadable(_)) => Ok(Question::default()),
+            Err(CallError::Unknown(why)) => Err(CallError::NotSent(why)),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn following(job: &Job, question: Question) -> Following {
+    let (extensions, headers) = (job.standing.extensions.clone(), job.standing.headers.clone());
+    let extras = Extras { extensions, headers, idempotency_key: None };
+    Following { extras, question, stop: Some(job.stop.clone()) }
+}
+
 #[async_trait]
 impl Backend for A2a {
     fn run(&self, job: Job, turn: Turn) -> Reports {
-        let (client, agent_id) = (self.client.clone(), self.agent_id.clone());
-        let reports = async move {
-            let mut handle =
-                Handle::of(&job).unwrap_or(Handle { context: job.context, ..Handle::default() });
-            let mut asked = None;
-            if !handle.task.is_empty() {
-                match client.task(Request::Get(TaskRequest::new(&handle.task))).await {
-                    Ok(task) => asked = Some(task.status),
-                    Err(CallError::Refused(error)) => {
-                        return stream::iter([failure(CallError::Refused(error))]).boxed();
-                    }
-                    Err(error) => {
-                        return stream::iter([failure(CallError::NotSent(error.to_string()))])
-                            .boxed();
-                    }
-                }
-            }
-            handle.asked = asked.as_ref().map(fingerprint);
-            let Turn { message, accepted_output_modes, metadata, extensions, headers, .. } = turn;
-            let agent_id = agent_id.filter(|_| message.agent_id().is_none());
-            let mut message = message.with_agent_id(agent_id.map(|id| Json::of(&id)));
-            let metadata =
-                Some(metadata.unwrap_or_default().with(chain::KEY, Json::of(&job.chain)));
-            (message.task_id, message.context_id) = (handle.task.clone(), handle.context.clone());
-            let configuration =
-                SendConfiguration { accepted_output_modes, ..SendConfiguration::default() };
-            let send = SendRequest { message, configuration, metadata, ..SendRequest::default() };
-            let items =
-                client.converse(send, Extras { extensions, headers, idempotency_key: None }, asked);
-            follow(client, items, Translator { handle, ..Translator::default() }, job.stop)
+        let reports = self.clone().send(job, turn);
+        let or_failure = |sent: Result<_, _>| {
+            sent.unwrap_or_else(|error| stream::iter([failure(error)]).boxed())
         };
-        reports.flatten_stream().boxed()
+        reports.map(or_failure).flatten_stream().boxed()
     }
 
     fn reattach(&self, job: Job) -> Reports {
         let Some(handle) = Handle::of(&job) else {
-            return stream::iter([Report::Lost(
-                "the turn was given to another kind of backend".into(),
-            )])
-            .boxed();
+            let problem = "the turn was given to another kind of backend";
+            return stream::iter([Report::Lost(problem.into())]).boxed();
         };
-        let items = self.client.poll(handle.task.clone(), handle.asked.clone());
-        follow(
-            self.client.clone(),
-            items,
-            Translator { handle, is_attached: true, status: None },
-            job.stop,
-        )
+        let seen = (job.standing.status.state, job.standing.has_artifacts);
+        let news =
+            self.client.take_up(&handle.task, seen, following(&job, handle.question.clone()));
+        Translator::resumed(self.name.clone(), handle, job.standing.status).reports(news)
+    }
+
+    fn has_own_ids(&self) -> bool {
+        true
     }
 
     async fn probe(&self) -> Result<AgentCard, String> {
@@ -144,120 +167,5 @@ impl Backend for A2a {
             );
         }
         Ok(discovery.card.clone())
-    }
-}
-
-/// Reports on `items`, and passes each `stop` on to the agent as soon as it has named its task.
-fn follow(
-    client: Arc<Client>,
-    mut items: Items,
-    mut translator: Translator,
-    stop: Arc<Notify>,
-) -> Reports {
-    Box::pin(async_stream::stream! {
-        let mut canceling: Fuse<BoxFuture<_>> = Fuse::terminated();
-        loop {
-            // A cancel goes first, or the state that it is meant to end could end the turn.
-            let next = tokio::select! {
-                biased;
-                () = stop.notified(), if translator.is_attached && canceling.is_terminated() => {
-                    canceling = cancel(client.clone(), translator.handle.task.clone()).boxed().fuse();
-                    continue;
-                }
-                outcome = &mut canceling => outcome,
-                item = items.next(), if canceling.is_terminated() => match item {
-                    Some(item) => item.map_err(failure),
-                    None => return,
-                },
-            };
-            for report in next.map_or_else(|report| vec![report], |item| translator.reports(item)) {
-                yield report;
-            }
-        }
-    })
-}
-
-/// The task as it stands after a cancel. One that ended first has no reason to refuse.
-async fn cancel(client: Arc<Client>, id: String) -> Result<Item, Report> {
-    let refusal = loop {
-        match client.task(Request::Cancel(TaskRequest::new(&id))).await {
-            Ok(task) if task.status.state.is_terminal() => return Ok(Item::Task(task)),
-            // The agent is winding the work down.
-            Ok(task) if !task.status.state.is_interrupted() => {
-                return Err(Report::state(TaskState::Working));
-            }
-            Ok(_) => break ErrorKind::TaskNotCancelable.because("it still waits for input"),
-            Err(CallError::Refused(error)) => break error,
-            Err(_) => tokio::time::sleep(CANCEL_RETRY).await,
-        }
-    };
-    match client.task(Request::Get(TaskRequest::new(&id))).await {
-        Ok(task) if task.status.state.is_terminal() => Ok(Item::Task(task)),
-        _ if refusal.kind == ErrorKind::TaskNotFound => Err(Report::state(TaskState::Canceled)),
-        _ => Err(Report::CancelRefused(refusal.message)),
-    }
-}
-
-fn failure(error: CallError) -> Report {
-    match error {
-        CallError::NotSent(why) => Report::NotSent(why),
-        CallError::Refused(error) => {
-            use ErrorKind::*;
-            let why = format!("the agent refused the turn: {error}");
-            match error.kind {
-                Overloaded => Report::NotSent(why),
-                InvalidParams
-                | InvalidRequest
-                | TooLarge
-                | ContentTypeNotSupported
-                | ExtensionSupportRequired
-                | DelegationLoop => Report::Invalid(why),
-                _ => Report::Failed(why),
-            }
-        }
-        CallError::Unknown(why) => Report::Lost(why),
-    }
-}
-
-/// Turns an agent's items into reports.
-#[derive(Default)]
-struct Translator {
-    handle: Handle,
-    is_attached: bool,
-    /// The last one reported, since polling shows each status many times.
-    status: Option<TaskStatus>,
-}
-
-impl Translator {
-    fn reports(&mut self, item: Item) -> Vec<Report> {
-        let mut reports = Vec::new();
-        if let (false, Some((task, context))) = (self.is_attached, item.task_and_context()) {
-            (self.is_attached, self.handle.task) = (true, task.to_owned());
-            if !context.is_empty() {
-                self.handle.context = context.to_owned();
-            }
-            reports.push(Report::Attached(json::encode(&self.handle)));
-        }
-        let (status, metadata) = match item {
-            Item::Message(message) => return vec![Report::Reply(message)],
-            Item::ArtifactUpdate(it) => {
-                let (artifact, append, last_chunk, metadata) =
-                    (it.artifact, it.append, it.last_chunk, it.metadata);
-                reports.push(Report::Chunk(Chunk { artifact, append, last_chunk, metadata }));
-                return reports;
-            }
-            Item::StatusUpdate(update) => (update.status, update.metadata),
-            Item::Task(task) => {
-                reports
-                    .push(Report::Snapshot { artifacts: task.artifacts, metadata: task.metadata });
-                if self.status.as_ref() == Some(&task.status) {
-                    return reports;
-                }
-                (task.status, None)
-            }
-        };
-        self.status = Some(status.clone());
-        reports.push(Report::Status { state: status.state, message: status.message, metadata });
-        reports
     }
 }

@@ -16,28 +16,41 @@ pub(super) struct Configured {
     pub(super) skills: Vec<Skill>,
 }
 
+impl Configured {
+    /// Keeps the headers that this node forwards. The home may list others.
+    fn screened(&self, mut job: Job) -> Job {
+        let given = std::mem::take(&mut job.standing.headers);
+        job.standing.headers = self.screen.headers(|name| given.get(name).map(String::as_str));
+        job
+    }
+}
+
 #[async_trait]
 impl Backend for Configured {
     fn run(&self, job: Job, mut turn: Turn) -> Reports {
         if !job.is_handed {
             return self.inner.run(job, turn);
         }
-        let (inner, screen) = (self.inner.clone(), self.screen.clone());
+        let (inner, screen, job) = (self.inner.clone(), self.screen.clone(), self.screened(job));
+        turn.headers.clone_from(&job.standing.headers);
         let screened = async move {
-            turn.headers = screen.headers(|name| turn.headers.get(name).map(String::as_str));
-            match screen.check(&turn.message).await {
-                Ok(()) => inner.run(job, turn),
-                Err(why) => stream::iter([Report::Invalid(format!(
-                    "the worker refused the message: {why}"
-                ))])
-                .boxed(),
-            }
+            let Err(error) = screen.check(&turn.message).await else { return inner.run(job, turn) };
+            let why = format!("the worker refused the message: {error}");
+            let report = match job.turn {
+                1 => Report::Invalid(why),
+                _ => Report::AnswerRefused { error: error.kind.because(why), is_waiting: true },
+            };
+            stream::iter([report]).boxed()
         };
         screened.flatten_stream().boxed()
     }
 
     fn reattach(&self, job: Job) -> Reports {
-        self.inner.reattach(job)
+        self.inner.reattach(self.screened(job))
+    }
+
+    fn has_own_ids(&self) -> bool {
+        self.inner.has_own_ids()
     }
 
     async fn probe(&self) -> Result<AgentCard, String> {

@@ -105,6 +105,8 @@ impl Connection {
             token,
             api_key: None,
             file_bytes: FileBytes::Raw,
+            protocol: None,
+            streaming: None,
             poll_interval: self.poll.unwrap_or(POLL_INTERVAL),
             lost_after: LOST_AFTER,
             max_response_bytes: MAX_RESPONSE_BYTES,

@@ -139,7 +139,7 @@ async fn show(args: &Args, program: &Path, folder: &Path) -> anyhow::Result<Exit
     say(format_args!(
         "\nThe mesh is running; Ctrl-C ends it. In another terminal, try:\n\n  \
          {program} stream slow \"hello from the other side\" --node http://127.0.0.1:{port}\n\n\
-         Any A2A client can start from http://127.0.0.1:{port}/agents/shout\n\
+         Any A2A client can start from http://127.0.0.1:{port}/agents/shout/\n\
          The console is at http://127.0.0.1:{admin}/\n\
          Metrics are at http://127.0.0.1:{admin}/metrics"
     ));

@@ -97,13 +97,23 @@ pub(super) async fn examine(client: &Arc<Client>, patience: Duration) -> Vec<Che
     let (request, extras) =
         (Request::Get(TaskRequest::new(uuid::Uuid::new_v4().to_string())), Extras::default());
     for transport in discovery.iter().flat_map(|it| &it.transports) {
+        if transport.is_guess && is_healthy(&checks) {
+            break;
+        }
         let began = Instant::now();
         let answer = timeout(patience, client.open_on(transport, &request, &extras)).await;
         let error = answer.map_or_else(|_| Some(silent()), Result::err);
         let error = error.filter(
             |it| !matches!(it, CallError::Refused(it) if it.kind == ErrorKind::TaskNotFound),
         );
-        checks.push(check(transport.to_string(), redacted(&transport.url), began, error.as_ref()));
+        if !transport.is_guess || error.is_none() {
+            checks.push(check(
+                transport.to_string(),
+                redacted(&transport.url),
+                began,
+                error.as_ref(),
+            ));
+        }
     }
     checks
 }

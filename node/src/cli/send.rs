@@ -2,6 +2,7 @@
 
 mod message;
 mod outcome;
+mod printer;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -16,7 +17,7 @@ pub(super) use self::outcome::Outcome;
 use super::Context;
 use super::connect::Connection;
 use super::output::{note, say, say_json};
-use crate::client::{Client, Extras, Items};
+use crate::client::{Client, Extras, Following, News, Question};
 
 #[derive(clap::Args)]
 pub(super) struct SendArgs {
@@ -78,16 +79,27 @@ pub(super) async fn converse(
     client: &Arc<Client>,
     mut send: SendRequest,
     extras: Extras,
-) -> anyhow::Result<(Outcome, Items)> {
+) -> anyhow::Result<(Outcome, News)> {
     if send.message.task_id.is_empty() {
-        return Ok((Outcome::default(), client.converse(send, extras, None)));
+        return Ok((
+            Outcome::default(),
+            client.converse(send, Following { extras, ..Following::default() }),
+        ));
     }
-    let task = client.task(Request::Get(TaskRequest::new(&send.message.task_id))).await?;
+    let get = Request::Get(TaskRequest::new(&send.message.task_id));
+    let task = client.task(get, &Extras { idempotency_key: None, ..extras.clone() }).await?;
     if send.message.context_id.is_empty() {
         send.message.context_id.clone_from(&task.context_id);
     }
-    let items = client.converse(send, extras, Some(task.status.clone()));
-    Ok((Outcome::after(task), items))
+    // Otherwise a node's stream leaves the earlier turns out, and --json prints the whole task.
+    send.configuration.history_length = Some(i32::MAX.unsigned_abs());
+    let question = Question::of(&task.status);
+    let news = client.converse(send, Following { extras, question, stop: None });
+    Ok((Outcome::after(task), news))
+}
+
+fn take_up(client: &Arc<Client>, outcome: &Outcome) -> News {
+    client.take_up(&outcome.task.id, (outcome.state(), false), Following::default())
 }
 
 pub(super) async fn send(context: &Context, args: SendArgs) -> anyhow::Result<ExitCode> {
@@ -106,9 +118,7 @@ pub(super) async fn send(context: &Context, args: SendArgs) -> anyhow::Result<Ex
     let mut outcome = Outcome::of(item);
     if !outcome.state().ends_turn() && args.wait {
         note(format_args!("task {}", outcome.task.id));
-        outcome
-            .follow(client.poll(outcome.task.id.clone(), None), message.timeout, |_, _| {})
-            .await?;
+        outcome.follow(take_up(&client, &outcome), message.timeout, |_, _| {}).await?;
     } else if !args.wait && !context.json && !outcome.task.id.is_empty() {
         say(&outcome.task.id);
         return Ok(outcome.exit_code());
@@ -127,13 +137,13 @@ pub(super) async fn stream(
         if context.json {
             return say_json(item);
         }
-        outcome.print_output();
+        outcome.print_output(item);
         let (state, reason) = (outcome.state(), outcome.reason());
         if !state.ends_turn()
             && reason != std::mem::replace(&mut last_note, reason.clone())
             && !reason.is_empty()
         {
-            outcome.end_line();
+            outcome.printer.end_line();
             note(format_args!("{state}{reason}"));
         }
     };
@@ -146,9 +156,10 @@ pub(super) async fn stream(
 
 pub(super) async fn status(context: &Context, args: StatusArgs) -> anyhow::Result<ExitCode> {
     let (client, task) = args.task.resolve(context)?;
-    let mut outcome = Outcome::of(Item::Task(client.task(Request::Get(task.clone())).await?));
+    let mut outcome =
+        Outcome::of(Item::Task(client.task(Request::Get(task.clone()), &Extras::default()).await?));
     if args.wait && !outcome.state().ends_turn() {
-        outcome.follow(client.poll(task.id.clone(), None), args.timeout, |_, _| {}).await?;
+        outcome.follow(take_up(&client, &outcome), args.timeout, |_, _| {}).await?;
     }
     if !context.json && outcome.state() == TaskState::Completed {
         note(format_args!("task {} is completed", task.id));
@@ -158,7 +169,7 @@ pub(super) async fn status(context: &Context, args: StatusArgs) -> anyhow::Resul
 
 pub(super) async fn cancel(context: &Context, args: TaskArgs) -> anyhow::Result<ExitCode> {
     let (client, task) = args.resolve(context)?;
-    let task = client.task(Request::Cancel(task)).await?;
+    let task = client.task(Request::Cancel(task), &Extras::default()).await?;
     if context.json {
         say_json(&task);
     } else {

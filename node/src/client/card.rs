@@ -1,16 +1,17 @@
 //! Finds and revalidates an agent's card, and makes its addresses usable.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use a2a_mesh_proto::a2a::{AgentCard, Interface};
-use a2a_mesh_proto::{Binding, card};
+use a2a_mesh_proto::{Binding, Version, card};
 use http::header::{ACCEPT, ETAG, IF_NONE_MATCH};
-use http::{Method, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use url::Url;
 
+use super::http::{Call, unless_busy};
 use super::{Client, Discovery, Origin, Transport};
-use crate::http_client::{self, redacted, root_cause};
+use crate::http_client::{self, redacted};
 
 const CARD_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_CARD_BYTES: usize = 1 << 20;
@@ -28,12 +29,20 @@ impl Client {
     /// Fetches the card, or confirms by its ETag that it is unchanged.
     pub(crate) async fn discover(&self) -> Result<Arc<Discovery>, String> {
         let known = self.discovery.lock().clone();
+        if let Some(pause) = self.pace.lock().pause(Instant::now()) {
+            return known.ok_or_else(|| {
+                format!("the agent has asked for a pause of {} s", pause.as_secs() + 1)
+            });
+        }
         let mut candidates = candidates(&self.settings.url);
         candidates.sort_by_key(|url| known.as_ref().is_none_or(|known| known.url != *url));
         let mut first_problem = None;
         for url in candidates {
             let shown = redacted(&url);
-            match self.fetch(url, known.as_ref()).await {
+            let fetched = tokio::time::timeout(CARD_TIMEOUT, self.fetch(url, known.as_ref())).await;
+            match fetched.unwrap_or_else(|_| {
+                Err(Miss::Unreachable(format!("no answer in {CARD_TIMEOUT:?}")))
+            }) {
                 Ok(found) => return Ok(self.discovery.lock().insert(found).clone()),
                 Err(Miss::Unreachable(why)) => return Err(format!("cannot reach {shown}: {why}")),
                 Err(Miss::Refused(why)) => return Err(why),
@@ -50,16 +59,26 @@ impl Client {
         url: Url,
         known: Option<&Arc<Discovery>>,
     ) -> Result<Arc<Discovery>, Miss> {
-        let request = self.request(&self.web, Method::GET, url.clone());
-        let mut request = (request.map_err(|error| Miss::Unreachable(error.to_string()))?)
-            .timeout(CARD_TIMEOUT)
-            .header(ACCEPT, "application/json");
         let known = known.filter(|known| known.url == url);
-        if let Some(etag) = known.and_then(|known| known.etag.as_ref()) {
-            request = request.header(IF_NONE_MATCH, etag);
-        }
-        let response =
-            request.send().await.map_err(|error| Miss::Unreachable(root_cause(&error)))?;
+        let mut headers =
+            HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("application/json"))]);
+        headers.extend(known.and_then(|known| Some((IF_NONE_MATCH, known.etag.clone()?))));
+        let call = Call { method: Method::GET, url: url.clone(), headers, body: None };
+        let response = self
+            .send(&self.web, call)
+            .await
+            .map_err(|error| Miss::Unreachable(error.to_string()))?;
+        let is_limited = response.status() == StatusCode::TOO_MANY_REQUESTS;
+        let response = match unless_busy(response).await.map_err(|error| self.paced(error, false)) {
+            Ok(response) => response,
+            // An agent that limits its rate is well.
+            Err(error) => {
+                return known
+                    .filter(|_| is_limited)
+                    .cloned()
+                    .ok_or(Miss::Unreachable(error.to_string()));
+            }
+        };
         let (status, etag) = (response.status(), response.headers().get(ETAG).cloned());
         let text = http_client::read(response, MAX_CARD_BYTES)
             .await
@@ -75,7 +94,9 @@ impl Client {
                 message => Miss::NoCard(message.map_or(status.to_string(), Into::into)),
             });
         }
-        let card = card::read(&text).map_err(|error| Miss::NoCard(error.message))?;
+        let mut card = card::read(&text).map_err(|error| Miss::NoCard(error.message))?;
+        card.capabilities.streaming =
+            self.settings.streaming.unwrap_or(card.capabilities.streaming);
         let mut transports = transports(&card, &url);
         if self.settings.origin == Origin::Node {
             let direct =
@@ -88,11 +109,21 @@ impl Client {
                     .for_each(|(transport, url)| transport.url = url);
             }
         }
+        let transports = with_versions(transports, self.settings.protocol);
         let histories = match known.filter(|known| known.transports == transports) {
             Some(known) => known.histories.lock().clone(),
             None => vec![Default::default(); transports.len()],
         };
-        Ok(Arc::new(Discovery { url, text, card, transports, etag, histories: histories.into() }))
+        let key_place = card::key_place(&text);
+        Ok(Arc::new(Discovery {
+            url,
+            text,
+            card,
+            transports,
+            key_place,
+            etag,
+            histories: histories.into(),
+        }))
     }
 }
 
@@ -123,8 +154,9 @@ fn candidates(given: &Url) -> Vec<Url> {
 /// In the order in which untried ones are tried.
 fn transports(card: &AgentCard, card_url: &Url) -> Vec<Transport> {
     let base = card_url.path().split("/.well-known/").next().unwrap_or_default();
+    let query = card_url.query().map(|query| format!("?{query}")).unwrap_or_default();
     let implied = [Interface {
-        url: format!("/{}", base.trim_start_matches('/')),
+        url: format!("/{}{query}", base.trim_start_matches('/')),
         protocol_binding: Binding::JsonRpc.name().into(),
         protocol_version: "0.3".into(),
         ..Interface::default()
@@ -133,12 +165,30 @@ fn transports(card: &AgentCard, card_url: &Url) -> Vec<Transport> {
     let transport = |interface: &Interface| {
         let (version, binding) = interface.protocol()?;
         let url = address(&interface.url, binding, card_url)?;
-        Some(Transport { version, binding, url, tenant: interface.tenant.clone() })
+        Some(Transport { version, binding, url, tenant: interface.tenant.clone(), is_guess: false })
     };
     let mut transports: Vec<_> =
         if named.is_empty() { &implied[..] } else { named }.iter().filter_map(transport).collect();
     transports.sort_by_key(|transport| (transport.version, transport.binding));
     transports
+}
+
+/// Cards often state the wrong version. Unless `stated` settles it, the other one is a last resort.
+fn with_versions(mut listed: Vec<Transport>, stated: Option<Version>) -> Vec<Transport> {
+    if let Some(version) = stated {
+        if listed.iter().any(|it| it.version == version) {
+            listed.retain(|it| it.version == version);
+        }
+        listed.iter_mut().for_each(|it| it.version = version);
+        return listed;
+    }
+    let other = |it: &Transport| {
+        let version = if it.version == Version::V1 { Version::V03 } else { Version::V1 };
+        Transport { version, ..it.clone() }
+    };
+    let guesses: Vec<_> = listed.iter().map(other).filter(|it| !listed.contains(it)).collect();
+    listed.extend(guesses.into_iter().map(|it| Transport { is_guess: true, ..it }));
+    listed
 }
 
 fn address(given: &str, binding: Binding, card_url: &Url) -> Option<Url> {

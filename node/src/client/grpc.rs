@@ -4,18 +4,18 @@
 use a2a_mesh_proto::a2a::Request;
 use a2a_mesh_proto::grpc::{self, Frames, Method};
 use futures::StreamExt;
-use http::HeaderMap;
 use http::header::{CONTENT_TYPE, TE};
+use http::{HeaderMap, HeaderValue};
 use tonic::{Code, Status, Streaming};
 
-use super::transport::{failed_call, failed_status};
+use super::http::{Call, failed_status, unless_busy};
 use super::{CallError, Client, Responses, Transport};
 
 pub(super) async fn open(
     client: &Client,
     transport: &Transport,
     request: &Request,
-    headers: HeaderMap,
+    mut headers: HeaderMap,
 ) -> Result<Responses, CallError> {
     let (files, limit) = (client.settings.file_bytes, client.settings.max_response_bytes);
     let method = Method::of(transport.version, request.operation())
@@ -26,12 +26,10 @@ pub(super) async fn open(
 
     let mut url = transport.url.clone();
     url.set_path(&method.path());
-    let request = (client.request(&client.http2, http::Method::POST, url)?)
-        .headers(headers)
-        .header(CONTENT_TYPE, "application/grpc")
-        .header(TE, "trailers")
-        .body(frame);
-    let response = request.send().await.map_err(|error| failed_call(&error))?;
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    headers.insert(TE, HeaderValue::from_static("trailers"));
+    let call = Call { method: http::Method::POST, url, headers, body: Some(frame.into()) };
+    let response = unless_busy(client.send(&client.http2, call).await?).await?;
     let status = response.status();
     // A call that is refused at once has its status in the headers.
     if let Some(refusal) =
@@ -45,8 +43,7 @@ pub(super) async fn open(
         Streaming::new_response(Frames, reqwest::Body::from(response), status, None, Some(limit));
     let decode = move |frame: Result<_, Status>| {
         let response = method.decode_response(files, frame.map_err(|status| failure(&status))?);
-        response
-            .map_err(|error| CallError::Unknown(format!("the agent's answer is not A2A: {error}")))
+        response.map_err(|error| CallError::Unreadable(error.message))
     };
     Ok(frames.map(decode).boxed())
 }

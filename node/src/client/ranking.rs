@@ -16,6 +16,10 @@ impl History {
         self.0.push_front(latency);
     }
 
+    pub(super) fn works(&self) -> bool {
+        self.class() == 0
+    }
+
     /// Working transports come before untried ones, and those before failing ones.
     fn class(&self) -> u8 {
         match self.0.front() {

@@ -1,18 +1,17 @@
 //! One way to reach an agent, and calls over the two JSON bindings.
 
 use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use a2a_mesh_proto::a2a::{Request, Response};
 use a2a_mesh_proto::{Binding, ErrorKind, Version, jsonrpc, rest};
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
 use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use url::Url;
 
-use super::{CallError, Client, Extras, Responses};
-use crate::http_client::{self, root_cause};
+use super::http::{Call, failed_status, unless_busy};
+use super::{CallError, Client, Extras, Responses, events};
+use crate::http_client;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Transport {
@@ -20,6 +19,8 @@ pub(crate) struct Transport {
     pub(crate) binding: Binding,
     pub(crate) url: Url,
     pub(super) tenant: String,
+    /// The card does not list it. It is the other version of one that the card does list.
+    pub(crate) is_guess: bool,
 }
 
 impl fmt::Display for Transport {
@@ -36,6 +37,10 @@ impl Transport {
         extras: &Extras,
     ) -> Result<Responses, CallError> {
         request.tenant_mut().clone_from(&self.tenant);
+        if let (Request::Get(get), Version::V03) = (&mut request, self.version) {
+            // To most 0.3 servers, 0 means the whole history.
+            get.history_length = get.history_length.map(|length| length.max(1));
+        }
         let header = |(name, value): (&String, &String)| {
             Some((name.parse::<HeaderName>().ok()?, value.parse().ok()?))
         };
@@ -59,7 +64,7 @@ impl Transport {
         &self,
         client: &Client,
         request: Request,
-        headers: HeaderMap,
+        mut headers: HeaderMap,
     ) -> Result<Responses, CallError> {
         let Self { version, binding, .. } = *self;
         let (files, limit) = (client.settings.file_bytes, client.settings.max_response_bytes);
@@ -74,87 +79,45 @@ impl Transport {
                 .split_once('?')
                 .map_or((&*call.path, None), |(path, query)| (path, Some(query)));
             url.set_path(&format!("{}{path}", self.url.path().trim_end_matches('/')));
-            url.set_query(query);
+            let queries: Vec<_> = self.url.query().into_iter().chain(query).collect();
+            url.set_query(Some(&*queries.join("&")).filter(|it| !it.is_empty()));
             (call.method.parse().unwrap_or_default(), call.body)
         };
         let accept = if operation.streams() { "text/event-stream" } else { "application/json" };
-        let mut request =
-            client.request(&client.web, method, url)?.headers(headers).header(ACCEPT, accept);
-        if let Some(body) = body {
-            request = request.header(CONTENT_TYPE, "application/json").body(body);
+        headers.insert(ACCEPT, HeaderValue::from_static(accept));
+        if body.is_some() {
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
-        let response = request.send().await.map_err(|error| failed_call(&error))?;
+        let call = Call { method, url, headers, body: body.map(Into::into) };
+        let response = unless_busy(client.send(&client.web, call).await?).await?;
 
         let status = response.status();
-        let decode = move |body: &[u8]| {
+        let decode = move |body: &[u8]| -> Result<Response, CallError> {
             let decoded = match binding {
                 Binding::JsonRpc => jsonrpc::decode_response(version, operation, body),
                 _ => rest::decode_response(version, files, operation, status.as_u16(), body),
             };
             match decoded {
                 Ok(answer) => answer.map_err(CallError::Refused),
-                Err(error) if status.is_success() => {
-                    Err(CallError::Unknown(format!("the agent's answer is not A2A: {error}")))
-                }
+                Err(error) if status.is_success() => Err(CallError::Unreadable(error.message)),
                 Err(_) => Err(failed_status(status)),
             }
         };
         let media_type = response.headers().get(CONTENT_TYPE);
-        if media_type.is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream")) {
-            return Ok(events(response, limit, decode));
+        let is_stream =
+            media_type.is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream"));
+        if status.is_success() && (operation.streams() || is_stream) {
+            let read = move |event: events::Event| match decode(&event.data) {
+                Err(CallError::Unreadable(_)) if event.is_error => {
+                    let text = String::from_utf8_lossy(&event.data);
+                    Err(CallError::Refused(ErrorKind::Internal.because(text)))
+                }
+                decoded => decoded,
+            };
+            return Ok(events::read(response, limit).await?.map(move |event| read(event?)).boxed());
         }
         let body = http_client::read(response, limit).await;
         let body = body.map_err(|error| CallError::Unknown(error.to_string()))?;
         Ok(futures::stream::iter([decode(&body)]).boxed())
     }
-}
-
-/// Only a failure to connect proves that nothing was sent.
-pub(super) fn failed_call(error: &reqwest::Error) -> CallError {
-    let cause = root_cause(error);
-    if error.is_connect() || error.is_builder() {
-        CallError::NotSent(format!("cannot connect to the agent: {cause}"))
-    } else {
-        CallError::Unknown(format!("the connection to the agent broke: {cause}"))
-    }
-}
-
-/// For an answer that is not A2A. A proxy may give any 5xx after it has passed the call on.
-pub(super) fn failed_status(status: StatusCode) -> CallError {
-    let problem = format!("the agent answered {status}");
-    match status.as_u16() {
-        401 | 403 => CallError::Refused(ErrorKind::Unauthenticated.because(problem)),
-        413 => CallError::Refused(ErrorKind::TooLarge.because(problem)),
-        400 | 415 | 422 => CallError::Refused(ErrorKind::InvalidRequest.because(problem)),
-        // 302 and 303 may be the answer to a post that was processed.
-        301 | 307 | 308 | 400..=499 | 501 => CallError::NotSent(problem),
-        _ => CallError::Unknown(problem),
-    }
-}
-
-/// Reads server-sent events, none of which may be longer than `limit`.
-fn events(
-    response: reqwest::Response,
-    limit: usize,
-    decode: impl Fn(&[u8]) -> Result<Response, CallError> + Send + 'static,
-) -> Responses {
-    let unparsed = Arc::new(AtomicUsize::new(0));
-    let counter = unparsed.clone();
-    let bytes = response.bytes_stream().map(move |chunk| {
-        let chunk = chunk.map_err(std::io::Error::other)?;
-        if counter.fetch_add(chunk.len(), Relaxed) > limit {
-            return Err(std::io::Error::other(format!("an event is larger than {limit} bytes")));
-        }
-        Ok(chunk)
-    });
-    sse_stream::SseByteStream::new(bytes)
-        .map_err(|error| {
-            CallError::Unknown(format!("the agent's stream broke: {}", root_cause(&error)))
-        })
-        .try_filter_map(move |event| {
-            unparsed.store(0, Relaxed);
-            let data = event.data.filter(|data| !data.trim().is_empty());
-            std::future::ready(data.map(|data| decode(data.as_bytes())).transpose())
-        })
-        .boxed()
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use a2a_mesh_actors::agent::AgentSettings;
 use a2a_mesh_actors::{admission, tables};
-use a2a_mesh_proto::FileBytes;
 use a2a_mesh_proto::a2a::Skill;
+use a2a_mesh_proto::{FileBytes, Version};
 use serde::Deserialize;
 use url::Url;
 
@@ -74,6 +74,8 @@ tables! {
         token: Option<Secret> = None,
         api_key: Option<Secret> = None,
         file_bytes: Option<FileBytes> = None,
+        protocol: Option<Version> = None,
+        streaming: Option<bool> = None,
         #[serde(with = "humantime_serde")]
         poll_interval: Option<Duration> = None,
         #[serde(with = "humantime_serde")]
@@ -133,6 +135,8 @@ impl AgentConfig {
             ("token", remote, self.token.is_some()),
             ("api_key", a2a, self.api_key.is_some()),
             ("file_bytes", a2a, self.file_bytes.is_some()),
+            ("protocol", a2a, self.protocol.is_some()),
+            ("streaming", a2a, self.streaming.is_some()),
             ("poll_interval", remote, self.poll_interval.is_some()),
             ("lost_after", remote, self.lost_after.is_some()),
             ("agent_id", remote, self.agent_id.is_some()),

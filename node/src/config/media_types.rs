@@ -2,18 +2,13 @@
 
 use serde::Deserialize;
 
-const DOCUMENTS: &str = "text/* image/* audio/* video/* application/pdf application/json application/xml \
-    application/yaml application/x-yaml application/rtf application/epub+zip application/msword \
-    application/vnd.ms-excel application/vnd.ms-powerpoint application/vnd.openxmlformats-officedocument.* \
-    application/vnd.oasis.opendocument.* application/zip application/gzip application/x-tar";
-
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Vec<String>")]
 pub(crate) struct MediaTypes(Vec<String>);
 
 impl Default for MediaTypes {
     fn default() -> Self {
-        Self(DOCUMENTS.split_whitespace().map(Into::into).collect())
+        Self(vec!["*/*".into()])
     }
 }
 

@@ -15,19 +15,25 @@ use http::request::Parts;
 use sha2::{Digest, Sha256};
 use url::Url;
 
+use super::route::CardForm;
 use super::{Frontend, header, json_response, rest, route, stated_version};
 
 impl Frontend {
-    pub(super) async fn serve_card(&self, head: &Parts, target: &Target, pure: bool) -> Response {
-        let pure = pure || Version::parse(&stated_version(head)) == Ok(Some(Version::V1));
-        // With a token it is that caller's card, or no client could learn of an agent with an allow list.
-        let caller = self.callers.load().identify(head).ok().filter(|it| it.is_authenticated);
+    pub(super) async fn serve_card(
+        &self,
+        head: &Parts,
+        target: &Target,
+        mut form: CardForm,
+    ) -> Response {
+        form.is_pure |= Version::parse(&stated_version(head)) == Ok(Some(Version::V1));
+        // It is the caller's own card, or no client could learn of an agent with an allow list.
+        let caller = self.callers.load().identify(head).ok();
         let mut card = match self.service.card(caller.as_ref().map(|it| &*it.name), target).await {
             Ok(card) => card,
             Err(error) => return rest::refusal(Version::V1, &error),
         };
-        self.publish(&mut card, head, target, pure);
-        let text = if pure { json::encode(&card) } else { card::union(&card).to_string() };
+        self.publish(&mut card, head, target, form);
+        let text = if form.is_pure { json::encode(&card) } else { card::union(&card).to_string() };
         let etag = format!("\"{}\"", hex::encode(&Sha256::digest(&text)[..16]));
         let mut cached =
             header(head, "if-none-match").split(',').map(|it| it.trim().trim_start_matches("W/"));
@@ -61,19 +67,25 @@ impl Frontend {
         (key, thumbprint)
     }
 
-    /// Makes an agent's card this node's own. A `pure` one names no interface of A2A 0.3.
-    pub(super) fn publish(&self, card: &mut AgentCard, head: &Parts, target: &Target, pure: bool) {
+    /// Makes an agent's card this node's own.
+    pub(super) fn publish(
+        &self,
+        card: &mut AgentCard,
+        head: &Parts,
+        target: &Target,
+        form: CardForm,
+    ) {
         let root = self.public_url(head);
         if *target == Target::Default {
             (card.name, card.description) =
                 (self.config.card.name.clone(), self.config.card.description.clone());
         }
         fill_in(card, &self.config.node.name);
-        card.supported_interfaces = self.interfaces(&root, target, pure);
+        card.supported_interfaces = self.interfaces(&root, target, form);
         let capabilities = &mut card.capabilities;
         (capabilities.streaming, capabilities.push_notifications) = (true, true);
-        capabilities.extended_agent_card = true;
-        if self.callers.load().need_tokens() {
+        capabilities.extended_agent_card = self.callers.load().need_tokens();
+        if capabilities.extended_agent_card {
             card::require_token(card);
         }
         let key_set = format!("{root}{}", route::KEYS);
@@ -93,7 +105,7 @@ impl Frontend {
         }
     }
 
-    fn interfaces(&self, root: &str, target: &Target, pure: bool) -> Vec<Interface> {
+    fn interfaces(&self, root: &str, target: &Target, form: CardForm) -> Vec<Interface> {
         let server = &self.config.server;
         let (path, tenant) = (route::base_path(target), target.tenant());
         let base = format!("{root}{path}");
@@ -102,6 +114,8 @@ impl Frontend {
             let port = server.grpc_listen.map(|it| it.port()).or(root.port_or_known_default())?;
             Some(format!("{}:{port}", root.host_str()?))
         });
+        let is_plugins = self.config.plugin.grpc_in_card && *target == Target::Default;
+        let grpc = grpc.filter(|_| form.has_grpc || is_plugins);
         let interface = |version: Version, binding: Binding| {
             let (url, tenant) = match (binding, version) {
                 (Binding::JsonRpc, _) => (format!("{base}{}", route::JSONRPC), ""),
@@ -116,7 +130,8 @@ impl Frontend {
                 (binding.name().into(), version.name().into());
             Some(Interface { url, protocol_binding, protocol_version, tenant: tenant.into() })
         };
-        let versions = Version::ALL.into_iter().filter(|version| !pure || *version == Version::V1);
+        let versions =
+            Version::ALL.into_iter().filter(|version| !form.is_pure || *version == Version::V1);
         versions
             .flat_map(|version| Binding::ALL.map(|binding| interface(version, binding)))
             .flatten()

@@ -33,10 +33,13 @@ pub(super) async fn serve(
             };
             with_extensions(response, version, &extensions)
         }
-        // The 0.3 SDKs can read the refusal of a stream only as an event.
+        // The 0.3 SDKs can read the refusal of a stream only as an event. The Go SDK takes any other
+        // form for an empty stream, and names itself only by its HTTP library.
         Err(error)
             if method.is_some_and(|(_, operation)| operation.streams())
-                && (version, status(&error)) == (Version::V03, 200)
+                && status(&error) == 200
+                && (version == Version::V03
+                    || header(head, "user-agent").starts_with("Go-http-client/"))
                 && header(head, "accept").contains("text/event-stream") =>
         {
             sse::refusal(&encode(Err(&error)))

@@ -11,16 +11,22 @@ use crate::config::Config;
 
 pub(super) const JSONRPC: &str = "/a2a/jsonrpc";
 pub(super) const REST: &str = "/a2a/rest";
+const CARD_NAMES: [&str; 2] = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
 pub(super) const KEYS: &str = "/.well-known/jwks.json";
 
 #[derive(Clone, Copy)]
 pub(super) enum Endpoint<'a> {
-    /// `pure` has nothing of A2A 0.3 in it.
-    Card {
-        pure: bool,
-    },
+    Card(CardForm),
     Keys,
     Private(Private<'a>),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct CardForm {
+    /// It has nothing of A2A 0.3 in it.
+    pub(super) is_pure: bool,
+    /// Google's ADK refuses a card with a gRPC address, which is no URL, so the usual one has none.
+    pub(super) has_grpc: bool,
 }
 
 /// What only a caller may use.
@@ -89,11 +95,15 @@ impl<'a> Route<'a> {
             .or_else(|| split("/skills/").map(|(id, rest)| (Target::Skill(id), rest)))
             .unwrap_or((Target::Default, path));
         let is_read = matches!(*method, Method::GET | Method::HEAD);
-        let endpoint = match rest.trim_end_matches('/') {
-            "/.well-known/agent-card.json" | "/.well-known/agent.json" if is_read => {
-                Endpoint::Card { pure: false }
-            }
-            "/a2a/1.0/.well-known/agent-card.json" if is_read => Endpoint::Card { pure: true },
+        let rest = rest.trim_end_matches('/');
+        let form = match CARD_NAMES.iter().find_map(|it| rest.strip_suffix(it)).unwrap_or(rest) {
+            "" => Some(CardForm { is_pure: false, has_grpc: false }),
+            "/a2a/grpc" => Some(CardForm { is_pure: false, has_grpc: true }),
+            "/a2a/1.0" => Some(CardForm { is_pure: true, has_grpc: true }),
+            _ => None,
+        };
+        let endpoint = match rest {
+            _ if let Some(form) = form.filter(|_| is_read) => Endpoint::Card(form),
             KEYS if is_read => Endpoint::Keys,
             JSONRPC | "" if method == Method::POST => Endpoint::Private(Private::JsonRpc),
             rest => Endpoint::Private(Private::Rest(

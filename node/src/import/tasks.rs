@@ -103,8 +103,8 @@ fn write(task: Task, owner: &str, agent: String, node: NodeId) -> Write {
         .map(|artifact| Update::Artifact(Chunk { artifact, last_chunk: true, ..Chunk::default() }));
     let end = Update::Status(StatusChange {
         status: TaskStatus { timestamp, ..status },
-        metadata: None,
         cause,
+        ..StatusChange::default()
     });
     let updates = history
         .into_iter()
@@ -124,7 +124,9 @@ fn write(task: Task, owner: &str, agent: String, node: NodeId) -> Write {
         phase: Phase::Idle,
         deadline: updated,
         input_wait: Duration::ZERO,
+        allowance: Duration::ZERO,
         cancel: false,
+        cancel_metadata: None,
         handle: None,
         key: None,
         is_idempotent: false,
@@ -148,5 +150,6 @@ fn write(task: Task, owner: &str, agent: String, node: NodeId) -> Write {
         }),
         replaces: false,
         push: None,
+        names: None,
     }
 }

@@ -10,7 +10,7 @@ use rusqlite::config::DbConfig;
 use super::failure;
 
 /// Step `n` takes the store from version `n` to `n + 1`. Released steps never change.
-const MIGRATIONS: &[&str] = &[include_str!("schema/1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("schema/1.sql"), include_str!("schema/2.sql")];
 
 pub(super) fn connect(path: &Path) -> rusqlite::Result<Connection> {
     let connection = Connection::open(path)?;

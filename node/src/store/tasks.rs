@@ -1,6 +1,6 @@
 //! Tasks and their events.
 
-use a2a_mesh_actors::store::{Lookup, Query, Store, StoreError, Write};
+use a2a_mesh_actors::store::{Lookup, NameLookup, Names, Query, Store, StoreError, Write};
 use a2a_mesh_actors::task::Record;
 use a2a_mesh_proto::event::Event;
 use a2a_mesh_proto::wire::HoldsReply;
@@ -12,13 +12,13 @@ use rusqlite::{Connection, OptionalExtension, Params, params};
 use super::events::BATCH_BYTES;
 use super::heads::{self, ACTIVE, INTERRUPTED};
 use super::listing::{self, short_ids};
-use super::{Sqlite, int, json_at, outbox, witness};
+use super::{Sqlite, int, json_at, names, outbox, witness};
 
 #[async_trait]
 impl Store for Sqlite {
     async fn commit(
         &self,
-        Write { id, head, events, replaces, push }: Write,
+        Write { id, head, events, replaces, push, names }: Write,
     ) -> Result<(), StoreError> {
         // Encoded here, so that the one writer spends its time on the disk.
         let head = head.map(|head| (json::encode(&head.record), head));
@@ -36,6 +36,9 @@ impl Store for Sqlite {
                 log.clear(sql)?;
             }
             log.append(sql, &events, now)?;
+            if let Some(names) = &names {
+                names::put(sql, names, now)?;
+            }
             if stored.is_none() && push.is_none() {
                 return Ok(0);
             }
@@ -74,6 +77,14 @@ impl Store for Sqlite {
                 self.read(move |sql| by_context(sql, &owner, &context_id, &agents)).await
             }
         }
+    }
+
+    async fn names(&self, lookup: NameLookup) -> Result<Option<Names>, StoreError> {
+        self.read(move |sql| names::get(sql, lookup)).await
+    }
+
+    async fn forget_names(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError> {
+        self.writer.write(move |sql| names::purge(sql, cutoff.as_millisecond(), int(limit))).await
     }
 
     async fn witness(

@@ -11,6 +11,10 @@ use crate::json::{Object, or_default};
 const MAX_ID_BYTES: usize = 256;
 /// A push config is stored, and its fields become a URL and headers.
 const MAX_PUSH_FIELD_BYTES: usize = 8192;
+/// It is stored in the task's record, which is written at every change of state.
+const MAX_CANCEL_METADATA_BYTES: usize = 64 * 1024;
+/// Each is looked up in the store.
+const MAX_REFERENCES: usize = 256;
 const MAX_PAGE_SIZE: u32 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,11 +150,17 @@ impl Request {
                 require("message.messageId", !message.message_id.is_empty())?;
                 require("message.role", message.role != Role::Unspecified)?;
                 require("message.parts", !message.parts.is_empty())?;
+                if message.reference_task_ids.len() > MAX_REFERENCES {
+                    let problem = format_args!("has more than {MAX_REFERENCES} ids");
+                    return Err(Error::invalid("message.referenceTaskIds", problem));
+                }
                 limit("message.messageId", &message.message_id, MAX_ID_BYTES)?;
                 limit("message.contextId", &message.context_id, MAX_ID_BYTES)
             }
             Self::Get(task) | Self::Cancel(task) | Self::Subscribe(task) => {
-                require("id", !task.id.is_empty())
+                require("id", !task.id.is_empty())?;
+                let metadata = task.metadata.as_ref().map_or("", |it| it.as_json().as_str());
+                limit("metadata", metadata, MAX_CANCEL_METADATA_BYTES)
             }
             Self::List(ListRequest { page_size: Some(size), .. })
                 if !(1..=MAX_PAGE_SIZE).contains(size) =>
@@ -216,6 +226,8 @@ proto_json! {
         pub id: String,
         #[serde(alias = "history_length")]
         pub history_length: Option<u32>,
+        /// A cancel's, which goes on to the agent.
+        pub metadata: Option<Object>,
     }
 
     pub struct ListRequest {

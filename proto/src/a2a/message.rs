@@ -63,16 +63,48 @@ impl Message {
         self
     }
 
-    pub fn take_agent_id(&mut self) -> Option<String> {
-        let id = self.agent_id()?;
-        self.metadata = self.metadata.take().and_then(|it| it.without(AGENT_ID));
-        Some(id)
-    }
-
     /// The text parts, one to a line.
     pub fn text(&self) -> String {
         self.parts.iter().filter_map(Part::as_text).collect::<Vec<_>>().join("\n")
     }
+
+    /// The bytes of content and metadata, as limits count them.
+    pub fn size(&self) -> usize {
+        size_of_all(&self.parts, self.metadata.as_ref())
+    }
+}
+
+impl Artifact {
+    /// Adds a further chunk. Text that goes on stays one part, because many clients read only the
+    /// first part, or put a line break between two.
+    pub fn extend(&mut self, chunk: &Self) {
+        if let Some((first, rest)) = chunk.parts.split_first() {
+            Part::push(&mut self.parts, first);
+            self.parts.extend_from_slice(rest);
+        }
+        for (old, new) in
+            [(&mut self.name, &chunk.name), (&mut self.description, &chunk.description)]
+        {
+            if !new.is_empty() {
+                old.clone_from(new);
+            }
+        }
+        Object::merge(&mut self.metadata, chunk.metadata.as_ref());
+        for uri in &chunk.extensions {
+            if !self.extensions.contains(uri) {
+                self.extensions.push(uri.clone());
+            }
+        }
+    }
+
+    /// The bytes of content, labels and metadata, as limits count them.
+    pub fn size(&self) -> usize {
+        self.name.len() + self.description.len() + size_of_all(&self.parts, self.metadata.as_ref())
+    }
+}
+
+fn size_of_all(parts: &[Part], metadata: Option<&Object>) -> usize {
+    parts.iter().map(Part::size).sum::<usize>() + metadata.map_or(0, Object::size)
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -108,6 +140,52 @@ impl Part {
         }
     }
 
+    /// Adds `next` to `parts`, as more of the last one if both are text with the same labels.
+    pub fn push(parts: &mut Vec<Self>, next: &Self) {
+        match (parts.last_mut(), next.as_text()) {
+            // Agents close an artifact with an empty text.
+            (Some(_), Some("")) if next.metadata.is_none() => {}
+            (Some(last), Some(more)) if last.is_text_like(next) => {
+                if let Content::Text(text) = &mut last.content {
+                    text.push_str(more);
+                }
+            }
+            _ => parts.push(next.clone()),
+        }
+    }
+
+    /// `parts` with each run of text as one part.
+    pub fn joined(parts: &[Self]) -> Vec<Self> {
+        let mut joined = Vec::new();
+        parts.iter().for_each(|part| Self::push(&mut joined, part));
+        joined
+    }
+
+    /// What must be [pushed](Self::push) on `earlier` to make `later`, however either is split into
+    /// parts. Absent if `later` does not begin with `earlier`.
+    pub fn rest_after(earlier: &[Self], later: &[Self]) -> Option<Vec<Self>> {
+        let (earlier, mut later) = (Self::joined(earlier), Self::joined(later));
+        let Some((last, before)) = earlier.split_last() else { return Some(later) };
+        let mut rest = later.split_off(before.len().min(later.len()));
+        let first = rest.first_mut().filter(|_| later == before)?;
+        if first == last {
+            rest.remove(0);
+        } else {
+            let more = first.as_text()?.strip_prefix(last.as_text()?)?.to_owned();
+            last.is_text_like(first).then_some(())?;
+            first.content = Content::Text(more);
+        }
+        Some(rest)
+    }
+
+    /// Whether both are text, and a reader could tell them apart by nothing but that text.
+    fn is_text_like(&self, other: &Self) -> bool {
+        self.as_text().and(other.as_text()).is_some()
+            && (&self.filename, &self.media_type) == (&other.filename, &other.media_type)
+            && self.metadata.as_ref().map(Object::fields).unwrap_or_default()
+                == other.metadata.as_ref().map(Object::fields).unwrap_or_default()
+    }
+
     /// The bytes of content and metadata, as limits count them.
     pub fn size(&self) -> usize {
         let content = match &self.content {
@@ -115,7 +193,7 @@ impl Part {
             Content::Raw(bytes) => bytes.len(),
             Content::Data(json) => json.as_str().len(),
         };
-        content + self.metadata.as_ref().map_or(0, |metadata| metadata.as_json().as_str().len())
+        content + self.metadata.as_ref().map_or(0, Object::size)
     }
 }
 
@@ -170,5 +248,32 @@ impl TryFrom<PartFields> for Part {
             _ => return Err("a part needs exactly one of text, raw, url and data"),
         };
         Ok(Self { content, filename, media_type, metadata })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parts(text: &str) -> Vec<Part> {
+        serde_json::from_str(text).unwrap()
+    }
+
+    #[test]
+    fn only_text_with_the_same_labels_is_joined() {
+        let split = r#"[{"text":"a"},{"text":"b"},{"text":"c","metadata":{"thought":true}},{"data":1},{"text":""}]"#;
+        let joined = r#"[{"text":"ab"},{"text":"c","metadata":{"thought":true}},{"data":1}]"#;
+        assert_eq!(Part::joined(&parts(split)), parts(joined));
+    }
+
+    #[test]
+    fn the_rest_does_not_depend_on_where_text_was_split() {
+        let rest = |earlier, later| Part::rest_after(&parts(earlier), &parts(later));
+        let later = r#"[{"text":"a"},{"text":"bc"},{"data":1}]"#;
+        assert_eq!(rest(r#"[{"text":"ab"}]"#, later), Some(parts(r#"[{"text":"c"},{"data":1}]"#)));
+        assert_eq!(rest(r#"[{"text":"abc"},{"data":1}]"#, later), Some(Vec::new()));
+        assert_eq!(rest(r#"[{"text":"ab"},{"data":1}]"#, later), None);
+        assert_eq!(rest(r#"[{"text":"abcd"}]"#, later), None);
+        assert_eq!(rest(later, "[]"), None);
     }
 }

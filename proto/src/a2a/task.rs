@@ -68,9 +68,7 @@ pub struct TaskStatus {
 
 /// Agents write local times with no offset. That is no reason to lose their answer, and nodes
 /// stamp every status themselves.
-pub(crate) fn timestamp_if_valid<'de, D: Deserializer<'de>>(
-    input: D,
-) -> Result<Option<Timestamp>, D::Error> {
+fn timestamp_if_valid<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Timestamp>, D::Error> {
     Ok(Option::<String>::deserialize(input)?.and_then(|text| text.parse().ok()))
 }
 
@@ -92,6 +90,9 @@ proto_json! {
         pub context_id: String,
         pub status: TaskStatus,
         pub metadata: Option<Object>,
+        /// The agent waits for authorization with its stream open, so the caller's stays open too.
+        #[serde(skip)]
+        pub goes_on: bool,
     }
 
     pub struct ArtifactUpdate {
@@ -115,7 +116,7 @@ impl Task {
     /// Extends the artifact with the same id if `append` is set, and replaces it otherwise.
     pub fn add_artifact(&mut self, artifact: &Artifact, append: bool) {
         match self.artifacts.iter_mut().rfind(|old| old.artifact_id == artifact.artifact_id) {
-            Some(old) if append => old.parts.extend_from_slice(&artifact.parts),
+            Some(old) if append => old.extend(artifact),
             Some(old) => *old = artifact.clone(),
             None => self.artifacts.push(artifact.clone()),
         }
@@ -150,6 +151,12 @@ impl Item {
             Self::Message(_) => return None,
         };
         (!task.is_empty()).then_some((task, context))
+    }
+
+    /// Whether this is the last item of a send's stream.
+    pub fn ends_stream(&self) -> bool {
+        self.state().is_some_and(TaskState::ends_turn)
+            && !matches!(self, Self::StatusUpdate(StatusUpdate { goes_on: true, .. }))
     }
 
     /// The state that this item reports, if it reports one.

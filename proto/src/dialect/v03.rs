@@ -2,12 +2,14 @@
 
 mod content;
 
-use self::content::{Item03, Message03, Task03};
+use self::content::Message03;
+pub(super) use self::content::read_state;
 use crate::a2a::{
     Authentication, CardRequest, ListRequest, Operation, PushConfig, PushPage, PushRequest,
     Request, Response, SendConfiguration, SendRequest, TaskPage, TaskRequest,
 };
-use crate::json::{self, Object};
+use crate::dialect::Dialect;
+use crate::json::{self, Json, Object};
 use crate::{Error, FileBytes, card};
 
 /// The two forms differ in detail only, so one set of structs has the fields of both.
@@ -50,6 +52,7 @@ proto_json! {
         page_size: u32,
         #[serde(alias = "page_token")]
         page_token: String,
+        metadata: Option<Object>,
     }
 
     struct Webhook03 {
@@ -81,8 +84,9 @@ proto_json! {
         next_page_token: String,
     }
 
+    /// Its tasks are read one by one.
     struct TaskPage03 {
-        tasks: Option<Vec<Task03>>,
+        tasks: Option<Vec<Json>>,
         next_page_token: String,
         page_size: u32,
         total_size: u32,
@@ -114,7 +118,7 @@ impl Form {
             Operation::Get => Request::Get(task()?),
             Operation::Cancel => Request::Cancel(task()?),
             Operation::Subscribe => Request::Subscribe(task()?),
-            Operation::List => Request::List(json::decode::<ListRequest>(params, root)?),
+            Operation::List => Request::List(read_list(params, root)?),
             Operation::CreatePush => Request::CreatePush(read_push(json::decode(params, root)?)),
             Operation::GetPush => Request::GetPush(push()?),
             Operation::ListPush => Request::ListPush(push()?),
@@ -129,7 +133,9 @@ impl Form {
         let (_, name) = self.either(resource_name(task, ""));
         json::encode(&match request {
             Request::Get(it) | Request::Cancel(it) | Request::Subscribe(it) => {
-                Reference03 { id, name, history_length: it.history_length, ..Default::default() }
+                let (history_length, metadata) =
+                    (it.history_length, self.either(it.metadata.clone()).0);
+                Reference03 { id, name, history_length, metadata, ..Default::default() }
             }
             Request::ListPush(it) => {
                 let (_, (page_size, page_token)) =
@@ -160,6 +166,7 @@ impl Form {
         })
     }
 
+    /// For a list or a push config. Tasks and stream items are read in one way for all dialects.
     pub(super) fn decode_response(
         self,
         operation: Operation,
@@ -169,12 +176,6 @@ impl Form {
         // Both lists are sometimes a bare array.
         let is_array = text.trim_ascii_start().starts_with(b"[");
         Ok(match operation {
-            Operation::Get | Operation::Cancel => {
-                Response::Task(self.read_task(json::decode(text, root)?)?)
-            }
-            Operation::CreatePush | Operation::GetPush => {
-                Response::Push(read_push(json::decode(text, root)?))
-            }
             Operation::ListPush => {
                 let PushPage03 { configs, next_page_token } = match is_array {
                     true => PushPage03 { configs: json::decode(text, root)?, ..Default::default() },
@@ -188,14 +189,14 @@ impl Form {
                     true => TaskPage03 { tasks: json::decode(text, root)?, ..Default::default() },
                     false => json::decode(text, root)?,
                 };
-                let tasks = tasks.into_iter().flatten().map(|task| self.read_task(task));
+                let tasks = tasks
+                    .into_iter()
+                    .flatten()
+                    .map(|task| Dialect::V03(self).read_task(task.as_str().as_bytes()));
                 let tasks = tasks.collect::<Result<_, _>>()?;
                 Response::Tasks(TaskPage { tasks, next_page_token, page_size, total_size })
             }
-            _ if self.is_tagged() => {
-                Response::Item(self.read_item(Item03::from_tagged(text, root)?)?)
-            }
-            _ => Response::Item(self.read_item(json::decode(text, root)?)?),
+            _ => Response::Push(read_push(json::decode(text, root)?)),
         })
     }
 
@@ -205,7 +206,9 @@ impl Form {
             Response::Item(item) => json::encode(&self.write_item(item)),
             Response::Task(task) => json::encode(&self.write_task(task)),
             Response::Tasks(page) => json::encode(&TaskPage03 {
-                tasks: Some(page.tasks.iter().map(|task| self.write_task(task)).collect()),
+                tasks: Some(
+                    page.tasks.iter().map(|task| Json::of(&self.write_task(task))).collect(),
+                ),
                 next_page_token: page.next_page_token.clone(),
                 page_size: page.page_size,
                 total_size: page.total_size,
@@ -231,9 +234,14 @@ impl Form {
         length.filter(|length| self.is_tagged() || *length > 0)
     }
 
-    fn read_task_request(self, reference: Reference03) -> TaskRequest {
-        let history_length = self.history_length(reference.history_length);
-        TaskRequest { history_length, ..TaskRequest::new(read_push_request(reference).task_id) }
+    fn read_task_request(self, mut reference: Reference03) -> TaskRequest {
+        let (history_length, metadata) =
+            (self.history_length(reference.history_length), reference.metadata.take());
+        TaskRequest {
+            history_length,
+            metadata,
+            ..TaskRequest::new(read_push_request(reference).task_id)
+        }
     }
 
     fn read_send(self, send: Send03) -> Result<SendRequest, Error> {
@@ -278,6 +286,16 @@ impl Form {
             ..Push03::default()
         }
     }
+}
+
+/// The parameters are those of 1.0, with the state as 0.3 spells it.
+fn read_list(params: &[u8], root: &str) -> Result<ListRequest, Error> {
+    let params: Object = json::decode(params, root)?;
+    let Some(status) = params.get("status") else {
+        return json::decode(params.as_json().as_str().as_bytes(), root);
+    };
+    let state = read_state(json::decode(status.as_str().as_bytes(), root)?)?;
+    json::decode(params.with("status", Json::of(&state)).as_json().as_str().as_bytes(), root)
 }
 
 fn resource_name(task: &str, config: &str) -> String {

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use crate::a2a::*;
-use crate::event::{Cause, Chunk, Event, EventId, StatusChange, Turn, Update};
+use crate::event::{Cause, Chunk, Event, EventId, Inserted, StatusChange, Turn, Update};
 use crate::json::{self, Json, Object};
 use crate::{Binding, Version, card};
 
@@ -168,6 +168,7 @@ fn update() -> BoxedStrategy<Item> {
         context_id: text(),
         status: status(),
         metadata: metadata(),
+        goes_on: Just(false),
     });
     let artifact = fields!(ArtifactUpdate {
         task_id: text(),
@@ -209,7 +210,14 @@ pub(super) fn request(operation: Operation) -> BoxedStrategy<Request> {
             metadata: metadata(),
         })
     };
-    let task = |length| fields!(TaskRequest { tenant: text(), id: id(), history_length: length });
+    let task = |length, metadata| {
+        fields!(TaskRequest {
+            tenant: text(),
+            id: id(),
+            history_length: length,
+            metadata: metadata
+        })
+    };
     let push = |config, size, token| {
         fields!(PushRequest {
             tenant: text(),
@@ -224,9 +232,13 @@ pub(super) fn request(operation: Operation) -> BoxedStrategy<Request> {
     match operation {
         Operation::Send => send().prop_map(Request::Send).boxed(),
         Operation::Stream => send().prop_map(Request::Stream).boxed(),
-        Operation::Get => task(length().boxed()).prop_map(Request::Get).boxed(),
-        Operation::Cancel => task(Just(None).boxed()).prop_map(Request::Cancel).boxed(),
-        Operation::Subscribe => task(Just(None).boxed()).prop_map(Request::Subscribe).boxed(),
+        Operation::Get => task(length().boxed(), Just(None).boxed()).prop_map(Request::Get).boxed(),
+        Operation::Cancel => {
+            task(Just(None).boxed(), metadata().boxed()).prop_map(Request::Cancel).boxed()
+        }
+        Operation::Subscribe => {
+            task(Just(None).boxed(), Just(None).boxed()).prop_map(Request::Subscribe).boxed()
+        }
         Operation::List => fields!(ListRequest {
             tenant: text(),
             context_id: text(),
@@ -365,7 +377,14 @@ pub(super) fn event() -> BoxedStrategy<Event> {
         Limit,
     ];
     let cause = option::of(select(causes));
-    let change = fields!(StatusChange { status: status(), metadata: metadata(), cause: cause });
+    let change = fields!(StatusChange {
+        status: status(),
+        metadata: metadata(),
+        cause: cause,
+        history: few(fields!(Inserted { after: 0..9usize, message: message() })),
+        extends: any::<bool>(),
+        goes_on: any::<bool>()
+    });
     let chunk = fields!(Chunk {
         artifact: artifact(),
         append: any::<bool>(),

@@ -59,7 +59,12 @@ fn a_status() {
         message: Some(Message::from_agent("late")),
         timestamp: "2026-01-02T03:04:05Z".parse().ok(),
     };
-    let change = StatusChange { status, metadata: read("{}"), cause: Some(Cause::Deadline) };
+    let change = StatusChange {
+        status,
+        metadata: read("{}"),
+        cause: Some(Cause::Deadline),
+        ..StatusChange::default()
+    };
     let stored = [
         r#"{"status":{"status":{"state":"TASK_STATE_CANCELED","#,
         r#""message":{"role":"ROLE_AGENT","parts":[{"text":"late"}]},"#,

@@ -61,6 +61,8 @@ impl Lossy {
                 }
             }
             Request::Get(get) => self.history_length(&mut get.history_length),
+            Request::Cancel(cancel) if self.is_protobuf_03() => cancel.metadata = None,
+            Request::Cancel(cancel) => self.metadata(&mut cancel.metadata),
             Request::ListPush(list) if self.is_tagged_03() => {
                 (list.page_size, list.page_token) = Default::default();
             }

@@ -129,7 +129,12 @@ impl Server {
                 }),
                 Step::Status(state, message) => {
                     let status = TaskStatus { state, message, timestamp: None };
-                    Item::StatusUpdate(StatusUpdate { task_id, context_id, status, metadata: None })
+                    Item::StatusUpdate(StatusUpdate {
+                        task_id,
+                        context_id,
+                        status,
+                        ..StatusUpdate::default()
+                    })
                 }
             }
         };

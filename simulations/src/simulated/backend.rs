@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_actors::backend::{Backend, Job, Report, Reports};
+use a2a_mesh_actors::backend::{Backend, Job, Report, Reports, Status, Taken};
 use a2a_mesh_proto::a2a::{AgentCard, TaskState};
 use a2a_mesh_proto::event::{Chunk, Turn};
 use async_trait::async_trait;
@@ -48,7 +48,7 @@ impl Driver {
                     () = job.stop.notified() => {
                         agents.cancel(run);
                         let (run, now) = (agents.run(run), self.world.clock.now());
-                        yield Report::Snapshot { artifacts: run.artifacts(now), metadata: None };
+                        yield Report::Snapshot { artifacts: run.artifacts(now), metadata: None, taken: Taken::AtTheEnd };
                         let (state, message) = run.status(now);
                         Step::Status(state, message)
                     }
@@ -64,7 +64,7 @@ impl Driver {
                     }
                     Step::Status(state, message) => {
                         assert!(!(state == TaskState::Failed && self.world.has(Bug::Panic)), "planted");
-                        yield Report::Status { state, message, metadata: None };
+                        yield Report::Status(Status { state, message, ..Status::default() });
                         return;
                     }
                 }
@@ -89,8 +89,10 @@ impl Backend for Driver {
         }
         let now = self.world.clock.now();
         let (output, artifacts) = (run.output(now), run.artifacts(now));
-        let first =
-            [Report::Snapshot { artifacts, metadata: None }, Report::state(TaskState::Working)];
+        let first = [
+            Report::Snapshot { artifacts, metadata: None, taken: Taken::MidTurn },
+            Report::state(TaskState::Working),
+        ];
         stream::iter(first).chain(self.clone().follow(job, number, output.len())).boxed()
     }
 

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_actors::push::{Backlog, Outbox, Subscription};
-use a2a_mesh_actors::store::{Head, Lookup, Query, Stage, Store, StoreError, Write};
+use a2a_mesh_actors::store::{
+    Head, Lookup, NameLookup, Names, Query, Stage, Store, StoreError, Write,
+};
 use a2a_mesh_actors::task::Record;
 use a2a_mesh_proto::event::Event;
 use a2a_mesh_proto::wire::{HoldsReply, Signed};
@@ -146,6 +148,15 @@ impl Store for Volume {
             Some(head?.record.clone())
         })
         .await
+    }
+
+    /// Simulated agents have no ids of their own.
+    async fn names(&self, _: NameLookup) -> Result<Option<Names>, StoreError> {
+        Ok(None)
+    }
+
+    async fn forget_names(&self, _: Timestamp, _: usize) -> Result<usize, StoreError> {
+        Ok(0)
     }
 
     async fn witness(

@@ -41,11 +41,11 @@ pub struct Turn {
 
 impl Turn {
     pub fn message(&self) -> &Value {
-        &self.request.body["params"]["message"]
+        self.request.message()
     }
 
     pub fn text(&self) -> &str {
-        self.message()["parts"][0]["text"].as_str().unwrap()
+        self.request.text()
     }
 
     pub fn state(&self) -> String {
@@ -87,22 +87,30 @@ fn set(progress: &watch::Sender<Progress>, state: &str, text: &str) {
     });
 }
 
+pub(crate) fn card_at(port: u16) -> Value {
+    let interface = json!({ "url": format!("http://127.0.0.1:{port}/rpc"), "protocolBinding": "JSONRPC", "protocolVersion": "1.0" });
+    json!({
+        "name": "Mock",
+        "description": "Does as the test says.",
+        "supportedInterfaces": [interface],
+        "capabilities": { "streaming": true },
+        "skills": [{ "id": "mocking", "description": "A secret skill." }],
+    })
+}
+
+pub(crate) fn entry(name: &str, server: &Server) -> String {
+    format!("[[agents]]\nname = '{name}'\nkind = 'a2a'\ncard_url = '{}'\n", server.url())
+}
+
 impl MockAgent {
     pub async fn start() -> Self {
         Self::on(ports(1)).await
     }
 
     pub async fn on(port: u16) -> Self {
-        let interface = json!({ "url": format!("http://127.0.0.1:{port}/rpc"), "protocolBinding": "JSONRPC", "protocolVersion": "1.0" });
-        let card = json!({
-            "name": "Mock",
-            "description": "Does as the test says.",
-            "supportedInterfaces": [interface],
-            "capabilities": { "streaming": true },
-            "skills": [{ "id": "mocking", "description": "A secret skill." }],
-        });
         let (sender, turns) = mpsc::unbounded_channel();
-        let shared = Arc::new(Shared { card: card.into(), tasks: Mutex::default(), turns: sender });
+        let shared =
+            Arc::new(Shared { card: card_at(port).into(), tasks: Mutex::default(), turns: sender });
         let serving = shared.clone();
         let server =
             Server::on(port, move |request| std::future::ready(serving.serve(request))).await;
@@ -115,7 +123,7 @@ impl MockAgent {
 
     /// Its `[[agents]]` entry. More keys may follow.
     pub fn config(&self, name: &str) -> String {
-        format!("[[agents]]\nname = '{name}'\nkind = 'a2a'\ncard_url = '{}'\n", self.server.url())
+        entry(name, &self.server)
     }
 
     pub async fn next_turn(&self) -> Turn {
@@ -186,7 +194,9 @@ impl Shared {
             (_, Some(it), _) => it,
             (_, None, text) => {
                 let id = format!("agent-task-{}", tasks.len());
-                let task = json!({ "id": id, "contextId": params["message"]["contextId"], "metadata": { "text": text } });
+                let context = params["message"].get("contextId").cloned();
+                let context = context.unwrap_or_else(|| format!("context-of-{id}").into());
+                let task = json!({ "id": id, "contextId": context, "metadata": { "text": text } });
                 tasks.push_mut(watch::Sender::new(Progress { task, events: Vec::new() })).clone()
             }
         };

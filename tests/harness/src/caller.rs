@@ -70,6 +70,11 @@ pub fn reason(task: &Value) -> &str {
     task["status"]["message"]["parts"][0]["text"].as_str().unwrap_or_default()
 }
 
+/// Why a node wrote the task's status, if one did.
+pub fn cause(task: &Value) -> &str {
+    task["status"]["message"]["metadata"]["a2a-mesh/cause"].as_str().unwrap_or_default()
+}
+
 /// All the text of a task's artifacts.
 pub fn output(task: &Value) -> String {
     let parts = task["artifacts"]

@@ -5,13 +5,14 @@ mod caller;
 mod gateway;
 pub mod lab;
 mod node;
+pub mod raw;
 mod server;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 pub use agent::{MockAgent, Turn};
-pub use caller::{Caller, Events, Reply, message, output, reason, state};
+pub use caller::{Caller, Events, Reply, cause, message, output, reason, state};
 pub use gateway::{FakeGateway, Run};
 pub use node::{Node, Ran, SECRET, command_agent};
 pub use serde_json::{Value, json};

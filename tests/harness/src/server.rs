@@ -1,6 +1,7 @@
 //! An HTTP server that records its requests and answers as the test says.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::Router;
 use axum::extract::Request;
@@ -19,11 +20,30 @@ pub struct Received {
     pub headers: HeaderMap,
     /// Null if it was not JSON.
     pub body: Value,
+    pub at: Instant,
 }
 
 impl Received {
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
+
+    /// Whether it is a JSON-RPC call of `method`.
+    pub fn is(&self, method: &str) -> bool {
+        self.body["method"] == method
+    }
+
+    pub fn is_send(&self) -> bool {
+        self.message().is_object()
+    }
+
+    pub fn message(&self) -> &Value {
+        &self.body["params"]["message"]
+    }
+
+    /// That of its message's first part.
+    pub fn text(&self) -> &str {
+        self.message()["parts"][0]["text"].as_str().unwrap_or_default()
     }
 }
 
@@ -53,8 +73,13 @@ impl Server {
                 &axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default(),
             );
             let (method, path) = (head.method.to_string(), head.uri.to_string());
-            let request =
-                Received { method, path, headers: head.headers, body: body.unwrap_or_default() };
+            let request = Received {
+                method,
+                path,
+                headers: head.headers,
+                body: body.unwrap_or_default(),
+                at: Instant::now(),
+            };
             log.lock().push(request.clone());
             let mut response = answer(request).await;
             // So that a dropped server leaves no connection that still answers.

@@ -22,7 +22,7 @@ const UNARY = {
 
 /** @param {{url: string, binding: string}} peer */
 function connect({ url, binding }) {
-  return new ClientFactory({ transports: [new TRANSPORTS[binding]()] }).createFromUrl(`${url}/`);
+  return new ClientFactory({ transports: [new TRANSPORTS[binding]()] }).createFromUrl(url);
 }
 
 /**

@@ -48,10 +48,10 @@ async function verifyOwnSignature(card) {
 
 /** @param {{url: string, binding: string}} peer */
 async function connect({ url, binding }) {
-  const card = await AgentCardResolver.default.resolve(`${url}/`);
-  const served = await (await fetch(`${url}/${a2a.AGENT_CARD_PATH}`)).json();
+  const card = await AgentCardResolver.default.resolve(url);
+  const served = await (await fetch(url + a2a.AGENT_CARD_PATH)).json();
   const factory = new ClientFactory({ transports: [new TRANSPORTS[binding]()] });
-  return { card, served, client: await factory.createFromUrl(`${url}/`) };
+  return { card, served, client: await factory.createFromUrl(url) };
 }
 
 /**

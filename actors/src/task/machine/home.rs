@@ -5,7 +5,7 @@ use std::time::Duration;
 use a2a_mesh_proto::a2a::{Message, TaskState};
 use a2a_mesh_proto::event::{Cause, Turn, Update};
 use a2a_mesh_proto::wire::{Handover, StartRequest};
-use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
+use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId, json};
 use jiff::Timestamp;
 
 use super::search::Search;
@@ -58,7 +58,9 @@ impl Machine {
             phase: Phase::Idle,
             deadline: Timestamp::MAX,
             input_wait,
+            allowance: Duration::ZERO,
             cancel: false,
+            cancel_metadata: None,
             handle: None,
             key,
             is_idempotent,
@@ -81,6 +83,7 @@ impl Machine {
         turn.timestamp = Some(now);
         self.record.turn += 1;
         (self.record.attempt, self.record.deadline) = (0, now.plus(deadline));
+        self.record.allowance = deadline;
         self.set_phase(Phase::Queued);
         self.write(Update::Turn(turn));
         self.route();
@@ -97,11 +100,10 @@ impl Machine {
             return refuse(&format!("is {state} and takes no more messages"));
         } else if self.record.cancel || now >= self.record.deadline {
             return refuse("is being canceled or is past its deadline");
-        } else if !self.is_idle() {
+        } else if !self.is_between_turns() {
             return refuse(&format!("is {state}; it takes a message when it asks for input"));
         }
-        let size: usize = turn.message.parts.iter().map(|part| part.size()).sum();
-        if self.bytes + size > self.policy.max_task_bytes {
+        if self.bytes + turn.message.size() > self.policy.max_task_bytes {
             return Err(ErrorKind::TooLarge.because(self.too_large()));
         }
         Ok(())
@@ -110,7 +112,7 @@ impl Machine {
     /// Leaves the next word to the worker. Once this is synced, no other replica gets the turn.
     pub(super) fn hand(&mut self, now: Timestamp) {
         if !matches!(self.record.phase, Phase::Handed { .. }) {
-            self.set_phase(Phase::Handed { confirmed: self.is_idle() });
+            self.set_phase(Phase::Handed { confirmed: self.is_between_turns() });
             self.since = now;
         }
         self.search = Search::default();
@@ -133,6 +135,13 @@ impl Machine {
             remaining_ms: millis(now.plus(after).time_to(self.record.deadline)),
             input_wait_ms: millis(self.record.input_wait),
             cancel: self.record.cancel,
+            cancel_metadata: self
+                .record
+                .cancel_metadata
+                .as_ref()
+                .map(json::encode)
+                .unwrap_or_default()
+                .into(),
         });
         self.action = Some(Action::Start { worker, request, after });
     }
@@ -173,7 +182,11 @@ impl Machine {
                 self.judge(change, now);
             }
             self.search.retries = 0;
-            self.set_phase(Phase::Handed { confirmed: true });
+            match (self.record.phase, event.update.state()) {
+                (Phase::Watching, Some(_)) => self.resume(Phase::Handed { confirmed: true }, now),
+                (Phase::Watching, None) => {}
+                _ => self.set_phase(Phase::Handed { confirmed: true }),
+            }
             self.append(event.clone());
             if let Update::Turn(_) = event.update {
                 (self.record.turn, self.record.deadline) =
@@ -181,7 +194,11 @@ impl Machine {
             } else if event.update.ends_turn()
                 && (event.id.sequence >= batch.latest || self.view.state().is_terminal())
             {
-                return self.finish_turn(now);
+                self.finish_turn(now);
+                // A watched agent may have gone on within the same batch.
+                if self.record.phase != Phase::Watching {
+                    return;
+                }
             }
         }
     }

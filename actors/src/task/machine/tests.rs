@@ -88,6 +88,7 @@ fn decoded(action: Option<Action>) -> Start {
         remaining: HOUR,
         input_wait: HOUR,
         cancel: request.cancel,
+        cancel_metadata: None,
         key: None,
     }
 }

@@ -1,17 +1,17 @@
-//! The worker's part: take a turn, give it to the backend once, and turn its reports into events.
+//! The worker's part: take a turn, and give it to the backend once.
 
 use std::cmp::Ordering;
 use std::time::Duration;
 
-use a2a_mesh_proto::a2a::{Artifact, Message, TaskState, TaskStatus};
-use a2a_mesh_proto::event::{Cause, Chunk, Event, StatusChange, Update};
+use a2a_mesh_proto::a2a::Message;
+use a2a_mesh_proto::event::{Cause, Event, Update};
+use a2a_mesh_proto::json::Object;
 use a2a_mesh_proto::wire::Handover;
 use a2a_mesh_proto::{NodeId, TaskId};
 use jiff::Timestamp;
 
 use super::{Action, Input, Machine, NewTask, Policy};
 use crate::ambient::TimeExt;
-use crate::backend::Report;
 use crate::peer::PeerError;
 use crate::task::Phase;
 
@@ -26,6 +26,7 @@ pub struct Start {
     pub remaining: Duration,
     pub input_wait: Duration,
     pub cancel: bool,
+    pub cancel_metadata: Option<Object>,
     pub key: Option<String>,
 }
 
@@ -74,7 +75,7 @@ impl Machine {
             let why = "the task was answered through its worker while its home was out of reach";
             return Err(PeerError::Refused(why.into()));
         }
-        let cancel = start.cancel;
+        let cancel = start.cancel.then(|| start.cancel_metadata.clone());
         if self.is_new(&start) && self.is_outdated_by(&start) {
             let mut fresh = Self { replaces_log: true, ..Self::copy(self.policy, &start, 0, now) };
             fresh.take_turn(start, now)?;
@@ -89,9 +90,9 @@ impl Machine {
         {
             return Err(PeerError::Lost("the worker no longer has the task".into()));
         }
-        if cancel {
+        if let Some(metadata) = cancel {
             // A task that has already ended answers with the events that say how.
-            let _ = self.cancel(now);
+            let _ = self.cancel(metadata, now);
         }
         self.handle(Input::Timeout, now);
         Ok(())
@@ -118,7 +119,7 @@ impl Machine {
         if state.is_terminal() {
             let why = self.view.task.status.message.as_ref().map(Message::text).unwrap_or_default();
             return Err(PeerError::Refused(format!("the task is {state} at its worker: {why}")));
-        } else if !follows || !self.is_idle() {
+        } else if !follows || !self.is_between_turns() {
             return Err(PeerError::Refused("the worker does not have the earlier turns".into()));
         } else if start.opening.iter().any(|event| event.update.ends_turn()) {
             return Err(PeerError::Refused("the turn has ended before it began".into()));
@@ -129,6 +130,7 @@ impl Machine {
         }
         (self.record.turn, self.record.attempt) = (start.handover.turn, start.handover.attempt);
         self.record.deadline = now.plus(start.remaining);
+        self.record.allowance = start.remaining;
         self.set_phase(Phase::Queued);
         start.opening.into_iter().for_each(|event| self.append(event));
         self.action = Some(Action::Admit);
@@ -148,101 +150,26 @@ impl Machine {
         self.stop = self.record.cancel || self.view.state().is_terminal();
     }
 
+    /// Has this node's agent asked to stop. Returns whether it may have the task at all.
+    pub(super) fn ask_to_stop(&mut self) -> bool {
+        match self.record.phase {
+            Phase::Running { .. } => {}
+            Phase::Watching => self.set_phase(Phase::Running { attached: true }),
+            _ if self.record.handle.is_some() => {
+                self.set_phase(Phase::Running { attached: true });
+                self.reattach();
+            }
+            _ => return false,
+        }
+        self.stop = true;
+        true
+    }
+
     /// The task has ended, but its agent may not know. The phase stays until it has been told.
     pub(super) fn wind_down(&mut self, now: Timestamp) {
         self.since = now;
-        if let Phase::Running { .. } = self.record.phase {
-            self.stop = true;
-        } else if self.record.handle.is_some() {
-            self.set_phase(Phase::Running { attached: true });
-            self.reattach();
-        } else {
+        if !self.ask_to_stop() {
             self.set_phase(Phase::Idle);
-        }
-    }
-
-    pub(super) fn reported(&mut self, reports: Vec<Report>, now: Timestamp) {
-        for report in reports {
-            // What follows the end of a turn is about that turn, not about whatever began next.
-            if self.is_idle() || self.action.is_some() {
-                break;
-            }
-            self.report(report, now);
-        }
-    }
-
-    pub(super) fn report(&mut self, report: Report, now: Timestamp) {
-        let has_ended = self.view.state().is_terminal();
-        match report {
-            Report::Attached(handle) => {
-                (self.record.handle, self.head_changed) = (Some(handle), true);
-                self.set_phase(Phase::Running { attached: true });
-            }
-            Report::NotSent(reason) => self.fail(Cause::NotSent, &reason, now),
-            Report::Invalid(reason) => self.fail(Cause::Request, &reason, now),
-            Report::Failed(reason) => self.fail(Cause::Backend, &reason, now),
-            Report::Lost(reason) => self.fail(Cause::UnknownOutcome, &reason, now),
-            // A terminal state never changes: a late report can only show that the work is over.
-            Report::Status { state, .. } if has_ended && !state.ends_turn() => {}
-            Report::Chunk(_) | Report::Snapshot { .. } if has_ended => {}
-            _ if has_ended => self.set_phase(Phase::Idle),
-            Report::Status { state, message, metadata } => {
-                // From the caller's side, a turn that the agent has is being worked on.
-                let state = if state.ends_turn() { state } else { TaskState::Working };
-                if state != self.view.state() || message.is_some() || metadata.is_some() {
-                    let status = TaskStatus { state, message, timestamp: Some(now) };
-                    self.write_status(StatusChange { status, metadata, cause: None });
-                }
-                if state.ends_turn() {
-                    self.finish_turn(now);
-                } else if self.bytes > self.policy.max_task_bytes {
-                    self.fail_and_stop(Cause::Limit, &self.too_large(), now);
-                }
-            }
-            Report::Reply(message) => {
-                self.set_status(TaskState::Completed, Some(message), Some(Cause::LoneMessage), now);
-                self.finish_turn(now);
-            }
-            Report::CancelRefused(reason) => {
-                let notice = Message::from_agent(format!("the agent did not cancel: {reason}"));
-                self.set_status(TaskState::Working, Some(notice), Some(Cause::CancelRefused), now);
-            }
-            Report::Chunk(chunk) => self.output(self.view.cursor.epoch, chunk, now),
-            Report::Snapshot { artifacts, metadata } => {
-                if let Some(metadata) =
-                    metadata.filter(|it| self.view.agents_metadata.as_ref() != Some(it))
-                {
-                    self.write(Update::Metadata(metadata));
-                }
-                artifacts.into_iter().for_each(|artifact| self.catch_up(artifact, now));
-            }
-        }
-    }
-
-    /// Sends callers what `artifact` has beyond what they were sent, or starts it over.
-    fn catch_up(&mut self, mut artifact: Artifact, now: Timestamp) {
-        let epoch = self.view.cursor.epoch;
-        let (epoch, append) = match self.view.task.artifact(&artifact.artifact_id) {
-            None => (epoch, false),
-            Some(sent) if sent.parts == artifact.parts => return,
-            Some(sent) if artifact.parts.starts_with(&sent.parts) => {
-                artifact.parts.drain(..sent.parts.len());
-                (epoch, true)
-            }
-            Some(_) => (epoch + 1, false),
-        };
-        self.output(epoch, Chunk { artifact, append, ..Chunk::default() }, now);
-    }
-
-    fn output(&mut self, epoch: u32, chunk: Chunk, now: Timestamp) {
-        if self.view.state().is_terminal() {
-            return;
-        }
-        let update = Update::Artifact(chunk);
-        if self.bytes + update.size() > self.policy.max_task_bytes {
-            self.fail_and_stop(Cause::Limit, &self.too_large(), now);
-        } else {
-            self.write_in(epoch, update);
         }
     }
 

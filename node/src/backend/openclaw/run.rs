@@ -5,13 +5,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_actors::backend::{Job, Report, Reports};
+use a2a_mesh_actors::backend::{Job, Report, Reports, Status, Stop, Taken};
 use a2a_mesh_proto::a2a::{Artifact, Message, Part, Role, TaskState};
 use a2a_mesh_proto::event::Chunk;
 use a2a_mesh_proto::json;
 use futures::{FutureExt, StreamExt, stream};
 use serde_json::{Value, json};
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 
 use super::gateway::{CallError, Link, Speech, Voice};
@@ -37,7 +37,7 @@ enum End {
 struct Run {
     agent: Arc<Agent>,
     handle: Handle,
-    stop: Arc<Notify>,
+    stop: Arc<Stop>,
     is_stopping: bool,
     reports: mpsc::Sender<Report>,
     /// The text that callers have. Absent after a restart of this node.
@@ -286,7 +286,11 @@ impl Run {
                 last_chunk,
                 metadata: None,
             }),
-            None => Report::Snapshot { artifacts: vec![artifact(&text, files)], metadata: None },
+            None => Report::Snapshot {
+                artifacts: vec![artifact(&text, files)],
+                metadata: None,
+                taken: if last_chunk { Taken::AtTheEnd } else { Taken::MidTurn },
+            },
         };
         self.shown = Some(text);
         self.report(report).await;
@@ -304,11 +308,11 @@ impl Run {
                     ..Message::default()
                 };
                 self.show(reply.text, files, true).await;
-                Report::Status {
+                Report::Status(Status {
                     state: TaskState::Completed,
                     message: Some(message),
-                    metadata: None,
-                }
+                    ..Status::default()
+                })
             }
         };
         self.report(report).await;

@@ -1,17 +1,20 @@
 //! What a client has heard of its task so far, and how that is shown.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use a2a_mesh_proto::a2a::{Content, Item, Message, Part, Task, TaskState};
-use anyhow::Context as _;
+use a2a_mesh_actors::task::{MOVED, notice};
+use a2a_mesh_proto::a2a::{Artifact, Content, Item, Message, Part, Role, Task, TaskState};
+use a2a_mesh_proto::event::Cause;
+use a2a_mesh_proto::json::{Json, Object};
+use anyhow::{Context as _, bail};
 use futures::StreamExt;
 
-use crate::backend::safe_name;
-use crate::cli::output::{note, put, say_json};
-use crate::client::{CallError, Items};
+use super::printer::{Printer, plain};
+use crate::backend::{INCOMPLETE, safe_name};
+use crate::cli::output::{note, say_json};
+use crate::client::{Doubt, Ending, Heard, News};
 
 const WAITING_FOR_INPUT: u8 = 2;
 const TIMED_OUT: u8 = 3;
@@ -22,63 +25,118 @@ pub(in crate::cli) struct Outcome {
     /// The agent's whole answer, if it made no task.
     reply: Option<Message>,
     timed_out: bool,
-    /// How many parts of each artifact have been printed, or belong to earlier turns.
-    printed: BTreeMap<String, usize>,
-    has_printed: bool,
-    is_mid_line: bool,
+    has_moved: bool,
+    pub(super) printer: Printer,
 }
 
 impl Outcome {
     pub(super) fn of(item: Item) -> Self {
-        let mut outcome = Self::default();
-        outcome.absorb(item);
-        outcome
+        match item {
+            Item::Message(message) => Self { reply: Some(message), ..Self::default() },
+            item => {
+                let mut outcome = Self::default();
+                outcome.absorb(item);
+                outcome
+            }
+        }
     }
 
     /// For a turn that answers `earlier`, whose output is not shown again.
     pub(super) fn after(earlier: Task) -> Self {
-        let printed =
-            earlier.artifacts.iter().map(|it| (it.artifact_id.clone(), it.parts.len())).collect();
-        Self { printed, task: earlier, ..Self::default() }
+        Self { printer: Printer::after(&earlier.artifacts), task: earlier, ..Self::default() }
     }
 
-    /// Takes in `items` until they end or `patience` does, and shows each one to `on_item`.
+    /// Takes in `news` until it ends or `patience` does, and shows each item to `on_item`.
     pub(in crate::cli) async fn follow(
         &mut self,
-        mut items: Items,
+        mut news: News,
         patience: Option<Duration>,
         mut on_item: impl FnMut(&mut Self, &Item),
     ) -> anyhow::Result<()> {
         let follow = async {
-            while let Some(item) = items.next().await.transpose()? {
-                self.absorb(item.clone());
-                on_item(self, &item);
+            while let Some(heard) = news.next().await {
+                if let Some(item) = self.hear(heard)? {
+                    on_item(self, &item);
+                }
             }
-            Ok::<_, CallError>(())
+            anyhow::Ok(())
         };
         let followed = tokio::time::timeout(patience.unwrap_or(Duration::MAX), follow).await;
         self.timed_out = followed.is_err();
         match followed {
-            Ok(Err(error)) if self.task.id.is_empty() => Err(error.into()),
+            Ok(Err(error)) if self.task.id.is_empty() => Err(error),
             Ok(Err(error)) => Err(error).context(format!("task {}", self.task.id)),
             _ => Ok(()),
         }
     }
 
+    fn hear(&mut self, heard: Heard) -> anyhow::Result<Option<Item>> {
+        let item = match heard {
+            Heard::Item(item) => item,
+            Heard::Reply(message) => {
+                return Ok(Some(Item::Message(self.reply.insert(message).clone())));
+            }
+            Heard::End(ending) => return self.end(*ending).map(Some),
+            Heard::AnswerRefused { error, is_waiting: true } => {
+                bail!("the agent did not take the answer, and still waits for one: {error}")
+            }
+            Heard::AnswerRefused { error, .. } => {
+                bail!("the agent did not take the answer: {error}")
+            }
+            Heard::Failed(error) => return Err(error.into()),
+            Heard::Unreadable(_) | Heard::Silent(_) | Heard::Back | Heard::CancelRefused(_) => {
+                return Ok(None);
+            }
+        };
+        self.absorb(item.clone());
+        Ok(Some(item))
+    }
+
+    fn end(&mut self, Ending { item, stored, doubt }: Ending) -> anyhow::Result<Item> {
+        self.absorb(item.clone());
+        if let Some(Task { artifacts, history, metadata, .. }) = stored {
+            let streamed = &self.task.artifacts;
+            let is_new = |it: &_| !streamed.iter().any(|known| is_same(known, it));
+            let more: Vec<_> = artifacts.into_iter().filter(is_new).collect();
+            self.task.artifacts.extend(more);
+            Object::merge(&mut self.task.metadata, metadata.as_ref());
+            if !history.is_empty() {
+                self.task.history = history;
+            }
+        }
+        match doubt {
+            Some(Doubt::Certain(why)) => bail!("the agent has completed, but {why}"),
+            Some(Doubt::Possible(why)) => {
+                let metadata = self.task.metadata.take().unwrap_or_default();
+                self.task.metadata = Some(metadata.with(INCOMPLETE, Json::of(&why)));
+            }
+            None => {}
+        }
+        Ok(item)
+    }
+
     fn absorb(&mut self, item: Item) {
         if let Some((task, context)) = item.task_and_context() {
-            (self.task.id, self.task.context_id) = (task.into(), context.into());
+            self.task.id = task.into();
+            if !context.is_empty() {
+                self.task.context_id = context.into();
+            }
         }
         match item {
             Item::Task(task) => self.task = task,
-            Item::Message(message) => self.reply = Some(message),
-            Item::StatusUpdate(update) => self.task.status = update.status,
-            Item::ArtifactUpdate(update) => {
-                if !update.append {
-                    self.printed.remove(&update.artifact.artifact_id);
-                }
-                self.task.add_artifact(&update.artifact, update.append);
+            Item::Message(message) => self.task.history.push(message),
+            Item::StatusUpdate(update) => {
+                let before = std::mem::replace(&mut self.task.status, update.status);
+                let is_notice = notice::cause(&before).is_some();
+                self.task.history.extend(before.message.filter(|_| !is_notice));
+                Object::merge(&mut self.task.metadata, update.metadata.as_ref());
             }
+            Item::ArtifactUpdate(update) => self.task.add_artifact(&update.artifact, update.append),
+        }
+        match notice::cause(&self.task.status) {
+            Some(Cause::Moved) => self.has_moved = true,
+            Some(Cause::Retried) => self.task.artifacts.clear(),
+            _ => {}
         }
     }
 
@@ -88,58 +146,37 @@ impl Outcome {
 
     /// The agent's words on the task's state.
     pub(in crate::cli) fn reason(&self) -> String {
-        self.task.status.message.as_ref().map(|it| format!(": {}", it.text())).unwrap_or_default()
+        let lines = |it: &Message| it.parts.iter().map(plain).collect::<Vec<_>>().join("\n");
+        self.task.status.message.as_ref().map(|it| format!(": {}", lines(it))).unwrap_or_default()
     }
 
-    /// Prints the output that is new since the last call.
-    pub(super) fn print_output(&mut self) {
-        for artifact in std::mem::take(&mut self.task.artifacts) {
-            let printed = self.printed.insert(artifact.artifact_id.clone(), artifact.parts.len());
-            if printed.is_none() {
-                self.end_line();
-            }
-            artifact.parts.iter().skip(printed.unwrap_or(0)).for_each(|part| self.print(part));
-            self.task.artifacts.push(artifact);
-        }
-    }
-
-    fn print(&mut self, part: &Part) {
-        let Part { filename, media_type, .. } = part;
-        let line = match &part.content {
-            Content::Text(text) if text.is_empty() => return,
-            Content::Text(text) => {
-                (self.has_printed, self.is_mid_line) = (true, !text.ends_with('\n'));
-                return put(text);
-            }
-            Content::Data(data) => data.as_str().to_owned(),
-            Content::Url(url) => format!("[file {filename}: {url}]"),
-            Content::Raw(bytes) => {
-                format!("[file {filename}: {media_type}, {} bytes]", bytes.len())
-            }
-        };
-        self.end_line();
-        self.has_printed = true;
-        put(&format!("{line}\n"));
-    }
-
-    pub(super) fn end_line(&mut self) {
-        if std::mem::take(&mut self.is_mid_line) {
-            put("\n");
+    /// Prints the output that `item` has brought.
+    pub(super) fn print_output(&mut self, item: &Item) {
+        match item {
+            Item::ArtifactUpdate(it) if it.append => self.printer.chunk(&it.artifact),
+            Item::ArtifactUpdate(it) => self.printer.artifact(&it.artifact),
+            Item::Task(task) => task.artifacts.iter().for_each(|it| self.printer.artifact(it)),
+            Item::Message(_) | Item::StatusUpdate(_) => {}
         }
     }
 
     /// Prints the answer on stdout, and anything else that needs saying on stderr.
     pub(super) fn print_rest(&mut self) {
-        self.print_output();
-        let is_completed = self.state() == TaskState::Completed;
-        // Many agents answer in the status, and some in both places.
-        let said = self.task.status.message.clone().filter(|_| is_completed && !self.has_printed);
-        for part in self.reply.clone().or(said).iter().flat_map(|message| &message.parts) {
-            self.end_line();
-            self.print(part);
+        self.task.artifacts.iter().for_each(|it| self.printer.artifact(it));
+        // Many agents answer in the status or in their last progress, and some in an artifact too.
+        let last = self.task.history.last().filter(|it| it.role == Role::Agent);
+        let is_unanswered = self.state() == TaskState::Completed && !self.printer.has_printed();
+        let said = self.task.status.message.as_ref().or(last).filter(|_| is_unanswered);
+        self.reply.as_ref().or(said).into_iter().for_each(|it| self.printer.message(&it.parts));
+        self.printer.end_line();
+        let Task { id, context_id, metadata, .. } = &self.task;
+        let marked = |key| metadata.as_ref().and_then(|it| it.get(key));
+        if self.has_moved || marked(MOVED).is_some() {
+            note("the conversation has moved, and the agent had none of its history");
         }
-        self.end_line();
-        let Task { id, context_id, .. } = &self.task;
+        if let Some(why) = marked(INCOMPLETE) {
+            note(format_args!("the answer may be incomplete: {}", why.as_str()));
+        }
         match self.state() {
             TaskState::Completed => {}
             _ if id.is_empty() => note("timed out before the agent named its task"),
@@ -190,4 +227,9 @@ impl Outcome {
             _ => ExitCode::SUCCESS,
         }
     }
+}
+
+/// By id, or by content, since some agents give a stored artifact another id.
+fn is_same(a: &Artifact, b: &Artifact) -> bool {
+    a.artifact_id == b.artifact_id || Part::joined(&a.parts) == Part::joined(&b.parts)
 }

@@ -3,21 +3,14 @@
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Form;
-use crate::a2a::{
-    Artifact, ArtifactUpdate, Content, Item, Message, Part, Role, StatusUpdate, Task, TaskState,
-    TaskStatus, timestamp_if_valid,
-};
+use crate::a2a::{Artifact, Content, Item, Message, Part, Role, Task, TaskState, TaskStatus};
+use crate::dialect::{Dialect, WRAPPED};
 use crate::json::{self, Base64, Json, Object};
 use crate::{Error, FileBytes};
-
-/// 0.3 data is always an object. The official SDKs wrap anything else as `{"value": …}` and set
-/// this in the part's metadata.
-const WRAPPED: &str = "data_part_compat";
 
 // Lists and flags that the tagged form requires are options, so that empty ones are written.
 proto_json! {
@@ -60,7 +53,6 @@ proto_json! {
     }
 
     struct Artifact03 {
-        #[serde(alias = "artifact_id")]
         artifact_id: String,
         name: String,
         description: String,
@@ -72,7 +64,6 @@ proto_json! {
     pub(super) struct Task03 {
         kind: String,
         id: String,
-        #[serde(alias = "context_id")]
         context_id: String,
         status: Status03,
         artifacts: Vec<Artifact03>,
@@ -83,26 +74,20 @@ proto_json! {
     /// A status update or an artifact update.
     struct Update03 {
         kind: String,
-        #[serde(alias = "task_id")]
         task_id: String,
-        #[serde(alias = "context_id")]
         context_id: String,
         status: Status03,
         r#final: Option<bool>,
         artifact: Option<Artifact03>,
         append: bool,
-        #[serde(alias = "last_chunk")]
         last_chunk: bool,
         metadata: Option<Object>,
     }
 
     pub(super) struct Item03 {
         task: Option<Task03>,
-        #[serde(alias = "msg")]
         message: Option<Message03>,
-        #[serde(alias = "status_update")]
         status_update: Option<Update03>,
-        #[serde(alias = "artifact_update")]
         artifact_update: Option<Update03>,
     }
 }
@@ -111,36 +96,13 @@ proto_json! {
 #[serde(default, expecting = "an object")]
 struct Status03 {
     state: Value,
-    #[serde(alias = "update", skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     message: Option<Message03>,
-    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "timestamp_if_valid")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     timestamp: Option<Timestamp>,
 }
 
 impl Item03 {
-    /// Goes by the fields as well as by `kind`, since hand-written agents leave out either.
-    pub(super) fn from_tagged(text: &[u8], root: &str) -> Result<Self, Error> {
-        #[derive(Default, Deserialize)]
-        #[serde(default, rename_all = "camelCase", expecting = "an object")]
-        struct Telltales {
-            kind: Value,
-            message_id: Option<IgnoredAny>,
-            task_id: Option<IgnoredAny>,
-            id: Option<IgnoredAny>,
-            artifact: Option<IgnoredAny>,
-        }
-        let (mut item, it) = (Self::default(), json::decode::<Telltales>(text, root)?);
-        let is = |kind: &str, sign: Option<IgnoredAny>| sign.is_some() || it.kind == kind;
-        match () {
-            () if is("message", it.message_id) => item.message = json::decode(text, root)?,
-            () if it.artifact.is_some() => item.artifact_update = json::decode(text, root)?,
-            () if is("task", it.id) => item.task = json::decode(text, root)?,
-            () if is("status-update", it.task_id) => item.status_update = json::decode(text, root)?,
-            () => {}
-        }
-        Ok(item)
-    }
-
     pub(super) fn to_tagged(&self) -> String {
         match self {
             Self { task: Some(task), .. } => json::encode(task),
@@ -153,28 +115,6 @@ impl Item03 {
 impl Form {
     fn kind(self, kind: &str) -> String {
         self.either(kind).0.to_owned()
-    }
-
-    pub(super) fn read_item(self, item: Item03) -> Result<Item, Error> {
-        Ok(match item {
-            Item03 { task: Some(task), .. } => Item::Task(self.read_task(task)?),
-            Item03 { message: Some(message), .. } => Item::Message(self.read_message(message)?),
-            Item03 { status_update: Some(it), .. } => Item::StatusUpdate(StatusUpdate {
-                task_id: it.task_id,
-                context_id: it.context_id,
-                status: self.read_status(it.status)?,
-                metadata: it.metadata,
-            }),
-            Item03 { artifact_update: Some(it), .. } => Item::ArtifactUpdate(ArtifactUpdate {
-                task_id: it.task_id,
-                context_id: it.context_id,
-                artifact: self.read_artifact(it.artifact.unwrap_or_default())?,
-                append: it.append,
-                last_chunk: it.last_chunk,
-                metadata: it.metadata,
-            }),
-            Item03 { .. } => return Err(Error::invalid("result", "is no task, message or update")),
-        })
     }
 
     pub(super) fn write_item(self, item: &Item) -> Item03 {
@@ -192,7 +132,7 @@ impl Form {
             Item::StatusUpdate(it) => {
                 written.status_update = Some(Update03 {
                     status: self.write_status(&it.status),
-                    r#final: Some(it.status.state.ends_turn()),
+                    r#final: Some(item.ends_stream()),
                     ..update("status-update", &it.task_id, &it.context_id, &it.metadata)
                 });
             }
@@ -208,19 +148,6 @@ impl Form {
         written
     }
 
-    pub(super) fn read_task(self, task: Task03) -> Result<Task, Error> {
-        let artifacts = task.artifacts.into_iter().map(|it| self.read_artifact(it));
-        let history = task.history.into_iter().map(|it| self.read_message(it));
-        Ok(Task {
-            id: task.id,
-            context_id: task.context_id,
-            status: self.read_status(task.status)?,
-            artifacts: artifacts.collect::<Result<_, _>>()?,
-            history: history.collect::<Result<_, _>>()?,
-            metadata: task.metadata,
-        })
-    }
-
     pub(super) fn write_task(self, task: &Task) -> Task03 {
         Task03 {
             kind: self.kind("task"),
@@ -231,16 +158,6 @@ impl Form {
             history: task.history.iter().map(|it| self.write_message(it)).collect(),
             metadata: task.metadata.clone(),
         }
-    }
-
-    fn read_status(self, status: Status03) -> Result<TaskStatus, Error> {
-        let state = match status.state.as_str() {
-            Some("unknown") => TaskState::Unspecified,
-            Some("TASK_STATE_CANCELLED" | "cancelled") => TaskState::Canceled,
-            _ => read_name(status.state, "TASK_STATE_", "status.state")?,
-        };
-        let message = status.message.map(|it| self.read_message(it)).transpose()?;
-        Ok(TaskStatus { state, message, timestamp: status.timestamp })
     }
 
     fn write_status(self, status: &TaskStatus) -> Status03 {
@@ -259,7 +176,7 @@ impl Form {
             context_id: message.context_id,
             task_id: message.task_id,
             role: read_name(message.role, "ROLE_", "message.role")?,
-            parts: self.read_parts(message.parts.or(message.content), "message")?,
+            parts: self.read_parts(message.parts.or(message.content))?,
             metadata: message.metadata,
             extensions: message.extensions,
             reference_task_ids: message.reference_task_ids,
@@ -288,12 +205,6 @@ impl Form {
         }
     }
 
-    fn read_artifact(self, artifact: Artifact03) -> Result<Artifact, Error> {
-        let Artifact03 { artifact_id, name, description, parts, metadata, extensions } = artifact;
-        let parts = self.read_parts(parts, "artifact")?;
-        Ok(Artifact { artifact_id, name, description, parts, metadata, extensions })
-    }
-
     fn write_artifact(self, artifact: &Artifact) -> Artifact03 {
         Artifact03 {
             artifact_id: artifact.artifact_id.clone(),
@@ -305,9 +216,9 @@ impl Form {
         }
     }
 
-    fn read_parts(self, parts: Option<Vec<Part03>>, owner: &str) -> Result<Vec<Part>, Error> {
+    fn read_parts(self, parts: Option<Vec<Part03>>) -> Result<Vec<Part>, Error> {
         let read = |(index, part)| {
-            let invalid = |problem| Error::invalid(&format!("{owner}.parts[{index}]"), problem);
+            let invalid = |problem| Error::invalid(&format!("message.parts[{index}]"), problem);
             self.read_part(part).map_err(invalid)
         };
         parts.into_iter().flatten().enumerate().map(read).collect()
@@ -318,19 +229,13 @@ impl Form {
         let part = match (kind.as_str(), text, file, data) {
             ("" | "text", Some(text), None, None) => Part::text(text),
             ("" | "file", None, Some(file), None) => self.read_file(file)?,
-            ("" | "data", None, None, Some(mut data)) => {
-                if !self.is_tagged() && kind.is_empty() {
-                    data =
-                        data.get("data").map_or_else(|| Ok(Object::default()), Object::try_from)?;
-                }
-                let flag = metadata.as_ref().and_then(|it| it.get(WRAPPED));
-                match data.get("value").filter(|_| flag.is_some_and(|it| it.as_str() == "true")) {
-                    Some(value) => {
-                        metadata = metadata.and_then(|it| it.without(WRAPPED));
-                        Part::new(Content::Data(value))
-                    }
-                    None => Part::new(Content::Data(data.as_json().clone())),
-                }
+            ("" | "data", None, None, Some(data)) => {
+                let (data, has_kind) = (data.as_json().clone(), !kind.is_empty());
+                Part::new(Content::Data(Dialect::V03(self).unpack_data(
+                    data,
+                    has_kind,
+                    &mut metadata,
+                )))
             }
             _ => return Err("needs exactly one of text, file and data, as its kind says"),
         };
@@ -339,12 +244,9 @@ impl Form {
 
     fn read_file(self, file: File03) -> Result<Part, &'static str> {
         let content = match (file.bytes, file.file_with_bytes, file.uri.or(file.file_with_uri)) {
-            (None, Some(Base64(text)), None) if self == Self::Protobuf(FileBytes::Base64) => {
-                let not_text = "the file is not base64 text, as the file_bytes setting says it is";
-                Content::Raw(STANDARD.decode(text).map_err(|_| not_text)?.into())
-            }
-            (Some(Base64(bytes)), None, None) | (None, Some(Base64(bytes)), None) => {
-                Content::Raw(bytes)
+            (Some(Base64(bytes)), None, None) => Content::Raw(bytes),
+            (None, Some(Base64(field)), None) => {
+                Content::Raw(Dialect::V03(self).unpack_file(field)?)
             }
             (None, None, Some(url)) => Content::Url(url),
             _ => return Err("a file needs either its bytes or its URI"),
@@ -384,6 +286,16 @@ impl Form {
             }
         }
         Part03 { kind: self.kind("file"), file: Some(file), ..written }
+    }
+}
+
+/// Reads a state in the spelling of any dialect.
+pub(in crate::dialect) fn read_state(value: Value) -> Result<TaskState, Error> {
+    let name = value.as_str().unwrap_or_default().to_ascii_lowercase();
+    match name.trim_start_matches("task_state_") {
+        "unknown" => Ok(TaskState::Unspecified),
+        "cancelled" => Ok(TaskState::Canceled),
+        _ => read_name(value, "TASK_STATE_", "status.state"),
     }
 }
 

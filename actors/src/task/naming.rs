@@ -1,0 +1,39 @@
+//! Turns the ids that a caller knows into those that its agent knows.
+
+use super::Record;
+use crate::backend::backend_context;
+use crate::store::{NameLookup, Store, StoreError};
+
+/// The context that the agent last gave for this task's conversation, if it is remembered.
+pub(super) async fn agents_context(
+    store: &dyn Store,
+    record: &Record,
+) -> Result<Option<String>, StoreError> {
+    if record.has_minted_context() {
+        return Ok(None);
+    }
+    let lookup = NameLookup::Conversation {
+        owner: record.owner.clone(),
+        context_id: record.context_id.clone(),
+        agents: vec![record.agent.clone()],
+    };
+    Ok(store.names(lookup).await?.map(|it| it.agents_context))
+}
+
+/// What the agent is to be sent for `id`, an entry of `referenceTaskIds`.
+pub(super) async fn reference(
+    store: &dyn Store,
+    Record { owner, agent, .. }: &Record,
+    id: &str,
+) -> Result<String, StoreError> {
+    let own = store.names(NameLookup::Task(id.into())).await?;
+    if let Some(names) = own.filter(|it| (&it.owner, &it.agent) == (owner, agent)) {
+        return Ok(Some(names.agents_task)
+            .filter(|it| !it.is_empty())
+            .unwrap_or_else(|| id.into()));
+    }
+    // The agent sees all callers as one, so it would let this one read another's task.
+    let lookup = NameLookup::AgentsTask { agent: agent.clone(), id: id.into() };
+    let is_foreign = store.names(lookup).await?.is_some_and(|it| it.owner != *owner);
+    Ok(if is_foreign { backend_context(owner, id) } else { id.into() })
+}
