@@ -1,5 +1,8 @@
 //! The `openclaw` backend against a fake gateway. `tests/interop` has the real one.
 
+mod files;
+mod subagents;
+
 use a2a_mesh_harness::*;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
@@ -275,17 +278,7 @@ async fn a_message_reaches_the_agent_whole_and_as_text_or_is_refused() {
     );
     assert_eq!((run.param("agentId"), run.param("sessionKey")), ("ops", "agent:ops:a2a:old-1"));
 
-    let refused = [
-        (file("a.pdf", b"%PDF\xff"), "send its URL"),
-        (file("a.png", &[0; 1001]), "1000 bytes"),
-        (json!({ "text": "x".repeat(100_000) }), "100000 bytes"),
-    ];
-    for (part, cause) in refused {
-        assert_has(
-            reason(&node.at("").send(with(message(""), "parts", json!([part]))).await),
-            cause,
-        );
-    }
+    assert_has(reason(&node.at("").send(message(&"x".repeat(100_000))).await), "100000 bytes");
     let selecting = |id: &str| {
         let message = json!({ "messageId": "m", "role": "user", "agentId": id, "parts": [{ "kind": "text", "text": "hi" }] });
         json!({ "message": message, "configuration": { "blocking": id != "main" } })

@@ -1,6 +1,7 @@
 """A stock SDK calls the hub, and a real OpenClaw answers from behind another node."""
 
 import base64
+import re
 import struct
 import threading
 import zlib
@@ -21,19 +22,19 @@ def driver(processes):
 
 @pytest.fixture
 def claw(driver, hub, openclaw):
-    return Client(driver, "jsonrpc", f"{hub.node.url}/agents/claw", bearer("sdk"))
+    return Client(driver, "jsonrpc", f"{hub.node.url}/agents/claw/", bearer("sdk"))
 
 
 def request(words, **fields):
     return {"message": message("m", ({"text": words},)) | fields, "configuration": {}}
 
 
-def ended(client, task_id):
+def ended(client, task_id, seconds=TURN_SECONDS):
     def probe():
         task = client.call("get", id=task_id)
         return task if state(task) not in ("submitted", "working") else None
 
-    return eventually("the task to end", probe, TURN_SECONDS)
+    return eventually("the task to end", probe, seconds)
 
 
 def file(content, name, media_type):
@@ -131,7 +132,7 @@ def test_slash_command_stays_text(claw, model, mark, command):
 
 
 def test_two_callers_with_one_context_id_share_no_session(claw, driver, openclaw, model, mark):
-    other = Client(driver, "jsonrpc", f"{openclaw.node.url}/agents/claw", bearer("openclaw"))
+    other = Client(driver, "jsonrpc", f"{openclaw.node.url}/agents/claw/", bearer("openclaw"))
     first, second = model.will_say("One."), model.will_say("Two.")
     claw.call("send", **request(first.mark, contextId=mark))
     task = other.call("send", **request(second.mark, contextId=mark))["task"]
@@ -148,8 +149,128 @@ def test_image_and_text_file_reach_the_model(claw, model):
     assert turn.images() == [f"data:image/png;base64,{image['raw']}"]
 
 
+def test_pdf_and_other_files_reach_the_agent_as_files_that_it_can_open(claw, openclaw, model, mark):
+    pdf = b"%PDF-1.4\n%\xe2\xe3\nBT (Invoice 4711) Tj ET\n%%EOF"
+    contents = [pdf, bytes(range(256)) * 4000, b"a long line\n" * 30_000, pdf + b"\n"]
+    labels = [
+        ("in voice.pdf", "application/pdf"),
+        ("data.zip", "application/zip"),
+        ("log.txt", "text/plain"),
+        ("not-an-image.png", "image/png"),
+    ]
+    turn = model.will_say("Got them.")
+    words = f"{turn.mark} /think high /status"
+    sent = request(words, contextId=mark)
+    sent["message"]["parts"] += [
+        file(it, *label) for it, label in zip(contents, labels, strict=True)
+    ]
+    task = claw.call("send", **sent)["task"]
+    assert (state(task), text(task), len(turn.requests)) == ("completed", "Got them.", 1)
+    assert words in turn.said_to_it()
+    addresses = re.findall(r"\[media attached: (media://\S+)\]", turn.said_to_it())
+    assert [openclaw.stored(it) for it in addresses] == contents
+
+    reading = model.will_call(("read", {"path": addresses[0]}))
+    claw.call("send", **request(reading.mark, contextId=mark))
+    assert "Invoice 4711" in reading.results()[0]
+
+
+def test_image_above_the_gateways_limit_is_a_note_to_the_model_and_to_the_caller(claw, model):
+    turn = model.will_say("I see nothing.")
+    image = file(red_png() + bytes(6 << 20), "huge.png", "image/png")
+    task = claw.send("m", {"text": turn.mark}, image)
+    note = "huge.png (image/png) did not reach the agent: it is larger than the 6291456 bytes"
+    assert state(task) == "completed"
+    assert text(task).startswith("I see nothing.")
+    assert note in text(task)
+    assert note in turn.said_to_it()
+
+
+def waiting_for(client, parent, child):
+    """Begins a task, and gives its id once its own run has ended and the sub-agent is at work."""
+    task_id = client.send("m", {"text": parent.mark}, returnImmediately=True)["id"]
+
+    def is_waiting():
+        return "sub-agents" in str(client.call("get", id=task_id)["status"]) and child.requests
+
+    eventually("the sub-agent", is_waiting, TURN_SECONDS)
+    return task_id
+
+
+@pytest.mark.parametrize("crash", ["never", "while-yielded", "until-answered"])
+def test_run_that_yields_is_followed_to_its_answer(claw, hub, openclaw, model, crash):
+    parent, child = model.will_spawn("It is ", "42.")
+    task_id = waiting_for(claw, parent, child)
+    if crash != "never":
+        hub.kill(openclaw.node)
+        try:
+            if crash == "until-answered":
+                child.gate.set()
+                session = parent.session()
+                eventually("the answer", lambda: not openclaw.is_running(session), TURN_SECONDS)
+        finally:
+            hub.run(openclaw.node)
+            hub.wait_for_agents(hub.node, ["claw"])
+    child.gate.set()
+    task = ended(claw, task_id)
+    assert (state(task), text(task)) == ("completed", "It is 42.")
+    assert (len(parent.requests), len(child.requests)) == (3, 1)
+    assert "Counting: 42." in parent.said_to_it()
+
+
+def test_turn_that_ends_before_its_subagent_waits_for_the_rest(claw, model):
+    parent, child = model.will_spawn("I have asked.", yields=False)
+    task_id = waiting_for(claw, parent, child)
+    parent.words = ["It is 42."]
+    child.gate.set()
+    task = ended(claw, task_id)
+    assert (state(task), text(task)) == ("completed", "I have asked.\n\nIt is 42.")
+
+
+@pytest.mark.parametrize("crashes", [False, True], ids=["at-once", "after-a-crash"])
+def test_cancel_while_yielded_stops_the_subagent(claw, hub, openclaw, model, crashes):
+    parent, child = model.will_spawn("Never said.")
+    task_id = waiting_for(claw, parent, child)
+    if crashes:
+        hub.kill(openclaw.node)
+        hub.run(openclaw.node)
+        hub.wait_for_agents(hub.node, ["claw"])
+    assert state(claw.call("cancel", id=task_id)) == "canceled"
+    assert openclaw.subagents(parent.session()) == [("cancelled", "not_applicable")]
+    eventually("the request to close", lambda: child.hung_up)
+    assert not openclaw.is_running(parent.session())
+
+
+def test_deadline_while_yielded_stops_the_subagent(driver, hub, openclaw, model):
+    hasty = Client(driver, "jsonrpc", f"{hub.node.url}/agents/hasty/", bearer("sdk"))
+    parent, child = model.will_spawn("Never said.")
+    assert state(ended(hasty, waiting_for(hasty, parent, child))) == "failed"
+    eventually("the request to close", lambda: child.hung_up)
+    stopped = [("cancelled", "not_applicable")]
+    eventually("the record", lambda: openclaw.subagents(parent.session()) == stopped)
+
+
+def test_cancel_of_the_woken_run_outlasts_openclaws_tries_to_start_it_again(
+    claw, hub, openclaw, model
+):
+    parent, child = model.will_spawn("It is ", "never said.")
+    parent.gate = threading.Event()
+    task_id = waiting_for(claw, parent, child)
+    child.gate.set()
+    eventually("the woken run", lambda: "It is" in text(claw.call("get", id=task_id)), TURN_SECONDS)
+    cancel = {"jsonrpc": "2.0", "id": 1, "method": "CancelTask", "params": {"id": task_id}}
+    url = f"{hub.node.url}/agents/claw/a2a/jsonrpc"
+    answer = hub.http.post(url, json=cancel, headers=bearer("sdk"), timeout=TURN_SECONDS).json()
+    assert "not confirmed yet" in answer["error"]["message"]
+    assert parent.hung_up
+    # OpenClaw tries again after 30 s, and after 120 s more.
+    assert state(ended(claw, task_id, 150 + TURN_SECONDS)) == "canceled"
+    assert openclaw.subagents(parent.session()) == [("completed", "failed")]
+    assert not openclaw.is_running(parent.session())
+
+
 def test_node_calls_openclaws_own_channel(driver, hub, openclaw, model):
-    channel = Client(driver, "jsonrpc", f"{hub.node.url}/agents/channel", bearer("sdk"))
+    channel = Client(driver, "jsonrpc", f"{hub.node.url}/agents/channel/", bearer("sdk"))
     turn = model.will_say("From the channel.")
     task = channel.send("m", {"text": turn.mark})
     assert (state(task), text(task)) == ("completed", "From the channel.")
@@ -159,7 +280,7 @@ def test_openclaws_own_channel_calls_a_node(driver, hub, openclaw, mark):
     words = f"x-echo {mark}"
     outgoing = {"channel": "a2a", "to": "a2a:mesh", "message": words, "idempotencyKey": mark}
     task_id = openclaw.call("send", outgoing | {"agentId": "main"})["messageId"]
-    remote = Client(driver, "jsonrpc", f"{openclaw.node.url}/agents/remote", bearer("openclaw"))
+    remote = Client(driver, "jsonrpc", f"{openclaw.node.url}/agents/remote/", bearer("openclaw"))
     task = ended(remote, task_id)
     assert (state(task), text(task)) == ("completed", words)
     assert list(hub.tasks_at_remote(mark)) == [words]

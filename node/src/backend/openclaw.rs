@@ -6,6 +6,8 @@ mod history;
 mod prompt;
 mod reply;
 mod run;
+mod subagents;
+mod upload;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -55,6 +57,9 @@ struct Handle {
     /// A gateway that has restarted since resumes the turn under a run id of its own.
     boot: String,
     lineage: Lineage,
+    /// The notes on files that did not reach the agent. They follow the answer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    left_out: Vec<String>,
 }
 
 /// What a turn passes on to the tasks that it delegates.
@@ -139,6 +144,7 @@ impl Backend for OpenClaw {
             // The gateway puts keys in lower case.
             session: format!("agent:{id}:a2a:{conversation}").to_lowercase(),
             boot: String::new(),
+            left_out: Vec::new(),
             lineage: Lineage {
                 chain: job.chain.clone(),
                 traceparent: turn.headers.get(TRACEPARENT).cloned(),
@@ -181,7 +187,7 @@ impl Backend for OpenClaw {
         }
         Ok(AgentCard {
             description: "An OpenClaw agent.".into(),
-            default_input_modes: ["text/plain", "application/json", "image/*"]
+            default_input_modes: ["text/plain", "application/json", "image/*", "*/*"]
                 .map(Into::into)
                 .into(),
             ..AgentCard::default()

@@ -63,6 +63,20 @@ impl Run {
         self.respond(json!({ "ok": true, "payload": { "status": "ok", "summary": "completed", "result": result } }));
     }
 
+    /// Ends the run as `sessions_yield` does.
+    pub fn yield_turn(&self) {
+        let result =
+            json!({ "payloads": [], "meta": { "yielded": true, "livenessState": "paused" } });
+        self.respond(json!({ "ok": true, "payload": { "status": "ok", "summary": "completed", "result": result } }));
+    }
+
+    /// Ends the run with `text`, and with a sub-agent that has yet to report.
+    pub fn leave_subagent(&self, text: &str) {
+        let spawned = json!([{ "runId": "child", "expectsCompletionMessage": true }]);
+        let result = json!({ "payloads": [{ "text": text }], "acceptedSessionSpawns": spawned });
+        self.respond(json!({ "ok": true, "payload": { "status": "ok", "summary": "completed", "result": result } }));
+    }
+
     pub fn answer(&self, text: &str) {
         self.finish(json!([{ "text": text, "mediaUrl": null }]));
     }
@@ -76,6 +90,9 @@ impl FakeGateway {
             "agents.list": { "ok": true, "payload": { "defaultId": "main", "agents": [{ "id": "main" }, { "id": "ops" }] } },
             "agent.wait": { "ok": true, "payload": { "status": "timeout" } },
             "chat.abort": { "ok": true, "payload": { "ok": true, "aborted": true } },
+            "chat.send": { "ok": true, "payload": { "status": "started" } },
+            "sessions.abort": { "ok": true, "payload": { "ok": true, "abortedRunId": null, "status": "aborted" } },
+            "tasks.list": { "ok": true, "payload": { "tasks": [] } },
             "chat.history": { "ok": true, "payload": { "messages": [] } },
         });
         let shared = Arc::new(Shared {
@@ -99,7 +116,7 @@ impl FakeGateway {
             "type": "hello-ok",
             "server": { "bootId": boot },
             "auth": { "scopes": ["operator.read", "operator.write"] },
-            "policy": { "maxPayload": 100_000, "tickIntervalMs": 30_000, "attachments": { "maxImageBytes": 1000 } },
+            "policy": { "maxPayload": 100_000, "tickIntervalMs": 30_000, "attachments": { "maxImageBytes": 1000, "maxBytes": 70_000 } },
         })
     }
 
@@ -121,6 +138,20 @@ impl FakeGateway {
 
     pub fn will_refuse(&self, method: &str, error: Value) {
         self.shared.answers.lock()[method] = json!({ "ok": false, "error": error });
+    }
+
+    /// Lists one sub-agent, beside the record that every run has.
+    pub fn show_subagent(&self, status: &str, delivery: &str) {
+        let own =
+            json!({ "runtime": "cli", "status": "completed", "deliveryStatus": "not_applicable" });
+        let child = json!({ "runtime": "subagent", "status": status, "deliveryStatus": delivery });
+        self.will_answer("tasks.list", json!({ "tasks": [child, own] }));
+    }
+
+    /// Waits until `method` has been called three more times, so that a whole round of polls has passed.
+    pub async fn polled(&self, method: &str) {
+        let before = self.calls(method).len();
+        eventually(method, async || (self.calls(method).len() > before + 2).then_some(())).await;
     }
 
     pub fn disconnect(&self) {

@@ -28,6 +28,7 @@ class Turn:
     # Said before each call.
     aside: str = ""
     refused: bool = False
+    is_subagent: bool = False
     mark: str = field(default_factory=lambda: f"turn-{uuid.uuid4().hex}")
     requests: list[Json] = field(default_factory=list)
     hung_up: bool = False
@@ -75,7 +76,9 @@ class Model:
                 if not marks:
                     self.send_error(400, "no test expects this request")
                     return
-                turn = turns[marks[-1]]
+                # OpenClaw quotes a sub-agent's task to its parent.
+                parents = [it for it in marks if not turns[it].is_subagent]
+                turn = turns[(parents or marks)[-1]]
                 turn.requests.append(request)
                 if turn.refused:
                     assert turn.gate and turn.gate.wait(START_SECONDS)
@@ -124,6 +127,13 @@ class Model:
 
     def will_call(self, *calls: tuple[str, Json], aside: str = "") -> Turn:
         return self.expect(Turn(["Done."], list(calls), aside=aside))
+
+    def will_spawn(self, *words: str, yields: bool = True) -> tuple[Turn, Turn]:
+        """A parent that says `words`, and its sub-agent, which is held until its gate is set."""
+        child = self.expect(Turn(["Counting: ", "42."], [], threading.Event(), is_subagent=True))
+        calls: list[tuple[str, Json]] = [("sessions_spawn", {"task": child.mark})]
+        calls += [("sessions_yield", {})] if yields else []
+        return self.expect(Turn(list(words), calls, aside="One moment.")), child
 
     def will_refuse(self, gate: threading.Event) -> Turn:
         return self.expect(Turn([], [], gate, refused=True))

@@ -54,13 +54,20 @@ class OpenClaw:
         self.gateway: subprocess.Popen[str] | None = None
 
     def node_entries(self) -> str:
-        """Its agent twice: through the gateway's WebSocket, and through its own A2A channel."""
+        """Its agent through the WebSocket, also with a short deadline, and through its channel."""
         return f"""
             [[agents]]
             name = 'claw'
             kind = 'openclaw'
             url = 'ws://127.0.0.1:{self.port}'
             token = '{token("gateway")}'
+
+            [[agents]]
+            name = 'hasty'
+            kind = 'openclaw'
+            url = 'ws://127.0.0.1:{self.port}'
+            token = '{token("gateway")}'
+            deadline = '20s'
 
             [[agents]]
             name = 'channel'
@@ -146,7 +153,7 @@ class OpenClaw:
 
         self.run_gateway([program, "gateway", "run"], env)
         self.chat("warm-up", self.model.will_say("Ready.").mark)
-        self.hub.wait_for_agents(self.hub.node, ["claw", "channel"])
+        self.hub.wait_for_agents(self.hub.node, ["claw", "hasty", "channel"])
 
     def run_gateway(self, command: list[str | Path], env: dict[str, str]) -> None:
         for name in ("openclaw", "openclaw-2", "openclaw-3"):
@@ -199,6 +206,15 @@ class OpenClaw:
     def is_running(self, session: str) -> bool:
         history = self.call("chat.history", {"sessionKey": session, "limit": 1})
         return bool(history["sessionInfo"]["status"] == "running")
+
+    def subagents(self, session: str) -> list[tuple[str, str]]:
+        """The status of each, and that of the delivery of its result."""
+        tasks = self.call("tasks.list", {"sessionKey": session})["tasks"]
+        return [(it["status"], it["deliveryStatus"]) for it in tasks if it["runtime"] == "subagent"]
+
+    def stored(self, address: str) -> bytes:
+        """The file that has this `media://` address."""
+        return (self.home / ".openclaw/media" / address.removeprefix("media://")).read_bytes()
 
     def chat(self, conversation: str, text: str) -> None:
         """One turn with its user, in which no node takes part."""

@@ -43,10 +43,17 @@ pub(super) struct Gateway {
 
 pub(super) struct Link {
     /// The payload of the answer to `connect`.
-    pub(super) hello: Value,
+    hello: Value,
     outgoing: mpsc::Sender<String>,
     routes: Arc<Mutex<Routes>>,
     _pump: AbortOnDropHandle<()>,
+}
+
+/// The largest that the gateway takes, in bytes.
+pub(super) struct Limits {
+    pub(super) frame: usize,
+    pub(super) image: usize,
+    pub(super) file: usize,
 }
 
 /// Who is waiting for what. Each entry ends with its reader, or with the connection.
@@ -74,6 +81,7 @@ pub(super) struct Speech {
 pub(super) enum CallError {
     #[error("{0}")]
     Refused(String),
+    /// Also when the gateway says to ask again.
     #[error("no answer came")]
     Unanswered,
 }
@@ -170,19 +178,37 @@ impl Link {
         self.hello["server"]["bootId"].as_str().unwrap_or_default()
     }
 
+    pub(super) fn limits(&self) -> Limits {
+        let (policy, size) =
+            (&self.hello["policy"], |it: &Value| it.as_u64().map_or(usize::MAX, |it| it as usize));
+        Limits {
+            frame: size(&policy["maxPayload"]),
+            image: size(&policy["attachments"]["maxImageBytes"]),
+            file: size(&policy["attachments"]["maxBytes"]),
+        }
+    }
+
     /// A request with its id, as it will be sent.
     pub(super) fn frame(
+        &self,
         method: &str,
         params: Value,
         traceparent: Option<&str>,
-    ) -> (String, String) {
+    ) -> Result<(String, String), CallError> {
         let id = uuid::Uuid::new_v4().to_string();
         let mut frame = json!({ "type": "req", "id": id, "method": method });
         frame["params"] = params;
         if let Some(traceparent) = traceparent {
             frame["traceparent"] = traceparent.into();
         }
-        (id, frame.to_string())
+        let (frame, limit) = (frame.to_string(), self.limits().frame);
+        // The gateway would close the connection, on every other turn too.
+        if frame.len() > limit {
+            return Err(CallError::Refused(format!(
+                "the message is larger than the {limit} bytes that OpenClaw takes"
+            )));
+        }
+        Ok((id, frame))
     }
 
     /// Gives the request's answers, of which `agent` has two. Absent if it was not sent.
@@ -200,11 +226,11 @@ impl Link {
     }
 
     pub(super) async fn call(&self, method: &str, params: Value) -> Result<Value, CallError> {
-        let answer = timeout(CALL_TIMEOUT, async {
-            self.send(Self::frame(method, params, None)).await?.recv().await
-        });
+        let frame = self.frame(method, params, None)?;
+        let answer = timeout(CALL_TIMEOUT, async { self.send(frame).await?.recv().await });
         let mut answer = answer.await.ok().flatten().ok_or(CallError::Unanswered)?;
         match answer["error"]["message"].as_str() {
+            Some(_) if answer["error"]["retryable"] == true => Err(CallError::Unanswered),
             Some(why) => Err(CallError::Refused(why.into())),
             None => Ok(answer["payload"].take()),
         }

@@ -3,19 +3,28 @@
 use serde_json::Value;
 
 use super::RUN_PREFIX;
-use super::reply::Reply;
 
 const OMITTED: &str = "[chat.history omitted: message too large]";
+/// What a model says when it has nothing to add.
+const SILENCE: &str = "NO_REPLY";
+/// Begins the id of a run that a sub-agent's result has woken.
+const WOKEN_PREFIX: &str = "announce:";
 
 pub(super) enum Finding {
-    Answered(Reply),
-    /// The answer is the message with this id, which is too large to be listed.
-    Omitted(Value),
+    /// The last words of each of the turn's runs that had any.
+    Answered(Vec<Said>),
     Running,
+    /// It waits for sub-agents, or is at work on their results.
+    Yielded,
     /// It has ended with no answer, in this way.
     Stopped(String),
-
     Unseen,
+}
+
+pub(super) enum Said {
+    Text(String),
+    /// The message with this id, which is too large to be listed.
+    Omitted(Value),
 }
 
 /// Only what lies between the run's own message and the next turn's can be its answer.
@@ -25,33 +34,62 @@ pub(super) fn find(history: &Value, run: &str) -> Finding {
         message["idempotencyKey"].as_str().filter(|_| message["role"] == "user").map(String::from)
     };
     let session = &history["sessionInfo"];
+    let start = messages.iter().rposition(|it| key(it) == Some(format!("{run}:user")));
+    let rest = start.map_or(&[][..], |start| &messages[start + 1..]);
+    let is_next_turn = |it: &Value| key(it).is_some_and(|key| key.starts_with(RUN_PREFIX));
+    let later = rest.split(is_next_turn).next().unwrap_or_default();
+    let has_yielded =
+        later.iter().any(|it| it["toolName"] == "sessions_yield" && it["isError"] != true);
+
     // A run's message is stored only when it starts. After a restart, sessions wait their turn to be resumed.
     if session["hasActiveRun"] == true || session["status"] == "running" {
-        return Finding::Running;
-    }
-    let Some(start) = messages.iter().rposition(|it| key(it) == Some(format!("{run}:user"))) else {
+        return if has_yielded { Finding::Yielded } else { Finding::Running };
+    } else if start.is_none() {
         return Finding::Unseen;
-    };
-    let later = messages[start + 1..]
-        .iter()
-        .take_while(|it| !key(it).is_some_and(|key| key.starts_with(RUN_PREFIX)));
-    // What an aborted run had said so far is stored with the same reason to stop as an answer.
-    let is_answer = |it: &&Value| {
-        it["role"] == "assistant"
-            && it.get("openclawAbort").is_none()
-            && (it["stopReason"] == "stop"
-                || it["stopReason"] == "length"
-                || text_of(it) == OMITTED)
-    };
-    match (later.last().filter(is_answer), session["status"].as_str()) {
-        (Some(answer), _) if text_of(answer) == OMITTED => {
-            Finding::Omitted(answer["__openclaw"]["id"].clone())
+    }
+    let failure =
+        session["status"].as_str().filter(|it| ["killed", "failed", "timeout"].contains(it));
+    // A woken run that fails may leave no message, and what came before it was only an interim word.
+    let last_run = &session["lastRunId"];
+    let is_cut_short = failure.is_some()
+        && last_run.as_str().is_some_and(|id| id.starts_with(WOKEN_PREFIX))
+        && later.last().is_some_and(|it| run_of(it) != last_run);
+    let ends = later.chunk_by(|a, b| run_of(a) == run_of(b)).filter_map(<[_]>::last);
+    let said: Vec<_> = ends.filter(|it| is_answer(it)).filter_map(said).collect();
+    match failure {
+        _ if later.last().is_some_and(is_answer) && !is_cut_short && !said.is_empty() => {
+            Finding::Answered(said)
         }
-        (Some(answer), _) => Finding::Answered(Reply::of_text(&text_of(answer))),
-        (None, Some(status @ ("killed" | "failed" | "timeout"))) => {
-            Finding::Stopped(format!("its session's status is {status}"))
+        Some(status) => Finding::Stopped(match session["lastRunError"].as_str() {
+            Some(why) => why.into(),
+            None => format!("its session's status is {status}"),
+        }),
+        None if has_yielded || later.last().is_some_and(is_answer) => {
+            Finding::Stopped("it ended with no answer".into())
         }
-        (None, _) => Finding::Unseen,
+        None => Finding::Unseen,
+    }
+}
+
+fn run_of(message: &Value) -> &Value {
+    &message["__openclaw"]["runId"]
+}
+
+/// What an aborted run had said so far is stored with the same reason to stop as an answer.
+fn is_answer(message: &Value) -> bool {
+    message["role"] == "assistant"
+        && message.get("openclawAbort").is_none()
+        && (message["stopReason"] == "stop"
+            || message["stopReason"] == "length"
+            || text_of(message) == OMITTED)
+}
+
+fn said(answer: &Value) -> Option<Said> {
+    let text = text_of(answer);
+    match text.trim() {
+        "" | SILENCE => None,
+        OMITTED => Some(Said::Omitted(answer["__openclaw"]["id"].clone())),
+        _ => Some(Said::Text(text)),
     }
 }
 

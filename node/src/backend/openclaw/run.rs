@@ -1,6 +1,8 @@
-//! Follows one run to its end: by the answer to its request, or if that is lost, by asking.
+//! Follows one turn to its end: by the answer to its request, or else by [asking](reconcile).
 //!
 //! The request is never repeated. A gateway that restarts resumes the turn by itself.
+
+mod reconcile;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,20 +14,15 @@ use a2a_mesh_proto::json;
 use futures::{FutureExt, StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::gateway::{CallError, Link, Speech, Voice};
-use super::history::{self, Finding};
 use super::prompt::Prompt;
 use super::reply::Reply;
-use super::{Agent, Handle};
+use super::{Agent, Handle, subagents, upload};
 
 /// The gateway's own timeout comes this much after the deadline, for a node that has died by then.
 const TIMEOUT_MARGIN: Duration = Duration::from_secs(5);
-/// The most that the gateway allows.
-const HISTORY_LENGTH: u32 = 1000;
-const HISTORY_CHARS: u32 = 500_000;
-const MESSAGE_CHARS: u32 = 2_000_000;
 /// Reports that wait for the store. Text that comes meanwhile is merged.
 const QUEUE: usize = 8;
 
@@ -39,6 +36,10 @@ struct Run {
     handle: Handle,
     stop: Arc<Stop>,
     is_stopping: bool,
+    /// The gateway has confirmed that it stopped some of the turn.
+    has_aborted: bool,
+    /// The turn goes on in runs that OpenClaw starts by itself.
+    has_subagents: bool,
     reports: mpsc::Sender<Report>,
     /// The text that callers have. Absent after a restart of this node.
     shown: Option<String>,
@@ -52,15 +53,65 @@ impl Run {
         let _ = self.reports.send(report).await;
     }
 
-    /// Gives no end if the gateway may have the run, and its answer will not come.
+    async fn tell(&self, news: &str) {
+        let message = Some(Message::from_agent(news));
+        self.report(Report::Status(Status {
+            state: TaskState::Working,
+            message,
+            ..Status::default()
+        }))
+        .await;
+    }
+
+    /// Gives no end if the gateway may have the turn, and its end will not come as the request's answer.
     async fn send(
         &mut self,
         agent_id: &str,
         message: Message,
         remaining: Duration,
     ) -> Result<Option<End>, Report> {
+        let deadline = Instant::now() + remaining;
         let link = self.agent.gateway.link().await.map_err(Report::NotSent)?;
-        let frame = self.request(&link, agent_id, message, remaining).map_err(Report::Invalid)?;
+        let mut prompt = Prompt::new(&message, &link.limits());
+        loop {
+            let stop = self.stop.clone();
+            tokio::select! {
+                biased;
+                stored = self.upload(&link, &mut prompt) => stored?,
+                () = stop.notified() => return Ok(Some(canceled())),
+            }
+            let frame =
+                self.request(&link, agent_id, &prompt, deadline).map_err(Report::Invalid)?;
+            self.handle.left_out.clone_from(&prompt.left_out);
+            match self.exchange(&link, frame).await? {
+                // It refuses images that the model cannot see, or that are something else. Nothing has run.
+                Some(End::Otherwise(Report::Invalid(_))) if prompt.detach_images() => {}
+                end => return Ok(end),
+            }
+        }
+    }
+
+    async fn upload(&self, link: &Link, prompt: &mut Prompt) -> Result<(), Report> {
+        for file in std::mem::take(&mut prompt.uploads) {
+            let stored = match upload::store(link, &self.handle, &file).await {
+                Ok(address) => Ok(address),
+                Err(CallError::Refused(why)) => Err(why),
+                Err(CallError::Unanswered) => {
+                    return Err(Report::NotSent(
+                        "the gateway did not answer when it was given a file".into(),
+                    ));
+                }
+            };
+            prompt.settle(&file, stored);
+        }
+        Ok(())
+    }
+
+    async fn exchange(
+        &mut self,
+        link: &Link,
+        frame: (String, String),
+    ) -> Result<Option<End>, Report> {
         let mut speech = link.listen(Voice::Run(self.handle.run.clone()));
         let mut answers = link
             .send(frame)
@@ -75,7 +126,7 @@ impl Run {
                 biased;
                 () = stop.notified(), if is_accepted => {
                     self.is_stopping = true;
-                    if self.abort(&link).await {
+                    if self.abort(link).await {
                         return Ok(Some(canceled()));
                     }
                 }
@@ -83,9 +134,12 @@ impl Run {
                 answer = answers.recv() => match answer {
                     Some(answer) if answer["payload"]["status"] == "accepted" => {
                         is_accepted = true;
-                        self.report(Report::state(TaskState::Working)).await;
+                        match &*self.handle.left_out.join("\n") {
+                            "" => self.report(Report::state(TaskState::Working)).await,
+                            notes => self.tell(notes).await,
+                        }
                     }
-                    Some(answer) if answer["payload"]["status"] != "in_flight" => return Ok(Some(self.end_of(&answer, is_accepted))),
+                    Some(answer) if answer["payload"]["status"] != "in_flight" => return Ok(self.end_of(&answer, is_accepted).await),
                     _ => return Ok(None),
                 },
             }
@@ -96,14 +150,14 @@ impl Run {
         &self,
         link: &Link,
         agent_id: &str,
-        message: Message,
-        remaining: Duration,
+        prompt: &Prompt,
+        deadline: Instant,
     ) -> Result<(String, String), String> {
-        let limit = |pointer| {
-            link.hello.pointer(pointer).and_then(Value::as_u64).map_or(usize::MAX, |it| it as usize)
-        };
-        let Prompt { text, images } =
-            Prompt::new(&message, limit("/policy/attachments/maxImageBytes"))?;
+        let (text, images) = (prompt.text(), prompt.attachments());
+        if text.trim().is_empty() {
+            return Err("the message is empty".into());
+        }
+        let remaining = deadline.saturating_duration_since(Instant::now());
         let mut params = json!({
             "agentId": agent_id,
             "sessionKey": self.handle.session,
@@ -117,20 +171,12 @@ impl Run {
         if !images.is_empty() {
             params["attachments"] = images.into();
         }
-        let (frame, limit) = (
-            Link::frame("agent", params, self.handle.lineage.traceparent.as_deref()),
-            limit("/policy/maxPayload"),
-        );
-        // The gateway would close the connection, on every other turn too.
-        if frame.1.len() > limit {
-            return Err(format!(
-                "the message is larger than the {limit} bytes that OpenClaw takes"
-            ));
-        }
-        Ok(frame)
+        link.frame("agent", params, self.handle.lineage.traceparent.as_deref())
+            .map_err(|error| error.to_string())
     }
 
-    fn end_of(&self, answer: &Value, is_accepted: bool) -> End {
+    /// Absent if the turn may go on after its run.
+    async fn end_of(&mut self, answer: &Value, is_accepted: bool) -> Option<End> {
         let (payload, error) = (&answer["payload"], &answer["error"]);
         let reply = Reply::of_payloads(&payload["result"]["payloads"]);
         let said = [
@@ -139,9 +185,17 @@ impl Run {
             payload["summary"].as_str(),
         ];
         let why = said.into_iter().flatten().next().unwrap_or("it gave no reason");
-        End::Otherwise(match error["code"].as_str() {
-            None if payload["status"] == "ok" => return End::Answered(reply),
-            None if self.is_stopping && payload["summary"] == "aborted" => return canceled(),
+        Some(End::Otherwise(match error["code"].as_str() {
+            None if payload["status"] == "ok" && subagents::are_awaited(&payload["result"]) => {
+                self.await_subagents().await;
+                return None;
+            }
+            None if payload["status"] == "ok" => return Some(End::Answered(reply)),
+            // Its sub-agents may not have stopped yet.
+            _ if self.is_stopping && (self.has_aborted || payload["summary"] == "aborted") => {
+                self.has_aborted = true;
+                return None;
+            }
             Some("INVALID_REQUEST" | "FORBIDDEN") if !is_accepted => {
                 Report::Invalid(format!("OpenClaw refused the message: {why}"))
             }
@@ -149,109 +203,7 @@ impl Run {
                 Report::NotSent(format!("OpenClaw did not take the message: {why}"))
             }
             _ => Report::Failed(format!("OpenClaw's run failed: {why}")),
-        })
-    }
-
-    /// Asks after the run until it has ended, or nothing has been seen of it for `lost_after`.
-    async fn reconcile(&mut self) -> End {
-        let (mut seen, stop) = (Instant::now(), self.stop.clone());
-        loop {
-            self.is_stopping |= stop.notified().now_or_never().is_some();
-            let link = match self.agent.gateway.link().await {
-                Ok(link) => link,
-                Err(problem) if seen.elapsed() >= self.agent.lost_after => {
-                    return End::Otherwise(Report::Lost(problem));
-                }
-                Err(_) => {
-                    sleep(self.agent.poll_interval).await;
-                    continue;
-                }
-            };
-            if self.is_stopping && self.abort(&link).await {
-                return canceled();
-            }
-            let (Handle { run, session, boot, .. }, lost) =
-                (self.handle.clone(), |why: &str| End::Otherwise(Report::Lost(why.into())));
-            let has_restarted = link.boot() != boot;
-            let mut speech =
-                link.listen(if has_restarted { Voice::Session(session) } else { Voice::Run(run) });
-            match self.ask(&link, has_restarted).await {
-                Finding::Answered(reply) => return End::Answered(reply),
-                Finding::Stopped(_) if self.is_stopping => return canceled(),
-                Finding::Stopped(why) => {
-                    return End::Otherwise(Report::Failed(format!("OpenClaw's run failed: {why}")));
-                }
-                Finding::Running => seen = Instant::now(),
-                _ if seen.elapsed() < self.agent.lost_after => {}
-                _ if has_restarted => {
-                    return lost("the gateway restarted, and did not resume the run");
-                }
-                _ => return lost("the gateway has no trace of the run"),
-            }
-            self.listen(&mut speech).await;
-        }
-    }
-
-    /// The history comes first, because `agent.wait` cuts a long answer short and forgets a run.
-    async fn ask(&self, link: &Link, has_restarted: bool) -> Finding {
-        let Handle { run, session, .. } = &self.handle;
-        let history = link.call("chat.history", json!({ "sessionKey": session, "limit": HISTORY_LENGTH, "maxChars": HISTORY_CHARS })).await;
-        let finding = match history::find(&history.unwrap_or_default(), run) {
-            Finding::Omitted(id) => {
-                let whole = link.call("chat.message.get", json!({ "sessionKey": session, "messageId": id, "maxChars": MESSAGE_CHARS })).await;
-                let whole = whole.ok().filter(|it| it["message"].is_object());
-                whole.map_or(Finding::Unseen, |it| {
-                    Finding::Answered(Reply::of_text(&history::text_of(&it["message"])))
-                })
-            }
-            finding => finding,
-        };
-        if has_restarted || matches!(finding, Finding::Answered(_)) {
-            return finding;
-        }
-        // It has the cause of a failure, and knows of a run that is queued.
-        let waited = link
-            .call("agent.wait", json!({ "runId": run, "timeoutMs": 1 }))
-            .await
-            .unwrap_or_default();
-        match (waited["status"].as_str(), finding) {
-            (Some("error"), _) => {
-                Finding::Stopped(waited["error"].as_str().unwrap_or("it was aborted").into())
-            }
-            (Some("pending"), _) => Finding::Running,
-            (_, finding) => finding,
-        }
-    }
-
-    /// Passes on text until the next poll is due.
-    async fn listen(&mut self, speech: &mut watch::Receiver<Speech>) {
-        let (mut pause, stop) =
-            (std::pin::pin!(sleep(self.agent.poll_interval)), self.stop.clone());
-        loop {
-            tokio::select! {
-                () = &mut pause => return,
-                () = stop.notified() => return self.is_stopping = true,
-                Ok(()) = speech.changed() => self.hear(speech).await,
-            }
-        }
-    }
-
-    /// Returns whether the run was stopped. If it has just ended, its answer is on the way.
-    async fn abort(&mut self, link: &Link) -> bool {
-        let mut params = json!({ "sessionKey": self.handle.session });
-        if link.boot() == self.handle.boot {
-            params["runId"] = self.handle.run.clone().into();
-        }
-        match link.call("chat.abort", params).await {
-            Ok(answer) => answer["aborted"] == true,
-            Err(CallError::Unanswered) => false,
-            Err(CallError::Refused(why)) => {
-                if std::mem::take(&mut self.is_stopping) {
-                    self.report(Report::CancelRefused(why)).await;
-                }
-                false
-            }
-        }
+        }))
     }
 
     async fn hear(&mut self, speech: &mut watch::Receiver<Speech>) {
@@ -301,7 +253,10 @@ impl Run {
         let report = match end {
             End::Otherwise(report) => report,
             End::Answered(reply) => {
-                let files = self.agent.media.files(&reply).await;
+                let mut files = self.agent.media.files(&reply).await;
+                files.extend(
+                    self.handle.left_out.iter().map(|note| Part::text(format!("\n{note}"))),
+                );
                 let message = Message {
                     role: Role::Agent,
                     parts: parts(&reply.text, files.clone()),
@@ -329,8 +284,18 @@ pub(super) fn follow(
     let (reports, mut written) = mpsc::channel(QUEUE);
     let shown = request.is_some().then(String::new);
     let (item, earlier) = Default::default();
-    let mut run =
-        Run { agent, handle, stop: job.stop, is_stopping: false, reports, shown, item, earlier };
+    let mut run = Run {
+        agent,
+        handle,
+        stop: job.stop,
+        is_stopping: false,
+        has_aborted: false,
+        has_subagents: false,
+        reports,
+        shown,
+        item,
+        earlier,
+    };
     let follow = async move {
         let _running = run.agent.sessions.enter(&run.handle);
         let sent = match request {
