@@ -24,7 +24,7 @@ export class Listener {
   constructor(url, token) {
     this.#url = url.replace(/\/+$/, "");
     this.#headers = {
-      // MCP makes a client accept both, although the node always answers with JSON.
+      // MCP makes a client accept both, but a call with no progress token is answered with JSON.
       accept: "application/json, text/event-stream",
       "content-type": "application/json",
       ...(token && { authorization: `Bearer ${token}` }),

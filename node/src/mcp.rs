@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
-    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
+    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ProgressToken,
+    ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
-use rmcp::{ErrorData, RoleServer, ServerHandler};
+use rmcp::{ErrorData, Peer, RoleServer, ServerHandler};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
+use tokio::sync::watch;
 
 /// In a call's `_meta`: the host's own name for the conversation, which a model cannot get wrong.
 pub(crate) const SESSION: &str = "a2a-mesh/session";
@@ -23,9 +25,13 @@ pub(crate) struct ToolCall {
     pub(crate) meta: Map<String, Value>,
 }
 
+/// What a call is waiting for. Each send is a progress notification, if the host asked for those.
+/// If it did not, the channel is closed.
+pub(crate) type Status = watch::Sender<String>;
+
 #[async_trait::async_trait]
 pub(crate) trait Toolbox: Send + Sync + 'static {
-    async fn call(&self, call: ToolCall) -> CallToolResult;
+    async fn call(&self, call: ToolCall, status: &Status) -> CallToolResult;
 }
 
 #[derive(Clone)]
@@ -56,6 +62,8 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
+        let (status, updates) = watch::channel(String::new());
+        let listener = context.meta.get_progress_token().map(|token| (token, updates));
         let mut meta = context.meta.0.0;
         meta.retain(|key, _| key.starts_with("a2a-mesh/"));
         let call = ToolCall {
@@ -63,9 +71,29 @@ impl ServerHandler for Server {
             arguments: request.arguments.unwrap_or_default(),
             meta,
         };
+        let work = async move { self.0.call(call, &status).await };
+        // Joined, so that no notification can follow the result.
+        let both = futures::future::join(work, notify(&context.peer, listener));
         // A host that gives up ends the wait. The task goes on.
-        let result = context.ct.run_until_cancelled(self.0.call(call)).await;
-        Ok(result.unwrap_or_else(|| failure("the call was canceled")).into())
+        let ended = context.ct.run_until_cancelled(both).await;
+        Ok(ended.map_or_else(|| failure("the call was canceled"), |(result, ())| result).into())
+    }
+}
+
+/// Passes on each status until the call ends. MCP wants a number that grows, so they are counted.
+async fn notify(
+    host: &Peer<RoleServer>,
+    listener: Option<(ProgressToken, watch::Receiver<String>)>,
+) {
+    let Some((token, mut updates)) = listener else { return };
+    let mut count = 0.0;
+    while updates.changed().await.is_ok() {
+        count += 1.0;
+        let mut progress = ProgressNotificationParam::new(token.clone(), count);
+        progress.message = Some(updates.borrow_and_update().clone()).filter(|it| !it.is_empty());
+        if host.notify_progress(progress).await.is_err() {
+            return;
+        }
     }
 }
 

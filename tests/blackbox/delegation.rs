@@ -62,6 +62,10 @@ async fn a_slow_task_is_waited_for_answered_and_canceled_by_its_id() {
         tool(&caller, "a2a_delegate", json!({ "agent": "mocking", "message": "weather?" }), None)
             .await;
     assert_has(text, "Call a2a_wait");
+    assert_has(&started["next"], "Call a2a_wait");
+    assert_has(&started["next"], started["conversation"].as_str().unwrap());
+    // The agent's own name would lead to another context.
+    assert_has(&started["next"], "mocking");
     let task = json!({ "task_id": started["task_id"], "wait_seconds": 40 });
     assert_has(
         tool(&home.at("").token("token-2"), "a2a_wait", task.clone(), None).await.0,
@@ -75,7 +79,8 @@ async fn a_slow_task_is_waited_for_answered_and_canceled_by_its_id() {
         [&asked["state"], &asked["agent"], &asked["answer"]],
         ["input-required", "mock", "Which city?"]
     );
-    assert_has(text, "Reply with a2a_delegate");
+    assert_has(text, "Reply with a2a_answer");
+    assert_has(&asked["next"], "Reply with a2a_answer");
     let answer =
         json!({ "agent": "mocking", "message": "Oslo", "conversation": started["conversation"] });
     assert_eq!(tool(&caller, "a2a_delegate", answer, None).await.1["task_id"], started["task_id"]);
@@ -198,4 +203,121 @@ async fn an_openclaw_turn_passes_its_chain_to_what_it_delegates() {
         ),
         (trace, 2)
     );
+}
+
+#[tokio::test]
+async fn a_wait_reports_progress_only_to_a_call_that_asks_for_it() {
+    let (home, _worker, agent) = hop("server.heartbeat = '20ms'", "").await;
+    let caller = home.at("").header("accept", "application/json, text/event-stream");
+    let call = |meta: Value, wait: f64| {
+        let arguments = json!({ "agent": "mock", "message": "hi", "wait_seconds": wait });
+        let params = json!({ "name": "a2a_delegate", "arguments": arguments, "_meta": meta });
+        json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params })
+    };
+    let request = caller.request(reqwest::Method::POST, "/mcp");
+    let mut events =
+        Events::of(request.body(call(json!({ "progressToken": "p" }), 40.0).to_string())).await;
+    let turn = agent.next_turn().await;
+    turn.set("WORKING", "Reading page 1");
+    // The agent says it once, and the node repeats it.
+    let (mut last, mut repeats) = (0.0, 0);
+    while repeats < 3 {
+        let progress = events.next().await.unwrap()["params"].take();
+        assert_eq!(progress["progressToken"], "p");
+        assert!(progress["progress"].as_f64().unwrap() > last);
+        last = progress["progress"].as_f64().unwrap();
+        repeats += usize::from(progress["message"] == "Reading page 1");
+    }
+    turn.answer("done");
+    assert_eq!(events.rest().await.pop().unwrap()["structuredContent"]["answer"], "done");
+
+    let plain = caller.post("/mcp", call(json!({}), 0.2)).await;
+    assert_eq!(plain.header("content-type"), "application/json");
+    assert_has(&plain.json()["result"]["structuredContent"]["next"], "a2a_wait");
+}
+
+#[tokio::test]
+async fn a_question_is_answered_with_data_by_its_tasks_id() {
+    let (home, _worker, agent) = hop(CALLERS, "").await;
+    let caller = home.at("").token("token-1");
+    let ((_, asked), ()) = tokio::join!(
+        tool(&caller, "a2a_delegate", json!({ "agent": "mock", "message": "pay" }), None),
+        async { agent.next_turn().await.set("INPUT_REQUIRED", "Approve?") }
+    );
+    let (data, metadata) =
+        (json!({ "approved": true }), json!({ "adk_type": "function_response" }));
+    let answer = json!({ "task_id": asked["task_id"], "data": data, "metadata": metadata });
+    assert_has(
+        tool(&home.at("").token("token-2"), "a2a_answer", answer.clone(), None).await.0,
+        "not found",
+    );
+    let ((text, ended), turn) =
+        tokio::join!(tool(&caller, "a2a_answer", answer.clone(), None), async {
+            let turn = agent.next_turn().await;
+            turn.answer("paid");
+            turn
+        });
+    assert_eq!(turn.message()["parts"], json!([{ "data": data, "metadata": metadata }]));
+    assert_eq!((&*text, &ended["task_id"]), ("paid", &asked["task_id"]));
+
+    // A late approval must not begin a task of its own.
+    assert_has(tool(&caller, "a2a_answer", answer, None).await.0, "waits for no answer");
+    let (_, listed) = tool(&caller, "a2a_tasks", json!({}), None).await;
+    assert_eq!(listed["tasks"].as_array().unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn a_task_of_an_agent_that_may_not_be_delegated_to_is_neither_listed_nor_answered() {
+    let agent = MockAgent::start().await;
+    let node = alone(&format!("delegation.allow = ['echo']\n{ECHO}{}", agent.config("mock"))).await;
+    let id = node.at("/agents/mock").submit(message("pay")).await;
+    agent.next_turn().await.set("INPUT_REQUIRED", "Approve?");
+    node.at("").task_when(&id, |task| state(task) == "INPUT_REQUIRED").await;
+    let answer = json!({ "task_id": id, "message": "yes" });
+    assert_has(tool(&node.at(""), "a2a_answer", answer, None).await.0, "delegation.allow");
+    assert_eq!(tool(&node.at(""), "a2a_tasks", json!({}), None).await.1["tasks"], json!([]));
+}
+
+#[tokio::test]
+async fn a_model_lists_its_own_tasks_and_no_other_callers_or_chats() {
+    let agent = MockAgent::start().await;
+    let node = alone(&format!("{CALLERS}{ECHO}{}", agent.config("mock"))).await;
+    let (caller, stranger) = (node.at("").token("token-1"), node.at("").token("token-2"));
+    let ((_, asked), ()) = tokio::join!(
+        tool(
+            &caller,
+            "a2a_delegate",
+            json!({ "agent": "mocking", "message": "pay" }),
+            Some("first")
+        ),
+        async { agent.next_turn().await.set("INPUT_REQUIRED", "Approve?") }
+    );
+    for number in 0..20 {
+        let arguments = json!({ "agent": "echo", "message": format!("note {number}") });
+        tool(&caller, "a2a_delegate", arguments, Some("second")).await;
+    }
+    let list = async |caller: &Caller, arguments: Value, session: Option<&str>| {
+        let (text, listed) = tool(caller, "a2a_tasks", arguments, session).await;
+        let tasks = listed["tasks"].as_array().unwrap().clone();
+        tasks.iter().for_each(|task| assert_has(&text, task["task_id"].as_str().unwrap()));
+        (tasks, listed["page"].clone())
+    };
+    let (newest, page) = list(&caller, json!({}), None).await;
+    assert_eq!((newest.len(), &newest[0]["request"]), (20, &json!("note 19")));
+    for (arguments, session) in [
+        (json!({ "page": page }), None),
+        (json!({ "state": "input-required" }), None),
+        (json!({ "conversation": "first" }), None),
+        (json!({ "conversation": "second" }), Some("first")),
+    ] {
+        let (tasks, page) = list(&caller, arguments, session).await;
+        assert_eq!((tasks.len(), &tasks[0]["task_id"], page), (1, &asked["task_id"], Value::Null));
+        assert_eq!(
+            [&tasks[0]["agent"], &tasks[0]["state"], &tasks[0]["request"]],
+            ["mock", "input-required", "pay"]
+        );
+        assert_has(&tasks[0]["next"], "a2a_answer");
+    }
+    assert_eq!(list(&stranger, json!({}), None).await.0.len(), 0);
+    assert_has(tool(&caller, "a2a_tasks", json!({ "state": "done" }), None).await.0, "completed");
 }

@@ -1,15 +1,18 @@
 """The official MCP SDK delegates through a node that has no agent and no mesh port."""
 
 import json
+import subprocess
 
 import pytest
 
-from harness import DEADLINE_SECONDS, eventually
+from harness import DEADLINE_SECONDS, eventually, setting
 from harness.mcp_host import connect
-from harness.nodes import caller_entry
+from harness.nodes import bearer, caller_entry
 from harness.results import state
 
-TOOLS = ["a2a_agents", "a2a_delegate", "a2a_wait", "a2a_cancel", "a2a_send_file"]
+TOOLS = [
+    f"a2a_{it}" for it in ("agents", "delegate", "wait", "cancel", "send_file", "answer", "tasks")
+]
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +104,55 @@ def test_slow_task_is_handed_back_and_waited_for(host, mark):
     assert (ended["state"], ended["answer"]) == ("completed", "chunk-1 chunk-2")
 
 
+def test_wait_reports_what_the_agent_is_doing_again_and_again(host, mark):
+    words = f"x-slow {mark}"
+    waiting, messages = host.watch("a2a_delegate", agent="remote", message=words, conversation=mark)
+    eventually("progress", lambda: messages.count("Reading page 1") >= 3)
+    [task] = host.call("a2a_tasks", conversation=mark)["tasks"]
+    assert (task["agent"], task["state"], task["request"]) == ("remote", "working", words)
+    host.call("a2a_cancel", task_id=task["task_id"])
+    assert waiting.result().structured_content["state"] == "canceled"
+
+
+@pytest.mark.parametrize("transport", ["http", "stdio"])
+def test_progress_keeps_the_typescript_client_from_giving_up(desk, mark, transport):
+    server = {
+        "http": {"url": f"{desk.url}/mcp", "headers": bearer("host")},
+        "stdio": {
+            "command": str(setting("A2A_MESH_BIN")),
+            "args": ["mcp", f"--config={desk.config}", "--caller=host"],
+        },
+    }[transport]
+
+    def outcome(heeds_progress):
+        call = {"agent": "remote", "message": f"x-slow {mark} {heeds_progress}"}
+        options = {"timeout": 2000, "resetTimeoutOnProgress": heeds_progress}
+        script = setting("INTEROP_SCRIPTS") / "mcp_host.mjs"
+        command = ["node", script, json.dumps(server | {"call": call, "options": options})]
+        return json.loads(subprocess.check_output(command, timeout=2 * DEADLINE_SECONDS))
+
+    assert "timed out" in outcome(False)["error"]
+    patient = outcome(True)
+    assert patient["structuredContent"]["answer"] == "chunk-1 chunk-2"
+    assert "Reading page 1" in patient["messages"]
+
+
+@pytest.mark.parametrize("by_id", [True, False], ids=["by-id", "by-conversation"])
+def test_question_that_is_data_is_shown_and_answered_with_data(hub, host, mark, by_id):
+    words, data = f"x-approval {mark}", {"approved": True, "note": "Zürich"}
+    asked = delegate(host, words, mark)
+    assert json.loads(asked["answer"]) == {"approve": "payment-7"}
+    assert asked["answer"] in asked["shown"]
+    assert all(it in asked["next"] for it in ("a2a_answer", "`data`", mark))
+    if by_id:
+        answered = host.call("a2a_answer", task_id=asked["task_id"], data=data)
+    else:
+        answered = host.call("a2a_delegate", agent="remote", conversation=mark, data=data)
+    assert answered["task_id"] == asked["task_id"]
+    heard = [it["parts"] for it in hub.tasks_at_remote(mark)[words]["history"]]
+    assert [{"data": data}] in heard
+
+
 def test_cancel_reaches_the_agent_and_ends_a_wait(hub, host, mark):
     words = f"x-hang {mark}"
     task_id = delegate(host, words, mark, wait_seconds=0)["task_id"]
@@ -144,6 +196,8 @@ def test_another_callers_task_looks_missing(desk, host, mark):
     with connect(desk, "stranger") as stranger:
         for tool in ("a2a_wait", "a2a_cancel"):
             assert "not found" in stranger.refusal(tool, task_id=task_id)
+        assert "not found" in stranger.refusal("a2a_answer", task_id=task_id, message="yes")
+        assert stranger.call("a2a_tasks")["tasks"] == []
 
 
 def test_http_needs_a_token(hub, desk):

@@ -1,6 +1,7 @@
 """The plugin of `deploy/openclaw`, installed in a real OpenClaw."""
 
 import json
+import re
 
 import pytest
 
@@ -30,7 +31,8 @@ def send(hub, node, caller, agent, words):
 def test_tools_are_the_nodes(hub):
     headers = bearer("sdk") | {"accept": "application/json, text/event-stream"}
     listed = hub.call(f"{hub.node.url}/mcp", "tools/list", {}, headers)["tools"]
-    del listed[1]["inputSchema"]["properties"]["conversation"]
+    for tool in listed:
+        tool["inputSchema"]["properties"].pop("conversation", None)
     assert [{key: it[key] for key in TOOLS[0]} for it in listed] == TOOLS
     manifest = json.loads((PLUGIN / "openclaw.plugin.json").read_text())
     assert sorted(manifest["contracts"]["tools"]) == sorted(it["name"] for it in TOOLS)
@@ -59,6 +61,21 @@ def test_each_conversation_has_its_own_context_at_the_remote_agent(hub, openclaw
     one, two, three = (tasks[it]["contextId"] for it in sent)
     assert one == two != three
     assert f"first-{mark}" not in json.dumps(tasks), "the session key was revealed"
+
+
+def test_chat_finds_its_own_task_again_and_answers_it_with_data(hub, openclaw, model, mark):
+    def result(conversation, call):
+        turn = model.will_call(call)
+        openclaw.chat(conversation, turn.mark)
+        return turn.results()[0]
+
+    words, data = f"x-approval {mark}", {"approved": True}
+    assert "payment-7" in result(mark, delegate(words))
+    assert result(f"other-{mark}", ("a2a_tasks", {})) == "There is no such task."
+    listed = result(mark, ("a2a_tasks", {}))
+    [task_id] = re.findall(r"Task (\S+) of remote is input-required", listed)
+    result(mark, ("a2a_answer", {"task_id": task_id, "data": data}))
+    assert [{"data": data}] in [it["parts"] for it in hub.tasks_at_remote(mark)[words]["history"]]
 
 
 def test_ring_of_delegations_is_refused(hub, openclaw, model):

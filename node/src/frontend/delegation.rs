@@ -3,22 +3,27 @@
 //! It is an ordinary task of that caller. Its context follows from a keyed hash of the conversation,
 //! so it needs no table of its own to outlast a restart.
 
+mod listing;
+mod progress;
+
 use std::time::Duration;
 
 use a2a_mesh_actors::chain;
 use a2a_mesh_actors::service::{Answer, Body, Call, Listed, Target};
 use a2a_mesh_proto::a2a::{
-    Content, Item, ListRequest, Message, Part, Request, Response, Role, SendRequest, Task,
-    TaskRequest, TaskState,
+    Item, ListRequest, Message, Request, Response, Role, SendRequest, Task, TaskRequest,
 };
 use a2a_mesh_proto::json::{self, Json, Object};
 use a2a_mesh_proto::{Error, ErrorKind};
 use futures::StreamExt;
 use sha2::{Digest, Sha256};
 
+pub(super) use self::listing::{Entry, Page, Search};
+pub(super) use self::progress::Progress;
 use super::{Frontend, Incoming};
 use crate::backend::Lineage;
 use crate::config;
+use crate::mcp::Status;
 use crate::screen::TRACEPARENT;
 
 #[derive(Clone, Copy)]
@@ -33,13 +38,6 @@ pub(super) struct Delegation {
     pub(super) conversation: String,
     pub(super) message: Message,
     pub(super) lineage: Lineage,
-}
-
-pub(super) struct Progress {
-    pub(super) id: String,
-    pub(super) agent: String,
-    pub(super) state: TaskState,
-    pub(super) answer: String,
 }
 
 impl Delegator<'_> {
@@ -81,16 +79,8 @@ impl Delegator<'_> {
         self,
         Delegation { agent, conversation, message, lineage }: Delegation,
     ) -> Result<String, Error> {
-        let mut call = self.frontend.call_to(self.incoming, self.resolve(&agent)?)?;
-        call.headers.extend(lineage.traceparent.map(|it| (TRACEPARENT.into(), it)));
-        let named = json::encode(&[&call.caller, &call.target.tenant(), &conversation]);
-        let context_id = hex::encode(
-            &Sha256::new()
-                .chain_update(self.frontend.conversation_key)
-                .chain_update(named)
-                .finalize()[..16],
-        );
-
+        let target = self.resolve(&agent)?;
+        let context_id = self.context_id(&target, &conversation)?;
         let latest = ListRequest {
             context_id: context_id.clone(),
             page_size: Some(1),
@@ -101,10 +91,51 @@ impl Delegator<'_> {
             return Err(unfit());
         };
         let waiting = page.tasks.into_iter().find(|task| task.status.state.is_interrupted());
-        let (message_id, task_id) =
-            (uuid::Uuid::new_v4().to_string(), waiting.map(|task| task.id).unwrap_or_default());
+        let task_id = waiting.map(|task| task.id).unwrap_or_default();
+        self.open_turn(target, Message { task_id, context_id, ..message }, lineage).await
+    }
+
+    /// Answers the question of the task `id`. Unlike [`Self::send`], it never begins a task.
+    pub(super) async fn answer(
+        self,
+        id: &str,
+        message: Message,
+        lineage: Lineage,
+    ) -> Result<String, Error> {
+        let task = self.task(Request::Get(TaskRequest::new(id))).await?;
+        let state = task.status.state;
+        if !state.is_interrupted() {
+            return Err(ErrorKind::UnsupportedOperation.because(format_args!(
+                "task {id} is {state}, and waits for no answer; a2a_wait gives its result"
+            )));
+        }
+        if !self.allows(&self.agent_of(&task).await?.unwrap_or_default()) {
+            return Err(ErrorKind::UnknownTarget.because(format_args!(
+                "task {id} is not known to be of an agent that delegation.allow lists"
+            )));
+        }
+        let message = Message { task_id: task.id, context_id: task.context_id, ..message };
+        self.open_turn(Target::Default, message, lineage).await
+    }
+
+    fn context_id(self, target: &Target, conversation: &str) -> Result<String, Error> {
+        let caller = &self.incoming.visit.caller()?.name;
+        let named = json::encode(&[caller, &target.tenant(), conversation]);
+        let hash = Sha256::new().chain_update(self.frontend.conversation_key).chain_update(named);
+        Ok(hex::encode(&hash.finalize()[..16]))
+    }
+
+    async fn open_turn(
+        self,
+        target: Target,
+        message: Message,
+        lineage: Lineage,
+    ) -> Result<String, Error> {
+        let mut call = self.frontend.call_to(self.incoming, target)?;
+        call.headers.extend(lineage.traceparent.map(|it| (TRACEPARENT.into(), it)));
+        let message_id = uuid::Uuid::new_v4().to_string();
         let mut send = SendRequest {
-            message: Message { message_id, task_id, context_id, role: Role::User, ..message },
+            message: Message { message_id, role: Role::User, ..message },
             ..SendRequest::default()
         };
         send.configuration.return_immediately = true;
@@ -123,8 +154,13 @@ impl Delegator<'_> {
         only(self.frontend.dispatch(call, Request::Send(send)).await?)
     }
 
-    /// The task when its turn is over, or when `patience` is.
-    pub(super) async fn wait(self, id: &str, patience: Duration) -> Result<Progress, Error> {
+    /// The task when its turn is over, or when `patience` is. Meanwhile `status` follows the agent's.
+    pub(super) async fn wait(
+        self,
+        id: &str,
+        patience: Duration,
+        status: &Status,
+    ) -> Result<Progress, Error> {
         let (call, task) =
             (self.frontend.call_to(self.incoming, Target::Default)?, TaskRequest::new(id));
         let _stream = self.incoming.visit.caller()?.open_stream()?;
@@ -133,7 +169,15 @@ impl Delegator<'_> {
             self.frontend.dispatch(&call, Request::Subscribe(task.clone())).await
         {
             let is_over = items.any(async |item| {
-                item.is_ok_and(|(_, item)| item.state().is_some_and(TaskState::ends_turn))
+                let current = match item {
+                    Ok((_, Item::Task(task))) => task.status,
+                    Ok((_, Item::StatusUpdate(update))) => update.status,
+                    _ => return false,
+                };
+                if !current.state.ends_turn() {
+                    progress::show(status, id, &current);
+                }
+                current.state.ends_turn()
             });
             let _ = tokio::time::timeout(patience, is_over).await;
         }
@@ -152,22 +196,19 @@ impl Delegator<'_> {
         )
     }
 
+    async fn task(self, request: Request) -> Result<Task, Error> {
+        if let Response::Task(task) = self.one(request).await? { Ok(task) } else { Err(unfit()) }
+    }
+
+    /// Another node's task has no record here.
+    async fn agent_of(self, task: &Task) -> Result<Option<String>, Error> {
+        Ok(self.frontend.store.summary(&task.id).await?.map(|it| it.record.agent))
+    }
+
     async fn progress(self, request: Request) -> Result<Progress, Error> {
-        let Response::Task(task) = self.one(request).await? else { return Err(unfit()) };
-        // Another node's task has no record here.
-        let agent = self
-            .frontend
-            .store
-            .summary(&task.id)
-            .await?
-            .map_or("the agent".into(), |it| it.record.agent);
+        let task = self.task(request).await?;
         let limit = config::bytes(self.frontend.config.delegation.max_answer_size);
-        Ok(Progress {
-            answer: cut(answer(&task), limit),
-            state: task.status.state,
-            id: task.id,
-            agent,
-        })
+        Ok(Progress::of(&task, self.agent_of(&task).await?, limit))
     }
 }
 
@@ -177,50 +218,4 @@ pub(super) fn only(answer: Answer) -> Result<Response, Error> {
 
 fn unfit() -> Error {
     ErrorKind::Internal.because("the answer does not fit the call")
-}
-
-/// Agents answer in artifacts, in the status, or in both. A question or a failure is in the status.
-fn answer(task: &Task) -> String {
-    let made: Vec<_> = task.artifacts.iter().map(|artifact| plain(&artifact.parts, "")).collect();
-    let (made, said) = (
-        made.join("\n"),
-        task.status.message.as_ref().map(|it| plain(&it.parts, "\n")).unwrap_or_default(),
-    );
-    let earlier = task
-        .history
-        .last()
-        .filter(|it| it.role == Role::Agent)
-        .map(|it| plain(&it.parts, "\n"))
-        .unwrap_or_default();
-    let choices = match task.status.state {
-        TaskState::Completed => vec![made, said, earlier],
-        state if state.is_interrupted() => vec![format!("{made}\n{said}")],
-        _ => vec![said],
-    };
-    choices.iter().map(|text| text.trim()).find(|text| !text.is_empty()).unwrap_or_default().into()
-}
-
-/// An answer goes into a model's context.
-fn cut(answer: String, limit: usize) -> String {
-    let (size, kept) = (answer.len(), &answer[..answer.floor_char_boundary(limit)]);
-    if size <= limit {
-        return answer;
-    }
-    format!("{kept}\n[Cut at delegation.max_answer_size. The task has all {size} bytes.]")
-}
-
-/// `gap` goes between texts. Those of an artifact are the pieces of one stream.
-fn plain(parts: &[Part], gap: &str) -> String {
-    let line = |part: &Part| match &part.content {
-        Content::Text(text) => format!("{text}{gap}"),
-        Content::Data(data) => format!("\n{}\n", data.as_str()),
-        Content::Url(url) => format!("\n{url}\n"),
-        Content::Raw(bytes) => format!(
-            "\n[file {} ({}, {} bytes), kept in the task]\n",
-            part.filename,
-            part.media_type,
-            bytes.len()
-        ),
-    };
-    parts.iter().map(line).collect()
 }

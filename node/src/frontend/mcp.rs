@@ -1,12 +1,15 @@
 //! `/mcp`: the tools, each of which is a [delegation](super::delegation). It keeps no session.
 
+mod arguments;
+mod results;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_actors::chain;
-use a2a_mesh_actors::service::{Listed, Target};
-use a2a_mesh_proto::a2a::{Content, Message, Part, TaskState};
-use a2a_mesh_proto::json::{self, Json};
+use a2a_mesh_actors::service::Target;
+use a2a_mesh_proto::a2a::Message;
+use a2a_mesh_proto::json;
 use a2a_mesh_proto::{Error, ErrorKind, Version};
 use axum::body::Body;
 use axum::response::Response;
@@ -16,13 +19,15 @@ use rmcp::model::CallToolResult;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::delegation::{Delegation, Delegator, Progress};
+use self::arguments::{AboutTask, Answer, Delegate, SendFile, Tasks, given};
+use self::results::Conversation;
+use super::delegation::{Delegation, Delegator, Search};
 use super::route::{Endpoint, Private, Route};
 use super::{Frontend, Incoming, Visit, rest};
-use crate::backend::{Lineage, media_type_of};
-use crate::mcp::{self, SESSION, Server, ToolCall, Toolbox};
+use crate::backend::Lineage;
+use crate::mcp::{self, SESSION, Server, Status, ToolCall, Toolbox};
 
 const MAX_WAIT: Duration = Duration::from_secs(240);
 
@@ -43,6 +48,7 @@ pub(super) async fn serve(
         head: incoming.head.clone(),
         visit: incoming.visit.clone(),
     }));
+    // The answer is JSON, unless a progress notification comes first.
     // The caller, its Host and the body's size have been checked by the node's own rules.
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
@@ -66,53 +72,36 @@ struct Tools {
     visit: Visit,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Delegate {
-    agent: String,
-    message: String,
-    conversation: Option<String>,
-    wait_seconds: Option<f64>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct AboutTask {
-    task_id: String,
-    wait_seconds: Option<f64>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct SendFile {
-    peer: String,
-    uri: String,
-    name: Option<String>,
-    mime_type: Option<String>,
-    text: Option<String>,
-    agent_id: Option<String>,
-}
-
 #[async_trait::async_trait]
 impl Toolbox for Tools {
-    async fn call(&self, call: ToolCall) -> CallToolResult {
+    async fn call(&self, call: ToolCall, status: &Status) -> CallToolResult {
         let route = Route { target: Target::Default, endpoint: Endpoint::Private(Private::Mcp) };
         let incoming = Incoming { head: &self.head, visit: &self.visit, route: &route };
-        self.run(Delegator { frontend: &self.frontend, incoming }, &call).await.unwrap_or_else(
-            |error| {
-                let named =
-                    ["agent", "peer"].into_iter().find_map(|key| call.arguments.get(key)?.as_str());
-                let operation = format!("mcp {:.32}", call.name);
-                self.frontend.note_refusal(
-                    incoming,
-                    &operation,
-                    &Target::of_tenant(named.unwrap_or_default()),
-                    &"".into(),
-                    &error,
-                );
-                mcp::failure(error)
-            },
-        )
+        let mut work = std::pin::pin!(self.run(
+            Delegator { frontend: &self.frontend, incoming },
+            &call,
+            status
+        ));
+        // A host gives up on a call that shows no progress, so the status is repeated.
+        let result = loop {
+            match tokio::time::timeout(self.frontend.config.server.heartbeat, &mut work).await {
+                Ok(result) => break result,
+                Err(_) => status.send_modify(|_| {}),
+            }
+        };
+        result.unwrap_or_else(|error| {
+            let named =
+                ["agent", "peer"].into_iter().find_map(|key| call.arguments.get(key)?.as_str());
+            let operation = format!("mcp {:.32}", call.name);
+            self.frontend.note_refusal(
+                incoming,
+                &operation,
+                &Target::of_tenant(named.unwrap_or_default()),
+                &"".into(),
+                &error,
+            );
+            mcp::failure(error)
+        })
     }
 }
 
@@ -121,32 +110,48 @@ impl Tools {
         &self,
         delegator: Delegator<'_>,
         call: &ToolCall,
+        status: &Status,
     ) -> Result<CallToolResult, Error> {
         let arguments = json::encode(&call.arguments).into_bytes();
-        let progress = match &*call.name {
-            "a2a_agents" => return Ok(listing(&delegator.agents().await?)),
+        let (id, wait_seconds, conversation) = match &*call.name {
+            "a2a_agents" => return Ok(results::agents(&delegator.agents().await?)),
+            "a2a_tasks" => {
+                let tasks: Tasks = json::decode(&arguments, "arguments")?;
+                let search = Search {
+                    state: tasks.state()?,
+                    conversation: session(call).or(given(tasks.conversation)),
+                    page: tasks.page.unwrap_or_default(),
+                };
+                return Ok(results::tasks(&delegator.tasks(search).await?));
+            }
+            "a2a_cancel" => {
+                let AboutTask { task_id, .. } = json::decode(&arguments, "arguments")?;
+                return Ok(results::task(&delegator.cancel(&task_id).await?, None));
+            }
             "a2a_delegate" => {
-                let Delegate { agent, message, conversation, wait_seconds } =
+                let Delegate { agent, message, data, metadata, conversation, wait_seconds } =
                     json::decode(&arguments, "arguments")?;
-                let message = Message { parts: vec![Part::text(message)], ..Message::default() };
-                return self
-                    .delegate(delegator, call, (agent, message), conversation, wait_seconds)
-                    .await;
+                let message = arguments::message(message, data, metadata)?;
+                let (id, conversation) =
+                    self.delegate(delegator, call, agent, message, conversation).await?;
+                (id, wait_seconds, conversation)
             }
             "a2a_send_file" => {
                 let file: SendFile = json::decode(&arguments, "arguments")?;
-                return self
-                    .delegate(delegator, call, (file.peer.clone(), file.message()), None, None)
-                    .await;
+                let (id, conversation) =
+                    self.delegate(delegator, call, file.peer.clone(), file.message(), None).await?;
+                (id, None, conversation)
+            }
+            "a2a_answer" => {
+                let Answer { task_id, message, data, metadata, wait_seconds } =
+                    json::decode(&arguments, "arguments")?;
+                let message = arguments::message(message, data, metadata)?;
+                let lineage = self.lineage(call, &session(call).unwrap_or_default());
+                (delegator.answer(&task_id, message, lineage).await?, wait_seconds, None)
             }
             "a2a_wait" => {
                 let AboutTask { task_id, wait_seconds } = json::decode(&arguments, "arguments")?;
-                delegator.wait(&task_id, self.wait(wait_seconds)).await?
-            }
-            "a2a_cancel" => {
-                delegator
-                    .cancel(&json::decode::<AboutTask>(&arguments, "arguments")?.task_id)
-                    .await?
+                (task_id, wait_seconds, None)
             }
             name => {
                 return Err(
@@ -154,29 +159,37 @@ impl Tools {
                 );
             }
         };
-        Ok(report(&progress, None))
+        let progress = delegator.wait(&id, self.wait(wait_seconds), status).await?;
+        Ok(results::task(&progress, conversation.as_ref()))
     }
 
+    /// Gives the task's id, and its conversation unless the host names that.
     async fn delegate(
         &self,
         delegator: Delegator<'_>,
         call: &ToolCall,
-        (agent, message): (String, Message),
-        conversation: Option<String>,
-        wait_seconds: Option<f64>,
-    ) -> Result<CallToolResult, Error> {
-        let session = call.meta.get(SESSION).and_then(Value::as_str).map(String::from);
-        let named = session.or(conversation).filter(|name| !name.is_empty());
+        agent: String,
+        message: Message,
+        named: Option<String>,
+    ) -> Result<(String, Option<Conversation>), Error> {
+        let (session, named) = (session(call), given(named));
+        let is_new = named.is_none();
         // A default that all of a host's chats shared would let one chat answer another's question.
-        let fresh = named.is_none().then(|| format!("{:016x}", rand::random::<u64>()));
-        let conversation = named.or(fresh.clone()).unwrap_or_default();
-        let stated = || {
+        let name = named.unwrap_or_else(|| format!("{:016x}", rand::random::<u64>()));
+        let conversation = session.clone().unwrap_or_else(|| name.clone());
+        let lineage = self.lineage(call, &conversation);
+        let id = delegator
+            .send(Delegation { agent: agent.clone(), conversation, message, lineage })
+            .await?;
+        Ok((id, session.is_none().then_some(Conversation { name, agent, is_new })))
+    }
+
+    /// That of the turn which this node runs in the conversation, or else what the host states.
+    fn lineage(&self, call: &ToolCall, conversation: &str) -> Lineage {
+        self.frontend.sessions.lineage(conversation).unwrap_or_else(|| {
             let chain = call.meta.get(chain::KEY).and_then(|chain| Vec::deserialize(chain).ok());
             Lineage { chain: chain.unwrap_or_default(), traceparent: None }
-        };
-        let lineage = self.frontend.sessions.lineage(&conversation).unwrap_or_else(stated);
-        let id = delegator.send(Delegation { agent, conversation, message, lineage }).await?;
-        Ok(report(&delegator.wait(&id, self.wait(wait_seconds)).await?, fresh))
+        })
     }
 
     fn wait(&self, seconds: Option<f64>) -> Duration {
@@ -186,62 +199,6 @@ impl Tools {
     }
 }
 
-impl SendFile {
-    fn message(self) -> Message {
-        let in_url =
-            || Some(url::Url::parse(&self.uri).ok()?.path_segments()?.next_back()?.to_owned());
-        let filename = self.name.clone().or_else(in_url).unwrap_or_default();
-        let file = Part {
-            filename,
-            media_type: self.mime_type.unwrap_or_default(),
-            ..Part::new(Content::Url(self.uri))
-        };
-        let file = Part { media_type: media_type_of(&file), ..file };
-        let parts = self
-            .text
-            .filter(|text| !text.is_empty())
-            .map(Part::text)
-            .into_iter()
-            .chain([file])
-            .collect();
-        Message { parts, ..Message::default() }.with_agent_id(self.agent_id.map(|id| Json::of(&id)))
-    }
-}
-
-fn listing(agents: &[Listed]) -> CallToolResult {
-    let line = |Listed { name, description, skills, available }: &Listed| {
-        let away = if *available { "" } else { " Offline now: a task for it waits." };
-        format!("- {name}: {description} Skills: {}.{away}\n", skills.join(", "))
-    };
-    let text = if agents.is_empty() {
-        "There is no agent that you may delegate to.".into()
-    } else {
-        agents.iter().map(line).collect()
-    };
-    mcp::result(true, text, json!({ "agents": agents }))
-}
-
-/// A model sees only the text, so that has to say what to do next.
-fn report(
-    Progress { id, agent, state, answer }: &Progress,
-    fresh: Option<String>,
-) -> CallToolResult {
-    let mut text = match state {
-        TaskState::Completed => answer.clone(),
-        state if state.is_terminal() => format!("Task {id} of {agent} is {state}. {answer}"),
-        state if state.is_interrupted() => format!(
-            "{answer}\n\n[Task {id} is {state}. Reply with a2a_delegate to {agent}, in the same conversation.]"
-        ),
-        state => format!(
-            "Task {id} of {agent} is still {state}. Call a2a_wait with this task_id; do not send the message again. {answer}"
-        ),
-    };
-    text.truncate(text.trim_end().len());
-    let is_ok = !matches!(state, TaskState::Failed | TaskState::Rejected);
-    let mut details = json!({ "ok": is_ok, "task_id": id, "agent": agent, "state": state.name(), "answer": answer });
-    if let Some(conversation) = fresh {
-        text += &format!("\n\n[To continue, pass conversation \"{conversation}\".]");
-        details["conversation"] = conversation.into();
-    }
-    mcp::result(is_ok, text, details)
+fn session(call: &ToolCall) -> Option<String> {
+    given(call.meta.get(SESSION).and_then(Value::as_str).map(String::from))
 }

@@ -73,6 +73,9 @@ class Scripted(AgentExecutor):
                 case ("state", state, *said):
                     note = out.new_agent_message(text(said[0])) if said else None
                     await sdk.update_status(out, state, note)
+                case ("ask", part):
+                    question = out.new_agent_message([sdk.make_part(part)])
+                    await sdk.update_status(out, "input_required", question)
                 case ("artifact", part):
                     await out.add_artifact([sdk.make_part(part)])
                 case ("echo",):

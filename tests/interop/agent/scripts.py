@@ -45,6 +45,8 @@ SCRIPTS: dict[str, list[Step]] = {
     "x-chunks": [WORK, CHUNKS, DONE],
     "x-pause": [WORK, ("sleep", 0.3), CHUNKS, DONE],
     "x-hang": [WORK, ("task_id",), ("sleep", 3600), DONE],
+    "x-slow": [("state", "working", "Reading page 1"), ("sleep", 6), CHUNKS, DONE],
+    "x-approval": [("ask", {"data": {"approve": "payment-7"}})],
     "x-describe": [WORK, ("describe",), DONE],
     "x-binary": produces(BINARY),
     "": [WORK, ("echo",), ("state", "input_required", "anything else?")],

@@ -29,6 +29,16 @@ class Host:
         call = partial(self.client.call_tool, tool, args, meta=cast(RequestParamsMeta, meta))
         return self.portal.start_task_soon(call)
 
+    def watch(self, tool: str, **args: Any) -> tuple[Future[CallToolResult], list[str | None]]:
+        """Also gives a list that grows by the message of each progress notification."""
+        messages: list[str | None] = []
+
+        async def note(progress: float, total: float | None, message: str | None) -> None:
+            messages.append(message)
+
+        call = partial(self.client.call_tool, tool, args, progress_callback=note)
+        return self.portal.start_task_soon(call), messages
+
     def call(self, tool: str, meta: Json | None = None, **args: Any) -> Json:
         """The structured result, and as `shown` the text that a model would be given."""
         result = self.begin(tool, meta, **args).result()
