@@ -144,6 +144,8 @@ pub struct Status {
     pub extends: bool,
     /// The agent waits for authorization with its stream open.
     pub goes_on: bool,
+    /// The artifacts are the question, and the agent does not keep them.
+    pub asks_in_artifacts: bool,
 }
 
 /// When a [`Report::Snapshot`] was taken.

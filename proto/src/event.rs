@@ -112,6 +112,8 @@ proto_json! {
         pub extends: bool,
         /// See [`crate::a2a::StatusUpdate::goes_on`].
         pub goes_on: bool,
+        /// The artifacts are the question. An answer moves them to the history.
+        pub asks_in_artifacts: bool,
     }
 
     pub struct Inserted {

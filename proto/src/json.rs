@@ -124,6 +124,13 @@ impl Object {
         (!fields.is_empty()).then(|| Self(Json::of(&fields)))
     }
 
+    /// The fields that `other` lacks, or has with another value. Absent if there is none.
+    pub fn beyond(&self, other: &Self) -> Option<Self> {
+        let (mut fields, known) = (self.fields(), other.fields());
+        fields.retain(|key, value| known.get(key) != Some(value));
+        (!fields.is_empty()).then(|| Self(Json::of(&fields)))
+    }
+
     /// Gives `target` the fields of `more`, in the place of any that have the same name.
     pub fn merge(target: &mut Option<Self>, more: Option<&Self>) {
         match (&mut *target, more.filter(|more| more.0.as_str() != "{}")) {

@@ -27,12 +27,13 @@ pub(super) fn missing(own: &[&Message], agents: Vec<Message>) -> Vec<Inserted> {
             place.iter().for_each(|at| is_matched[*at] = true);
         }
     }
-    // With no message in common there is nothing to go by, and the agent's come last.
-    let mut after = if is_matched.contains(&true) { 0 } else { own.len() };
-    let mut inserted = Vec::new();
-    for (place, message) in places.into_iter().zip(agents) {
+    // What follows the last message in common comes last, since it may be the answer.
+    let tail = places.iter().rposition(Option::is_some).map_or(0, |at| at + 1);
+    let (mut after, mut inserted) = (0, Vec::new());
+    for (index, (place, message)) in places.into_iter().zip(agents).enumerate() {
         match place {
             Some(at) => after = after.max(at + 1),
+            None if index >= tail => inserted.push(Inserted { after: own.len(), message }),
             None => inserted.push(Inserted { after, message }),
         }
     }
@@ -67,6 +68,11 @@ mod tests {
     fn what_is_missing_keeps_its_place() {
         let found = lacking("1:ask 3:done", "0:earlier 1:ask 2:tool 3:done 4:late");
         assert_eq!(found, [(0, "earlier".into()), (1, "tool".into()), (2, "late".into())]);
+    }
+
+    #[test]
+    fn the_agents_last_message_comes_after_progress_that_it_does_not_keep() {
+        assert_eq!(lacking("1:ask 2:busy", "1:ask 3:answer"), [(2, "answer".into())]);
     }
 
     #[test]

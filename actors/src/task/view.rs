@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::a2a::{
-    ArtifactUpdate, Item, Message, StatusUpdate, Task, TaskState, TaskStatus,
+    ArtifactUpdate, Item, Message, Role, StatusUpdate, Task, TaskState, TaskStatus,
 };
 use a2a_mesh_proto::event::{Cause, Event, EventId, Inserted, StatusChange, Turn, Update};
 use a2a_mesh_proto::json::{Json, Object};
@@ -43,6 +43,7 @@ pub struct View {
     pub(crate) extensions: Vec<String>,
     pub(crate) headers: BTreeMap<String, String>,
     has_key: bool,
+    asks_in_artifacts: bool,
 }
 
 impl View {
@@ -65,6 +66,7 @@ impl View {
             extensions: Vec::new(),
             headers: BTreeMap::new(),
             has_key: false,
+            asks_in_artifacts: false,
         };
         events.iter().for_each(|event| view.apply(event));
         view
@@ -85,6 +87,9 @@ impl View {
         self.cursor = event.id;
         match &event.update {
             Update::Turn(turn) => {
+                if std::mem::take(&mut self.asks_in_artifacts) {
+                    self.retire_artifacts(event.id);
+                }
                 self.exchanged += 1 + usize::from(self.leaving_message().is_some());
                 self.set_status(submitted(turn), None);
                 self.task.history.push(turn.message.clone());
@@ -108,8 +113,24 @@ impl View {
         self.task.status.message.as_ref().filter(|_| self.cause.is_none())
     }
 
+    /// Makes a message of artifacts that were a question, so that they are no part of the answer.
+    fn retire_artifacts(&mut self, id: EventId) {
+        let parts = self.task.artifacts.drain(..).flat_map(|it| it.parts).collect();
+        let message = Message {
+            message_id: format!("{}-{}-asked", self.task.id, id.sequence),
+            task_id: self.task.id.clone(),
+            context_id: self.task.context_id.clone(),
+            role: Role::Agent,
+            parts,
+            ..Message::default()
+        };
+        self.question.iter_mut().for_each(|it| it.message = Some(message.clone()));
+        self.task.history.push(message);
+    }
+
     fn change_status(&mut self, change: &StatusChange) {
-        let StatusChange { status, metadata, cause, history, extends, goes_on } = change;
+        let StatusChange { status, metadata, cause, history, extends, goes_on, asks_in_artifacts } =
+            change;
         if *extends {
             self.task.status.message = None;
         }
@@ -118,6 +139,7 @@ impl View {
         self.insert(history);
         if status.state.is_interrupted() && cause.is_none() {
             self.question = Some(status.clone());
+            self.asks_in_artifacts = *asks_in_artifacts;
         }
         if metadata.is_some() {
             Object::merge(&mut self.agents_metadata, metadata.as_ref());

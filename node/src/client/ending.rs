@@ -13,6 +13,8 @@ pub(crate) struct Ending {
     /// Beside a stream's last event: the agent's task, which may have more than the stream did.
     pub(crate) stored: Option<Task>,
     pub(crate) doubt: Option<Doubt>,
+    /// The status asks nothing, and the agent keeps none of the artifacts that it has sent.
+    pub(crate) asks_in_artifacts: bool,
 }
 
 /// Why the result may lack something that the agent said.
@@ -71,6 +73,13 @@ impl Evidence {
     }
 
     pub(super) fn conclude(mut self, mut item: Item, mut stored: Option<Task>) -> Ending {
+        if self.answers_in_history {
+            // LangGraph's get says "Task completed successfully" of every answer.
+            let shown = if let Item::Task(task) = &mut item { Some(task) } else { None };
+            for Task { status, .. } in shown.into_iter().chain(&mut stored) {
+                status.message.take_if(|_| status.state == TaskState::Completed);
+            }
+        }
         let is_bare = !has_message(&item);
         if let Some(status) = status_mut(&mut item) {
             let is_failure = status.state.is_terminal() && status.state != TaskState::Completed;
@@ -91,8 +100,15 @@ impl Evidence {
         if let (Item::Task(task), true) = (&mut item, self.has_gap && self.answers_in_history) {
             self.has_gap = !restore_answer(task);
         }
+        let Self { has_artifacts, answers_in_history, .. } = self;
         let doubt = self.doubt(&item, stored.as_ref());
-        Ending { item, stored, doubt }
+        let asks_in_artifacts = item.state() == Some(TaskState::InputRequired)
+            && !has_message(&item)
+            && match &item {
+                Item::Task(task) => answers_in_history && !task.artifacts.is_empty(),
+                _ => has_artifacts && stored.as_ref().is_some_and(|it| it.artifacts.is_empty()),
+            };
+        Ending { item, stored, doubt, asks_in_artifacts }
     }
 
     fn doubt(self, item: &Item, stored: Option<&Task>) -> Option<Doubt> {
@@ -140,7 +156,5 @@ fn restore_answer(task: &mut Task) -> bool {
         parts: parts.clone(),
         ..Artifact::default()
     });
-    // Its stream has no last message either.
-    task.history.extend(task.status.message.take());
     true
 }

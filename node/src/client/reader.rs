@@ -400,7 +400,7 @@ impl Reader {
         if let Some(Some(status)) = self.waiting.clone() {
             // Callers' streams close with the agent's.
             let item = update(&self.task, "", status.state, status.message);
-            self.heard.push_back(Heard::End(Ending { item, stored: None, doubt: None }.into()));
+            self.heard.push_back(Heard::End(Evidence::default().conclude(item, None).into()));
         }
         self.start_polling(now);
     }
@@ -409,7 +409,7 @@ impl Reader {
         match self.enter(Stage::Listening, None) {
             Stage::Draining(last) => {
                 // A send's answer is the agent's task itself.
-                let is_whole = matches!(&last, Item::Task(it) if !self.is_stream || !it.artifacts.is_empty() || has_message(&last));
+                let is_whole = matches!(&last, Item::Task(it) if !self.is_stream || !it.artifacts.is_empty() || has_message(&last) || self.polls.was_canceled);
                 let is_trusted = self.policy.trusts_stream && self.evidence.is_complete(&last);
                 if (is_whole && self.evidence.unreadable.is_none()) || is_trusted {
                     self.conclude(last, None, now)

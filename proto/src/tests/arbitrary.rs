@@ -383,7 +383,8 @@ pub(super) fn event() -> BoxedStrategy<Event> {
         cause: cause,
         history: few(fields!(Inserted { after: 0..9usize, message: message() })),
         extends: any::<bool>(),
-        goes_on: any::<bool>()
+        goes_on: any::<bool>(),
+        asks_in_artifacts: any::<bool>()
     });
     let chunk = fields!(Chunk {
         artifact: artifact(),

@@ -125,6 +125,26 @@ async fn an_answered_question_is_neither_replayed_nor_taken_for_a_new_one() {
 }
 
 #[tokio::test]
+async fn a_question_in_an_artifact_is_no_part_of_the_answer() {
+    let agent = RawAgent::start(|call, stored| {
+        let (text, state) = match call.text() {
+            "pay" => ("approve?", "INPUT_REQUIRED"),
+            "yes" => ("paid", "COMPLETED"),
+            _ => return None,
+        };
+        *stored = task(state, "");
+        Some(events(vec![chunk(text), status(state, "")]))
+    })
+    .await;
+    let path = path_to(&agent, "", "").await;
+    let asked = path.caller.ask("pay").await;
+    assert_eq!(output(&asked), "approve?");
+    let paid = path.caller.send(answer_to(&asked, "yes")).await;
+    assert_eq!(output(&paid), "paid");
+    assert_eq!(paid["history"][1]["parts"], asked["artifacts"][0]["parts"]);
+}
+
+#[tokio::test]
 async fn canceled_is_said_only_when_the_agent_has_stopped() {
     let agent = RawAgent::start(|_, _| None).await.without_streams();
     agent.store(task("WORKING", ""));

@@ -133,7 +133,8 @@ impl Machine {
     }
 
     fn status(&mut self, status: Status, now: Timestamp) {
-        let Status { state, message, metadata, history, extends, goes_on } = status;
+        let Status { state, message, metadata, history, extends, goes_on, asks_in_artifacts } =
+            status;
         // From the caller's side, a turn that the agent has is being worked on.
         let state = if state.ends_turn() { state } else { TaskState::Working };
         let parts = |it: &TaskStatus| it.message.as_ref().map(|it| it.parts.clone());
@@ -152,7 +153,15 @@ impl Machine {
         }
         let extends = extends || repeats;
         let history = self.missing_history(history, extends, &status);
-        let change = StatusChange { status, metadata, cause: None, history, extends, goes_on };
+        let change = StatusChange {
+            status,
+            metadata,
+            cause: None,
+            history,
+            extends,
+            goes_on,
+            asks_in_artifacts,
+        };
         let is_news = state != self.view.state()
             || self.view.cause.is_some()
             || change.status.message.is_some()

@@ -56,6 +56,8 @@ pub(super) struct Translator {
     last: Option<(TaskState, Vec<Part>)>,
     /// What this turn's status updates have added to the task's metadata. Not every agent keeps it.
     added: Option<Object>,
+    /// All the metadata that this turn's statuses have carried.
+    reported: Option<Object>,
     /// The artifacts that the agent has streamed with no id.
     unnamed: usize,
     thinning: Thinning,
@@ -71,6 +73,7 @@ impl Translator {
             is_attached: false,
             last: None,
             added: None,
+            reported: None,
             unnamed: 0,
             thinning,
             reports,
@@ -79,7 +82,11 @@ impl Translator {
 
     /// For a turn whose task has `status` already.
     pub(super) fn resumed(agent: Arc<str>, handle: Handle, status: TaskStatus) -> Self {
-        Self { is_attached: true, last: Some(words(&status)), ..Self::new(agent, handle) }
+        Self {
+            is_attached: true,
+            last: Some(words(status.state, status.message.as_ref())),
+            ..Self::new(agent, handle)
+        }
     }
 
     pub(super) fn reports(mut self, news: News) -> Reports {
@@ -156,12 +163,11 @@ impl Translator {
         self.attach(item.task_and_context());
         match item {
             Item::Message(message) => {
-                let status = TaskStatus {
+                self.status(Status {
                     state: TaskState::Working,
                     message: Some(message),
-                    timestamp: None,
-                };
-                self.status(status, None, Vec::new(), false);
+                    ..Status::default()
+                });
             }
             Item::ArtifactUpdate(mut it) => {
                 if it.artifact.artifact_id.is_empty() {
@@ -174,40 +180,38 @@ impl Translator {
             }
             Item::StatusUpdate(it) => {
                 Object::merge(&mut self.added, it.metadata.as_ref());
-                self.status(it.status, it.metadata, Vec::new(), false);
+                self.status(Status { metadata: it.metadata, ..report_of(it.status) });
             }
             Item::Task(Task { status, artifacts, history, metadata, .. }) => {
                 // The status goes first, and with the metadata, as in a stream's first event.
-                if self.last.as_ref() != Some(&words(&status)) {
-                    self.status(status, metadata.clone(), history, false);
+                if self.last.as_ref() != Some(&words(status.state, status.message.as_ref())) {
+                    let metadata = self.unreported(metadata.clone());
+                    self.status(Status { metadata, history, ..report_of(status) });
                 }
                 self.snapshot(artifacts, metadata, Taken::MidTurn);
             }
         }
     }
 
-    fn end(&mut self, Ending { item, stored, doubt }: Ending) {
+    fn end(&mut self, Ending { item, stored, doubt, asks_in_artifacts }: Ending) {
         self.attach(item.task_and_context());
-        let (status, mut metadata, mut history, goes_on) = match item {
+        let mut last = match item {
             Item::Task(Task { status, artifacts, history, metadata, .. }) => {
                 self.snapshot(artifacts, metadata.clone(), Taken::AtTheEnd);
-                (status, metadata, history, false)
+                Status { metadata: self.unreported(metadata), history, ..report_of(status) }
             }
-            Item::StatusUpdate(it) => (it.status, it.metadata, Vec::new(), it.goes_on),
+            Item::StatusUpdate(it) => {
+                Status { metadata: it.metadata, goes_on: it.goes_on, ..report_of(it.status) }
+            }
             Item::Message(_) | Item::ArtifactUpdate(_) => return,
         };
         if let Some(task) = stored {
             self.snapshot(task.artifacts, task.metadata, Taken::AfterTheStream);
-            history = task.history;
+            last.history = task.history;
         }
         match doubt {
             Some(Doubt::Certain(why)) => {
-                self.status(
-                    TaskStatus { state: TaskState::Working, ..status },
-                    metadata,
-                    history,
-                    false,
-                );
+                self.status(Status { state: TaskState::Working, ..last });
                 return self
                     .reports
                     .push(Report::Lost(format!("the agent has completed, but {why}")));
@@ -218,35 +222,34 @@ impl Translator {
                     why,
                     "a task may lack something that its agent said"
                 );
-                metadata = Some(metadata.unwrap_or_default().with(INCOMPLETE, Json::of(&why)));
+                last.metadata =
+                    Some(last.metadata.unwrap_or_default().with(INCOMPLETE, Json::of(&why)));
             }
             None => {}
         }
-        self.status(status, metadata, history, goes_on);
+        self.status(Status { asks_in_artifacts, ..last });
     }
 
-    fn status(
-        &mut self,
-        status: TaskStatus,
-        metadata: Option<Object>,
-        history: Vec<Message>,
-        goes_on: bool,
-    ) {
-        let next = words(&status);
-        let extends = self.last.as_ref().is_some_and(|last| {
-            (last.0, next.0) == (TaskState::Working, TaskState::Working)
-                && thinning::extends(&last.1, &next.1)
-        });
+    /// What is new in a whole task's `metadata`. Callers may add up what statuses carry, such as usage.
+    fn unreported(&self, metadata: Option<Object>) -> Option<Object> {
+        match &self.reported {
+            Some(reported) => metadata?.beyond(reported),
+            None => metadata,
+        }
+    }
+
+    fn status(&mut self, mut status: Status) {
+        let next = words(status.state, status.message.as_ref());
+        if let Some((TaskState::Working, last)) = &self.last {
+            // A stream that was cut may have left a fragment of the agent's last message.
+            let is_fragment = !status.history.iter().any(|it| it.parts == *last)
+                && status.history.last().is_some_and(|it| thinning::extends(last, &it.parts));
+            status.extends =
+                is_fragment || (next.0 == TaskState::Working && thinning::extends(last, &next.1));
+        }
         self.last = Some(next);
-        let TaskStatus { state, message, .. } = status;
-        self.reports.push(Report::Status(Status {
-            state,
-            message,
-            metadata,
-            history,
-            extends,
-            goes_on,
-        }));
+        Object::merge(&mut self.reported, status.metadata.as_ref());
+        self.reports.push(Report::Status(status));
     }
 
     fn snapshot(&mut self, shown: Vec<Artifact>, metadata: Option<Object>, taken: Taken) {
@@ -276,7 +279,11 @@ impl Translator {
 }
 
 /// What makes a status differ from another. Some agents stamp one anew each time that they show it.
-fn words(status: &TaskStatus) -> (TaskState, Vec<Part>) {
-    let state = if status.state.ends_turn() { status.state } else { TaskState::Working };
-    (state, status.message.as_ref().map(|it| it.parts.clone()).unwrap_or_default())
+fn words(state: TaskState, message: Option<&Message>) -> (TaskState, Vec<Part>) {
+    let state = if state.ends_turn() { state } else { TaskState::Working };
+    (state, message.map(|it| it.parts.clone()).unwrap_or_default())
+}
+
+fn report_of(TaskStatus { state, message, .. }: TaskStatus) -> Status {
+    Status { state, message, ..Status::default() }
 }

@@ -92,7 +92,7 @@ impl Outcome {
         Ok(Some(item))
     }
 
-    fn end(&mut self, Ending { item, stored, doubt }: Ending) -> anyhow::Result<Item> {
+    fn end(&mut self, Ending { item, stored, doubt, .. }: Ending) -> anyhow::Result<Item> {
         self.absorb(item.clone());
         if let Some(Task { artifacts, history, metadata, .. }) = stored {
             let streamed = &self.task.artifacts;

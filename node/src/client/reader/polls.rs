@@ -6,7 +6,7 @@ use a2a_mesh_actors::backoff::Backoff;
 use a2a_mesh_proto::a2a::{Item, Task, TaskState};
 use a2a_mesh_proto::{Error, ErrorKind};
 
-use super::{Action, Heard, Policy, Reader, Stage, has_artifacts, update};
+use super::{Action, DRAIN, Heard, Policy, Reader, Stage, has_artifacts, update};
 use crate::client::CallError;
 
 const FIRST_POLL: Duration = Duration::from_millis(25);
@@ -257,8 +257,18 @@ impl Reader {
     pub(super) fn canceled(&mut self, result: Result<Task, CallError>, now: Instant) {
         let (refusal, lag) = match result {
             Ok(task) if task.status.state == TaskState::Canceled => {
-                self.hang_up();
-                return self.conclude(Item::Task(task), None, now);
+                let ends_so = |last: &Item| last.state() == Some(TaskState::Canceled);
+                // The stream's own last event is what callers would have had, so it gets a moment.
+                return match &self.stage {
+                    Stage::Draining(last) | Stage::Confirming(Some(last)) if ends_so(last) => {}
+                    Stage::Listening if self.is_open && self.is_stream => {
+                        self.enter(Stage::Draining(Item::Task(task)), Some(now + DRAIN));
+                    }
+                    _ => {
+                        self.hang_up();
+                        self.conclude(Item::Task(task), None, now)
+                    }
+                };
             }
             // The agent is winding the work down, or has finished it.
             Ok(task) if !task.status.state.is_interrupted() => return,

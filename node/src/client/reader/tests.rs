@@ -195,6 +195,7 @@ fn a_cancel_is_repeated_until_the_agent_answers() {
         assert!(rig.heard().is_empty());
         rig.feed(Input::Canceled(answer));
     }
+    assert_eq!(rig.next_call(), None);
     assert_eq!(rig.ending().unwrap().item.state(), Some(TaskState::Canceled));
 }
 
