@@ -1,5 +1,6 @@
 //! An agent on this node: what it says of itself, who may use it, and how much it takes at once.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,10 +14,6 @@ use tokio::sync::Notify;
 use crate::admission::{Line, Place, Places, Saturation};
 use crate::ambient::millis;
 use crate::backend::Backend;
-
-/// A node's record must fit in one gossip message, whatever its agents' cards list.
-const MAX_LISTED: usize = 128;
-const MAX_LISTED_BYTES: usize = 256;
 
 #[derive(Clone, Debug)]
 pub struct AgentSettings {
@@ -59,8 +56,9 @@ impl Profile {
             card.description.clone_from(description);
         }
         let own_name = (skills.is_empty() && card.skills.is_empty()).then_some(name);
+        let mut listed: BTreeSet<_> = card.skills.iter().map(|skill| skill.id.clone()).collect();
         for id in skills.iter().chain(own_name) {
-            if !card.skills.iter().any(|skill| skill.id == *id) {
+            if listed.insert(id.clone()) {
                 card.skills.push(Skill { id: id.clone(), ..Skill::default() });
             }
         }
@@ -71,14 +69,11 @@ impl Profile {
             });
         let record = AgentRecord {
             name: name.clone(),
-            skills: skills.filter(|id| id.len() <= MAX_LISTED_BYTES).take(MAX_LISTED).collect(),
+            skills: skills.collect(),
             card_digest: Sha256::digest(json::encode(&card)).to_vec().into(),
             available: problem.is_none(),
             deadline_ms: millis(*deadline),
-            extensions: extensions
-                .filter(|it| it.uri.len() <= MAX_LISTED_BYTES)
-                .take(MAX_LISTED)
-                .collect(),
+            extensions: extensions.collect(),
             discovered: settings.discovered,
             idempotent: settings.idempotent,
             max_concurrent: settings.max_concurrent as u32,

@@ -2,11 +2,22 @@
 #![expect(clippy::disallowed_methods)]
 
 use std::cell::RefCell;
-use std::time::Duration;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, SeedableRng};
+
+/// A smaller difference between the two clocks is the time between reading them.
+const SMALLEST_STEP_MS: u64 = 100;
+
+static STARTED: LazyLock<(Instant, Timestamp)> =
+    LazyLock::new(|| (Instant::now(), Timestamp::now()));
+/// What [`resume`] has added to the steady clock.
+static SHIFT_MS: AtomicI64 = AtomicI64::new(0);
+static SKEW_MS: AtomicI64 = AtomicI64::new(0);
 
 thread_local! {
     static SIMULATED: RefCell<Option<Simulated>> = const { RefCell::new(None) };
@@ -16,12 +27,13 @@ thread_local! {
 #[derive(Debug)]
 pub struct Simulated {
     now: Timestamp,
+    skew: SignedDuration,
     entropy: Xoshiro256PlusPlus,
 }
 
 impl Simulated {
-    pub fn new(now: Timestamp, seed: u64) -> Self {
-        Self { now, entropy: Xoshiro256PlusPlus::seed_from_u64(seed) }
+    pub fn new(now: Timestamp, skew: SignedDuration, seed: u64) -> Self {
+        Self { now, skew, entropy: Xoshiro256PlusPlus::seed_from_u64(seed) }
     }
 
     /// Stands in for the machine's clock and entropy while `work` runs on this thread.
@@ -33,10 +45,40 @@ impl Simulated {
     }
 }
 
+/// The steady clock. It begins at the time of day, and takes no part in that clock's steps.
 /// To the millisecond, which is what the store keeps.
-pub(crate) fn now() -> Timestamp {
-    let now = SIMULATED.with_borrow(|it| it.as_ref().map_or_else(Timestamp::now, |it| it.now));
-    Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
+pub fn now() -> Timestamp {
+    let steady = || STARTED.1.plus(STARTED.0.elapsed()).as_millisecond() + SHIFT_MS.load(Relaxed);
+    let now =
+        SIMULATED.with_borrow(|it| it.as_ref().map_or_else(steady, |it| it.now.as_millisecond()));
+    Timestamp::from_millisecond(now).unwrap_or_default()
+}
+
+/// How far the time of day is ahead of the steady clock: the sum of its steps.
+pub fn skew() -> SignedDuration {
+    if let Some(skew) = SIMULATED.with_borrow(|it| it.as_ref().map(|it| it.skew)) {
+        return skew;
+    }
+    let (known, measure) =
+        (SKEW_MS.load(Relaxed), || Timestamp::now().as_millisecond() - now().as_millisecond());
+    // Twice, since a thread may be held up between its two readings.
+    let has_stepped = (0..2).all(|_| measure().abs_diff(known) >= SMALLEST_STEP_MS);
+    if has_stepped {
+        SKEW_MS.store(measure(), Relaxed);
+    }
+    SignedDuration::from_millis(SKEW_MS.load(Relaxed))
+}
+
+/// A moment of the steady clock, as people are shown it.
+pub fn time_of_day(steady: Timestamp) -> Timestamp {
+    steady.checked_add(skew()).unwrap_or(steady)
+}
+
+/// Goes on from a run that had this `skew`, and that `reached` this time. The time between two runs
+/// is known only by the time of day, and counts as none if that has gone back.
+pub fn resume(reached: Timestamp, skew: SignedDuration) {
+    let resumed = Timestamp::now().checked_sub(skew).unwrap_or(reached).max(reached);
+    SHIFT_MS.fetch_add(resumed.as_millisecond() - now().as_millisecond(), Relaxed);
 }
 
 pub(crate) fn entropy() -> u64 {

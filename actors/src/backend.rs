@@ -14,6 +14,8 @@ use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
 
+use crate::memory::Purse;
+
 /// A backend does nothing until its reports are polled, and lets go when they are dropped.
 pub type Reports = BoxStream<'static, Report>;
 
@@ -56,6 +58,9 @@ pub struct Job {
     pub remaining: Duration,
     pub standing: Standing,
     pub stop: Arc<Stop>,
+    /// It covers the turn's message. Have it cover whatever large is read from the agent too. It is
+    /// emptied whenever reports have been stored.
+    pub memory: Purse,
 }
 
 /// What a backend must know of the stored task, above all when it takes the work up again.
@@ -159,6 +164,22 @@ pub enum Taken {
 }
 
 impl Report {
+    /// Of what the agent has said in it.
+    pub(crate) fn size(&self) -> usize {
+        let (content, metadata) = match self {
+            Self::Status(it) => {
+                (it.message.iter().chain(&it.history).map(Message::size).sum(), &it.metadata)
+            }
+            Self::Chunk(it) => (it.artifact.size(), &it.metadata),
+            Self::Snapshot { artifacts, metadata, .. } => {
+                (artifacts.iter().map(Artifact::size).sum(), metadata)
+            }
+            Self::Reply(message) => (message.size(), &None),
+            _ => (0, &None),
+        };
+        content + metadata.as_ref().map_or(0, Object::size)
+    }
+
     pub fn state(state: TaskState) -> Self {
         Self::Status(Status { state, ..Status::default() })
     }

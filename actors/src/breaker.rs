@@ -1,6 +1,7 @@
 //! A replica's breaker, and how it has been doing. It does no I/O, and is told the time.
 //!
-//! Only the outcomes of turns move it. A probe that succeeds while sends fail closes nothing.
+//! Only a failure to reach or hear the replica trips it. A task that the agent itself fails may be
+//! its caller's fault, and only lowers the replica's weight. A probe closes nothing.
 
 mod actor;
 
@@ -23,7 +24,12 @@ const HALF_LIFE: Duration = Duration::from_secs(600);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outcome {
     Success(Duration),
-    Failure,
+    /// The agent has answered, with a failure.
+    TaskFailed,
+    Unheard {
+        asked: Timestamp,
+        given_up: Timestamp,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +68,8 @@ pub struct Gate {
 pub struct Breaker {
     failures: u32,
     opened: Option<Timestamp>,
+    /// When the last failure that counted was given up on.
+    failed: Option<Timestamp>,
     failure_rate: f64,
     /// Successes in a row.
     streak: u32,
@@ -94,29 +102,39 @@ impl Breaker {
     }
 
     pub fn record(&mut self, outcome: Outcome, settings: &BreakerSettings, now: Timestamp) {
-        let gate = self.gate(settings, now);
-        let failed = f64::from(outcome == Outcome::Failure);
+        if let Outcome::Unheard { asked, given_up } = outcome {
+            // Calls that were under way together have met one and the same fault.
+            if self.failed.is_some_and(|failed| asked < failed) {
+                return;
+            }
+            self.failed = Some(given_up);
+        }
+        let (gate, is_success) = (self.gate(settings, now), matches!(outcome, Outcome::Success(_)));
         // A replica that has healed gets few turns to prove it with, so a long run counts for more.
-        self.streak = if outcome == Outcome::Failure { 0 } else { self.streak.saturating_add(1) };
+        self.streak = if is_success { self.streak.saturating_add(1) } else { 0 };
         let step = (SUCCESS_STEP * f64::from(self.streak.saturating_sub(2).max(1))).min(1.0);
-        (self.failure_rate, self.updated) =
-            ((1.0 - gate.success_rate) * (1.0 - step) + failed * step, now);
+        self.failure_rate =
+            (1.0 - gate.success_rate) * (1.0 - step) + f64::from(!is_success) * step;
+        self.updated = now;
         match (outcome, gate.phase) {
             (Outcome::Success(latency), _) => {
                 let blend =
                     |old: Duration| old.mul_f64(1.0 - LATENCY_STEP) + latency.mul_f64(LATENCY_STEP);
-                (self.latency, self.failures) =
-                    (Some(self.latency.map_or(latency, blend)), self.failures.saturating_sub(1));
+                self.latency = Some(self.latency.map_or(latency, blend));
+                self.failures = self.failures.saturating_sub(1);
             }
-            // The turn began before the breaker opened.
-            (Outcome::Failure, Phase::Open) => {}
-            (Outcome::Failure, phase)
-                if phase == Phase::Recovering
-                    || self.failures + 1 >= settings.failure_threshold =>
-            {
-                (self.opened, self.failures) = (Some(now), 0);
+            (Outcome::TaskFailed, _) | (_, Phase::Open) => {}
+            _ if self.failures + 1 >= settings.failure_threshold => {
+                self.opened = Some(now);
+                self.failures = 0;
             }
-            (Outcome::Failure, _) => self.failures += 1,
+            (_, phase) => {
+                self.failures += 1;
+                if let (Phase::Recovering, Some(opened)) = (phase, &mut self.opened) {
+                    // It loses half of the time that it has been recovering for.
+                    *opened = opened.plus(opened.plus(settings.reset_timeout).time_to(now) / 2);
+                }
+            }
         }
     }
 }
@@ -125,38 +143,59 @@ impl Breaker {
 mod tests {
     use super::*;
 
+    const SETTINGS: BreakerSettings = BreakerSettings {
+        soft_threshold: 2,
+        failure_threshold: 3,
+        desensitized_capacity: 0.5,
+        reset_timeout: Duration::from_secs(30),
+        recovery_rate: 0.1,
+    };
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
     #[test]
-    fn a_lucky_success_does_not_cut_recovery_short_and_a_failure_restarts_it() {
-        let settings = BreakerSettings {
-            soft_threshold: 2,
-            failure_threshold: 3,
-            desensitized_capacity: 0.5,
-            reset_timeout: Duration::from_secs(30),
-            recovery_rate: 0.1,
-        };
-        let (good, bad, mut breaker) =
-            (Outcome::Success(Duration::ZERO), Outcome::Failure, Breaker::default());
+    fn a_lucky_success_does_not_cut_recovery_short_and_one_failure_only_sets_it_back() {
+        let mut breaker = Breaker::default();
         let steps = [
-            (0, bad, Phase::Closed, 100),
-            (0, bad, Phase::Desensitized, 50),
-            (0, good, Phase::Closed, 100),
-            (0, bad, Phase::Desensitized, 50),
-            (0, bad, Phase::Open, 0),
-            (29, good, Phase::Open, 0),
-            (40, good, Phase::Recovering, 63),
-            (41, bad, Phase::Open, 0),
-            (117, good, Phase::Recovering, 98),
-            (118, good, Phase::Closed, 100),
+            (0, false, Phase::Closed, 100),
+            (0, false, Phase::Desensitized, 50),
+            (0, true, Phase::Closed, 100),
+            (0, false, Phase::Desensitized, 50),
+            (0, false, Phase::Open, 0),
+            (29, true, Phase::Open, 0),
+            (40, true, Phase::Recovering, 63),
+            (50, false, Phase::Recovering, 63),
+            (50, false, Phase::Recovering, 39),
+            (50, false, Phase::Open, 0),
+            (126, true, Phase::Recovering, 98),
+            (127, true, Phase::Closed, 100),
         ];
-        for (second, outcome, phase, percent) in steps {
-            let now = Timestamp::from_second(second).unwrap();
-            breaker.record(outcome, &settings, now);
-            let gate = breaker.gate(&settings, now);
+        for (second, is_good, phase, percent) in steps {
+            let now = at(second);
+            let bad = Outcome::Unheard { asked: now, given_up: now };
+            breaker.record(
+                if is_good { Outcome::Success(Duration::ZERO) } else { bad },
+                &SETTINGS,
+                now,
+            );
+            let gate = breaker.gate(&SETTINGS, now);
             assert_eq!(
                 (gate.phase, (gate.capacity * 100.0) as u32),
                 (phase, percent),
                 "at {second}"
             );
+        }
+    }
+
+    #[test]
+    fn failed_tasks_and_one_burst_of_timeouts_trip_nothing() {
+        for outcome in [Outcome::TaskFailed, Outcome::Unheard { asked: at(0), given_up: at(2) }] {
+            let mut breaker = Breaker::default();
+            (0..50).for_each(|_| breaker.record(outcome, &SETTINGS, at(2)));
+            let gate = breaker.gate(&SETTINGS, at(2));
+            assert!(gate.phase == Phase::Closed && gate.success_rate < 1.0, "{gate:?}");
         }
     }
 }

@@ -13,6 +13,7 @@ pub mod breaker;
 pub mod chain;
 pub mod discovery;
 pub mod membership;
+pub mod memory;
 pub mod peer;
 pub mod push;
 pub mod routing;
@@ -23,3 +24,8 @@ mod supervisor;
 pub mod task;
 
 pub use self::ambient::Simulated;
+
+/// The node's steady clock, on which every wait runs, and its relation to the time of day.
+pub mod clock {
+    pub use crate::ambient::{now, resume, skew, time_of_day};
+}

@@ -5,6 +5,7 @@
 //! when the suspicion has stood for a while. So one bad link evicts nobody. Records are ordered by
 //! their authors' counters, and every wait is measured on this node's own clock.
 
+mod grants;
 mod neighbours;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use a2a_mesh_proto::wire::{
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
+pub use self::grants::{ANY_AGENT, Grant};
 pub use self::neighbours::{RELAYS_WANTED, Tie};
 use crate::ambient::{TimeExt, millis};
 
@@ -30,7 +32,9 @@ pub const MAX_PEERS: usize = 4096;
 pub struct Verified {
     pub node: NodeId,
     pub is_core: bool,
-    /// Less whatever its certificate does not allow.
+    /// The agent names in an invited node's certificate.
+    pub certified: Vec<String>,
+    /// Its agents are only claims: see [`Membership::replicas`].
     pub record: NodeRecord,
     /// The bytes to pass on.
     pub signed: Signed,
@@ -118,6 +122,7 @@ pub enum Gossip {
     Record(Signed),
     Suspicion { node: NodeId, version: (u64, u64) },
     Revocation(Signed),
+    Grant(Signed),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -162,6 +167,7 @@ pub struct Membership {
     relays: Vec<NodeId>,
     members: BTreeMap<NodeId, Member>,
     revoked: BTreeMap<NodeId, Signed>,
+    grants: BTreeMap<NodeId, Grant>,
     /// Changes of state that have not been polled.
     changes: Vec<(NodeId, State)>,
 }
@@ -173,6 +179,7 @@ impl Membership {
             relays: Vec::new(),
             members: BTreeMap::new(),
             revoked: BTreeMap::new(),
+            grants: BTreeMap::new(),
             changes: Vec::new(),
         }
     }
@@ -327,11 +334,17 @@ impl Membership {
         self.members().filter(|member| member.is_up()).count()
     }
 
-    /// Every agent on every peer, available or not.
+    pub fn may_offer(&self, member: &Member, agent: &str) -> bool {
+        let Verified { node, is_core, certified, record, .. } = &member.verified;
+        *is_core || self.is_granted((*node, &record.name), certified, agent)
+    }
+
+    /// Every agent that a peer offers and may offer, available or not.
     pub fn replicas(&self) -> impl Iterator<Item = Replica<'_>> {
-        self.members().flat_map(|member| {
+        let claimed = self.members().flat_map(|member| {
             member.verified.record.agents.iter().map(move |agent| Replica { member, agent })
-        })
+        });
+        claimed.filter(|it| self.may_offer(it.member, &it.agent.name))
     }
 
     pub fn replicas_of<'a>(&'a self, name: &'a str) -> impl Iterator<Item = Replica<'a>> {
@@ -353,6 +366,7 @@ impl Membership {
                 false => self.get(peer).map(version).into_iter().collect(),
             },
             revocations_digest: self.revocations_digest().to_vec().into(),
+            grants_digest: self.grants_digest(),
             members_digest: (!in_full).then(|| self.digest(peer)),
         }
     }

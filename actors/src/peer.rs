@@ -22,7 +22,7 @@ use tokio::time::{Instant, timeout};
 use self::actor::{Message, PeerActor};
 pub use self::directory::{Changes, Directory, Lease};
 use crate::ambient::{self, TimeExt};
-use crate::membership::{Gossip, Heard, Learned, MAX_PEERS, Member, Standing};
+use crate::membership::{Gossip, Grant, Heard, Learned, MAX_PEERS, Member, Standing};
 use crate::supervisor::Supervisor;
 
 /// The longest between two looks at which sessions are wanted.
@@ -81,6 +81,7 @@ pub struct Batch {
 pub struct News {
     pub records: Vec<Heard>,
     pub revocations: Vec<(NodeId, Signed)>,
+    pub grants: Vec<Grant>,
     /// The digests of the members did not match, so the records of third nodes are missing.
     pub differs: bool,
 }
@@ -190,6 +191,7 @@ impl Peers {
     fn merge(&self, news: News, standing: Standing) {
         self.keep_in_touch();
         news.revocations.into_iter().for_each(|(node, proof)| self.proclaim_revoked(node, proof));
+        news.grants.into_iter().for_each(|grant| self.proclaim_granted(grant));
         for heard in news.records {
             let node = heard.verified.node;
             let (learned, gossip) =
@@ -228,6 +230,23 @@ impl Peers {
     pub fn proclaim_revoked(&self, node: NodeId, proof: Signed) {
         if self.revoked(node, proof.clone()) {
             self.0.network.gossip(Gossip::Revocation(proof));
+        }
+    }
+
+    /// Takes in a grant. Returns whether it is news.
+    pub fn granted(&self, grant: Grant) -> bool {
+        let is_news = self.0.directory.update(|membership, _| membership.grant(grant));
+        if is_news {
+            self.0.directory.touch();
+        }
+        is_news
+    }
+
+    /// Takes in a grant that the rest of the mesh may lack.
+    pub fn proclaim_granted(&self, grant: Grant) {
+        let signed = grant.signed.clone();
+        if self.granted(grant) {
+            self.0.network.gossip(Gossip::Grant(signed));
         }
     }
 

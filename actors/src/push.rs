@@ -10,16 +10,18 @@ use a2a_mesh_proto::event::{Event, Update};
 use a2a_mesh_proto::{Error, TaskId, Version, push_body};
 use async_trait::async_trait;
 use jiff::Timestamp;
-use tokio::task::JoinSet;
+use tokio::task::{Id, JoinSet};
 use tokio::time::sleep;
 
 use crate::ambient::{self, TimeExt};
 use crate::backoff::Backoff;
-use crate::store::{Store, StoreError};
-use crate::task::{Record, View};
+use crate::memory::{Memory, Purse};
+use crate::store::{Span, Store, StoreError};
+use crate::task::{Record, View, reading};
 
 /// Webhooks that are being called at once. Each gets its events one at a time, in order.
 const MAX_DELIVERIES: usize = 256;
+const MAX_FOR_ONE_HOST: usize = 64;
 /// After a failure of the store, so that a full disk does not turn into a flood of repeats.
 const STORE_PAUSE: Duration = Duration::from_secs(2);
 
@@ -39,14 +41,16 @@ pub trait Outbox: Send + Sync {
 
     async fn unsubscribe(&self, task: &TaskId, id: &str) -> Result<(), StoreError>;
 
-    /// Up to `limit` subscriptions that have events to deliver, the soonest due first.
-    async fn due(&self, limit: usize) -> Result<Vec<(Timestamp, Subscription)>, StoreError>;
+    /// Up to `limit` subscriptions that have events to deliver, the soonest due first. It leaves out
+    /// those of each owner in `except`, or only those for the host that is given beside the owner.
+    async fn due(
+        &self,
+        limit: usize,
+        except: Vec<(String, Option<String>)>,
+    ) -> Result<Vec<Due>, StoreError>;
 
     /// Returns when a commit has made something due since this last returned.
     async fn became_due(&self);
-
-    /// Some of the events after the cursor, each with the time when it was stored.
-    async fn backlog(&self, of: &Subscription) -> Result<Option<Backlog>, StoreError>;
 
     /// Saves the cursor and the failures. If events remain, they are due at `retry`.
     async fn advance(
@@ -67,11 +71,40 @@ pub struct Subscription {
 }
 
 #[derive(Debug)]
-pub struct Backlog {
-    pub record: Record,
-    pub events: Vec<(Timestamp, Event)>,
-    /// The sequence number of the task's last event.
-    pub latest: u64,
+pub struct Due {
+    pub at: Timestamp,
+    pub owner: String,
+    pub host: String,
+    pub subscription: Subscription,
+}
+
+/// The webhooks that are being called.
+#[derive(Default)]
+struct Slots(BTreeMap<Id, Taken>);
+
+struct Taken {
+    owner: String,
+    host: String,
+    /// The task, and its config's id.
+    config: (String, String),
+}
+
+impl Slots {
+    /// Those who may take no more: an owner who has as many as are free, and an owner's host that has
+    /// its most. One owner's hanging receiver must not hold up others at the same host.
+    fn full(&self) -> Vec<(String, Option<String>)> {
+        let mut counts = BTreeMap::<_, usize>::new();
+        for Taken { owner, host, .. } in self.0.values() {
+            [(owner, None), (owner, Some(host))]
+                .into_iter()
+                .for_each(|it| *counts.entry(it).or_default() += 1);
+        }
+        let free = MAX_DELIVERIES - self.0.len();
+        counts.retain(|(_, host), count| {
+            *count >= if host.is_some() { MAX_FOR_ONE_HOST } else { free }
+        });
+        counts.into_keys().map(|(owner, host)| (owner.clone(), host.cloned())).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -95,6 +128,7 @@ impl PushSettings {
 pub(crate) struct Courier {
     pub(crate) settings: PushSettings,
     pub(crate) store: Arc<dyn Store>,
+    pub(crate) memory: Memory,
     pub(crate) webhooks: Arc<dyn Webhooks>,
 }
 
@@ -102,23 +136,29 @@ impl Courier {
     /// Delivers what is due, for ever. All its state is in the store, so a delivery that panics
     /// is simply due again.
     pub(crate) async fn run(&self) {
-        let mut deliveries = JoinSet::new();
-        let mut busy = BTreeMap::new();
+        let (mut deliveries, mut slots) = (JoinSet::new(), Slots::default());
         loop {
-            let mut pause = Duration::MAX;
-            let due = self.store.due(MAX_DELIVERIES + 1).await.unwrap_or_else(|error| {
-                tracing::warn!(%error, "cannot read the push outbox");
-                pause = STORE_PAUSE;
-                Vec::new()
-            });
-            let taken: BTreeSet<_> = busy.values().cloned().collect();
-            for (at, subscription) in due {
-                let key = (subscription.config.task_id.clone(), subscription.config.id.clone());
+            let (mut pause, full) = (Duration::MAX, slots.full());
+            let due =
+                self.store.due(MAX_DELIVERIES + 1, full.clone()).await.unwrap_or_else(|error| {
+                    tracing::warn!(%error, "cannot read the push outbox");
+                    pause = STORE_PAUSE;
+                    Vec::new()
+                });
+            let taken: BTreeSet<_> = slots.0.values().map(|it| it.config.clone()).collect();
+            for Due { at, owner, host, subscription } in due {
+                let config = (subscription.config.task_id.clone(), subscription.config.id.clone());
                 let wait = ambient::now().time_to(at);
                 if !wait.is_zero() {
                     pause = pause.min(wait);
-                } else if !taken.contains(&key) && busy.len() < MAX_DELIVERIES {
-                    busy.insert(deliveries.spawn(self.clone().serve(subscription)).id(), key);
+                } else if !taken.contains(&config) && slots.0.len() < MAX_DELIVERIES {
+                    let id = deliveries.spawn(self.clone().serve(subscription)).id();
+                    slots.0.insert(id, Taken { owner, host, config });
+                    if slots.full() != full {
+                        // Others may be waiting behind those that must now be left out.
+                        pause = Duration::ZERO;
+                        break;
+                    }
                 }
             }
             let mut ended = tokio::select! {
@@ -131,7 +171,7 @@ impl Courier {
                 if ended.is_err() {
                     sleep(STORE_PAUSE).await;
                 }
-                busy.remove(&ended.map_or_else(|panic| panic.id(), |(id, ())| id));
+                slots.0.remove(&ended.map_or_else(|panic| panic.id(), |(id, ())| id));
             }
         }
     }
@@ -149,17 +189,21 @@ impl Courier {
 
     /// Moves the cursor as far as the webhook lets it. Returns the wait before the next call.
     async fn deliver(&self, subscription: &mut Subscription) -> Result<Duration, StoreError> {
-        let Some(Backlog { record, events, latest }) = self.store.backlog(subscription).await?
-        else {
-            return Ok(Duration::ZERO);
-        };
+        let id = TaskId::from(&*subscription.config.task_id);
+        let Some((record, view)) = self.store.load(&id).await? else { return Ok(Duration::ZERO) };
+        let (account, latest) = (self.memory.of(&record.owner), view.cursor.sequence);
+        let (events, lease) =
+            reading::page(&*self.store, &id, subscription.cursor, &account).await?;
+        let memory = Purse::new(account);
+        lease.into_iter().for_each(|it| memory.keep(it));
         let count =
             |outcome| metrics::counter!("a2a_mesh_pushes_total", "outcome" => outcome).increment(1);
         for (at, Event { id, update }) in events {
-            if self.settings.is_stale(&update, at.time_to(ambient::now()), id.sequence == latest) {
+            if self.settings.is_stale(&update, at.time_to(ambient::now()), id.sequence >= latest) {
                 count("stale");
-            } else if let Some(body) =
-                self.body(subscription.version, &record, id.sequence, &update).await?
+            } else if let Some(body) = self
+                .body(subscription.version, (&record, &view), id.sequence, &update, &memory)
+                .await?
             {
                 if let Err(problem) = self.webhooks.post(subscription, body).await {
                     count("failed");
@@ -181,20 +225,22 @@ impl Courier {
     async fn body(
         &self,
         version: Version,
-        record: &Record,
+        (record, view): (&Record, &View),
         sequence: u64,
         update: &Update,
+        memory: &Purse,
     ) -> Result<Option<String>, StoreError> {
-        let mut log = Vec::new();
+        let mut then = None;
         if version == Version::V03 {
             // 0.3 posts the whole task, so a post for each chunk would cost the square of the output.
             if update.state().is_none() {
                 return Ok(None);
             }
-            log = self.store.load(&record.id).await?.map(|(_, log)| log).unwrap_or_default();
-            log.retain(|event| event.id.sequence <= sequence);
+            memory.cover(view.bytes()).await;
+            let span = Span { after: 0, until: sequence, said: true, output: true };
+            then = self.store.replay(&record.id, span, View::whole(record)).await?;
         }
-        let task = || View::new(record, &log).task;
+        let task = || then.unwrap_or_default().task;
         Ok(View::item(record, update).map(|item| push_body(version, item, task)))
     }
 }

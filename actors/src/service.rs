@@ -10,12 +10,15 @@ mod forward;
 mod holdings;
 mod listing;
 mod placing;
+mod recovery;
+mod showing;
 mod upkeep;
 mod webhooks;
 mod worker;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use a2a_mesh_proto::wire::Handover;
 use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
@@ -33,6 +36,7 @@ use crate::admission::{Budget, Line, Places, Tally};
 use crate::agent::Agent;
 use crate::audit::Audit;
 use crate::breaker::{Breakers, ReplicaId};
+use crate::memory::Memory;
 use crate::peer::Directory;
 use crate::push::{Courier, PushSettings, Webhooks};
 use crate::settings::{Breaker, Retry, Routing, Tasks};
@@ -58,6 +62,8 @@ pub struct ServiceSettings {
     /// The messages after which a task takes no further turn.
     pub max_history: usize,
     pub max_active_tasks: usize,
+    pub max_bytes_in_flight: usize,
+    pub in_flight_wait: Duration,
     /// This node's, whose replicas are preferred.
     pub zone: String,
     pub tasks: Tasks,
@@ -86,6 +92,8 @@ pub(crate) struct Core {
     /// Those of them that other nodes have.
     pub(crate) handed: Tally<ReplicaId>,
     pub(crate) lanes: Line,
+    pub(crate) backlog: Line,
+    pub(crate) memory: Memory,
     /// The tasks that are watched through `auth-required`, by caller.
     pub(crate) watches: Places,
     pub(crate) max_watches: usize,
@@ -124,6 +132,8 @@ pub struct TaskService {
     /// Of keys and contexts, while a new task is being placed.
     locks: Line,
     courier: Courier,
+    /// The tasks that could not be read at the start.
+    unrecovered: Mutex<Vec<TaskId>>,
     /// Waits and streams end.
     closed: CancellationToken,
 }
@@ -138,7 +148,13 @@ impl TaskService {
         webhooks: Arc<dyn Webhooks>,
         audit: Arc<dyn Audit>,
     ) -> Result<Self, ractor::SpawnErr> {
-        let courier = Courier { settings: settings.push, store: store.clone(), webhooks };
+        let memory = Memory::new(settings.max_bytes_in_flight, settings.in_flight_wait);
+        let courier = Courier {
+            settings: settings.push,
+            store: store.clone(),
+            memory: memory.clone(),
+            webhooks,
+        };
         let agents = agents.into_iter().map(|agent| (agent.settings.name.clone(), Arc::new(agent)));
         let agents = RwLock::new(agents.collect());
         let (policy, feeds) = (settings.policy, Feeds::default());
@@ -157,6 +173,8 @@ impl TaskService {
             rooms: Places::default(),
             handed: Tally::default(),
             lanes: Line::new(usize::MAX),
+            backlog: Line::new(usize::MAX),
+            memory,
             watches: Places::default(),
             // Quiet callers' shares can double it, which leaves half of the actors for turns.
             max_watches: settings.max_active_tasks.div_ceil(4),
@@ -172,6 +190,7 @@ impl TaskService {
             claims: Claims::default(),
             locks: Line::new(usize::MAX),
             courier,
+            unrecovered: Mutex::default(),
             closed: CancellationToken::new(),
         })
     }
@@ -199,8 +218,12 @@ impl TaskService {
         [("task", self.actors.len()), ("peer", peers), ("breaker", self.core.breakers.len())]
     }
 
-    fn follow(&self, id: &TaskId) -> Follower {
-        self.core.feeds.join(id, self.core.store.clone())
+    pub fn memory(&self) -> &Memory {
+        &self.core.memory
+    }
+
+    fn follow(&self, id: &TaskId, owner: &str) -> Follower {
+        self.core.feeds.join(id, self.core.store.clone(), self.core.memory.of(owner))
     }
 
     /// Has the task's actor handle `request`. Returns the task as it then stands in the store.
@@ -212,9 +235,10 @@ impl TaskService {
             let (sender, answer) = oneshot::channel();
             let message = Message::Ask(request.clone(), Reply { sender, _permit: permit });
             let delivery = match request {
-                Request::Wake | Request::CatchUp { .. } | Request::Cancel(_) => {
-                    self.actors.insist(id, message)
-                }
+                Request::Wake
+                | Request::Recover(_)
+                | Request::CatchUp { .. }
+                | Request::Cancel(_) => self.actors.insist(id, message),
                 Request::Open { .. } | Request::Start { .. } => self.actors.tell(id, message),
             };
             match delivery {

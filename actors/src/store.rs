@@ -3,25 +3,35 @@
 use std::sync::Arc;
 
 use a2a_mesh_proto::a2a::TaskState;
-use a2a_mesh_proto::event::Event;
+use a2a_mesh_proto::event::{Event, Update};
 use a2a_mesh_proto::wire::HoldsReply;
 use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
 use async_trait::async_trait;
 use jiff::Timestamp;
 
 use crate::push::{Outbox, Subscription};
-use crate::task::Record;
+use crate::task::{Record, View};
 
 #[async_trait]
 pub trait Store: Outbox + 'static {
     /// Returns once all of `write` is synced, or none of it is stored. It may be repeated.
     async fn commit(&self, write: Write) -> Result<(), StoreError>;
 
-    /// A task's record and its whole log, as of one moment.
-    async fn load(&self, id: &TaskId) -> Result<Option<(Record, Vec<Event>)>, StoreError>;
+    /// A task as of one moment. Its view is the last [`Head::outline`], or else a new one, with the
+    /// later events applied.
+    async fn load(&self, id: &TaskId) -> Result<Option<(Record, View)>, StoreError>;
 
-    /// Some of the events after `sequence`, in order. Empty only when there is none.
-    async fn events_after(&self, id: &TaskId, sequence: u64) -> Result<Vec<Event>, StoreError>;
+    /// Applies the events of `span` to `view`, off the async threads. Absent if there is no such task.
+    async fn replay(&self, id: &TaskId, span: Span, view: View)
+    -> Result<Option<View>, StoreError>;
+
+    /// As many of the events after `sequence` as are stored in `max_bytes`.
+    async fn events_after(
+        &self,
+        id: &TaskId,
+        sequence: u64,
+        max_bytes: usize,
+    ) -> Result<Page, StoreError>;
 
     /// The latest of `owner`'s tasks that fits.
     async fn find(&self, owner: String, lookup: Lookup) -> Result<Option<Record>, StoreError>;
@@ -60,6 +70,34 @@ pub trait Store: Outbox + 'static {
 
     /// Deletes up to `limit` tasks that [`Stage::Ended`] before `cutoff`, and counts them.
     async fn purge(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError>;
+
+    /// Gives the system back the room that deleted tasks have left.
+    async fn shrink(&self) -> Result<(), StoreError>;
+}
+
+/// The events after one sequence, up to another.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub after: u64,
+    pub until: u64,
+    /// Whether the chunks are wanted, and all the others.
+    pub output: bool,
+    pub said: bool,
+}
+
+impl Span {
+    pub fn has(&self, Event { id, update }: &Event) -> bool {
+        let is_wanted = if let Update::Artifact(_) = update { self.output } else { self.said };
+        is_wanted && self.after < id.sequence && id.sequence <= self.until
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Page {
+    /// Each with when it was stored.
+    pub events: Vec<(Timestamp, Event)>,
+    /// The stored size of the first event that did not fit. Zero if there is none.
+    pub next_bytes: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -137,12 +175,14 @@ pub enum Holder {
 #[derive(Clone, Debug)]
 pub struct Head {
     pub record: Record,
+    /// Of a large task, with this write's events applied.
+    pub outline: Option<View>,
     pub state: TaskState,
     /// The worker, once it has begun the task.
     pub holder: Option<NodeId>,
     /// This is a worker's copy of a turn that it gave back, which no list or lookup may find.
     pub is_void: bool,
-    /// When the status last changed.
+    /// When the status last changed, by the time of day. All other times are by the steady clock.
     pub updated: Timestamp,
     pub stage: Stage,
 }

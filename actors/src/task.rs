@@ -10,6 +10,7 @@ pub mod machine;
 mod naming;
 pub mod notice;
 mod observer;
+pub(crate) mod reading;
 mod record;
 mod view;
 

@@ -80,6 +80,15 @@ groups:
           description: >-
             Check the free space in its data folder, and that the node's user can write audit.jsonl.
 
+      - alert: A2AMeshKeyClash
+        expr: increase(a2a_mesh_key_clashes_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Another node runs with the key of {{ $labels.instance }}.
+          description: >-
+            One was started from a copy of the other's data folder. Stop the copy, and give it an
+            empty data folder.
+
       - alert: A2AMeshReloadFailed
         expr: increase(a2a_mesh_reloads_total{outcome="failed"}[15m]) > 0
         labels: { severity: warning }
@@ -139,7 +148,7 @@ groups:
         for: 90s
         labels: { severity: warning }
         annotations:
-          summary: Agent {{ $labels.agent }} on {{ $labels.node }} keeps failing, and gets few turns or none.
+          summary: Agent {{ $labels.agent }} on {{ $labels.node }} keeps going unanswered, so other replicas get its turns.
           description: >-
             Open one of its failed tasks in that node's console to see the cause, and mend the
             agent. The breaker closes by itself.

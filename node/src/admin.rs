@@ -20,16 +20,15 @@ use http::StatusCode;
 use metrics_exporter_prometheus::PrometheusHandle;
 use serde::Deserialize;
 
-use self::auth::Need;
 pub(crate) use self::auth::Tokens;
+use self::auth::{Need, Reader};
 pub(crate) use self::tasks::{TaskDetail, TaskEntry};
 pub(crate) use self::views::{AgentEntry, NodeEntry, RouteEntry, RouteQuery};
 use crate::audit::{self, Audit, Entry};
 use crate::config::Config;
 use crate::dns_sd::Registry;
-use crate::frontend::Memory;
-use crate::listener::Source;
-use crate::mesh::{InviteRequest, Mesh};
+use crate::mesh::{GrantRequest, InviteRequest, Mesh};
+use crate::source::Source;
 use crate::store::Sqlite;
 
 const MAX_AUDIT_ENTRIES: usize = 500;
@@ -41,7 +40,6 @@ pub(crate) struct Admin {
     pub(crate) registry: Arc<Registry>,
     pub(crate) store: Arc<Sqlite>,
     pub(crate) audit: Arc<Audit>,
-    pub(crate) memory: Memory,
     pub(crate) tokens: ArcSwap<Tokens>,
     /// The one in the data folder, which is always valid.
     pub(crate) stored_token: String,
@@ -85,19 +83,31 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router {
         .route("/", get(console::page))
         .route("/console/{file}", get(console::file))
         .route("/api/invites", post(invite).layer(needs(Need::Change)))
+        .route("/api/grants", post(grant).layer(needs(Need::Change)))
         .route("/api/revocations", post(revoke).layer(needs(Need::Change)))
         .with_state(admin)
 }
 
 async fn invite(
     State(admin): State<Arc<Admin>>,
-    Extension(Source(source)): Extension<Source>,
+    Extension(source): Extension<Source>,
     Json(request): Json<InviteRequest>,
 ) -> Result<Json<String>, Refusal> {
     let operation = format!("invite {:.64}", request.name);
     let invited = admin.member()?.invite(request).await;
     admin.audit.administered(operation, source.to_string(), invited.is_ok());
     invited.map(Json).map_err(|why| refusal(StatusCode::CONFLICT, why))
+}
+
+async fn grant(
+    State(admin): State<Arc<Admin>>,
+    Extension(source): Extension<Source>,
+    Json(GrantRequest { name, agents }): Json<GrantRequest>,
+) -> Result<Json<Vec<NodeId>>, Refusal> {
+    let operation = format!("grant {name:.64} {:.256}", agents.join(","));
+    let granted = admin.member()?.grant(&name, agents).await;
+    admin.audit.administered(operation.trim_end().into(), source.to_string(), granted.is_ok());
+    granted.map(Json).map_err(|why| refusal(StatusCode::CONFLICT, why))
 }
 
 #[derive(Deserialize)]
@@ -107,7 +117,7 @@ struct Named {
 
 async fn revoke(
     State(admin): State<Arc<Admin>>,
-    Extension(Source(source)): Extension<Source>,
+    Extension(source): Extension<Source>,
     Json(Named { name }): Json<Named>,
 ) -> Result<Json<Vec<NodeId>>, Refusal> {
     let revoked = admin.member()?.revoke(&name).await;
@@ -122,6 +132,7 @@ struct Count {
 
 async fn audit_entries(
     State(admin): State<Arc<Admin>>,
+    Extension(reader): Extension<Reader>,
     Query(Count { count }): Query<Count>,
 ) -> Result<Json<Vec<Entry>>, Refusal> {
     admin.audit.flush().await;
@@ -130,10 +141,12 @@ async fn audit_entries(
     let read = tokio::task::spawn_blocking(move || {
         audit::newest_first(&path).map(|it| it.flatten().take(count as usize).collect())
     });
-    let entries = read.await.map_err(std::io::Error::other).flatten();
-    entries.map(Json).map_err(|error| {
-        refusal(StatusCode::NOT_FOUND, format_args!("cannot read the audit log: {error}"))
-    })
+    let entries: Vec<Entry> =
+        read.await.map_err(std::io::Error::other).flatten().map_err(|error| {
+            refusal(StatusCode::NOT_FOUND, format_args!("cannot read the audit log: {error}"))
+        })?;
+    entries.iter().try_for_each(|entry| reader.may_read(&entry.caller))?;
+    Ok(Json(entries))
 }
 
 fn path_name(is_relayed: bool) -> &'static str {
@@ -144,6 +157,12 @@ async fn readiness(State(admin): State<Arc<Admin>>) -> (StatusCode, &'static str
     match (admin.ready.get(), admin.service.is_draining()) {
         (None, _) => (StatusCode::SERVICE_UNAVAILABLE, "recovering\n"),
         (_, true) => (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n"),
+        _ if admin.store.is_failing() => {
+            (StatusCode::SERVICE_UNAVAILABLE, "the store cannot write\n")
+        }
+        _ if admin.mesh().is_some_and(Mesh::is_displaced) => {
+            (StatusCode::SERVICE_UNAVAILABLE, "another node runs with this key\n")
+        }
         (_, false) => (StatusCode::OK, "ready\n"),
     }
 }

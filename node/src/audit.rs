@@ -1,6 +1,7 @@
 //! The audit log: who had which agent do something, and who was refused. It holds no content.
 
 mod files;
+mod sums;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,16 +15,21 @@ use a2a_mesh_proto::ErrorKind::{
 use a2a_mesh_proto::event::Cause;
 use a2a_mesh_proto::{Error, NodeId, json};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use self::files::Writer;
-pub(crate) use self::files::newest_first;
+pub(crate) use self::files::{all_files, newest_first};
+use self::sums::Sums;
 use crate::config::Config;
 use crate::stats::Stats;
 
+/// How long refusals are summed up for.
+const PERIOD: Duration = Duration::from_secs(60);
+
 /// The settings that a refusal can name. An error's message may quote the request, so it is never
 /// logged itself.
-pub(crate) const SETTINGS: [(&str, ErrorKind); 17] = [
+pub(crate) const SETTINGS: [(&str, ErrorKind); 18] = [
     ("limits.max_body_size", TooLarge),
     ("limits.max_file_size", TooLarge),
     ("limits.max_task_size", TooLarge),
@@ -34,6 +40,7 @@ pub(crate) const SETTINGS: [(&str, ErrorKind); 17] = [
     ("limits.max_hops", DelegationLoop),
     ("limits.max_streams_per_caller", Overloaded),
     ("limits.max_requests_per_minute", Overloaded),
+    ("limits.max_strangers_per_minute", Overloaded),
     ("limits.max_bytes_in_flight", Overloaded),
     ("limits.max_active_tasks", Overloaded),
     ("max_queued", Overloaded),
@@ -94,12 +101,16 @@ pub(crate) struct Entry {
     pub(crate) setting: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) duration_ms: Option<u64>,
+    /// The number of refusals that the line sums up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) count: Option<u64>,
 }
 
 pub(crate) struct Audit {
     node: (NodeId, String),
     directory: Arc<Directory>,
     writer: Option<Writer>,
+    sums: Mutex<Sums>,
     /// They count what the log lists, whether or not it is kept.
     pub(crate) stats: Stats,
 }
@@ -115,6 +126,7 @@ impl Audit {
             node: (node, config.node.name.clone()),
             directory,
             writer,
+            sums: Mutex::default(),
             stats: Stats::default(),
         }))
     }
@@ -122,12 +134,22 @@ impl Audit {
     /// `entry` says who asked for what, and `cause` is the error's reason.
     pub(crate) fn refused(&self, entry: Entry, cause: &str) {
         self.stats.refused(cause, &entry.setting);
-        self.write(Entry {
-            kind: Kind::Refusal,
-            status: "rejected".into(),
-            cause: cause.into(),
-            ..entry
-        });
+        let single = self.sums.lock().add(Entry { cause: cause.into(), ..entry });
+        self.write_refusals(single);
+    }
+
+    pub(crate) async fn keep_summing(&self) {
+        loop {
+            tokio::time::sleep(PERIOD).await;
+            let sums = std::mem::take(&mut *self.sums.lock()).take();
+            self.write_refusals(sums);
+        }
+    }
+
+    fn write_refusals(&self, entries: impl IntoIterator<Item = Entry>) {
+        for entry in entries {
+            self.write(Entry { kind: Kind::Refusal, status: "rejected".into(), ..entry });
+        }
     }
 
     pub(crate) fn called(&self, entry: Entry) {
@@ -141,6 +163,8 @@ impl Audit {
 
     /// Returns when every line so far has been written.
     pub(crate) async fn flush(&self) {
+        let sums = self.sums.lock().take();
+        self.write_refusals(sums);
         if let Some(writer) = &self.writer {
             writer.flush().await;
         }
@@ -152,7 +176,7 @@ impl Audit {
 
     fn write(&self, entry: Entry) {
         if let Some(writer) = &self.writer {
-            writer.write(json::encode(&Entry { ts: now(), ..entry }));
+            writer.write(entry.kind, json::encode(&Entry { ts: now(), ..entry }));
         }
     }
 }

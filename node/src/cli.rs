@@ -56,6 +56,8 @@ enum Command {
     Secret,
     /// Print a token with which one node can join the mesh
     Invite(members::InviteArgs),
+    /// Set the agent names that an invited node may offer
+    Grant(members::GrantArgs),
     /// Shut an invited node out of the mesh
     Revoke(members::RevokeArgs),
     /// Check a config file and the secrets that it names
@@ -129,6 +131,7 @@ pub(crate) async fn main() -> anyhow::Result<ExitCode> {
             Ok(ExitCode::SUCCESS)
         }
         Command::Invite(args) => members::invite(&context()?, args).await,
+        Command::Grant(args) => members::grant(&context()?, args).await,
         Command::Revoke(args) => members::revoke(&context()?, args).await,
         Command::Discover(args) => members::discover(&context()?, args).await,
         Command::Check => inspect::check(path.as_deref(), json),

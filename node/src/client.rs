@@ -7,6 +7,7 @@ mod ending;
 mod events;
 mod grpc;
 mod http;
+mod metered;
 mod pace;
 mod question;
 mod ranking;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ::http::{HeaderMap, HeaderValue};
+use a2a_mesh_actors::memory::Purse;
 use a2a_mesh_proto::a2a::{AgentCard, Operation, Request, Response, Task};
 use a2a_mesh_proto::card::KeyPlace;
 use a2a_mesh_proto::{Error, ErrorKind, FileBytes, Version};
@@ -92,13 +94,15 @@ pub(crate) enum Origin {
     Discovered,
 }
 
-/// What goes in a call's headers.
+/// What goes with a call, mostly in its headers.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Extras {
     pub(crate) extensions: Vec<String>,
     pub(crate) idempotency_key: Option<HeaderValue>,
     /// Those that are passed on from a caller.
     pub(crate) headers: BTreeMap<String, String>,
+    /// Covers an answer as it is read.
+    pub(crate) memory: Purse,
 }
 
 /// An agent's card, and what follows from it.
@@ -176,7 +180,7 @@ impl Client {
         let known = self.discovery.lock().clone();
         match known {
             Some(known) => Ok(known),
-            None => self.discover().await.map_err(CallError::NotSent),
+            None => self.discover().await.map_err(|it| CallError::NotSent(it.to_string())),
         }
     }
 

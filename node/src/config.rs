@@ -1,10 +1,13 @@
 //! The settings of a node. `docs/configuration.md` describes each one.
 
+pub(crate) mod addresses;
 mod agent;
+mod allow;
 mod check;
 mod file;
 mod invited;
 mod media_types;
+mod paths;
 mod reload;
 mod secret;
 
@@ -30,6 +33,8 @@ pub(crate) use self::media_types::MediaTypes;
 pub(crate) use self::secret::Secret;
 use crate::guard::AllowList;
 use crate::mesh::Invited;
+use crate::source::TrustedProxies;
+use crate::web_page;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -58,6 +63,8 @@ tables! {
         /// The file's folder, which relative paths start from.
         #[serde(skip)]
         folder: PathBuf = PathBuf::from("."),
+        #[serde(skip)]
+        file: Option<PathBuf> = None,
         /// What the node's certificate says, once that is known.
         #[serde(skip)]
         invited: Option<Invited> = None,
@@ -85,6 +92,7 @@ tables! {
         tls: Option<Tls> = None,
         media_types: MediaTypes = MediaTypes::default(),
         forward_headers: Vec<String> = Vec::new(),
+        trusted_proxies: TrustedProxies = TrustedProxies::default(),
     }
 
     Card {
@@ -101,12 +109,15 @@ tables! {
 
     Mesh {
         secret: Option<Secret> = None,
+        #[serde(deserialize_with = "addresses::list")]
         listen: Vec<Multiaddr> = {
             let any = Multiaddr::from(Ipv4Addr::UNSPECIFIED);
             let quic = any.clone().with(Protocol::Udp(18803)).with(Protocol::QuicV1);
             vec![quic, any.with(Protocol::Tcp(18803))]
         },
+        #[serde(deserialize_with = "addresses::list")]
         bootstrap: Vec<Multiaddr> = Vec::new(),
+        #[serde(deserialize_with = "addresses::list")]
         advertise: Vec<Multiaddr> = Vec::new(),
         mdns: bool = true,
         behind_nat: Option<bool> = None,
@@ -144,6 +155,7 @@ tables! {
         max_connections: u32 = 30_000,
         max_streams_per_caller: u32 = 10_000,
         max_requests_per_minute: u32 = 60_000,
+        max_strangers_per_minute: u32 = 6_000,
         #[serde(with = "humantime_serde")]
         header_timeout: Duration = Duration::from_secs(30),
         #[serde(with = "humantime_serde")]
@@ -245,6 +257,17 @@ pub(crate) struct Alias {
     pub(crate) name: String,
     pub(crate) url: Url,
     pub(crate) token: Option<Secret>,
+}
+
+impl Server {
+    /// Whether other machines can reach it.
+    pub(crate) fn is_exposed(&self) -> bool {
+        let mut listeners = [self.listen].into_iter().chain(self.grpc_listen);
+        self.public_url
+            .as_ref()
+            .is_some_and(|url| !web_page::is_local(url.host_str().unwrap_or_default()))
+            || listeners.any(|address| !address.ip().is_loopback())
+    }
 }
 
 impl Config {

@@ -5,14 +5,19 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use a2a_mesh_actors::store::StoreError;
 use anyhow::{Context, anyhow, bail};
 use ed25519_dalek::SigningKey;
 use sha2::{Digest, Sha256};
+
+use crate::store::Sqlite;
 
 pub(crate) const KEY_FILE: &str = "node.key";
 pub(crate) const ADMISSION_FILE: &str = "admission";
 pub(crate) const ADMIN_TOKEN_FILE: &str = "admin.token";
 pub(crate) const STORE_FILE: &str = "tasks.db";
+/// A new store, until it is whole.
+const DRAFT_FILE: &str = "tasks.new";
 
 pub(crate) struct DataDir {
     path: PathBuf,
@@ -47,20 +52,65 @@ impl DataDir {
         }
     }
 
-    /// The node's identity, which is made at the first start.
-    pub(crate) fn key(&self) -> anyhow::Result<SigningKey> {
-        if let Some(key) = Self::stored_key(&self.path)? {
-            return Ok(key);
+    /// The node's identity and its store, which are made at the first start. A store that has lost
+    /// its content is an error, unless the operator `accepts_loss`.
+    pub(crate) fn key_and_store(&self, accepts_loss: bool) -> anyhow::Result<(SigningKey, Sqlite)> {
+        let (path, draft) = (self.path.join(STORE_FILE), self.path.join(DRAFT_FILE));
+        let key = match Self::stored_key(&self.path)? {
+            Some(key) => key,
+            // Stored tasks name their home by its key, so under a new one they would never end.
+            None if path.exists() => {
+                bail!(
+                    "{} is missing; restore it, or move the whole data folder away",
+                    self.path.join(KEY_FILE).display()
+                )
+            }
+            // The store comes first, so that a key with no store always means a loss.
+            None => {
+                let key = SigningKey::from_bytes(&rand::random());
+                self.draft_store(&key)?;
+                self.write(KEY_FILE, hex::encode(key.to_bytes()).as_bytes())
+                    .context("cannot write the node's key")?;
+                key
+            }
+        };
+        if draft.exists() && !path.exists() {
+            fs::rename(&draft, &path)?;
+            File::open(&self.path)?.sync_all()?;
         }
-        let path = self.path.join(KEY_FILE);
-        // Stored tasks name their home by its key, so under a new one they would never end.
-        if self.path.join(STORE_FILE).exists() {
-            bail!("{} is missing; restore it, or move the whole data folder away", path.display());
+        let shown = path.display();
+        match Sqlite::open(&path, &key) {
+            Err(StoreError::Damaged(how)) if accepts_loss => {
+                tracing::warn!(
+                    how,
+                    "starting with an empty store; what is left of the old one is in {shown}.damaged*"
+                );
+                self.draft_store(&key)?;
+                for ending in ["-wal", "-shm", ""] {
+                    let named = |middle| self.path.join(format!("{STORE_FILE}{middle}{ending}"));
+                    if named("").exists() {
+                        fs::rename(named(""), named(".damaged"))?;
+                    }
+                }
+                self.key_and_store(false)
+            }
+            Err(StoreError::Damaged(how)) => bail!(
+                "the store {shown} has lost this node's tasks ({how}); move the data folder away and `restore` a backup, \
+                 or run once with --accept-lost-tasks to go on as the same node without them"
+            ),
+            store => Ok((key, store.with_context(|| format!("cannot open the store {shown}"))?)),
         }
-        let seed = rand::random::<[u8; 32]>();
-        self.write(KEY_FILE, hex::encode(seed).as_bytes())
-            .with_context(|| format!("cannot write {}", path.display()))?;
-        Ok(SigningKey::from_bytes(&seed))
+    }
+
+    fn draft_store(&self, key: &SigningKey) -> anyhow::Result<()> {
+        let path = self.path.join(DRAFT_FILE);
+        // SQLite gives its side files the same mode.
+        let create = || {
+            Ok::<_, anyhow::Error>(
+                private_file().open(&path)?.set_len(0).map(|()| Sqlite::create(&path, key))??,
+            )
+        };
+        create().with_context(|| format!("cannot write to {}", path.display()))
     }
 
     /// The key in the data folder at `path`, which may be a running node's.
@@ -75,18 +125,14 @@ impl DataDir {
         Ok(Some(SigningKey::from_bytes(&seed)))
     }
 
-    /// Creates the store's file if need be, since SQLite gives its side files the same mode.
-    pub(crate) fn store(&self) -> anyhow::Result<PathBuf> {
-        let path = self.path.join(STORE_FILE);
-        private_file()
-            .open(&path)
-            .with_context(|| format!("cannot write to {}", path.display()))?;
-        Ok(path)
-    }
-
     /// Where running commands have their files, in the data folder at `path`.
     pub(crate) fn work(path: &Path) -> PathBuf {
         path.join("work")
+    }
+
+    /// The home folder of commands, where the node's user has the data folder for one.
+    pub(crate) fn home(path: &Path) -> PathBuf {
+        path.join("home")
     }
 
     /// No command survives a restart, so whatever they left is litter.

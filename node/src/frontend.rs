@@ -30,14 +30,13 @@ use http::{HeaderValue, StatusCode};
 use self::auth::Caller;
 pub(crate) use self::auth::{ANONYMOUS, Callers};
 use self::body::Visit;
-pub(crate) use self::memory::Memory;
 pub(crate) use self::plugin::final_push;
 use self::route::{CardForm, Endpoint, Route};
 use crate::audit::{self, Audit, Entry};
 use crate::backend::Sessions;
 use crate::config::Config;
-use crate::listener::Source;
 use crate::screen::Screen;
+use crate::source::Source;
 use crate::store::Sqlite;
 
 pub(crate) struct Frontend {
@@ -46,7 +45,6 @@ pub(crate) struct Frontend {
     pub(crate) store: Arc<Sqlite>,
     pub(crate) callers: ArcSwap<Callers>,
     pub(crate) screen: Arc<Screen>,
-    pub(crate) memory: Memory,
     pub(crate) audit: Arc<Audit>,
     pub(crate) sessions: Sessions,
     pub(crate) card_key: SigningKey,
@@ -92,10 +90,7 @@ impl Frontend {
                 Box::pin(plugin::serve(&self, incoming, endpoint, body)).await
             }
         };
-        match visit.memory.get() {
-            Some(memory) => memory::hold(response, memory.clone()),
-            None => response,
-        }
+        memory::counted(response, visit.memory)
     }
 
     /// Everything between decoding and encoding, which is the same on every binding.
@@ -120,7 +115,14 @@ impl Frontend {
         if let Err(error) = &answer {
             let named =
                 operation.map_or_else(|| method_and_path(incoming.head), |_| operation_name.into());
-            self.note_refusal(incoming, &named, &incoming.route.target, &task, error);
+            self.note_refusal(
+                incoming.head,
+                incoming.visit.name(),
+                &named,
+                &incoming.route.target,
+                &task,
+                error,
+            );
         }
         let mut totals = self.audit.stats.totals.lock();
         match binding {
@@ -159,9 +161,6 @@ impl Frontend {
             ..self.call_to(incoming, route.target_with(head, request.tenant_mut())?)?
         };
         let Answer { body, extensions } = match request {
-            a2a::Request::Get(_) | a2a::Request::List(_) => {
-                Box::pin(self.read_within_budget(visit, &call, request)).await?
-            }
             a2a::Request::ExtendedCard(_) if !call.is_authenticated => {
                 let problem = "this node has no callers, and so no extended card";
                 return Err(ErrorKind::UnsupportedOperation.because(problem));
@@ -184,29 +183,6 @@ impl Frontend {
         Ok(Answer { body, extensions })
     }
 
-    /// A read is a small request with an answer of any size. One that finds no room waits without it.
-    async fn read_within_budget(
-        &self,
-        visit: &Visit,
-        call: &Call,
-        request: a2a::Request,
-    ) -> Result<Answer, Error> {
-        let answer = self.dispatch(call, request.clone()).await?;
-        let size = memory::size_of(&answer.body);
-        if !Memory::is_large(size) || visit.memory.get().is_some() {
-            return Ok(answer);
-        }
-        let (reserved, answer) = match self.memory.try_reserve(size) {
-            Some(reserved) => (reserved, answer),
-            None => {
-                drop(answer);
-                (self.memory.reserve(size).await?, self.dispatch(call, request).await?)
-            }
-        };
-        visit.memory.get_or_init(|| reserved.into());
-        Ok(answer)
-    }
-
     fn call_to(
         &self,
         Incoming { head, visit, .. }: Incoming<'_>,
@@ -219,7 +195,7 @@ impl Frontend {
             target,
             headers: self.screen.headers(|name| head.headers.get(name)?.to_str().ok()),
             source: source(head),
-            memory: visit.memory.get().cloned(),
+            memory: visit.memory.clone(),
             ..Call::default()
         })
     }
@@ -250,7 +226,8 @@ impl Frontend {
 
     fn note_refusal(
         &self,
-        incoming: Incoming<'_>,
+        head: &Parts,
+        caller: &str,
         operation: &str,
         target: &Target,
         task: &TaskId,
@@ -262,8 +239,8 @@ impl Frontend {
             metrics::counter!("a2a_mesh_refusals_total", "limit" => setting.trim_start_matches("limits.")).increment(1);
         }
         let entry = Entry {
-            caller: incoming.visit.caller().map(|it| it.name.clone()).unwrap_or_default(),
-            source: source(incoming.head),
+            caller: caller.into(),
+            source: source(head),
             operation: operation.into(),
             agent: format!("{:.80}", target.tenant()),
             task_id: if task.is_minted() { task.to_string() } else { String::new() },
@@ -280,7 +257,7 @@ pub(crate) fn method_and_path(head: &Parts) -> String {
 }
 
 pub(crate) fn source(head: &Parts) -> String {
-    head.extensions.get().map(|Source(address)| address.to_string()).unwrap_or_default()
+    head.extensions.get().map(Source::to_string).unwrap_or_default()
 }
 
 /// Empty if it is absent or not text.

@@ -13,25 +13,23 @@ use hyper_util::server::conn::auto;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use rustls::ServerConfig;
 use tokio::net::{TcpSocket, TcpStream};
-use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use crate::config::Limits;
+use crate::config::{Config, Limits};
+use crate::source::{Connections, TrustedProxies};
 
 const BACKLOG: u32 = 4096;
+/// What an HTTP/1 connection may buffer, and so the most that a request's head may take.
+const BUFFER_BYTES: usize = 128 * 1024;
 /// After a failed accept, which usually means that no file descriptor is free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// gRPC has no heartbeat of its own, so its quiet streams are kept alive by HTTP/2 pings.
 const PING_EVERY: Duration = Duration::from_secs(30);
 /// How long the last responses get to leave at shutdown.
 const FLUSH: Duration = Duration::from_secs(2);
-
-/// Among a request's extensions: the address that it came from.
-#[derive(Clone, Copy)]
-pub(crate) struct Source(pub(crate) SocketAddr);
 
 /// Each new connection takes the certificate that is here now.
 pub(crate) type Certificate = Arc<ArcSwapOption<ServerConfig>>;
@@ -64,21 +62,25 @@ impl Port {
         self,
         router: Router,
         certificate: Certificate,
-        limits: &Limits,
+        config: &Config,
         stop: CancellationToken,
     ) -> anyhow::Result<impl Future<Output = ()> + use<>> {
         let listener = self
             .socket
             .listen(BACKLOG)
             .map_err(|error| unusable(self.setting, self.address, error))?;
+        let (limits, proxies) = (config.limits.clone(), config.server.trusted_proxies.clone());
         let mut http = auto::Builder::new(TokioExecutor::new());
-        http.http1().timer(TokioTimer::new()).header_read_timeout(limits.header_timeout);
+        http.http1()
+            .timer(TokioTimer::new())
+            .header_read_timeout(limits.header_timeout)
+            .max_buf_size(BUFFER_BYTES);
         http.http2()
             .timer(TokioTimer::new())
             .keep_alive_interval(PING_EVERY)
             .max_concurrent_streams(1024);
-        let room = Arc::new(Semaphore::new(limits.max_connections as usize));
-        let server = Arc::new(Server { http, router, certificate, limits: limits.clone() });
+        let room = Connections::new(limits.max_connections as usize);
+        let server = Arc::new(Server { http, router, certificate, limits, proxies });
         Ok(async move {
             let connections = GracefulShutdown::new();
             while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
@@ -86,13 +88,13 @@ impl Port {
                     tokio::time::sleep(ACCEPT_PAUSE).await;
                     continue;
                 };
-                match room.clone().try_acquire_owned() {
-                    Ok(place) => {
+                match room.admit(source.into(), server.proxies.covers(source.into())) {
+                    Some(place) => {
                         let connection =
                             server.clone().serve(socket, source, connections.watcher());
                         tokio::spawn(connection.map(|()| drop(place)));
                     }
-                    Err(_) => refuse(source, "max_connections"),
+                    None => refuse(source, "max_connections"),
                 }
             }
             drop(listener);
@@ -106,6 +108,7 @@ struct Server {
     router: Router,
     certificate: Certificate,
     limits: Limits,
+    proxies: TrustedProxies,
 }
 
 impl Server {
@@ -119,7 +122,8 @@ impl Server {
         let service =
             hyper::service::service_fn(|mut request: http::Request<hyper::body::Incoming>| {
                 has_spoken.cancel();
-                request.extensions_mut().insert(Source(source));
+                let client = self.proxies.client(source.into(), request.headers());
+                request.extensions_mut().insert(client);
                 self.router.clone().oneshot(request)
             });
         let connection = async {

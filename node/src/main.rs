@@ -3,9 +3,11 @@
 mod admin;
 mod audit;
 mod backend;
+mod bulky;
 mod cli;
 mod client;
 mod config;
+mod confine;
 mod data_dir;
 mod dns_sd;
 mod frontend;
@@ -17,6 +19,7 @@ mod mcp;
 mod mesh;
 mod node;
 mod screen;
+mod source;
 mod stats;
 mod store;
 mod telemetry;
@@ -31,6 +34,10 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    // Before any thread starts, since a process with several cannot enter a user namespace.
+    if let Some(failure) = confine::enter_if_asked() {
+        return failure;
+    }
     // With two providers linked, rustls will not choose one itself.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {

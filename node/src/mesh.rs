@@ -8,6 +8,7 @@ mod invites;
 mod join;
 mod links;
 mod local;
+mod resolving;
 mod server;
 mod session;
 mod snapshot;
@@ -15,27 +16,30 @@ mod sockets;
 mod streams;
 mod swarm;
 mod transport;
+mod twins;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use a2a_mesh_actors::clock;
 use a2a_mesh_actors::discovery::Poller;
-use a2a_mesh_actors::membership::{Gossip, Heard};
+use a2a_mesh_actors::membership::{Gossip, Heard, Member};
 use a2a_mesh_actors::peer::{Directory, Network, PeerError, PeerResult, Peers, Session};
 use a2a_mesh_actors::service::TaskService;
 use a2a_mesh_actors::store::StoreError;
 use a2a_mesh_proto::NodeId;
 use async_trait::async_trait;
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use self::identity::{Identity, Invited, MeshSecret, node_of};
-pub(crate) use self::invites::InviteRequest;
+pub(crate) use self::invites::{GrantRequest, InviteRequest};
 use self::links::{Link, Links};
 use self::local::Local;
+pub(crate) use self::local::check_record_size;
 use self::session::PeerSession;
 use self::snapshot::Snapshot;
 pub(crate) use self::sockets::{check_ports, socket_of};
@@ -50,6 +54,7 @@ const COMMAND_QUEUE: usize = 4096;
 /// The least time between two saves of the members, and the most.
 const SAVE_PAUSE: Duration = Duration::from_millis(500);
 const SAVE_EVERY: Duration = Duration::from_secs(600);
+const WARNING_PAUSE: Duration = Duration::from_secs(2);
 
 /// What the mesh needs of the rest of its node.
 #[async_trait]
@@ -113,7 +118,7 @@ impl Mesh {
         mesh.tasks.spawn(async move {
             this.stop
                 .run_until_cancelled(async {
-                    tokio::join!(this.peers.keep_watch(), this.keep_saving())
+                    tokio::join!(this.peers.keep_watch(), this.keep_saving(), this.keep_warning())
                 })
                 .await;
         });
@@ -144,6 +149,64 @@ impl Mesh {
         self.local.clock_offsets.lock().get(&node).copied()
     }
 
+    /// What is wrong, if another node has been seen to run with this one's key.
+    pub(crate) fn twin(&self) -> Option<&'static str> {
+        self.local.twins.lock().problem()
+    }
+
+    pub(crate) fn is_displaced(&self) -> bool {
+        self.local.twins.lock().is_displaced
+    }
+
+    /// The agents that `node` would offer, and may not.
+    pub(crate) fn not_granted(&self, node: NodeId) -> Vec<String> {
+        let (own, membership) = (self.local.current(), self.directory.membership());
+        let is_granted = |agent: &String| match (membership.get(node), &self.local.identity.invited)
+        {
+            (Some(member), _) => membership.may_offer(member, agent),
+            (None, Some(invited)) => {
+                membership.is_granted((node, &invited.name), &invited.agents, agent)
+            }
+            (None, None) => true,
+        };
+        let record = membership.get(node).map_or(&own, |member| &member.verified.record);
+        record.agents.iter().map(|it| it.name.clone()).filter(|it| !is_granted(it)).collect()
+    }
+
+    /// Says so whenever a node's agents are kept from the mesh, which a new release or config can cause.
+    async fn keep_warning(&self) {
+        let (mut changes, mut warned) = (self.directory.changes(), BTreeMap::new());
+        loop {
+            // Long enough for a node that has just started to hear of its grant.
+            tokio::time::sleep(WARNING_PAUSE).await;
+            let invited: Vec<_> = match self.local.identity.invited {
+                Some(_) => vec![self.local.identity.node()],
+                None => self
+                    .directory
+                    .membership()
+                    .members()
+                    .filter(|it| !it.verified.is_core)
+                    .map(Member::node)
+                    .collect(),
+            };
+            let barred: BTreeMap<_, _> =
+                invited.into_iter().map(|node| (node, self.not_granted(node))).collect();
+            for (node, agents) in barred
+                .iter()
+                .filter(|(node, agents)| !agents.is_empty() && warned.get(*node) != Some(*agents))
+            {
+                let (node, agents) = (self.audit.name_of(*node), agents.join(","));
+                tracing::warn!(
+                    node,
+                    agents,
+                    "an invited node is not granted these names, so only its own callers reach them; see `a2a-mesh grant`"
+                );
+            }
+            warned = barred;
+            changes.changed().await;
+        }
+    }
+
     pub(crate) fn relays(&self) -> Vec<NodeId> {
         self.local.current().relays().collect()
     }
@@ -154,10 +217,15 @@ impl Mesh {
         for proof in self.store.revocations().await? {
             identity.verify_revocation(&proof).map(|node| self.peers.revoked(node, proof));
         }
+        for grant in
+            self.store.grants().await?.into_iter().filter_map(|it| identity.verify_grant(it))
+        {
+            self.peers.granted(grant);
+        }
         for (record, seen) in self.store.members().await? {
             if let Ok(verified) = identity.verify_record(record) {
                 let down_for =
-                    Some(seen.duration_until(Timestamp::now()).try_into().unwrap_or_default());
+                    Some(seen.duration_until(clock::now()).try_into().unwrap_or_default());
                 self.peers.learn(Heard { verified, down_for });
             }
         }
@@ -166,17 +234,18 @@ impl Mesh {
 
     async fn remember(&self) -> Result<(), StoreError> {
         self.snapshot.save().await;
-        let (members, revocations) = {
-            let (membership, now) = (self.directory.membership(), Timestamp::now());
+        let (members, revocations, grants) = {
+            let (membership, now) = (self.directory.membership(), clock::now());
             let members = membership
                 .members()
                 .map(|it| (it.node(), it.verified.signed.clone(), it.last_seen(now)));
             (
                 members.collect(),
                 membership.revocations().map(|(node, proof)| (node, proof.clone())).collect(),
+                membership.grants().map(|it| (it.node, it.signed.clone())).collect(),
             )
         };
-        self.store.set_members(members, revocations).await
+        self.store.set_members(members, revocations, grants).await
     }
 
     async fn keep_saving(&self) {

@@ -29,10 +29,9 @@ use crate::backend::Backends;
 use crate::config::{self, Config};
 use crate::data_dir::{self, DataDir};
 use crate::dns_sd::{Advertiser, Browser, Multicast, Registry, Unicast};
-use crate::frontend::{Frontend, Memory};
+use crate::frontend::Frontend;
 use crate::listener::{Certificate, Port};
 use crate::mesh::{self, Identity, Mesh, MeshSecret};
-use crate::store::Sqlite;
 use crate::telemetry;
 
 pub(crate) struct Node {
@@ -52,15 +51,15 @@ pub(crate) struct Node {
 
 impl Node {
     /// Returns once the stored tasks are recovered and the ports are open.
-    pub(crate) async fn start(mut config: Config, invite: Option<&str>) -> anyhow::Result<Self> {
+    pub(crate) async fn start(
+        mut config: Config,
+        invite: Option<&str>,
+        accepts_loss: bool,
+    ) -> anyhow::Result<Self> {
         let mut parts = Parts::new(&config)?;
         let data_dir = Arc::new(DataDir::open(&config.data_dir())?);
-        let key = data_dir.key()?;
-        let path = data_dir.store()?;
-        let store = Arc::new(
-            Sqlite::open(&path)
-                .with_context(|| format!("cannot open the store {}", path.display()))?,
-        );
+        let (key, store) = data_dir.key_and_store(accepts_loss)?;
+        let store = Arc::new(store);
         let a2a_port = Port::take("server.listen", config.server.listen)?;
         let grpc_port =
             config.server.grpc_listen.map(|it| Port::take("server.grpc_listen", it)).transpose()?;
@@ -71,6 +70,7 @@ impl Node {
             config.accept(invited);
             parts = Parts::new(&config)?;
         }
+        config.check_allowed_names(identity.is_some())?;
         // Each open stream and each running command needs descriptors, and the usual soft limit is 1024.
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
@@ -92,15 +92,13 @@ impl Node {
         let service = Arc::new(service.await?);
         let registry = Registry::new(config.clone(), backends.clone(), service.clone(), discovered);
 
-        let (tasks, closing, memory) =
-            (TaskTracker::new(), CancellationToken::new(), Memory::new(&config.limits));
+        let (tasks, closing) = (TaskTracker::new(), CancellationToken::new());
         let admin = Arc::new(Admin {
             config: config.clone(),
             service: service.clone(),
             store: store.clone(),
             registry: registry.clone(),
             audit: audit.clone(),
-            memory: memory.clone(),
             metrics,
             tokens: Arc::new(tokens).into(),
             stored_token: data_dir.admin_token()?,
@@ -109,7 +107,7 @@ impl Node {
         tasks.spawn(admin_port.open(
             admin::router(admin.clone()),
             Certificate::default(),
-            &config.limits,
+            &config,
             closing.clone(),
         )?);
 
@@ -135,11 +133,10 @@ impl Node {
         let frontend = Arc::new(Frontend {
             config: config.clone(),
             service: service.clone(),
-            store,
+            store: store.clone(),
             callers: Arc::new(callers).into(),
             screen: backends.screen.clone(),
-            memory,
-            audit,
+            audit: audit.clone(),
             sessions: backends.sessions.clone(),
             conversation_key: data_dir::derive(&key, "a2a-mesh conversations\0"),
             card_key: secret.as_ref().map_or(key, MeshSecret::card_key),
@@ -150,13 +147,19 @@ impl Node {
             tasks.spawn(port.open(
                 router.clone(),
                 certificate.clone(),
-                &config.limits,
+                &config,
                 closing.clone(),
             )?);
         }
         let sensor = discovery.clone();
         tasks.spawn(closing.clone().run_until_cancelled_owned(async move {
-            tokio::join!(service.keep_house(), sensor.sense(service.directory()))
+            tokio::join!(
+                service.keep_house(),
+                sensor.sense(service.directory()),
+                store.keep_clock(),
+                store.keep_probing(),
+                audit.keep_summing()
+            )
         }));
         admin.ready.get_or_init(|| mesh.clone());
         if let Some(warning) = config.exposure() {
@@ -191,6 +194,7 @@ impl Node {
             mesh.stop().await;
         }
         self.frontend.audit.flush().await;
+        let _ = self.frontend.store.save_clock().await;
         self.frontend.store.checkpoint().await;
     }
 }
@@ -263,6 +267,8 @@ fn service_settings(config: &Config, node: NodeId) -> ServiceSettings {
         max_hops: limits.max_hops,
         max_history: limits.max_history,
         max_active_tasks: limits.max_active_tasks,
+        max_bytes_in_flight: config::bytes(limits.max_bytes_in_flight),
+        in_flight_wait: limits.in_flight_wait,
         zone: config.node.zone.clone(),
         tasks: tasks.clone(),
         routing: config.routing(),

@@ -1,6 +1,9 @@
 //! The store, on SQLite: one group-committing [`writer`] and a few readers.
 
+mod clock;
+mod damage;
 mod events;
+mod headers;
 mod heads;
 mod invites;
 mod listing;
@@ -9,14 +12,17 @@ mod names;
 mod outbox;
 mod recent;
 mod schema;
+mod space;
 mod tasks;
 mod witness;
 mod writer;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use a2a_mesh_actors::store::StoreError;
+use ed25519_dalek::SigningKey;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use rusqlite::types::Type;
@@ -24,25 +30,44 @@ use rusqlite::{Connection, ErrorCode, Row};
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, Semaphore};
 
+use self::headers::Seal;
 pub(crate) use self::invites::StoredInvite;
 pub(crate) use self::recent::{Stored, Summary};
+use self::space::Reserve;
 use self::writer::Writer;
 
 const MAX_READERS: usize = 4;
+const PROBE_EVERY: Duration = Duration::from_millis(500);
 
 pub(crate) struct Sqlite {
     path: PathBuf,
     writer: Writer,
+    seal: Seal,
+    reserve: Reserve,
     idle_readers: Arc<Mutex<Vec<Connection>>>,
     reading: Arc<Semaphore>,
     push_due: Notify,
 }
 
 impl Sqlite {
-    pub(crate) fn open(path: &Path) -> Result<Self, StoreError> {
+    /// Makes the empty file at `path` a store with no tasks.
+    pub(crate) fn create(path: &Path, key: &SigningKey) -> Result<(), StoreError> {
         let mut connection = schema::connect(path).map_err(failure)?;
-        schema::migrate(&mut connection)?;
+        schema::migrate(&mut connection, &Seal::new(key))?;
+        connection.close().map_err(|(_, error)| failure(error))
+    }
+
+    /// Also sets the steady clock to where the last run left it.
+    pub(crate) fn open(path: &Path, key: &SigningKey) -> Result<Self, StoreError> {
+        damage::check(path)?;
+        let (mut connection, seal) = (schema::connect(path).map_err(failure)?, Seal::new(key));
+        schema::migrate(&mut connection, &seal)?;
+        clock::resume(&connection).map_err(failure)?;
+        let reserve = Reserve::beside(path);
+        reserve.fill();
         Ok(Self {
+            seal,
+            reserve,
             path: path.into(),
             writer: Writer::start(connection)?,
             idle_readers: Arc::default(),
@@ -57,11 +82,25 @@ impl Sqlite {
         connection.execute("VACUUM INTO ?", [copy.to_string_lossy()]).map(drop).map_err(failure)
     }
 
+    /// The last write has failed, and so would the next.
+    pub(crate) fn is_failing(&self) -> bool {
+        self.writer.is_failing()
+    }
+
+    /// Tries to write for as long as the store is failing, since a node that is not ready gets no sends.
+    pub(crate) async fn keep_probing(&self) {
+        loop {
+            tokio::time::sleep(PROBE_EVERY).await;
+            if self.is_failing() {
+                self.writer.probe().await;
+            }
+        }
+    }
+
     /// Moves the log into the main file, so that a stopped node's store is that one file.
     pub(crate) async fn checkpoint(&self) {
         let path = self.path.clone();
-        let checkpoint =
-            move || schema::connect(&path)?.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        let checkpoint = move || space::checkpoint(&schema::connect(&path)?);
         if let Ok(Err(error)) = tokio::task::spawn_blocking(checkpoint).await {
             tracing::warn!(%error, "cannot checkpoint the store; keep its -wal file with it");
         }

@@ -80,6 +80,7 @@ fn describe() {
         ("audit_failures", "Lines of the audit log that were lost"),
         ("reloads", "Reloads of the config"),
         ("handshakes_refused", "Connections from or to nodes that are not members"),
+        ("key_clashes", "Times that another node was found to run with this one's key"),
         ("peer_changes", "Times that a peer has entered a state"),
         ("hole_punches", "Attempts to replace a relayed path"),
         ("gossip_bytes", "Bytes of gossip, each message counted once"),
@@ -111,7 +112,9 @@ fn describe() {
 
 /// Prometheus sees no increase in a series that begins at 1, so an alert would miss the first failure.
 fn start_at_zero() {
-    for name in ["store_failures", "audit_failures", "repeated_sends", "handshakes_refused"] {
+    for name in
+        ["store_failures", "audit_failures", "repeated_sends", "handshakes_refused", "key_clashes"]
+    {
         counter!(format!("a2a_mesh_{name}_total")).absolute(0);
     }
     let limits = crate::audit::SETTINGS.map(|(setting, _)| setting.trim_start_matches("limits."));

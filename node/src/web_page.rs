@@ -11,12 +11,16 @@ use http::{HeaderMap, Uri};
 pub(crate) fn is_foreign(uri: &Uri, headers: &HeaderMap, public_host: Option<&str>) -> bool {
     let is_ours = |authority: Option<&Authority>| {
         authority.map(Authority::host).is_some_and(|host| {
-            ["localhost"].into_iter().chain(public_host).any(|ours| host.eq_ignore_ascii_case(ours))
-                || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+            is_local(host) || public_host.is_some_and(|ours| host.eq_ignore_ascii_case(ours))
         })
     };
     let mut named = headers.get_all(HOST).iter().chain(headers.get_all(ORIGIN));
     (uri.authority().is_some() && !is_ours(uri.authority()))
         || named
             .any(|value| !Uri::try_from(value.as_bytes()).is_ok_and(|it| is_ours(it.authority())))
+}
+
+pub(crate) fn is_local(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }

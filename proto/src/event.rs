@@ -9,7 +9,7 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::a2a::{Artifact, Message, TaskState, TaskStatus};
+use crate::a2a::{Artifact, Message, TaskState, TaskStatus, size_of_list};
 use crate::json::Object;
 
 /// What an event costs beside its parts, so that a flood of empty ones also meets a limit.
@@ -17,7 +17,7 @@ const EVENT_OVERHEAD_BYTES: usize = 64;
 
 /// The same on every node. The sequence counts a task's events from 1 and never restarts; the
 /// epoch rises when output that callers may have seen is replaced.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct EventId {
     pub epoch: u32,
     pub sequence: u64,
@@ -72,15 +72,26 @@ impl Update {
     /// Roughly the bytes that this update adds to its task.
     pub fn size(&self) -> usize {
         let (content, metadata) = match self {
-            Self::Turn(turn) => (turn.message.size(), turn.metadata.as_ref()),
+            Self::Turn(turn) => (turn.size(), None),
             Self::Status(StatusChange { status, metadata, history, .. }) => {
-                let added = history.iter().map(|it| EVENT_OVERHEAD_BYTES + it.message.size());
+                let added = history.iter().map(|it| it.message.size());
                 (status.message.iter().map(Message::size).chain(added).sum(), metadata.as_ref())
             }
             Self::Artifact(chunk) => (chunk.artifact.size(), chunk.metadata.as_ref()),
             Self::Metadata(metadata) => (0, Some(metadata)),
         };
         EVENT_OVERHEAD_BYTES + content + metadata.map_or(0, Object::size)
+    }
+}
+
+impl Turn {
+    /// See [`Message::size`].
+    pub fn size(&self) -> usize {
+        let headers = self.headers.iter().flat_map(|(name, value)| [name, value]);
+        let lists = self.accepted_output_modes.iter().chain(&self.extensions).chain(headers);
+        let beside =
+            self.key.len() + self.source.len() + self.metadata.as_ref().map_or(0, Object::size);
+        self.message.size() + size_of_list(lists) + beside
     }
 }
 

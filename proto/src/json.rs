@@ -15,6 +15,10 @@ use serde_json::value::RawValue;
 
 use crate::{Error, ErrorKind};
 
+/// Past these, values are compared as text, since each level is parsed by itself.
+const MAX_COMPARED_BYTES: usize = 1 << 20;
+const MAX_COMPARED_DEPTH: usize = 16;
+
 /// Declares structs that follow protobuf's JSON mapping: camelCase names, `null` or absence for
 /// the default value, defaults left out when writing, and unknown fields skipped.
 macro_rules! proto_json {
@@ -84,9 +88,29 @@ impl<'de> Deserialize<'de> for Json {
     }
 }
 
+/// Spacing, escapes and the order of keys do not count: an agent's stream and its get differ in them.
 impl PartialEq for Json {
     fn eq(&self, other: &Self) -> bool {
-        self.as_str() == other.as_str()
+        let is_large = self.as_str().len().max(other.as_str().len()) > MAX_COMPARED_BYTES;
+        is_same(self.as_str(), other.as_str(), if is_large { 0 } else { MAX_COMPARED_DEPTH })
+    }
+}
+
+/// Numbers, and whatever lies below `depth`, are compared as text.
+fn is_same(left: &str, right: &str, depth: usize) -> bool {
+    fn both<'a, T: Deserialize<'a>>(left: &'a str, right: &'a str) -> Option<(T, T)> {
+        serde_json::from_str(left).ok().zip(serde_json::from_str(right).ok())
+    }
+    let inside = |(a, b): (&&RawValue, &&RawValue)| is_same(a.get(), b.get(), depth - 1);
+    match left.as_bytes().first() {
+        _ if left == right => true,
+        _ if depth == 0 => false,
+        Some(b'"') => both::<String>(left, right).is_some_and(|(a, b)| a == b),
+        Some(b'[') => both::<Vec<_>>(left, right)
+            .is_some_and(|(a, b)| a.len() == b.len() && a.iter().zip(&b).all(inside)),
+        Some(b'{') => both::<BTreeMap<String, _>>(left, right)
+            .is_some_and(|(a, b)| a.keys().eq(b.keys()) && a.values().zip(b.values()).all(inside)),
+        _ => false,
     }
 }
 
@@ -174,7 +198,8 @@ pub(crate) struct Base64(pub(crate) Bytes);
 impl Serialize for Base64 {
     fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
         // Base64 needs no escapes, and looking for them is most of the cost of a large file.
-        let mut quoted = String::from('"');
+        let mut quoted = String::with_capacity(self.0.len().div_ceil(3) * 4 + 2);
+        quoted.push('"');
         STANDARD.encode_string(&self.0, &mut quoted);
         quoted.push('"');
         RawValue::from_string(quoted).map_err(ser::Error::custom)?.serialize(output)
@@ -183,13 +208,34 @@ impl Serialize for Base64 {
 
 impl<'de> Deserialize<'de> for Base64 {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(input)?;
-        let decoded = STANDARD_PAD_INDIFFERENT
-            .decode(&text)
-            .or_else(|_| URL_SAFE_PAD_INDIFFERENT.decode(&text))
-            .map_err(|error| de::Error::custom(format_args!("invalid base64: {error}")))?;
-        Ok(Self(decoded.into()))
+        input.deserialize_str(Base64Text)
     }
+}
+
+/// Decodes the text where it lies, which spares a large file a copy.
+struct Base64Text;
+
+impl de::Visitor<'_> for Base64Text {
+    type Value = Base64;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Base64, E> {
+        let decoded = STANDARD_PAD_INDIFFERENT
+            .decode(text)
+            .or_else(|_| URL_SAFE_PAD_INDIFFERENT.decode(text))
+            .map_err(|error| E::custom(format_args!("invalid base64: {error}")))?;
+        Ok(Base64(decoded.into()))
+    }
+}
+
+/// [`encode`] for a value whose counted `size` is known. A buffer that grows leaves copies behind.
+pub fn encode_sized<T: Serialize>(value: &T, size: usize) -> String {
+    let mut text = Vec::with_capacity(size + size.div_ceil(3));
+    let encoded = serde_json::to_writer(&mut text, value);
+    encoded.ok().and_then(|()| String::from_utf8(text).ok()).unwrap_or_default()
 }
 
 /// Encodes one of this workspace's types. They have string keys only, which cannot fail.

@@ -6,6 +6,7 @@ mod golden;
 mod lossy;
 mod malformed;
 mod round_trip;
+mod sizes;
 
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestCaseResult, TestRunner};

@@ -46,11 +46,6 @@ impl AgentRecord {
         };
         self.allow.as_ref().map_or(node.is_none(), |allow| allow.callers.iter().any(covers))
     }
-
-    /// Whether every core node's callers may use the agent.
-    pub fn is_public(&self) -> bool {
-        self.allows("*")
-    }
 }
 
 #[cfg(test)]

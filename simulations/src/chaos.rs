@@ -124,7 +124,7 @@ impl Lab {
         let name = &self.plan.hosts[node].name;
         for issuer in self.plan.seeds() {
             self.client.admin(issuer, "/api/revocations", Some(json!({ "name": name }))).await;
-            let request = json!({ "name": name, "expires": "1h" });
+            let request = json!({ "name": name, "agents": ["*"], "expires": "1h" });
             if let Some(token) = self.client.admin(issuer, "/api/invites", Some(request)).await {
                 return serde_json::from_slice(&token).ok();
             }

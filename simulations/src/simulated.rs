@@ -273,7 +273,7 @@ impl Testbed for Simulator {
         }
         kernel::kill(node.pid);
         node.ended.cancel();
-        node.save_members(kernel::wall_clock());
+        node.save_members(kernel::steady_clock());
         let Host { id, disk, node, .. } = &self.0.hosts[host];
         node.lock().take();
         if how == Stop::LoseDisk {

@@ -114,6 +114,7 @@ async fn a_worker_that_lost_its_store_is_not_given_the_turn_again() {
     for file in ["tasks.db", "tasks.db-wal", "tasks.db-shm"] {
         std::fs::remove_file(worker.path("data").join(file)).unwrap();
     }
+    worker.run(&["run", "--accept-lost-tasks", "--stop-with-stdin"]).await;
     worker.start().await;
     assert_has(reason(&home.at("").settled(&id).await), "the outcome is unknown");
     assert_eq!(agent.heard(), ["once"]);

@@ -77,8 +77,8 @@ async fn it_examines_a_node_that_is_not_running_and_leaves_no_trace() {
 async fn it_examines_a_running_nodes_peers_relay_and_readiness() {
     let mut core = node("core").joining(&[]).started().await;
     let agents = format!(
-        "mesh.behind_nat = true\nbreaker.failure_threshold = 1\n{}",
-        command_agent("sick", "exit 1")
+        "mesh.behind_nat = true\nbreaker.failure_threshold = 1\nretry.max_attempts = 1\n{}",
+        command_agent("sick", "cat")
     );
     let edge = node("edge").joining(&[&core]).with(&agents).started().await;
     until("all to be well", async || failures(&edge).await.is_empty()).await;
@@ -90,7 +90,10 @@ async fn it_examines_a_running_nodes_peers_relay_and_readiness() {
         .started()
         .await;
     assert_fails(&stranger, "peers", "the same mesh.secret").await;
+    // With no place for its files, the program cannot be started.
+    std::fs::write(edge.path("data/work"), "").unwrap();
     edge.at("").ask("hi").await;
+    edge.sees("sick", 1).await;
     assert_fails(&edge, "agent sick: readiness", "breaker is open").await;
     core.stop().await;
     until("the goodbye", async || {

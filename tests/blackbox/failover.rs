@@ -1,4 +1,4 @@
-//! Breakers, and giving a turn to another replica.
+//! Giving a turn to another replica.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -7,7 +7,7 @@ use a2a_mesh_harness::*;
 use futures::future::join_all;
 use rustix::process::Signal;
 
-use crate::{alone, answered, fleet, hop, node};
+use crate::{alone, fleet, hop};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Fault {
@@ -156,102 +156,4 @@ async fn a_turn_waits_for_an_agent_that_has_died_and_gives_up_on_one_that_stays_
         reason(&node.at("").settled(&id).await),
         "the outcome is unknown: the agent has gone",
     );
-}
-
-/// An agent whose card is fine, and whose endpoint is not there.
-async fn hollow() -> MockAgent {
-    let agent = MockAgent::start().await;
-    agent.edit_card(|card| card["supportedInterfaces"][0]["url"] = "/404".into());
-    agent
-}
-
-async fn breaker_is(node: &Node, state: &str) {
-    until(state, async || {
-        node.metric(&["breaker_state", &format!("state=\"{state}\"")]).await == 1.0
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn retries_are_bounded_and_a_good_probe_does_not_close_a_breaker() {
-    let agent = hollow().await;
-    let settings =
-        "retry.max_attempts = 4\nbreaker = { failure_threshold = 4, reset_timeout = '1h' }";
-    let node = alone(&format!("{settings}\n{}probe_interval = '20ms'", agent.config("mock"))).await;
-    let task = node.at("").ask("hi").await;
-    assert_eq!(
-        (state(&task), &task["status"]["message"]["metadata"]["a2a-mesh/cause"]),
-        ("FAILED", &json!("not-sent"))
-    );
-    assert_eq!(
-        (node.metric(&["turns_total"]).await, node.metric(&["failovers_total"]).await),
-        (4.0, 3.0)
-    );
-
-    let requests = agent.server.received().len();
-    until("more probes", async || agent.server.received().len() > requests + 5).await;
-    breaker_is(&node, "open").await;
-    assert_has(
-        reason(&node.at("").task(&node.at("").submit(message("hi")).await).await),
-        "waiting for agent",
-    );
-}
-
-#[tokio::test]
-async fn the_budget_keeps_an_outage_from_being_amplified() {
-    let agent = hollow().await;
-    let settings = "retry = { max_attempts = 1000, budget_ratio = 1, budget_per_second = 0.000000001 }\nbreaker.failure_threshold = 1000";
-    let node = alone(&format!("{settings}\n{}", agent.config("mock"))).await;
-    let id = node.at("").submit(message("hi")).await;
-    // The time since 1970 has earned one retry, and the task itself another.
-    until("the budget to run out", async || node.metric(&["turns_total"]).await == 3.0).await;
-    node.at("").task_when(&id, |task| reason(task).starts_with("trying again")).await;
-    node.at("").submit(message("hi")).await;
-    until("a retry that the second task earned", async || {
-        node.metric(&["turns_total"]).await == 5.0
-    })
-    .await;
-    assert_eq!(node.metric(&["failovers_total"]).await, 3.0);
-}
-
-#[tokio::test]
-async fn a_breaker_shows_all_four_states_and_a_callers_own_error_trips_nothing() {
-    let settings = "breaker = { soft_threshold = 1, failure_threshold = 2, reset_timeout = '2s', recovery_rate = 2 }";
-    let (home, _worker, _agent) = hop(settings, "").await;
-    for _ in 0..3 {
-        assert_eq!(state(&home.agent("mock").ask("nonsense").await), "FAILED");
-    }
-    breaker_is(&home, "closed").await;
-    for state in ["desensitized", "open"] {
-        home.agent("mock").ask("refuse").await;
-        breaker_is(&home, state).await;
-    }
-    for state in ["recovering", "closed"] {
-        breaker_is(&home, state).await;
-    }
-}
-
-#[tokio::test]
-async fn a_desensitized_replica_gets_its_share_of_traffic() {
-    let moody = command_agent("work", "[ -e well ] && printf moody");
-    let mut entry = node("entry")
-        .joining(&[])
-        .with(&moody)
-        .with("breaker = { soft_threshold = 1, desensitized_capacity = 0 }")
-        .started()
-        .await;
-    assert_eq!(state(&entry.at("").ask("").await), "FAILED");
-    std::fs::write(entry.path("well"), "").unwrap();
-    let _other = node("other")
-        .joining(&[&entry])
-        .with(&command_agent("work", "printf other"))
-        .started()
-        .await;
-    entry.sees("work", 2).await;
-    assert_eq!(answered(&entry.at(""), 40, |_| message(""), "moody").await, 0);
-
-    entry.stop().await;
-    entry.start().await;
-    entry.sees("work", 2).await;
-    assert!(answered(&entry.at(""), 40, |_| message(""), "moody").await > 0);
 }

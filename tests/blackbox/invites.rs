@@ -2,7 +2,7 @@
 
 use a2a_mesh_harness::*;
 
-use crate::{CALLERS, ECHO, node};
+use crate::{CALLERS, ECHO, answered, node};
 
 async fn core(settings: &str) -> Node {
     node("core").joining(&[]).with(settings).started().await
@@ -25,7 +25,7 @@ async fn refusal(token: &str) -> String {
 #[tokio::test]
 async fn a_token_admits_one_node_once() {
     let core = core("").await;
-    let token = core.invite(&["--name", "edge-1"]).await;
+    let token = core.invite(&["--name", "edge-1", "--agents", "*"]).await;
     let wrapped = format!(" {}\r\n{}\n", &token[..40], &token[40..]);
     let mut edge = edge(&wrapped, ECHO).started().await;
     core.sees("echo", 1).await;
@@ -63,7 +63,7 @@ async fn a_token_that_cannot_be_used_says_why() {
     assert_has(core.run(&["revoke", "nobody"]).await.stderr, "no invited node");
     assert_has(core.run(&["revoke", "core"]).await.stderr, "change the secret");
 
-    let token = core.invite(&["--name", "far", "--address", &core.tcp()]).await;
+    let token = core.invite(&["--name", "far", "--address", &core.host_and_port()]).await;
     core.stop().await;
     assert_has(refusal(&token).await, "cannot reach the inviting node");
 }
@@ -105,7 +105,9 @@ async fn a_revocation_holds_across_restarts_and_for_a_node_that_was_away() {
     let (mut core, agent) = (core("").await, MockAgent::start().await);
     let mut away = node("away").joining(&[&core]).started().await;
     let mut edge =
-        edge(&core.invite(&["--name", "edge-1"]).await, &agent.config("mock")).started().await;
+        edge(&core.invite(&["--name", "edge-1", "--agents", "*"]).await, &agent.config("mock"))
+            .started()
+            .await;
     away.sees("mock", 1).await;
     away.stop().await;
     let id = core.agent("mock").submit(message("hi")).await;
@@ -136,7 +138,9 @@ async fn a_revocation_holds_across_restarts_and_for_a_node_that_was_away() {
 async fn the_secret_is_changed_without_losing_a_task() {
     let (mut core, agent) = (core("").await, MockAgent::start().await);
     let mut edge =
-        edge(&core.invite(&["--name", "edge-1"]).await, &agent.config("mock")).started().await;
+        edge(&core.invite(&["--name", "edge-1", "--agents", "*"]).await, &agent.config("mock"))
+            .started()
+            .await;
     core.sees("mock", 1).await;
     let id = core.agent("mock").submit(message("hi")).await;
     core.at("").task_when(&id, |task| state(task) == "WORKING").await;
@@ -149,7 +153,8 @@ async fn the_secret_is_changed_without_losing_a_task() {
     assert_has(refusal(&unused).await, "the mesh secret has changed");
     agent.next_turn().await.answer("kept");
     edge.kill();
-    edge.environment = vec![("A2A_MESH_JOIN", core.invite(&["--name", "edge-1"]).await)];
+    edge.environment =
+        vec![("A2A_MESH_JOIN", core.invite(&["--name", "edge-1", "--agents", "*"]).await)];
     edge.start().await;
     assert_eq!(output(&core.at("").settled(&id).await), "kept");
     assert_eq!(agent.heard(), ["hi"]);
@@ -159,9 +164,61 @@ async fn the_secret_is_changed_without_losing_a_task() {
 async fn two_invites_for_one_name_admit_one_node() {
     let core = core("").await;
     let other = node("other").joining(&[&core]).started().await;
-    let (first, second) =
-        (core.invite(&["--name", "twin"]).await, other.invite(&["--name", "twin"]).await);
+    let (first, second) = (
+        core.invite(&["--name", "twin", "--agents", "echo"]).await,
+        other.invite(&["--name", "twin"]).await,
+    );
     let _twin = edge(&first, ECHO).started().await;
     other.sees("echo", 1).await;
     assert_has(refusal(&second).await, "has joined meanwhile");
+}
+
+#[tokio::test]
+async fn a_box_offers_nothing_until_any_core_node_grants_it_a_name() {
+    let core = core(&command_agent("payroll", "printf core")).await;
+    let mut other = node("other").joining(&[&core]).started().await;
+    let invited = core.run(&["invite", "--name", "box"]).await;
+    assert_has(&invited.stderr, "offer none");
+    let agents = command_agent("payroll", "printf box") + &command_agent("till", "printf box");
+    let _box = edge(invited.stdout.trim(), &agents).started().await;
+    for node in [&core, &other] {
+        until("the box", async || {
+            node.peer("box").await["notGranted"] == json!(["payroll", "till"])
+        })
+        .await;
+    }
+    assert_eq!(answered(&core.agent("payroll"), 40, |_| message(""), "core").await, 40);
+    assert_has(core.run(&["doctor"]).await.stdout, "a2a-mesh grant box --agents payroll,till");
+
+    assert_eq!(
+        other.run(&["grant", "box", "--agents", "till"]).await.stdout,
+        "box may offer till\n"
+    );
+    core.sees("till", 1).await;
+    assert_eq!(output(&core.agent("till").ask("").await), "box");
+    assert_eq!(answered(&core.agent("payroll"), 40, |_| message(""), "core").await, 40);
+
+    // A node that was away hears of the change, and it outlasts a restart.
+    other.stop().await;
+    assert_eq!(core.run(&["grant", "box", "--agents", "payroll"]).await.code, 0);
+    for _ in 0..2 {
+        other.kill();
+        other.start().await;
+        other.sees("payroll", 2).await;
+        other.sees("till", 0).await;
+    }
+    assert_has(core.run(&["grant", "other", "--agents", "*"]).await.stderr, "is a core node");
+    assert_has(core.run(&["grant", "nobody", "--agents", "*"]).await.stderr, "no invited node");
+    assert_has(core.run(&["grant", "box", "--agents", "pay*"]).await.stderr, "a-z, 0-9");
+}
+
+#[tokio::test]
+async fn a_name_that_is_not_shared_means_the_local_agent() {
+    let core = core(&(command_agent("payroll", "printf core") + "share = false")).await;
+    let token = core.invite(&["--name", "box", "--agents", "*"]).await;
+    let _box = edge(&token, &(command_agent("payroll", "printf box") + ECHO)).started().await;
+    core.sees("echo", 1).await;
+    for caller in [core.agent("payroll"), core.at("/skills/payroll"), core.at("")] {
+        assert_eq!(answered(&caller, 20, |_| message(""), "core").await, 20);
+    }
 }

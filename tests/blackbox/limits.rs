@@ -59,17 +59,6 @@ async fn a_refusal_does_not_wait_for_the_body_and_a_slow_sender_is_cut_off() {
 }
 
 #[tokio::test]
-async fn connections_past_the_limit_are_closed() {
-    let node = alone(&format!("limits.max_connections = 2\n{ECHO}")).await;
-    let held = join_all([(); 2].map(|()| TcpStream::connect(("127.0.0.1", node.port)))).await;
-    assert_eq!(answer_to(&node, &head("content-length: 0")).await, "");
-    assert_eq!(node.metric(&["refusals_total", "max_connections"]).await, 1.0);
-    drop(held);
-    until("room", async || answer_to(&node, &head("content-length: 0")).await.contains("200 OK"))
-        .await;
-}
-
-#[tokio::test]
 async fn a_flood_of_parts_is_refused_before_it_is_decoded() {
     let node = alone(&format!("limits.max_parts = 3\n{ECHO}")).await;
     let parts = |count| vec![r#"{"text":""}"#; count].join(",");
@@ -139,25 +128,19 @@ async fn each_caller_has_its_own_streams_and_rate() {
 }
 
 #[tokio::test]
-async fn a_large_turn_keeps_its_memory_until_it_ends_and_small_ones_pass_it() {
-    let agent = MockAgent::start().await;
-    let node = alone(&format!(
-        "limits = {{ max_bytes_in_flight = '1MiB', in_flight_wait = '50ms' }}\n{}",
-        agent.config("mock")
-    ))
-    .await;
-    let large = "x".repeat(100_000);
-    node.at("").submit(message(&large)).await;
-    let turn = agent.next_turn().await;
-    assert!(node.metric(&["a2a_mesh_bytes_in_flight"]).await >= 800_000.0);
-    assert_has(
-        node.at("").error("SendMessage", sending(&large)).await.1,
-        "limits.max_bytes_in_flight",
-    );
-    node.at("").submit(message("small")).await;
-    turn.answer("done");
-    until("the memory", async || node.metric(&["a2a_mesh_bytes_in_flight"]).await == 0.0).await;
-    node.at("").submit(message(&large)).await;
+async fn bulk_in_any_field_counts_towards_a_tasks_size() {
+    let node = alone(&format!("limits.max_task_size = '100KB'\n{ECHO}")).await;
+    let bulk = "x".repeat(200_000);
+    let messages = [
+        with(message(""), "metadata", json!({ "k": bulk })),
+        with(message(""), "extensions", json!([bulk])),
+        with(message(""), "parts", json!([{ "text": "", "filename": bulk }])),
+        with(message(""), "parts", json!([{ "text": "", "metadata": { "k": bulk } }])),
+    ];
+    let sends = messages.map(|message| json!({ "message": message }));
+    for send in sends.into_iter().chain([with(sending(""), "metadata", json!({ "k": bulk }))]) {
+        assert_has(node.at("").error("SendMessage", send).await.1, "limits.max_task_size");
+    }
 }
 
 #[tokio::test]

@@ -1,24 +1,29 @@
 //! Black-box tests of the built binary. One test binary, because linking is slow.
 #![cfg(test)]
 
+mod accidents;
 mod admission;
 mod agents;
 mod anywhere;
 mod audit;
 mod bad_input;
+mod breakers;
 mod callers;
 mod cards;
 mod cli;
 mod command;
 mod config;
+mod confinement;
 mod crashes;
 mod delegation;
 mod dialects;
 mod doctor;
 mod failover;
+mod fairness;
 mod files;
 mod import;
 mod invites;
+mod leaks;
 mod lifecycle;
 mod limits;
 mod listing;
@@ -35,6 +40,7 @@ mod retries;
 mod rogue;
 mod routing;
 mod stickiness;
+mod store;
 mod streams;
 mod tasks;
 mod transparency;

@@ -47,8 +47,14 @@ fn record(certificate: wire::Signed, name: &str, agents: &[&str]) -> NodeRecord 
 fn start(rogue: &Rogue, owner: &str, agent: &str, turn: Turn) -> StartRequest {
     let task_id = TaskId::mint(rogue.node(), jiff::Timestamp::now(), rand::random()).to_string();
     let opening = Event { id: EventId { epoch: 1, sequence: 1 }, update: Update::Turn(turn) };
-    let handover =
-        Some(Handover { task_id, turn: 1, attempt: 1, agent: agent.into(), owner: owner.into() });
+    let handover = Some(Handover {
+        task_id,
+        turn: 1,
+        attempt: 1,
+        agent: agent.into(),
+        owner: owner.into(),
+        bytes: 0,
+    });
     StartRequest {
         handover,
         context_id: "c".into(),

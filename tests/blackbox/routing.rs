@@ -72,13 +72,9 @@ async fn agents_are_drawn_in_proportion_to_their_hill_score() {
 
 #[tokio::test]
 async fn the_measured_success_rate_moves_a_skills_traffic() {
-    let lenient = "breaker = { soft_threshold = 1000, failure_threshold = 1000 }";
-    let node = alone(&format!(
-        "{lenient}\n{}{}skills = ['s']",
-        says("good", &["s"]),
-        command_agent("bad", "exit 1")
-    ))
-    .await;
+    let node =
+        alone(&format!("{}{}skills = ['s']", says("good", &["s"]), command_agent("bad", "exit 1")))
+            .await;
     assert!(answered(&node.at("/skills/s"), 200, |_| message(""), "good").await > 165);
 }
 
@@ -87,8 +83,11 @@ async fn an_agent_is_drawn_only_as_often_as_its_breaker_lets_turns_through() {
     let blind = "routing.affinity.weights.success_rate = 0";
     let breaker =
         "breaker = { soft_threshold = 1, failure_threshold = 1000, desensitized_capacity = 0.02 }";
-    let (good, bad) = (says("good", &["s"]), command_agent("bad", "exit 1"));
-    let node = alone(&format!("{blind}\n{breaker}\n{good}{bad}skills = ['s']")).await;
+    let unreachable = crate::breakers::hollow().await;
+    let (good, bad) = (says("good", &["s"]), unreachable.config("bad"));
+    let node =
+        alone(&format!("retry.max_attempts = 1\n{blind}\n{breaker}\n{good}{bad}skills = ['s']"))
+            .await;
     assert!(answered(&node.at("/skills/s"), 100, |_| message(""), "good").await > 75);
 }
 

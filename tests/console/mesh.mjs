@@ -106,7 +106,7 @@ export class Mesh {
       ${first && !invited ? `mesh.bootstrap = ['${first.listen.mesh}']` : ""}
       ${settings}
     `);
-    const invite = invited && await promisify(execFile)(process.env.A2A_MESH_BIN, ["invite", `--config=${first.config}`, `--name=${name}`]);
+    const invite = invited && await promisify(execFile)(process.env.A2A_MESH_BIN, ["invite", `--config=${first.config}`, `--name=${name}`, "--agents=*"]);
     await node.start(...(invite ? [`--join=${invite.stdout.trim()}`] : []));
     return node;
   }

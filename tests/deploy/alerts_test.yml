@@ -65,6 +65,7 @@ tests:
       - *up
       - { series: 'a2a_mesh_store_failures_total{instance="dc-1"}', values: 0 0 1x30 }
       - { series: 'a2a_mesh_audit_failures_total{instance="dc-1"}', values: 0 0 1x30 }
+      - { series: 'a2a_mesh_key_clashes_total{instance="dc-1"}', values: 0 0 1x30 }
       - { series: 'a2a_mesh_reloads_total{instance="dc-1", outcome="failed"}', values: 0 0 1x30 }
       - { series: 'a2a_mesh_reloads_total{instance="dc-2", outcome="ok"}', values: 0 0 1x30 }
       - { series: 'a2a_mesh_actor_restarts_total{instance="dc-1", actor="task"}', values: 0 0 1x30 }
@@ -75,6 +76,7 @@ tests:
         exp_samples:
           - { labels: '{alertname="A2AMeshStoreFailing", instance="dc-1"}', value: 1 }
           - { labels: '{alertname="A2AMeshAuditFailing", instance="dc-1"}', value: 1 }
+          - { labels: '{alertname="A2AMeshKeyClash", instance="dc-1"}', value: 1 }
           - { labels: '{alertname="A2AMeshReloadFailed", instance="dc-1", outcome="failed"}', value: 1 }
           - { labels: '{alertname="A2AMeshActorCrashed", instance="dc-1", actor="task"}', value: 1 }
       - { expr: *firing, eval_time: 20m }

@@ -122,7 +122,8 @@ def test_the_pods_configs_make_a_mesh_that_an_edge_node_can_join(lab):
 
     edge = lab.host_behind_nat("edge-1")
     configure(edge, example("edge"))
-    edge.start("a2a-mesh", "run", "--join", pods[0].run("a2a-mesh", "invite", "--name", "edge-1"))
+    invite = pods[0].run("a2a-mesh", "invite", "--name", "edge-1", "--agents", "shout")
+    edge.start("a2a-mesh", "run", "--join", invite)
     await_ready(edge)
     await_members(pods[2], {"edge-1", *(pod.name for pod in pods)})
     assert pods[2].run("a2a-mesh", "send", "shout", "hello") == "HELLO"

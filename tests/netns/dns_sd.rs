@@ -128,3 +128,29 @@ async fn agents_are_found_in_a_dns_domain_in_both_layouts() {
         json!([])
     );
 }
+
+#[tokio::test]
+async fn a_seeds_name_is_resolved_by_a_name_server_that_the_system_gets_later() {
+    let host = Host::alone();
+    let _server = host.spawn(&[
+        "dnsmasq",
+        "--keep-in-foreground",
+        "--conf-file=/dev/null",
+        "--pid-file=",
+        "--no-resolv",
+        "--no-hosts",
+        "--address=/seed.test/127.0.0.1",
+    ]);
+    let seed = host.holding(node("seed")).joining(&[]).with(ECHO).started().await;
+    let settings = format!("{QUICK}mesh.bootstrap = ['seed.test:{}']", seed.port + 3);
+    let mut late = host.holding(node("late")).joining(&[]).with(&settings);
+    let resolv = late.path("resolv.conf");
+    std::fs::write(&resolv, "").unwrap();
+    // `ip netns exec` gives each command mounts of its own.
+    let mount = format!(r#"mount --bind {resolv:?} /etc/resolv.conf && exec "$@""#);
+    late.launcher.extend(["sh", "-c", &mount, "-"].map(Into::into));
+    late.start().await;
+    assert_eq!(late.peers().await.len(), 1);
+    std::fs::write(&resolv, "nameserver 127.0.0.1\n").unwrap();
+    late.sees("echo", 1).await;
+}

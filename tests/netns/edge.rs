@@ -156,7 +156,8 @@ async fn a_core_node_behind_a_forwarded_port_is_reached_at_its_advertised_addres
         format!("mesh = {{ secret = '{SECRET}', advertise = ['/ip4/198.51.100.1/tcp/4000'] }}");
     let core = inside.holding(crate::node("core")).with(&settings).started().await;
     let mut edge = outside.holding(crate::node("unnamed")).with(ECHO);
-    edge.environment = vec![("A2A_MESH_JOIN", core.invite(&["--name", "edge"]).await)];
+    edge.environment =
+        vec![("A2A_MESH_JOIN", core.invite(&["--name", "edge", "--agents", "echo"]).await)];
     edge.start().await;
     core.sees("echo", 1).await;
 }

@@ -1,10 +1,13 @@
-//! Tests that need root: real networks in namespaces, and a disk that fills up.
+//! Tests that need root or the system's help: real networks, a full disk, a clock that jumps, a memory cap.
 #![cfg(test)]
 
+mod clock;
+mod confinement;
 mod disk;
 mod dns_sd;
 mod edge;
 mod lan;
+mod memory;
 mod partitions;
 
 use a2a_mesh_harness::lab::Host;
@@ -47,7 +50,8 @@ impl Datacenter {
     /// A node that is given nothing but an invite.
     async fn invite(&self, name: &str, host: &Host, settings: &str) -> Node {
         let mut edge = host.holding(node("unnamed")).with(settings);
-        edge.environment = vec![("A2A_MESH_JOIN", self.nodes[0].invite(&["--name", name]).await)];
+        edge.environment =
+            vec![("A2A_MESH_JOIN", self.nodes[0].invite(&["--name", name, "--agents", "*"]).await)];
         edge.started().await
     }
 }

@@ -24,7 +24,13 @@ fn membership(number: u32) -> Membership {
 fn up(number: u32, incarnation: u64, revision: u64) -> Heard {
     let record = NodeRecord { incarnation, revision, ..NodeRecord::default() };
     Heard {
-        verified: Verified { node: id(number), is_core: true, record, signed: Signed::default() },
+        verified: Verified {
+            node: id(number),
+            is_core: true,
+            certified: Vec::new(),
+            record,
+            signed: Signed::default(),
+        },
         down_for: None,
     }
 }

@@ -37,10 +37,6 @@ pub(crate) struct Choice<'a> {
 }
 
 impl Candidate {
-    fn is_usable(&self) -> bool {
-        self.is_available && self.gate.phase != Phase::Open
-    }
-
     /// From 1 for a replica that never fails and is as quick as `best`, downwards.
     fn health(&self, best: Option<Duration>) -> f64 {
         let speed = best.zip(self.gate.latency).map_or(1.0, |(best, own)| {
@@ -57,18 +53,16 @@ impl Candidate {
     }
 }
 
-/// The best first. Replicas that should get nothing now are left out.
+/// The best first. A breaker only moves its replica down the list, so the last one that answers
+/// still gets the work.
 pub(crate) fn order(candidates: &[Candidate], choice: Choice) -> Vec<NodeId> {
-    let usable = || candidates.iter().filter(|it| it.is_usable());
+    let usable = || candidates.iter().filter(|it| it.is_available);
     let best = usable().filter_map(|it| it.gate.latency).min();
     let stays_in_zone = !choice.is_shared && usable().any(Candidate::holds_its_zone);
     let rank = |candidate: &Candidate| {
-        let is_preferred = choice.preferred == Some(candidate.node);
+        let is_open = candidate.gate.phase == Phase::Open;
+        let is_preferred = choice.preferred == Some(candidate.node) && !is_open;
         let is_admitted = is_preferred || unit(choice.entropy) < candidate.gate.capacity;
-        // A desensitized replica sheds traffic to others, and takes it all if there is none.
-        if !is_admitted && candidate.gate.phase == Phase::Recovering {
-            return None;
-        }
         let health = candidate.health(best);
         let weight = match choice.is_shared {
             // Nodes measure differently, so only a plain difference may count.
@@ -77,12 +71,13 @@ pub(crate) fn order(candidates: &[Candidate], choice: Choice) -> Vec<NodeId> {
             false => health / (1.0 + 4.0 * candidate.load),
         };
         let is_full = !choice.is_shared && candidate.load >= 1.0;
-        let tier = [!is_preferred, !is_admitted, stays_in_zone && !candidate.is_in_zone, is_full];
+        let tier =
+            [!is_preferred, is_open, !is_admitted, stays_in_zone && !candidate.is_in_zone, is_full];
         let lot =
             (candidates.len() > 1).then(|| lot(choice.conversation, &candidate.node.0, weight));
-        Some((tier, lot.unwrap_or_default(), candidate.node))
+        (tier, lot.unwrap_or_default(), candidate.node)
     };
-    let mut ranked: Vec<_> = usable().filter_map(rank).collect();
+    let mut ranked: Vec<_> = usable().map(rank).collect();
     ranked.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
     ranked.into_iter().map(|(.., node)| node).collect()
 }

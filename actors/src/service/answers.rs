@@ -5,6 +5,7 @@ use a2a_mesh_proto::a2a::{Artifact, Item, Response, Task};
 use futures::StreamExt;
 
 use super::{Answer, Body, ItemStream};
+use crate::memory::Account;
 use crate::task::notice;
 
 /// Gives the caller of an answer that the agent refused the error that it would have had directly.
@@ -30,14 +31,20 @@ pub(super) fn with_refusal(Answer { body, extensions }: Answer) -> Result<Answer
     Ok(Answer { body, extensions })
 }
 
-/// Takes the earlier turns out of `task`, the first item of an answer's stream. Clients take all
-/// that it holds for new, and would ask the user the question again that was just answered.
+/// Takes the earlier turns' artifacts out of `task`, the first item of an answer's stream. Clients
+/// take all that it holds for new, and would ask the user the question again that was just answered.
 ///
-/// `rest` is the rest of the stream. A chunk that continues an earlier artifact brings it whole.
-pub(super) fn without_earlier_turns(task: &mut Task, rest: ItemStream) -> ItemStream {
-    task.history.drain(..task.history.len().saturating_sub(1));
+/// `rest` is the rest of the stream. A chunk that continues an earlier artifact brings it whole, so
+/// they are kept for as long as the stream lasts, and counted.
+pub(super) fn without_earlier_output(
+    task: &mut Task,
+    rest: ItemStream,
+    account: &Account,
+) -> ItemStream {
     let mut withheld: Vec<Artifact> = std::mem::take(&mut task.artifacts);
+    let counted = account.charge(withheld.iter().map(Artifact::size).sum());
     let complete = move |mut item: Result<(_, Item), Error>| {
+        let _counted = &counted;
         if let Ok((_, Item::ArtifactUpdate(update))) = &mut item
             && let Some(at) =
                 withheld.iter().position(|it| it.artifact_id == update.artifact.artifact_id)

@@ -101,7 +101,8 @@ impl TaskService {
                     .await?
             }
         };
-        let id = TaskId::mint(self.node(), ambient::now(), ambient::entropy());
+        let id =
+            TaskId::mint(self.node(), ambient::time_of_day(ambient::now()), ambient::entropy());
         let conversation =
             conversation(owner, if context_id.is_empty() { id.as_str() } else { context_id });
         let (agent, holder) = match found {

@@ -4,24 +4,31 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_proto::a2a::{Item, Message, Request, Response, SendRequest, TaskRequest, TaskState};
+use a2a_mesh_proto::a2a::{
+    Item, Message, Request, Response, SendRequest, Task, TaskRequest, TaskState,
+};
 use a2a_mesh_proto::event::{Cause, EventId, Turn, Update};
 use a2a_mesh_proto::{Error, ErrorKind, TaskId, Version};
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::begin::{Admitted, retry_key};
+use super::showing::{Patience, starting_with};
 use super::{Target, TaskService, answers, shutting_down};
+use crate::memory::Purse;
 use crate::task::actor::{self, Opening, Refusal};
 use crate::task::feed::Follower;
+use crate::task::reading::{Reading, Wanted};
 use crate::task::{Phase, Record, View, notice};
 
 /// How long a stream holds back a new task's id, in case the agent answers with a lone message.
 const LONE_MESSAGE_WAIT: Duration = Duration::from_secs(2);
 /// How long a cancel waits for the agent's answer. The request stands after that.
 const CANCEL_WAIT: Duration = Duration::from_secs(10);
+
+/// A subscriber gets more new output than this as chunks, and not in the task that comes first.
+const MOST_OUTPUT_AT_ONCE: usize = 1 << 20;
 
 /// Who is calling, and what came with the request outside its parameters.
 #[derive(Clone, Debug, Default)]
@@ -40,8 +47,8 @@ pub struct Call {
     pub headers: BTreeMap<String, String>,
     /// The address that the request came from.
     pub source: String,
-    /// The memory set aside for a large request. Its turn keeps it until it ends.
-    pub memory: Option<Arc<OwnedSemaphorePermit>>,
+    /// Covers a large request until it is stored, and a large answer until it is encoded.
+    pub memory: Purse,
 }
 
 pub struct Answer {
@@ -66,7 +73,8 @@ struct Watch {
 }
 
 impl Watch {
-    fn new((record, view): (Record, View), mut follower: Follower) -> Self {
+    fn new((record, mut view): (Record, View), mut follower: Follower) -> Self {
+        view.shed();
         follower.resume(view.cursor.sequence, view.cursor.sequence);
         Self { record, view, follower }
     }
@@ -103,11 +111,14 @@ impl TaskService {
             Request::Send(send) => return self.send_here(call, send, false, None).await,
             Request::Stream(send) => return self.send_here(call, send, true, None).await,
             Request::Get(get) => {
-                let (_, view) = self.load(caller, &get.id).await?;
-                one(Response::Task(view.task.with_history(get.history_length)))
+                let (record, view) = self.load(caller, &get.id).await?;
+                let reading = Reading::new(view, Wanted::with_history(get.history_length));
+                one(Response::Task(
+                    self.show_once(call, &record, reading, Patience::RefuseSoon).await?,
+                ))
             }
             Request::List(list) => one(Response::Tasks(self.list(call, list).await?)),
-            Request::Cancel(task) => one(Response::Task(self.cancel(caller, task).await?.task)),
+            Request::Cancel(task) => one(Response::Task(self.cancel(call, task).await?)),
             Request::Subscribe(task) => Body::Stream(self.subscribe(call, &task.id).await?),
             Request::CreatePush(config) => {
                 one(Response::Push(self.create_push(caller, call.version, config).await?))
@@ -134,18 +145,22 @@ impl TaskService {
     ) -> Result<Answer, Error> {
         let (blocking, mut extensions) = (!send.configuration.return_immediately, Vec::new());
         let opened = self.open(call, send, new, &mut extensions).await?;
+        call.memory.empty();
         let body = match is_stream {
-            true => Body::Stream(self.progress(opened).await),
-            false => Body::One(Box::new(Response::Item(self.outcome(opened, blocking).await))),
+            true => Body::Stream(self.progress(call, opened).await?),
+            false => {
+                Body::One(Box::new(Response::Item(self.outcome(call, opened, blocking).await?)))
+            }
         };
         Ok(Answer { body, extensions })
     }
 
     async fn outcome(
         &self,
+        call: &Call,
         Opened { mut watch, history_length, is_unseen, .. }: Opened,
         blocking: bool,
-    ) -> Item {
+    ) -> Result<Item, Error> {
         if blocking {
             let wait = timeout(
                 self.settings.tasks.blocking_wait,
@@ -154,41 +169,56 @@ impl TaskService {
             // The task is stored. Whatever cuts the wait short, the caller must get its id.
             let _ = self.closed.run_until_cancelled(wait).await;
         }
-        let View { task, cause, .. } = watch.view;
-        match task.status.message {
-            Some(message) if cause == Some(Cause::LoneMessage) && is_unseen => lone(message),
-            _ => Item::Task(task.with_history(history_length)),
-        }
+        let Watch { record, view, follower } = watch;
+        drop(follower);
+        let is_lone = view.cause == Some(Cause::LoneMessage) && is_unseen;
+        let reading = Reading::new(
+            view,
+            Wanted::with_history(if is_lone { Some(0) } else { history_length }),
+        );
+        let mut task = self.show_once(call, &record, reading, Patience::Wait).await?;
+        Ok(task.status.message.take_if(|_| is_lone).map_or(Item::Task(task), lone))
     }
 
     async fn progress(
         &self,
+        call: &Call,
         Opened { watch, history_length, is_unseen, is_answer }: Opened,
-    ) -> ItemStream {
+    ) -> Result<ItemStream, Error> {
         let Watch { record, view, mut follower } = watch;
-        if is_unseen
-            && view.cause.is_none()
+        let (cursor, may_be_lone) = (view.cursor, is_unseen && view.cause.is_none());
+        let is_over = view.state().ends_turn() && !view.goes_on;
+        let is_brief = is_answer && history_length.is_none();
+        let reading = Reading::new(
+            view,
+            Wanted::with_history(if is_brief { Some(1) } else { history_length }),
+        );
+        let (mut task, lease) = self.show(call, &record, reading, Patience::Wait).await?;
+        if may_be_lone
             && let Ok(Ok(events)) = timeout(LONE_MESSAGE_WAIT, follower.peek()).await
             && let Update::Status(change) = &events[0].update
             && let (Some(Cause::LoneMessage), Some(message)) =
                 (change.cause, &change.status.message)
         {
-            return futures::stream::iter([Ok((events[0].id, lone(message.clone())))]).boxed();
+            return Ok(futures::stream::iter([Ok((events[0].id, lone(message.clone())))]).boxed());
         }
-        let mut rest = match view.state().ends_turn() && !view.goes_on {
+        let mut rest = match is_over {
             true => futures::stream::empty().boxed(),
             false => self.items(record, follower, Item::ends_stream),
         };
-        let mut task = view.task.with_history(history_length);
-        if is_answer && history_length.is_none() {
-            rest = answers::without_earlier_turns(&mut task, rest);
+        if is_brief {
+            rest = answers::without_earlier_output(
+                &mut task,
+                rest,
+                &self.core.memory.of(&call.caller),
+            );
         }
-        futures::stream::iter([Ok((view.cursor, Item::Task(task)))]).chain(rest).boxed()
+        Ok(starting_with((cursor, Item::Task(task)), lease, rest))
     }
 
     /// Starts with a snapshot, or else with the events that a returning subscriber has missed.
     async fn subscribe(&self, call: &Call, id: &str) -> Result<ItemStream, Error> {
-        let follower = self.follow(&id.into());
+        let follower = self.follow(&id.into(), &call.caller);
         let Watch { record, view, mut follower } =
             Watch::new(self.load(&call.caller, id).await?, follower);
         let latest = view.cursor.sequence;
@@ -214,8 +244,20 @@ impl TaskService {
                 Err(ErrorKind::UnsupportedOperation.because(message))
             }
             _ => {
-                let snapshot = futures::stream::iter([Ok((view.cursor, Item::Task(view.task)))]);
-                Ok(snapshot.chain(self.items(record, follower, is_last)).boxed())
+                let (mut cursor, all) = (view.cursor, Wanted::with_history(None));
+                let reading = if view.bytes() - view.after_said.bytes > MOST_OUTPUT_AT_ONCE {
+                    cursor = view.after_said.cursor;
+                    follower.resume(cursor.sequence, latest);
+                    Reading::before_last_output(view, all)
+                } else {
+                    Reading::new(view, all)
+                };
+                let (task, lease) = self.show(call, &record, reading, Patience::RefuseSoon).await?;
+                Ok(starting_with(
+                    (cursor, Item::Task(task)),
+                    lease,
+                    self.items(record, follower, is_last),
+                ))
             }
         }
     }
@@ -245,11 +287,11 @@ impl TaskService {
 
     async fn cancel(
         &self,
-        caller: &str,
+        call: &Call,
         TaskRequest { id, metadata, .. }: TaskRequest,
-    ) -> Result<View, Error> {
-        let (record, _) = self.load(caller, &id).await?;
-        let follower = self.follow(&record.id);
+    ) -> Result<Task, Error> {
+        let (record, _) = self.load(&call.caller, &id).await?;
+        let follower = self.follow(&record.id, &call.caller);
         let mut watch = Watch::new(
             self.ask_for_caller(&record.id, actor::Request::Cancel(metadata)).await?,
             follower,
@@ -263,8 +305,18 @@ impl TaskService {
             let message = "the cancel is stored and will be delivered, but is not confirmed yet";
             ErrorKind::Unavailable.because(message)
         })??;
-        match (watch.view.state(), notice::text(&watch.view.task.status)) {
-            (TaskState::Canceled, _) => Ok(watch.view),
+        let Watch { view, follower, .. } = watch;
+        drop(follower);
+        match (view.state(), notice::text(&view.task.status)) {
+            (TaskState::Canceled, _) => {
+                self.show_once(
+                    call,
+                    &record,
+                    Reading::new(view, Wanted::with_history(None)),
+                    Patience::Wait,
+                )
+                .await
+            }
             (state, why) => {
                 let why = if why.is_empty() { String::new() } else { format!(": {why}") };
                 Err(ErrorKind::TaskNotCancelable.because(format_args!("task {id} is {state}{why}")))
@@ -287,7 +339,7 @@ impl TaskService {
         let history_length = configuration.history_length;
         let id =
             new.as_ref().map_or_else(|| message.task_id.as_str().into(), |new| new.task.id.clone());
-        let follower = self.follow(&id);
+        let follower = self.follow(&id, &call.caller);
         let (agent, task, room, _locks) = match new {
             Some(Admitted { task, room, locks }) => {
                 (task.agent.clone(), Some(task), Some(room), locks)
@@ -330,14 +382,8 @@ impl TaskService {
             source: call.source.clone(),
             timestamp: None,
         };
-        let opening = Arc::new(Opening {
-            task,
-            turn,
-            deadline: self.deadline(&agent),
-            push,
-            memory: call.memory.clone(),
-            _locks,
-        });
+        let opening =
+            Arc::new(Opening { task, turn, deadline: self.deadline(&agent), push, _locks });
         let stored =
             self.ask_for_caller(&id, actor::Request::Open { opening, room: room.into() }).await?;
         if stored.0.turn == 1 {
@@ -359,10 +405,9 @@ impl TaskService {
     pub(super) async fn load(&self, caller: &str, id: &str) -> Result<(Record, View), Error> {
         let read = async || {
             let stored = self.core.store.load(&id.into()).await?;
-            let (record, events) = stored
+            let (record, view) = stored
                 .filter(|(record, _)| record.owner == caller)
                 .ok_or_else(|| Error::task_not_found(id))?;
-            let view = View::new(&record, &events);
             if view.is_void_copy(&record, self.node()) {
                 Err(Error::task_not_found(id))
             } else {

@@ -24,6 +24,8 @@ pub enum Target {
     Skill(String),
 }
 
+/// As a caller, it is allowed only what every core node's callers are.
+const EVERYONE: &str = "*";
 const SKILL_TENANT: &str = "skill.";
 
 impl Target {
@@ -59,13 +61,17 @@ pub struct Listed {
 pub(super) struct Cards(Mutex<BTreeMap<Vec<u8>, AgentCard>>);
 
 impl TaskService {
-    /// Visits every replica's record, this node's first.
+    /// Visits every replica's record, this node's first. A name that this node does not share means
+    /// its own agent alone.
     pub(super) fn each_record(&self, mut visit: impl FnMut(&AgentRecord, bool)) {
         for profile in self.agents().map(|agent| agent.profile()) {
             visit(&profile.record, profile.record.available);
         }
+        let private: Vec<_> = self.agents().filter(|agent| !agent.settings.share).collect();
         for replica in self.core.directory.membership().replicas() {
-            visit(replica.agent, replica.is_available());
+            if private.iter().all(|own| own.settings.name != replica.agent.name) {
+                visit(replica.agent, replica.is_available());
+            }
         }
     }
 
@@ -92,8 +98,11 @@ impl TaskService {
             }
         });
         // The same words for both, so that they tell a caller nothing about agents that it may not use.
-        let or_barred =
-            caller.map(|it| format!(", or its allow list lacks caller {it}")).unwrap_or_default();
+        let or_barred = match caller {
+            Some(EVERYONE) => ", or its card needs a token".into(),
+            Some(caller) => format!(", or its allow list lacks caller {caller}"),
+            None => String::new(),
+        };
         found.sort_by_key(|(is_away, _)| *is_away);
         match (name, skill) {
             (Some(name), _) if found.is_empty() => {
@@ -162,11 +171,12 @@ impl TaskService {
         }
     }
 
-    /// The card at `target`, without addresses. With no `caller` it is the public one, which says
-    /// nothing of an agent with an allow list but that it is there: clients need that much to call.
+    /// The card at `target`, without addresses. With no `caller` it is the public one, which
+    /// knows of no agent with an allow list.
     pub async fn card(&self, caller: Option<&str>, target: &Target) -> Result<AgentCard, Error> {
-        let shows = |agent: &AgentRecord| caller.map_or(agent.is_public(), |it| agent.allows(it));
-        let name = match self.resolve(caller, target) {
+        let caller = caller.unwrap_or(EVERYONE);
+        let shows = |agent: &AgentRecord| agent.allows(caller);
+        let name = match self.resolve(Some(caller), target) {
             Err(_) if *target == Target::Default => String::new(),
             resolved => resolved?,
         };
@@ -180,9 +190,10 @@ impl TaskService {
             }
             Target::Default => {
                 (card.name, card.description) = Default::default();
+                let mut listed: BTreeSet<_> = card.skills.iter().map(|it| it.id.clone()).collect();
                 self.each_record(|agent, _| {
                     for id in agent.skills.iter().filter(|_| shows(agent)) {
-                        if !card.skills.iter().any(|skill| skill.id == *id) {
+                        if listed.insert(id.clone()) {
                             let description =
                                 format!("Offered by the agent at /agents/{}/.", agent.name);
                             card.skills.push(Skill {

@@ -28,7 +28,7 @@ impl TaskService {
             let is_ahead =
                 directory.session(worker?).await.ok()?.is_ahead(record.id.as_str(), cursor).await;
             is_ahead.ok().filter(|is_ahead| *is_ahead)?;
-            let mut follower = self.follow(&record.id);
+            let mut follower = self.follow(&record.id, &record.owner);
             let (_, view) = self.ask(&record.id, Request::CatchUp { cursor }).await.ok()?;
             follower.resume(cursor, view.cursor.sequence);
             follower.next().await.ok()
@@ -67,8 +67,8 @@ impl TaskService {
 
     async fn catch_up_with(&self, workers: Vec<NodeId>) -> Result<(), StoreError> {
         for id in self.core.store.interrupted_at(workers).await? {
-            if let Some((record, events)) = self.core.store.load(&id).await? {
-                self.catch_up(&record, &View::new(&record, &events)).await;
+            if let Some((record, view)) = self.core.store.load(&id).await? {
+                self.catch_up(&record, &view).await;
             }
         }
         Ok(())
@@ -81,6 +81,7 @@ impl TaskService {
         id: &TaskId,
         cursor: u64,
     ) -> Result<bool, StoreError> {
-        Ok(id.was_minted_by(home) && !self.core.store.events_after(id, cursor).await?.is_empty())
+        Ok(id.was_minted_by(home)
+            && self.core.store.events_after(id, cursor, 0).await?.next_bytes > 0)
     }
 }

@@ -14,9 +14,11 @@ use futures::stream::{self, BoxStream};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::caller::{end_of_turn, ends_subscription};
+use super::listing::REPLICA_PAGE_BYTES;
 use super::{Answer, Body, Call, ItemStream, Target, TaskService, answers, shutting_down};
 use crate::ambient;
 use crate::backoff::Backoff;
+use crate::memory::{COPIES, LARGE_BYTES, Purse};
 use crate::store::Holder;
 
 /// For a session with a node that is believed to be up. Enough to dial it through a relay.
@@ -86,8 +88,25 @@ impl TaskService {
                 })
             }
             request if request.operation().streams() => self.follow_elsewhere(call, request).await,
+            Request::Get(_) => self.read_elsewhere(call, request).await,
             request => self.find(call, request).await,
         }
+    }
+
+    /// A get is a small request with an answer of any size. One that finds no room waits without it.
+    async fn read_elsewhere(&self, call: &Call, get: Request) -> Result<Answer, Error> {
+        let (answer, account) =
+            (self.find(call, get.clone()).await?, self.core.memory.of(&call.caller));
+        let bytes = if let Body::One(response) = &answer.body { response.size() } else { 0 };
+        if bytes <= LARGE_BYTES || !call.memory.is_empty() {
+            return Ok(answer);
+        } else if let Some(lease) = account.try_reserve(bytes * COPIES) {
+            call.memory.keep(lease);
+            return Ok(answer);
+        }
+        drop(answer);
+        call.memory.keep(account.reserve_soon(bytes * COPIES).await?);
+        self.find(call, get).await
     }
 
     async fn follow_elsewhere(
@@ -102,18 +121,33 @@ impl TaskService {
         else {
             return Err(unfit());
         };
-        let mut again = Call { version: Version::V1, ..call.clone() };
+        call.memory.empty();
+        let (mut again, account) =
+            (Call { version: Version::V1, ..call.clone() }, self.core.memory.of(&call.caller));
         let items = async_stream::try_stream! {
+            let mut lease = None;
             loop {
                 let next = this.closed.run_until_cancelled(items.next()).await.ok_or_else(shutting_down)?;
                 let Some(Ok((id, item))) = next else {
                     items = this.resume(&again, &task).await?;
                     continue;
                 };
+                let cost = item.size() * COPIES;
+                if item.size() > LARGE_BYTES && lease.is_none() {
+                    // A send's first item cannot be asked for again.
+                    lease = if again.last_event.is_some() || !is_send { account.try_reserve(cost) } else { Some(account.charge(cost)) };
+                    // Waiting with it in hand would defeat the budget, so it is asked for again.
+                    if lease.is_none() {
+                        drop((item, std::mem::replace(&mut items, stream::empty().boxed())));
+                        lease = this.closed.run_until_cancelled(account.reserve(cost)).await;
+                        continue;
+                    }
+                }
                 // A subscriber's snapshot of a waiting task is where its stream begins.
                 let is_over = is_last(&item) && (is_send || !matches!(item, Item::Task(_)));
                 again.last_event = Some(id);
                 yield (id, item);
+                lease = None;
                 if is_over {
                     return;
                 }
@@ -276,7 +310,8 @@ impl TaskService {
             Ok(response) => jsonrpc::encode_response(Version::V1, &Json::null(), &response).into(),
             Err(error) => jsonrpc::encode_error(Version::V1, &Json::null(), &error).into(),
         };
-        let Answer { body, extensions } = match self.answer_peer(request).await {
+        let memory = Purse::new(self.core.memory.of(&request.caller));
+        let Answer { body, extensions } = match self.answer_peer(request, memory.clone()).await {
             Ok(answer) => answer,
             Err(error) => {
                 return stream::iter([CallReply {
@@ -289,7 +324,11 @@ impl TaskService {
         let first = CallReply { extensions, ..CallReply::default() };
         match body {
             Body::One(response) => {
-                stream::iter([CallReply { body: encode(Ok(*response)), ..first }]).boxed()
+                let reply = CallReply { body: encode(Ok(*response)), ..first };
+                Box::pin(async_stream::stream! {
+                    yield reply;
+                    drop(memory);
+                })
             }
             Body::Stream(items) => {
                 let reply = move |item: Result<(EventId, Item), Error>| CallReply {
@@ -303,7 +342,7 @@ impl TaskService {
         }
     }
 
-    async fn answer_peer(&self, wire: CallRequest) -> Result<Answer, Error> {
+    async fn answer_peer(&self, wire: CallRequest, memory: Purse) -> Result<Answer, Error> {
         let request = jsonrpc::decode_call(&wire.body).request?;
         request.validate()?;
         let call = Call {
@@ -316,13 +355,14 @@ impl TaskService {
             last_event: wire.last_event.parse().ok(),
             headers: wire.headers.into_iter().collect(),
             source: wire.source,
-            memory: None,
+            memory,
         };
         match request {
             Request::List(list) => {
                 let agents = Some(self.matching(Some(&call.caller), &call.target)?);
-                let page =
-                    self.list_here(&call.caller, agents, Holder::Only(self.node()), &list).await?;
+                let page = self
+                    .list_here(&call, agents, Holder::Only(self.node()), &list, REPLICA_PAGE_BYTES)
+                    .await?;
                 Ok(Answer {
                     body: Body::One(Box::new(Response::Tasks(page))),
                     extensions: Vec::new(),

@@ -4,19 +4,23 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use a2a_mesh_proto::a2a::{ListRequest, Request, Response, Task, TaskPage, TaskState};
-use a2a_mesh_proto::{Error, TaskId};
+use a2a_mesh_proto::{Error, ErrorKind, TaskId};
 use futures::StreamExt;
 use jiff::Timestamp;
 use tokio::time::timeout;
 
 use super::forward::FAN_OUT;
+use super::showing::Patience;
 use super::{Call, Target, TaskService};
 use crate::store::{Holder, Query};
-use crate::task::View;
+use crate::task::reading::{Reading, Wanted};
 
 const DEFAULT_PAGE_SIZE: u32 = 50;
 /// A replica that takes longer is left out, as one that is down is.
 const REPLICA_WAIT: Duration = Duration::from_secs(5);
+
+/// The asking node holds the pages of all replicas at once.
+pub(super) const REPLICA_PAGE_BYTES: usize = 1 << 20;
 
 /// A task's place in a list, which is the same on every node.
 type Position = (Timestamp, TaskId);
@@ -44,21 +48,25 @@ impl TaskService {
             futures::stream::iter(replicas.unwrap_or_default()).map(ask).buffer_unordered(FAN_OUT);
         let (answered, mut pages): (Vec<_>, Vec<_>) =
             answers.collect::<Vec<_>>().await.into_iter().flatten().unzip();
-        pages.push(self.list_here(&call.caller, agents, Holder::Except(answered), &list).await?);
+        let most_bytes = self.settings.policy.max_task_bytes;
+        pages
+            .push(self.list_here(call, agents, Holder::Except(answered), &list, most_bytes).await?);
         Ok(merge(pages, list.page_size.unwrap_or(DEFAULT_PAGE_SIZE)))
     }
 
+    /// The page ends before it passes `most_bytes`, but has at least one task.
     pub(super) async fn list_here(
         &self,
-        caller: &str,
+        call: &Call,
         agents: Option<Vec<String>>,
         holder: Holder,
         list: &ListRequest,
+        most_bytes: usize,
     ) -> Result<TaskPage, Error> {
         let page_size = list.page_size.unwrap_or(DEFAULT_PAGE_SIZE);
         let foreign = || Error::invalid("pageToken", "is not one that a node gave out");
         let query = Query {
-            owner: caller.to_owned(),
+            owner: call.caller.clone(),
             agents,
             holder,
             context_id: Some(list.context_id.clone()).filter(|id| !id.is_empty()),
@@ -72,25 +80,36 @@ impl TaskService {
         };
         let (found, total_size) = self.core.store.list(query).await?;
         let mut page = TaskPage { page_size, total_size, ..TaskPage::default() };
-        let mut bytes = 0;
+        let wanted = Wanted { history: list.history_length, artifacts: list.include_artifacts };
+        let (mut readings, mut bytes, mut last) = (Vec::new(), 0, None);
         for (index, position) in found.into_iter().enumerate() {
-            // A hundred tasks of the largest size would not fit in memory, so such a page ends early.
-            if index == page_size as usize || bytes > self.settings.policy.max_task_bytes {
-                return Ok(page);
-            }
-            page.next_page_token = token(&position);
             // The sweep may have deleted it in the meantime.
-            let Some((record, events)) = self.core.store.load(&position.1).await? else { continue };
-            let mut task = View::new(&record, &events).task.with_history(list.history_length);
-            if !list.include_artifacts {
-                task.artifacts.clear();
+            let stored = if index < page_size as usize {
+                self.core.store.load(&position.1).await?
+            } else {
+                None
+            };
+            let reading = stored.map(|(record, view)| (record, Reading::new(view, wanted)));
+            let size = reading.as_ref().map_or(0, |(_, reading)| reading.bytes());
+            if index == page_size as usize || (bytes + size > most_bytes && !readings.is_empty()) {
+                page.next_page_token = last.as_ref().map(token).unwrap_or_default();
+                break;
             }
-            let said = task.history.iter().flat_map(|message| &message.parts);
-            let made = task.artifacts.iter().flat_map(|artifact| &artifact.parts);
-            bytes += said.chain(made).map(|part| part.size()).sum::<usize>();
-            page.tasks.push(task);
+            bytes += size;
+            last = Some(position);
+            readings.extend(reading);
         }
-        page.next_page_token.clear();
+        self.make_room(call, bytes, Patience::RefuseSoon)
+            .await?
+            .into_iter()
+            .for_each(|it| call.memory.keep(it));
+        let account = self.core.memory.of(&call.caller);
+        for (record, reading) in readings {
+            match reading.task(&*self.core.store, &record, &account).await {
+                Err(error) if error.kind == ErrorKind::TaskNotFound => {}
+                task => page.tasks.push(task?),
+            }
+        }
         Ok(page)
     }
 }

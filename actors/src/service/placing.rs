@@ -56,8 +56,9 @@ impl Core {
                 gate: self.breakers.gate(&ReplicaId(name.to_owned(), node)),
                 load: turns as f64 / f64::from(agent.max_concurrent.max(1)),
             };
-        let local =
-            self.agent(name).filter(|agent| caller.is_none_or(|caller| agent.allows(caller)));
+        let local = self.agent(name);
+        let is_private = local.as_ref().is_some_and(|agent| !agent.settings.share);
+        let local = local.filter(|agent| caller.is_none_or(|caller| agent.allows(caller)));
         let local = local.map(|it| {
             candidate(
                 self.policy.node,
@@ -70,7 +71,7 @@ impl Core {
         let membership = self.directory.membership();
         let remote = membership
             .replicas_of(name)
-            .filter(|it| caller.is_none_or(|caller| it.agent.allows(caller)))
+            .filter(|it| !is_private && caller.is_none_or(|caller| it.agent.allows(caller)))
             .map(|it| {
                 let turns = self.handed.count(&ReplicaId(name.to_owned(), it.node()));
                 candidate(
@@ -142,7 +143,7 @@ impl TaskService {
         let mut contenders: Vec<_> = found.into_iter().map(contender).collect();
         contenders.sort_by(|a, b| a.agent.cmp(&b.agent).then(b.score.total_cmp(&a.score)));
         contenders.dedup_by(|later, first| later.agent == first.agent);
-        // An agent that is drawn keeps the task, which would wait out whatever its breakers shed.
+        // An agent that is drawn keeps the task, however its replicas are doing.
         if contenders.iter().any(|it| it.capacity() > 0.0) {
             contenders.iter_mut().for_each(|it| it.score *= it.capacity());
         }

@@ -1,4 +1,4 @@
-//! Recovery at start, the chores that go on all the time, and shutdown.
+//! The chores that go on all the time, and shutdown.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,8 +18,6 @@ use crate::task::actor::Request;
 
 /// Tasks per sweep step: few enough that callers' commits hardly wait behind one.
 const SWEEP_BATCH: usize = 256;
-/// Long enough for an agent that is up to be available from the first request on.
-const FIRST_PROBE_WAIT: Duration = Duration::from_secs(1);
 /// For an agent that is down, since tasks may be waiting for it.
 const REPROBE: Backoff = Backoff::from_millis(100, 2_000);
 const DRAIN_POLL: Duration = Duration::from_millis(20);
@@ -29,22 +27,7 @@ const DRAIN_HANDED: Duration = Duration::from_secs(2);
 const DRAIN_LINGER: Duration = Duration::from_millis(100);
 
 impl TaskService {
-    /// Gives every unfinished task its actor back, oldest first so that queues keep their order.
-    /// Returns their number.
-    pub async fn recover(&self) -> Result<usize, StoreError> {
-        let _ = timeout(
-            FIRST_PROBE_WAIT,
-            join_all(self.agents().map(async |agent| agent.probe().await)),
-        )
-        .await;
-        let active = self.core.store.active().await?;
-        for id in &active {
-            self.wake(id).await;
-        }
-        Ok(active.len())
-    }
-
-    async fn wake(&self, id: &TaskId) -> bool {
+    pub(super) async fn wake(&self, id: &TaskId) -> bool {
         let woken = self.ask(id, Request::Wake).await;
         woken
             .inspect_err(|error| tracing::error!(task = %id, %error, "cannot resume a task"))
@@ -68,6 +51,7 @@ impl TaskService {
             tokio::join!(
                 self.core.draining.run_until_cancelled(sweeps),
                 greetings,
+                self.recover_the_rest(),
                 self.courier.run()
             )
         };
@@ -135,6 +119,9 @@ impl TaskService {
         while store.purge(now.minus(self.settings.tasks.ttl), SWEEP_BATCH).await? == SWEEP_BATCH {}
         let forgotten = now.minus(self.settings.tasks.names_ttl());
         while store.forget_names(forgotten, SWEEP_BATCH).await? == SWEEP_BATCH {}
+        if let Err(error) = store.shrink().await {
+            tracing::warn!(%error, "cannot shrink the store");
+        }
         loop {
             let overdue = store.overdue(now, SWEEP_BATCH).await?;
             let woken = join_all(overdue.iter().map(|id| self.wake(id))).await;

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::{TaskService, overloaded, shutting_down};
 use crate::admission::Place;
 use crate::ambient::{self, TimeExt};
-use crate::breaker::Phase;
+use crate::memory::{COPIES, LARGE_BYTES, Lease};
 use crate::peer::{Batch, PeerError, PeerResult};
 use crate::task::actor::{Refusal, Request};
 use crate::task::machine::Start;
@@ -25,15 +25,15 @@ const OFFER_HOLD: Duration = Duration::from_secs(5);
 /// Places kept for accepted offers, so the agents' queues bound this table. It is not stored: a
 /// start that finds no place here competes for a new one.
 #[derive(Default)]
-pub(super) struct Offers(Mutex<BTreeMap<TaskId, (Instant, Place)>>);
+pub(super) struct Offers(Mutex<BTreeMap<TaskId, (Instant, Place, Option<Lease>)>>);
 
 impl Offers {
-    fn take(&self, id: &TaskId) -> Option<Place> {
-        self.0.lock().remove(id).map(|(_, place)| place)
+    fn take(&self, id: &TaskId) -> (Option<Place>, Option<Lease>) {
+        self.0.lock().remove(id).map_or((None, None), |(_, place, lease)| (Some(place), lease))
     }
 
     pub(super) fn release_stale(&self) {
-        self.0.lock().retain(|_, (accepted, _)| accepted.elapsed() < OFFER_HOLD);
+        self.0.lock().retain(|_, (accepted, ..)| accepted.elapsed() < OFFER_HOLD);
     }
 }
 
@@ -52,21 +52,28 @@ impl TaskService {
         let agent = self.core.offered(handover).map_err(|why| (Verdict::Refused, why))?;
         if self.core.draining.is_cancelled() {
             return Err((Verdict::Unavailable, shutting_down().message));
-        } else if !agent.is_available()
-            || self.gate(&handover.agent, self.node()).phase == Phase::Open
-        {
+        } else if !agent.is_available() {
             return Err((Verdict::Unavailable, format!("agent {} is down", handover.agent)));
         } else if self.active_tasks() >= self.settings.max_active_tasks {
             return Err((Verdict::Full, self.too_many_tasks().message));
         }
         let place =
-            self.offers.take(&id).or_else(|| agent.try_place(&handover.owner)).or_else(|| {
+            self.offers.take(&id).0.or_else(|| agent.try_place(&handover.owner)).or_else(|| {
                 self.offers.release_stale();
                 agent.try_place(&handover.owner)
             });
         let place = place
             .ok_or_else(|| (Verdict::Full, overloaded("max_queued", &agent.full()).message))?;
-        self.offers.0.lock().insert(id, (Instant::now(), place));
+        let bytes = usize::try_from(handover.bytes).unwrap_or(usize::MAX);
+        let reserve = || {
+            self.offers.release_stale();
+            let reserved =
+                self.core.memory.of(&handover.owner).try_reserve(bytes.saturating_mul(2 * COPIES));
+            reserved
+                .ok_or((Verdict::Unavailable, "the worker has no memory free for the turn".into()))
+        };
+        let lease = (bytes > LARGE_BYTES).then(reserve).transpose()?;
+        self.offers.0.lock().insert(id, (Instant::now(), place, lease));
         Ok(())
     }
 
@@ -78,7 +85,9 @@ impl TaskService {
     ) -> PeerResult<BoxStream<'static, PeerResult<Batch>>> {
         let handover = request.handover.unwrap_or_default();
         let id = task_id(home, &handover)?;
-        let opening = request.opening.iter().map(Event::try_from).collect::<Result<_, _>>();
+        let opening =
+            request.opening.into_iter().map(|it| Event::try_from(&it)).collect::<Result<_, _>>();
+        let mut follower = self.follow(&id, &handover.owner);
         let start = Arc::new(Start {
             home,
             handover,
@@ -91,14 +100,14 @@ impl TaskService {
             cancel_metadata: json::decode(&request.cancel_metadata, "").ok(),
             key: Some(request.key).filter(|key| !key.is_empty()),
         });
-        let mut follower = self.follow(&id);
-        let place = self.offers.take(&id).into();
-        let (record, view) = self.ask(&id, Request::Start { start, place }).await.map_err(
-            |refusal| match refusal {
+        let (place, _lease) = self.offers.take(&id);
+        let (record, view) = self
+            .ask(&id, Request::Start { start, place: place.into() })
+            .await
+            .map_err(|refusal| match refusal {
                 Refusal::Peer(error) => error,
                 Refusal::Caller(error) => PeerError::Unavailable(error.message),
-            },
-        )?;
+            })?;
         follower.resume(request.cursor, view.cursor.sequence);
         let (latest, remaining) = (view.cursor.sequence, ambient::now().time_to(record.deadline));
         let closed = self.closed.clone();

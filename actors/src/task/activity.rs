@@ -5,17 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::event::{Cause, Turn};
+use a2a_mesh_proto::event::{Cause, Event, Turn, Update};
 use a2a_mesh_proto::wire::{Handover, StartRequest, Verdict};
-use futures::StreamExt;
 use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use ractor::ActorRef;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::actor::Message;
-use super::machine::{Action, Input};
+use super::machine::{Action, Input, Opening};
 use super::{Record, batches, naming};
 use crate::agent::Agent;
 use crate::ambient::{self, TimeExt, millis};
@@ -23,6 +23,7 @@ use crate::backend::{Job, Report, Reports, Standing, Stop, backend_context};
 use crate::backoff::Backoff;
 use crate::chain;
 use crate::membership::Member;
+use crate::memory::{COPIES, LARGE_BYTES, Purse};
 use crate::peer::PeerError;
 use crate::service::Core;
 use crate::store::StoreError;
@@ -42,6 +43,8 @@ pub(crate) enum Progress {
     Route,
     /// The start has not got through, and should hold up its conversation no longer.
     Stalled,
+    /// The worker has answered the call to start the turn, or the call has failed.
+    Called,
 }
 
 pub(super) struct Activity {
@@ -51,6 +54,8 @@ pub(super) struct Activity {
     pub(super) record: Record,
     pub(super) standing: Standing,
     pub(super) stop: Arc<Stop>,
+    pub(super) memory: Purse,
+    pub(super) is_in_backlog: bool,
     /// No replica has had the task before.
     pub(super) is_first_try: bool,
     /// The turn is to go to another replica if its worker dies.
@@ -59,13 +64,14 @@ pub(super) struct Activity {
 
 impl Activity {
     /// `ready` is the wait for the conversation's lane, or for a slot.
-    pub(super) async fn carry_out(self, action: Action, ready: BoxFuture<'static, ()>) {
+    pub(super) async fn carry_out(self, action: Action, ready: BoxFuture<'static, bool>) {
         let agent = self.core.agent(&self.record.agent);
         let gone = || format!("agent {} is no longer configured on its node", self.record.agent);
         match (action, agent) {
             (Action::Route { after }, _) => {
-                ready.await;
-                let _ = timeout(after, self.core.directory.changes().changed()).await;
+                if !ready.await {
+                    let _ = timeout(after, self.core.directory.changes().changed()).await;
+                }
                 self.tell(Progress::Route).await;
             }
             (Action::Retry { after }, _) => {
@@ -82,16 +88,16 @@ impl Activity {
             (Action::Offer { worker, handover }, _) => {
                 self.feed(Input::Answered(self.offer(worker, handover).await)).await
             }
-            (Action::Start { worker, request, after }, _) => {
+            (Action::Start { worker, request, opening, after }, _) => {
                 sleep(after).await;
                 let error = tokio::select! {
                     biased;
-                    Err(error) = self.relay(worker, *request) => error,
+                    Err(error) = self.relay(worker, *request, opening) => error,
                     () = self.death_of(worker), if self.may_move => PeerError::Lost("the worker is dead".into()),
                 };
                 self.feed(Input::Disconnected(error)).await;
             }
-            (Action::Admit, _) => self.admit(ready).await,
+            (Action::Admit, _) => self.admit(ready.map(drop)).await,
             (Action::Pause(pause), _) => self.admit(sleep(pause)).await,
             // The settings may have changed while the turn was queued.
             (Action::Run(_), Some(agent)) if !self.is_allowed(&agent) => {
@@ -101,7 +107,7 @@ impl Activity {
                 );
                 self.feed(Input::Reported(vec![Report::Invalid(why)])).await
             }
-            (Action::Run(turn), Some(agent)) => self.run(&agent, *turn).await,
+            (Action::Run(opening), Some(agent)) => self.run(&agent, opening).await,
             (Action::Reattach, Some(agent)) => {
                 self.pass_on(self.noting_silence(agent.backend.reattach(self.job()))).await
             }
@@ -135,24 +141,61 @@ impl Activity {
         &self,
         worker: NodeId,
         mut request: StartRequest,
+        opening: Option<Opening>,
     ) -> Result<Infallible, PeerError> {
         let mut start = std::pin::pin!(async {
             let began = Instant::now();
             let session = self.core.directory.session(worker).await?;
+            if let Some(opening) = opening {
+                let events = self.read(opening).await;
+                let events = events.map_err(|error| PeerError::Unavailable(error.to_string()))?;
+                request.opening = events.iter().map(Into::into).collect();
+            }
             request.remaining_ms = request.remaining_ms.saturating_sub(millis(began.elapsed()));
-            Ok((session.start(request).await?, session))
+            Ok::<_, PeerError>((session.start(request).await?, session))
         });
-        let (mut batches, _session) = match timeout(LANE_HOLD, &mut start).await {
-            Ok(started) => started?,
+        let started = match timeout(LANE_HOLD, &mut start).await {
+            Ok(started) => started,
             Err(_) => {
                 self.tell(Progress::Stalled).await;
-                start.await?
+                start.await
             }
         };
-        while let Some(batch) = batches.next().await {
-            self.feed(Input::Relayed(batch?)).await;
+        self.memory.empty();
+        if self.is_in_backlog {
+            self.tell(Progress::Called).await;
+        }
+        let (mut batches, _session) = started?;
+        while let Some(batch) = batches.next().await.transpose()? {
+            let bytes: usize = batch.events.iter().map(|it| it.update.size()).sum();
+            let _counted = self
+                .memory
+                .account()
+                .filter(|_| bytes > LARGE_BYTES)
+                .map(|it| it.charge(bytes * COPIES));
+            self.feed(Input::Relayed(batch)).await;
         }
         Err(PeerError::Unavailable("the stream ended before the turn did".into()))
+    }
+
+    /// The events of `opening`, with the headers that the log does not keep.
+    async fn read(&self, opening: Opening) -> Result<Vec<Event>, StoreError> {
+        let mut events = match opening {
+            Opening::Held(events) => events,
+            Opening::Stored { after, until, bytes } => {
+                self.memory.cover(bytes).await;
+                let page = self.core.store.events_after(&self.record.id, after, usize::MAX).await?;
+                page.events
+                    .into_iter()
+                    .map(|(_, event)| event)
+                    .take_while(|it| it.id.sequence <= until)
+                    .collect()
+            }
+        };
+        if let Some(Event { update: Update::Turn(turn), .. }) = events.first_mut() {
+            turn.headers.extend(self.record.headers.clone());
+        }
+        Ok(events)
     }
 
     /// Returns when `worker` is down and another replica could take over. If none can, waiting for
@@ -212,12 +255,13 @@ impl Activity {
             standing: self.standing.clone(),
             remaining: ambient::now().time_to(*deadline),
             stop: self.stop.clone(),
+            memory: self.memory.clone(),
         }
     }
 
-    async fn run(&self, agent: &Agent, mut turn: Turn) {
-        let job = match self.prepare(agent, &mut turn).await {
-            Ok(job) => job,
+    async fn run(&self, agent: &Agent, opening: Opening) {
+        let (job, turn) = match self.prepare(agent, opening).await {
+            Ok(prepared) => prepared,
             Err(error) => {
                 let reason = format!("the node's store failed: {error}");
                 return self
@@ -248,13 +292,18 @@ impl Activity {
         self.pass_on(futures::stream::iter(first).chain(reports).boxed()).await;
     }
 
-    /// The job of a turn, which is given the agent's own ids.
-    async fn prepare(&self, agent: &Agent, turn: &mut Turn) -> Result<Job, StoreError> {
+    /// A turn and its job, which are given the agent's own ids.
+    async fn prepare(&self, agent: &Agent, opening: Opening) -> Result<(Job, Turn), StoreError> {
+        let Some(Event { update: Update::Turn(mut turn), .. }) =
+            self.read(opening).await?.into_iter().next()
+        else {
+            return Err(StoreError::Damaged("the turn has no message".into()));
+        };
         let (store, mut job) = (&*self.core.store, self.job());
         job.chain = chain::of([&turn.metadata, &turn.message.metadata]);
         job.chain.push(chain::link(&self.record.agent, self.core.policy.node));
         if !agent.backend.has_own_ids() {
-            return Ok(job);
+            return Ok((job, turn));
         }
         for id in &mut turn.message.reference_task_ids {
             *id = naming::reference(store, &self.record, id).await?;
@@ -269,13 +318,13 @@ impl Activity {
             }
             (None, Some(_)) => {}
         }
-        Ok(job)
+        Ok((job, turn))
     }
 
     fn is_forgotten(&self, since: Timestamp) -> bool {
         self.record.turn == 1
             && !self.record.has_minted_context()
-            && since.time_to(ambient::now()) > self.core.tasks.names_ttl()
+            && since.time_to(ambient::time_of_day(ambient::now())) > self.core.tasks.names_ttl()
     }
 
     /// Adds a notice wherever `reports` pause for longer than `tasks.silent_after`.
@@ -286,7 +335,7 @@ impl Activity {
                 let next = match timeout(limit, reports.next()).await {
                     Ok(next) => next,
                     Err(_) => {
-                        let since = ambient::now().minus(limit);
+                        let since = ambient::time_of_day(ambient::now()).minus(limit);
                         yield Report::Notice(Cause::Silent, format!("the agent has said nothing since {since:.0}"));
                         reports.next().await
                     }
@@ -300,6 +349,9 @@ impl Activity {
     async fn pass_on(&self, reports: Reports) {
         let cut_short = || Report::Lost("the backend stopped reporting".into());
         let reports = reports.chain(futures::stream::once(async { cut_short() }));
-        batches::commit_all(reports, |batch| self.feed(Input::Reported(batch))).await;
+        batches::commit_all(reports, |batch| {
+            self.feed(Input::Reported(batch)).map(|()| self.memory.empty())
+        })
+        .await;
     }
 }

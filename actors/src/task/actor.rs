@@ -15,17 +15,19 @@ use a2a_mesh_proto::{Error, TaskId};
 use jiff::Timestamp;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::activity::{Activity, Progress};
 use super::holds::Holds;
 use super::machine::{Action, Input, Machine, NewTask, Start};
 use super::observer::Observer;
-use super::{Phase, Record, View};
+use super::{Phase, Record, View, reading};
 use crate::admission::{Place, Ticket};
 use crate::ambient::{self, TimeExt};
 use crate::backend::{Standing, Stop};
 use crate::backoff::Backoff;
 use crate::breaker::ReplicaId;
+use crate::memory::{Lease, Purse};
 use crate::peer::PeerError;
 use crate::push::Subscription;
 use crate::service::Core;
@@ -61,7 +63,10 @@ pub(crate) enum Request {
         start: Arc<Start>,
         place: Parcel,
     },
-    /// Recovers the task, or lets it see that its deadline has come.
+    /// The token is cancelled once the task has its place in the queues, which may be long before
+    /// the answer.
+    Recover(CancellationToken),
+    /// Lets the task see that its deadline has come.
     Wake,
     /// Copies what the worker has done on its own since the event `cursor`.
     CatchUp {
@@ -75,7 +80,6 @@ pub(crate) struct Opening {
     pub(crate) turn: Turn,
     pub(crate) deadline: Duration,
     pub(crate) push: Option<Subscription>,
-    pub(crate) memory: Option<Arc<OwnedSemaphorePermit>>,
     /// Held until the task is stored, even if its caller has gone.
     pub(crate) _locks: Vec<Ticket>,
 }
@@ -130,6 +134,9 @@ pub(crate) struct Driver {
     timer: Option<(Timestamp, Helper)>,
     /// The request being handled, until it is answered.
     reply: Option<Reply>,
+    recovering: Option<DropGuard>,
+    /// While the machine has the whole of a large task.
+    filled: Option<(Lease, Ticket)>,
 }
 
 impl Child for TaskActor {
@@ -167,6 +174,8 @@ impl Actor for TaskActor {
             stop: Arc::default(),
             timer: None,
             reply: None,
+            recovering: None,
+            filled: None,
         };
         Ok((driver.into(), None))
     }
@@ -183,6 +192,8 @@ impl Actor for TaskActor {
             (Message::Ask(request, reply), _) => {
                 driver.reply = Some(reply);
                 let answer = driver.answer(task, request).await;
+                (driver.recovering, driver.filled) = (None, None);
+                task.iter_mut().for_each(|machine| machine.shed());
                 if let Some(reply) = driver.reply.take() {
                     let _ = reply.sender.send(answer);
                 }
@@ -195,6 +206,11 @@ impl Actor for TaskActor {
                     Progress::Route => driver.route(machine),
                     Progress::Stalled => {
                         driver.holds.pass_lane(machine.record());
+                        driver.holds.backlog = None;
+                        return Ok(());
+                    }
+                    Progress::Called => {
+                        driver.holds.backlog = None;
                         return Ok(());
                     }
                 };
@@ -215,16 +231,20 @@ impl Actor for TaskActor {
 
 impl Driver {
     async fn load(&mut self, crashes: u32) -> Result<Option<Box<Machine>>, StoreError> {
-        let Some((record, events)) = self.core.store.load(&self.seat.key).await? else {
+        let Some((record, view)) = self.core.store.load(&self.seat.key).await? else {
             return Ok(None);
         };
-        let now = ambient::now();
-        let mut machine = Machine::load(self.core.policy, record, &events, ambient::entropy(), now);
+        let mut machine =
+            Machine::load(self.core.policy, record, view, ambient::entropy(), ambient::now());
+        if machine.needs_whole_to_recover() {
+            self.fill(&mut machine).await?;
+        }
         if crashes > 0 {
             // The crash may have fallen between a commit and its publication.
-            self.core.feeds.publish(&self.seat.key, Arc::default());
+            self.core.feeds.publish(&self.seat.key, Arc::default(), &self.core.memory, "");
         }
         self.holds.take(&self.core, machine.record());
+        let now = now_for(&mut machine);
         machine.recover(crashes, now);
         self.settle(&mut machine).await;
         Ok(Some(machine.into()))
@@ -236,6 +256,9 @@ impl Driver {
         request: Request,
     ) -> Result<(Record, View), Refusal> {
         let (policy, seed) = (self.core.policy, ambient::entropy());
+        if let Request::Recover(has_its_place) = &request {
+            self.recovering = Some(has_its_place.clone().drop_guard());
+        }
         if task.is_none() {
             *task = match request.new_task() {
                 Some(new) => {
@@ -244,25 +267,27 @@ impl Driver {
                 None => Box::pin(self.load(0)).await?,
             };
         }
-        let now = ambient::now();
         let machine = match (&mut *task, &request) {
             (Some(machine), _) => machine,
             (task, Request::Start { start, .. }) => {
-                task.insert(Machine::copy(policy, start, seed, now).into())
+                task.insert(Machine::copy(policy, start, seed, ambient::now()).into())
             }
             (None, _) => return Err(Error::task_not_found(&self.seat.key).into()),
         };
+        if matches!(&request, Request::Start { start, .. } if machine.needs_whole_to_start(start)) {
+            Box::pin(self.fill(machine)).await?;
+        }
+        let now = now_for(machine);
         let (turns, cursor) = (machine.record().turn, machine.view().cursor.sequence);
         let (mut push, was_watched) = (None, machine.record().phase == Phase::Watching);
         match request {
-            Request::Wake => machine.handle(Input::Timeout, now),
+            Request::Wake | Request::Recover(_) => machine.handle(Input::Timeout, now),
             Request::CatchUp { cursor } => machine.catch_up_with_worker(cursor, now),
             Request::Cancel(metadata) => machine.cancel(metadata, now)?,
             Request::Open { opening, room } => {
                 machine.open(opening.turn.clone(), opening.deadline, now)?;
                 push = opening.push.clone().map(|push| Subscription { cursor, ..push });
-                (self.holds.room, self.holds.memory) =
-                    (room.0.lock().take(), opening.memory.clone());
+                self.holds.room = room.0.lock().take();
                 self.holds.take(&self.core, machine.record());
             }
             Request::Start { start, place } => {
@@ -298,15 +323,45 @@ impl Driver {
     }
 
     async fn feed(&mut self, machine: &mut Machine, input: Input) {
-        machine.handle(input, ambient::now());
+        for retry in 0.. {
+            match machine.needs_whole(&input) {
+                true if let Err(error) = Box::pin(self.fill(machine)).await => {
+                    tracing::warn!(task = %self.seat.key, %error, "cannot read a task");
+                    tokio::time::sleep(STORE_RETRY.delay(retry, ambient::entropy())).await;
+                    // Its deadline needs no reading.
+                    if machine.poll_timeout().is_some_and(|due| due <= ambient::now()) {
+                        break;
+                    }
+                }
+                _ => break,
+            }
+        }
+        let now = now_for(machine);
+        machine.handle(input, now);
         self.settle(machine).await;
+    }
+
+    async fn fill(&mut self, machine: &mut Machine) -> Result<(), StoreError> {
+        let (record, store) = (machine.record(), &*self.core.store);
+        let (whole, held) =
+            reading::whole(store, record, machine.view(), &self.core.memory.of(&record.owner))
+                .await?;
+        machine.fill(whole);
+        self.filled = Some(held);
+        Ok(())
+    }
+
+    fn poll_write(&mut self, machine: &mut Machine) -> Option<Write> {
+        let write = machine.poll_write(ambient::now());
+        (self.recovering, self.filled) = (None, None);
+        write
     }
 
     /// Syncs the machine's changes and then acts on them. What an agent has done cannot be done
     /// again, so while the store fails, its result waits here.
     async fn settle(&mut self, machine: &mut Machine) {
         let action = self.advance(machine);
-        if let Some(write) = machine.poll_write() {
+        if let Some(write) = self.poll_write(machine) {
             let mut retry = 0;
             while let Err(error) = self.commit(machine, &write).await {
                 if let Some(reply) = self.reply.take() {
@@ -325,7 +380,7 @@ impl Driver {
         push: Option<Subscription>,
     ) -> Result<(), StoreError> {
         let action = self.advance(machine);
-        if let Some(write) = machine.poll_write() {
+        if let Some(write) = self.poll_write(machine) {
             self.commit(machine, &Write { push, ..write }).await?;
         }
         self.act(machine, action);
@@ -349,6 +404,10 @@ impl Driver {
             let input = match action {
                 Action::Route { after: Duration::ZERO } if self.holds.has_lane() => {
                     self.route(machine)
+                }
+                Action::Route { after } if !after.is_zero() => {
+                    self.holds.join_backlog(&self.core, record);
+                    return Some(action);
                 }
                 Action::Admit if self.holds.queue_up(&self.core, record) => Input::Admitted,
                 Action::Retry { .. } => {
@@ -375,7 +434,12 @@ impl Driver {
         self.holds.adjust(&self.core, machine, false);
         if !write.events.is_empty() {
             self.observer.stored(&self.core, machine, &write.events);
-            self.core.feeds.publish(&write.id, write.events.clone());
+            self.core.feeds.publish(
+                &write.id,
+                write.events.clone(),
+                &self.core.memory,
+                &machine.record().owner,
+            );
         }
         Ok(())
     }
@@ -395,20 +459,27 @@ impl Driver {
             let standing = match action {
                 Action::Run(_) | Action::Reattach => Standing {
                     status: view.task.status.clone(),
-                    has_artifacts: !view.task.artifacts.is_empty(),
+                    has_artifacts: view.has_artifacts,
                     extensions: view.extensions.clone(),
-                    headers: view.headers.clone(),
+                    headers: view
+                        .headers
+                        .clone()
+                        .into_iter()
+                        .chain(machine.record().headers.clone())
+                        .collect(),
                 },
                 _ => Standing::default(),
             };
             let activity = Activity {
                 standing,
+                is_in_backlog: self.holds.backlog.is_some(),
                 is_first_try: machine.record().turn == 1 && view.take_backs == 0,
                 core: self.core.clone(),
                 actor: self.myself.clone(),
                 number: self.activities,
                 record: machine.record().clone(),
                 stop: self.stop.clone(),
+                memory: Purse::new(self.core.memory.of(&machine.record().owner)),
                 may_move: machine.may_start_over(Cause::UnknownOutcome),
             };
             self.activity = Some(
@@ -425,4 +496,10 @@ impl Driver {
             self.timer = due.map(|due| (due, self.seat.helper(&self.myself, ring(due))));
         }
     }
+}
+
+/// The time to give `machine`.
+fn now_for(machine: &mut Machine) -> Timestamp {
+    machine.set_skew(ambient::skew());
+    ambient::now()
 }

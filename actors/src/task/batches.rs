@@ -2,13 +2,12 @@
 
 use std::pin::pin;
 
-use a2a_mesh_proto::a2a::Part;
 use futures::{FutureExt, Stream, StreamExt};
 
 use crate::backend::Report;
 
 const MOST_REPORTS: usize = 256;
-/// Of output. The chunk that passes it is the batch's last.
+/// The report that passes it is the batch's last.
 const MOST_BYTES: usize = 256 * 1024;
 
 #[derive(Default)]
@@ -19,10 +18,7 @@ struct Batch {
 
 impl Batch {
     fn push(&mut self, report: Report) {
-        if let Report::Chunk(chunk) = &report {
-            self.bytes += chunk.artifact.parts.iter().map(Part::size).sum::<usize>();
-            self.bytes += chunk.metadata.as_ref().map_or(0, |it| it.as_json().as_str().len());
-        }
+        self.bytes += report.size();
         self.reports.push(report);
     }
 
@@ -72,7 +68,7 @@ mod tests {
     use std::cell::RefCell;
     use std::time::Duration;
 
-    use a2a_mesh_proto::a2a::{Artifact, TaskState};
+    use a2a_mesh_proto::a2a::{Artifact, Part, TaskState};
     use a2a_mesh_proto::event::Chunk;
     use tokio::time::sleep;
 

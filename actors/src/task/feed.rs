@@ -11,30 +11,52 @@ use a2a_mesh_proto::event::Event;
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
+use super::reading;
+use crate::memory::{Account, LARGE_BYTES, Lease, Memory};
 use crate::store::{Store, StoreError};
 
 /// Commits that a follower may lag by before it turns to the store.
 const FEED_CAPACITY: usize = 8;
 
+/// A batch below this size is not worth counting.
+const COUNTED_BYTES: usize = 4 * 1024;
+
 type Batch = Arc<[Event]>;
+type Published = (Batch, Option<Arc<Lease>>);
 
 #[derive(Clone, Default)]
-pub(crate) struct Feeds(Arc<Mutex<BTreeMap<TaskId, broadcast::Sender<Batch>>>>);
+pub(crate) struct Feeds(Arc<Mutex<BTreeMap<TaskId, broadcast::Sender<Published>>>>);
 
 impl Feeds {
     /// Join before reading the task, then set the cursor: that way no event falls in between.
-    pub(crate) fn join(&self, id: &TaskId, store: Arc<dyn Store>) -> Follower {
+    pub(crate) fn join(&self, id: &TaskId, store: Arc<dyn Store>, account: Account) -> Follower {
         let mut feeds = self.0.lock();
         let feed = feeds.entry(id.clone()).or_insert_with(|| broadcast::Sender::new(FEED_CAPACITY));
         let (id, feeds, receiver) = (id.clone(), self.clone(), Some(feed.subscribe()));
-        Follower { id, feeds, store, receiver, cursor: 0, behind: false, peeked: None }
+        Follower {
+            id,
+            feeds,
+            store,
+            account,
+            receiver,
+            cursor: 0,
+            behind: false,
+            peeked: None,
+            lease: None,
+        }
     }
 
-    /// An empty batch tells followers to look in the store.
-    pub(crate) fn publish(&self, id: &TaskId, events: Batch) {
-        if let Some(feed) = self.0.lock().get(id) {
-            let _ = feed.send(events);
-        }
+    /// An empty batch tells followers to look in the store. So does one that is large, or that its
+    /// `owner` has no room for, since a slow follower would keep it in memory.
+    pub(crate) fn publish(&self, id: &TaskId, events: Batch, memory: &Memory, owner: &str) {
+        let Some(feed) = self.0.lock().get(id).cloned() else { return };
+        let _ = feed.send(match events.iter().map(|it| it.update.size()).sum() {
+            ..COUNTED_BYTES => (events, None),
+            bytes @ ..LARGE_BYTES if let Some(lease) = memory.of(owner).try_reserve(bytes) => {
+                (events, Some(lease.into()))
+            }
+            _ => Published::default(),
+        });
     }
 }
 
@@ -42,11 +64,14 @@ pub(crate) struct Follower {
     id: TaskId,
     feeds: Feeds,
     store: Arc<dyn Store>,
+    account: Account,
     /// Absent only while being dropped.
-    receiver: Option<broadcast::Receiver<Batch>>,
+    receiver: Option<broadcast::Receiver<Published>>,
     cursor: u64,
     behind: bool,
     peeked: Option<Batch>,
+    /// For the last batch, until the next is asked for.
+    lease: Option<Arc<Lease>>,
 }
 
 impl Follower {
@@ -67,21 +92,24 @@ impl Follower {
             return Ok(batch);
         }
         loop {
-            let batch = match &mut self.receiver {
+            self.lease = None;
+            let (batch, lease) = match &mut self.receiver {
                 Some(receiver) if !self.behind => receiver.recv().await.unwrap_or_default(),
                 _ => {
-                    let stored = self.store.events_after(&self.id, self.cursor).await?;
+                    let (stored, lease) =
+                        reading::page(&*self.store, &self.id, self.cursor, &self.account).await?;
                     self.behind = !stored.is_empty();
                     if stored.is_empty() {
                         continue;
                     }
-                    stored.into()
+                    (stored.into_iter().map(|(_, event)| event).collect(), lease.map(Arc::new))
                 }
             };
             match (batch.first(), batch.last()) {
                 (_, Some(last)) if last.id.sequence <= self.cursor => {}
                 (Some(first), Some(last)) if first.id.sequence == self.cursor + 1 => {
                     self.cursor = last.id.sequence;
+                    self.lease = lease;
                     return Ok(batch);
                 }
                 _ => self.behind = true,

@@ -1,12 +1,10 @@
 //! What a task holds of the node's bounded resources while it is active.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_proto::a2a::TaskState;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::machine::Machine;
 use super::{Phase, Record};
@@ -25,7 +23,8 @@ pub(super) struct Holds {
     slot: Option<Ticket>,
     /// The saturation delay of the slot.
     delay: Duration,
-    pub(super) memory: Option<Arc<OwnedSemaphorePermit>>,
+    /// At the home: keeps the turns that found no replica in order, until a worker has them.
+    pub(super) backlog: Option<Ticket>,
     /// Adds to the load of a remote replica.
     handed: Option<Counted<ReplicaId>>,
     /// Among the tasks that are watched through `auth-required`.
@@ -62,6 +61,14 @@ impl Holds {
         self.lane.as_ref().is_none_or(Ticket::is_called)
     }
 
+    /// Turns wait together only if the same replicas would do for them.
+    pub(super) fn join_backlog(&mut self, core: &Core, record: &Record) {
+        let bound = record.worker.or(record.preferred.filter(|_| record.bound_until.is_some()));
+        self.backlog.get_or_insert_with(|| {
+            core.backlog.join(&record.owner, &format!("{} {bound:?}", record.agent))
+        });
+    }
+
     /// Joins the local agent's queue. Returns whether the turn may run at once. An agent that is
     /// no longer configured has no queue; running the turn reports its absence.
     pub(super) fn queue_up(&mut self, core: &Core, record: &Record) -> bool {
@@ -70,18 +77,21 @@ impl Holds {
             self.delay = agent.saturation_delay();
             self.slot = Some(agent.line.join(&record.owner, &record.context_id));
         }
+        self.backlog = None;
         self.slot.as_ref().is_none_or(|slot| slot.is_called() && self.delay.is_zero())
     }
 
-    /// Returns when the slot, or else the lane, is the turn's.
-    pub(super) fn ready(&self) -> BoxFuture<'static, ()> {
-        let (called, delay) =
-            (self.slot.as_ref().or(self.lane.as_ref()).map(Ticket::called), self.delay);
+    /// Returns when it is the turn's turn, and whether it had to wait for that.
+    pub(super) fn ready(&self) -> BoxFuture<'static, bool> {
+        let ticket = self.slot.as_ref().or(self.backlog.as_ref()).or(self.lane.as_ref());
+        let (called, delay) = (ticket.map(Ticket::called), self.delay);
+        let must_wait = ticket.is_some_and(|it| !it.is_called());
         async move {
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
             futures::future::OptionFuture::from(called).await;
+            must_wait
         }
         .boxed()
     }
@@ -108,12 +118,7 @@ impl Holds {
                 });
             }
             _ if is_retry => {
-                *self = Self {
-                    room: self.room.take(),
-                    lane: self.lane.take(),
-                    memory: self.memory.take(),
-                    ..Self::default()
-                }
+                *self = Self { room: self.room.take(), lane: self.lane.take(), ..Self::default() }
             }
             _ => {}
         }

@@ -10,10 +10,11 @@
 //! becomes events in [`reports`].
 
 mod home;
+mod outcomes;
 mod reports;
 mod search;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 mod worker;
 
 use std::time::Duration;
@@ -23,12 +24,13 @@ use a2a_mesh_proto::event::{Cause, Event, EventId, StatusChange, Turn, Update};
 use a2a_mesh_proto::json::Object;
 use a2a_mesh_proto::wire::{Handover, StartRequest, Verdict};
 use a2a_mesh_proto::{Error, ErrorKind, NodeId};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 pub use self::home::NewTask;
 pub use self::worker::Start;
+use super::view::{Mark, SMALL_BYTES};
 use super::{Phase, Record, View, notice};
 use crate::ambient::TimeExt;
 use crate::backend::Report;
@@ -38,6 +40,10 @@ use crate::store::{Head, Names, Stage, Write};
 
 /// How long a backend gets to stop work whose task has already ended.
 const STOP_WAIT: Duration = Duration::from_secs(10);
+/// How much output a large task's stored outline may lag by.
+const OUTLINE_EVERY: usize = 64 * 1024;
+/// The one forwarded header that is no secret, and that the log keeps.
+const TRACEPARENT: &str = "traceparent";
 /// A task whose actor has crashed this often in a row is the likely reason, and is failed.
 const MAX_CRASHES: u32 = 5;
 
@@ -71,6 +77,8 @@ pub enum Action {
     Start {
         worker: NodeId,
         request: Box<StartRequest>,
+        /// Absent once the worker has it.
+        opening: Option<Opening>,
         after: Duration,
     },
     /// Answer with [`Input::Admitted`] when the local agent has a free slot.
@@ -78,8 +86,20 @@ pub enum Action {
     /// The same after this long, for a turn that the agent did not take. It keeps its slot.
     Pause(Duration),
     /// Feed [`Input::Reported`]; a stream that ends early is a [`Report::Lost`].
-    Run(Box<Turn>),
+    Run(Opening),
     Reattach,
+}
+
+/// The events with which a turn is handed over. The first is the caller's message.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Opening {
+    Held(Vec<Event>),
+    /// Those after one sequence and up to another, which are too large to keep in memory.
+    Stored {
+        after: u64,
+        until: u64,
+        bytes: usize,
+    },
 }
 
 #[derive(Debug)]
@@ -103,10 +123,12 @@ pub struct Machine {
     policy: Policy,
     record: Record,
     view: View,
-    /// The sum of the events' sizes.
-    bytes: usize,
-    /// This turn's events, for as long as a worker may have to be given them.
-    opening: Vec<Event>,
+    /// This turn's events, if they are few and a worker may have to be given them.
+    opening: Option<Vec<Event>>,
+    /// The size of the log when its head was last stored.
+    outlined_at: usize,
+    /// What makes a time of day of the steady clock's.
+    skew: SignedDuration,
     /// The worker that the turn was last taken back from.
     failed_at: Option<NodeId>,
     outcomes: Vec<(NodeId, Outcome)>,
@@ -126,24 +148,15 @@ pub struct Machine {
 
 impl Machine {
     /// A task as it was stored. If it was active, [`Self::recover`] comes next.
-    pub fn load(
-        policy: Policy,
-        record: Record,
-        events: &[Event],
-        seed: u64,
-        now: Timestamp,
-    ) -> Self {
-        let opened = events.iter().rposition(|event| matches!(event.update, Update::Turn(_)));
-        let opening = opened
-            .filter(|_| !matches!(record.phase, Phase::Idle | Phase::Watching))
-            .map(|at| events[at..].to_vec())
-            .unwrap_or_default();
+    pub fn load(policy: Policy, record: Record, mut view: View, seed: u64, now: Timestamp) -> Self {
+        view.keep_whole();
         Self {
             policy,
-            view: View::new(&record, events),
             record,
-            bytes: events.iter().map(|event| event.update.size()).sum(),
-            opening,
+            opening: None,
+            outlined_at: view.bytes(),
+            view,
+            skew: SignedDuration::ZERO,
             failed_at: None,
             outcomes: Vec::new(),
             replaces_log: false,
@@ -165,6 +178,47 @@ impl Machine {
 
     pub fn view(&self) -> &View {
         &self.view
+    }
+
+    pub fn set_skew(&mut self, skew: SignedDuration) {
+        self.skew = skew;
+    }
+
+    fn time_of_day(&self, now: Timestamp) -> Option<Timestamp> {
+        now.checked_add(self.skew).ok()
+    }
+
+    /// Whether `input` must wait until the machine has been [given the whole task](Self::fill).
+    pub fn needs_whole(&self, input: &Input) -> bool {
+        let may_void_output = self.view.has_artifacts && self.may_start_over(Cause::Returned);
+        let has_failed = |event: &Event| event.update.state() == Some(TaskState::Failed);
+        self.view.is_outline()
+            && match input {
+                Input::Reported(reports) => {
+                    reports.iter().any(|it| self.is_compared(it, may_void_output))
+                }
+                Input::Relayed(batch) => may_void_output && batch.events.iter().any(has_failed),
+                Input::Disconnected(PeerError::Lost(_) | PeerError::Refused(_))
+                | Input::Returned(_) => may_void_output,
+                _ => false,
+            }
+    }
+
+    /// The same for [`Self::recover`].
+    pub fn needs_whole_to_recover(&self) -> bool {
+        self.record.phase == Phase::Running { attached: false }
+            && self.needs_whole(&Input::Returned(String::new()))
+    }
+
+    /// `whole` stands in for the outline until [`Self::shed`], or the next [`Self::poll_write`].
+    pub fn fill(&mut self, whole: View) {
+        self.view = whole;
+    }
+
+    pub fn shed(&mut self) {
+        self.view.shed();
+        // Or a batch of reports could lose what its later ones are compared with.
+        self.view.keep_whole();
     }
 
     /// Picks up where the stored phase left off, after a restart or `crashes` crashes in a row.
@@ -244,8 +298,10 @@ impl Machine {
     }
 
     /// What must be synced before anything else happens.
-    pub fn poll_write(&mut self) -> Option<Write> {
-        let head = std::mem::take(&mut self.head_changed).then(|| self.head());
+    pub fn poll_write(&mut self, now: Timestamp) -> Option<Write> {
+        self.shed();
+        self.head_changed |= self.view.bytes() > self.outlined_at + OUTLINE_EVERY;
+        let head = std::mem::take(&mut self.head_changed).then(|| self.head(now));
         (head.is_some() || !self.unsaved.is_empty()).then(|| Write {
             id: self.record.id.clone(),
             head,
@@ -340,7 +396,10 @@ impl Machine {
         self.head_changed |= self.record.phase != phase;
         self.record.phase = phase;
         if self.is_between_turns() {
-            (self.opening, self.action) = (Vec::new(), None);
+            (self.opening, self.action) = (None, None);
+        }
+        if self.is_idle() && self.view.state().is_terminal() {
+            self.record.headers.clear();
         }
     }
 
@@ -388,8 +447,11 @@ impl Machine {
     /// Leaves an `auth-required` task to wait for its caller alone.
     pub fn stop_watching(&mut self, now: Timestamp) {
         if self.view.goes_on && self.remote_worker().is_none() {
-            let status = TaskStatus { timestamp: Some(now), ..self.view.task.status.clone() };
-            self.write_status(StatusChange { status, extends: true, ..StatusChange::default() });
+            // An outline may lack the message, which then stays in the history.
+            let extends = self.view.omitted.is_none_or(|it| !it.status_message);
+            let message = self.view.task.status.message.clone().filter(|_| extends);
+            let status = TaskStatus { state: self.view.state(), message, timestamp: None };
+            self.write_status(StatusChange { status, extends, ..StatusChange::default() }, now);
         }
         self.set_phase(Phase::Idle);
     }
@@ -406,11 +468,12 @@ impl Machine {
         {
             notice::mark(message, cause);
         }
-        let status = TaskStatus { state, message, timestamp: Some(now) };
-        self.write_status(StatusChange { status, cause, ..StatusChange::default() });
+        let status = TaskStatus { state, message, timestamp: None };
+        self.write_status(StatusChange { status, cause, ..StatusChange::default() }, now);
     }
 
-    fn write_status(&mut self, mut change: StatusChange) {
+    fn write_status(&mut self, mut change: StatusChange, now: Timestamp) {
+        change.status.timestamp = self.time_of_day(now);
         let inserted = change.history.iter_mut().map(|it| &mut it.message);
         for (index, message) in change.status.message.iter_mut().chain(inserted).enumerate() {
             self.adopt(message);
@@ -422,38 +485,8 @@ impl Machine {
                 message.message_id = format!("{}-{sequence}-{index}", self.record.id);
             }
         }
-        self.judge(&change, change.status.timestamp.unwrap_or(self.since));
+        self.judge(&change, now);
         self.write(Update::Status(change));
-    }
-
-    /// Tells the worker's breaker how a turn ended. What the caller brought about counts for nothing.
-    fn judge(&mut self, change: &StatusChange, now: Timestamp) {
-        let outcome = match (change.status.state, change.cause) {
-            _ if matches!(self.record.phase, Phase::Queued | Phase::Idle)
-                || self.view.state().ends_turn() =>
-            {
-                return;
-            }
-            (TaskState::Failed, Some(Cause::Request | Cause::Limit)) => return,
-            // A turn that spent most of its time in the queue shows overload, not a sick agent.
-            (TaskState::Failed, Some(Cause::Deadline))
-                if self
-                    .began
-                    .is_none_or(|began| began.time_to(now) < self.since.time_to(began)) =>
-            {
-                return;
-            }
-            (TaskState::Failed, _) => Outcome::Failure,
-            (TaskState::Working, _) => {
-                self.began.get_or_insert(now);
-                return;
-            }
-            (state, _) if state == TaskState::Completed || state.is_interrupted() => {
-                Outcome::Success(self.since.time_to(now))
-            }
-            _ => return,
-        };
-        self.outcomes.extend(self.record.worker.map(|worker| (worker, outcome)));
     }
 
     /// Gives `message` the task's ids. A backend's own ids mean nothing to the caller.
@@ -473,22 +506,42 @@ impl Machine {
         });
     }
 
-    fn append(&mut self, event: Event) {
+    fn append(&mut self, mut event: Event) {
+        if let Update::Turn(Turn { headers, .. }) = &mut event.update {
+            self.record.headers = headers.extract_if(.., |name, _| name != TRACEPARENT).collect();
+            self.opening = Some(Vec::new());
+        }
         self.view.apply(&event);
-        self.bytes += event.update.size();
         if let Update::Turn(_) | Update::Status(_) = event.update {
             self.head_changed = true;
             self.record.cancel &= self.view.cause != Some(Cause::CancelRefused);
         }
         // Only a turn that may start over needs the events that came after it was handed.
         let may_start_over = self.record.is_idempotent || self.view.state() == TaskState::Submitted;
-        if self.record.phase == Phase::Queued || (self.is_home() && may_start_over) {
-            self.opening.push(event.clone());
+        let is_needed = self.record.phase == Phase::Queued || (self.is_home() && may_start_over);
+        match &mut self.opening {
+            Some(opening)
+                if is_needed && self.view.bytes() - self.view.before_turn.bytes <= SMALL_BYTES =>
+            {
+                opening.push(event.clone())
+            }
+            opening => *opening = None,
         }
         self.unsaved.push(event);
     }
 
-    fn head(&self) -> Head {
+    fn opening(&self) -> Opening {
+        let Mark { cursor, bytes } = self.view.before_turn;
+        let stored = Opening::Stored {
+            after: cursor.sequence,
+            until: self.view.cursor.sequence,
+            bytes: self.view.bytes() - bytes,
+        };
+        self.opening.clone().map_or(stored, Opening::Held)
+    }
+
+    fn head(&mut self, now: Timestamp) -> Head {
+        self.outlined_at = self.view.bytes();
         let (state, deadline) = (self.view.state(), self.record.deadline);
         let updated = self.view.task.status.timestamp.unwrap_or(self.since);
         let stage = if !self.is_idle() {
@@ -496,15 +549,16 @@ impl Machine {
         } else if !state.is_terminal() {
             Stage::Interrupted { deadline }
         } else if self.is_home() {
-            Stage::Ended { at: updated }
+            Stage::Ended { at: now }
         } else {
             // While the home may still repeat its start, forgetting the task would run it again.
-            Stage::Ended { at: updated.max(deadline.plus(self.policy.grace)) }
+            Stage::Ended { at: now.max(deadline.plus(self.policy.grace)) }
         };
         // Both copies count a task as the worker's from the same event on.
         let is_unconfirmed = self.record.turn == 1 && state == TaskState::Submitted;
         Head {
             record: self.record.clone(),
+            outline: self.view.is_outline().then(|| self.view.clone()),
             is_void: self.view.is_void_copy(&self.record, self.policy.node),
             holder: self.record.worker.filter(|_| !is_unconfirmed),
             state,

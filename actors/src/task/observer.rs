@@ -14,11 +14,13 @@ pub(super) struct Observer {
     began: Timestamp,
     has_output: bool,
     is_routed: bool,
+    /// Otherwise the turn began before a restart.
+    saw_the_opening: bool,
 }
 
 impl Observer {
     pub(super) fn new() -> Self {
-        Self { began: ambient::now(), has_output: false, is_routed: false }
+        Self { began: ambient::now(), has_output: false, is_routed: false, saw_the_opening: false }
     }
 
     /// `events` have been stored.
@@ -26,11 +28,16 @@ impl Observer {
         let (record, view) = (machine.record(), machine.view());
         let (is_home, agent) = (record.home == core.policy.node, || record.agent.clone());
         // A worker cannot go by the home's clock.
-        let opened = view.opened.filter(|_| is_home).unwrap_or(self.began);
-        let took = opened.time_to(ambient::now());
+        let took = match view.opened.filter(|_| is_home && !self.saw_the_opening) {
+            Some(opened) => opened.time_to(ambient::time_of_day(ambient::now())),
+            None => self.began.time_to(ambient::now()),
+        };
         for Event { update, .. } in events {
             match update {
-                Update::Turn(_) => *self = Self::new(),
+                Update::Turn(_) if self.saw_the_opening => {
+                    *self = Self { saw_the_opening: true, ..Self::new() }
+                }
+                Update::Turn(_) => self.saw_the_opening = true,
                 Update::Artifact(_)
                     if is_home && !std::mem::replace(&mut self.has_output, true) =>
                 {
@@ -63,9 +70,7 @@ impl Observer {
                     .record(waited);
                 "local"
             }
-            Action::Start { worker, request, .. }
-                if !self.is_routed && !request.opening.is_empty() =>
-            {
+            Action::Start { worker, opening: Some(_), .. } if !self.is_routed => {
                 let membership = core.directory.membership();
                 let is_near =
                     membership.get(*worker).is_some_and(|it| it.verified.record.zone == core.zone);

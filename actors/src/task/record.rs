@@ -2,6 +2,7 @@
 //!
 //! The serde form is part of the store's format: add optional fields, and rename none.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use a2a_mesh_proto::json::Object;
@@ -39,6 +40,10 @@ pub struct Record {
     pub cancel: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cancel_metadata: Option<Object>,
+    /// Those of the latest turn that go on to the agent. They may be credentials, so they are in no
+    /// event: the store keeps them apart and sealed, until the task has ended.
+    #[serde(skip)]
+    pub headers: BTreeMap<String, String>,
     /// The backend's name for the work.
     pub handle: Option<String>,
     /// The digest by which a retry of the send finds this task.

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::a2a::{
-    ArtifactUpdate, Item, Message, Role, StatusUpdate, Task, TaskState, TaskStatus,
+    Artifact, ArtifactUpdate, Item, Message, Role, StatusUpdate, Task, TaskState, TaskStatus,
 };
-use a2a_mesh_proto::event::{Cause, Event, EventId, Inserted, StatusChange, Turn, Update};
+use a2a_mesh_proto::event::{Cause, Chunk, Event, EventId, Inserted, StatusChange, Turn, Update};
 use a2a_mesh_proto::json::{Json, Object};
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::Record;
 
@@ -16,9 +17,16 @@ use super::Record;
 /// stream would miss the status that says so.
 pub const MOVED: &str = "a2a-mesh/moved";
 
-#[derive(Clone, Debug, PartialEq)]
+/// Past this size a view keeps only an outline of its task, and the rest is read from the store
+/// when it is needed.
+pub(crate) const SMALL_BYTES: usize = 16 * 1024;
+
+/// An outline's serde form is stored: add optional fields, and rename none.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct View {
-    pub task: Task,
+    /// Less what `omitted` says.
+    pub(crate) task: Task,
     /// The last event applied.
     pub cursor: EventId,
     /// Why the task has its current status.
@@ -39,37 +47,107 @@ pub struct View {
     pub(crate) question: Option<TaskStatus>,
     /// The status is `auth-required`, and sends' streams stay open.
     pub(crate) goes_on: bool,
-    /// Those of the latest turn.
+    /// Those of the latest turn. The headers are only those that the log may keep.
     pub(crate) extensions: Vec<String>,
     pub(crate) headers: BTreeMap<String, String>,
     has_key: bool,
     asks_in_artifacts: bool,
+    pub(crate) has_artifacts: bool,
+    /// The history has a message that was made of artifacts.
+    pub(crate) has_retired: bool,
+    /// The chunks up to this event are no longer among the artifacts.
+    pub(crate) output_after: u64,
+    /// The sizes of the chunks, and of all other events.
+    pub(crate) output_bytes: usize,
+    pub(crate) said_bytes: usize,
+    /// Just before the latest turn, and just after the last event that is no chunk.
+    pub(crate) before_turn: Mark,
+    pub(crate) after_said: Mark,
+    /// Absent unless this is an outline.
+    pub(crate) omitted: Option<Omitted>,
+    #[serde(skip)]
+    keeps_all: bool,
+    /// Each artifact's place in the task.
+    #[serde(skip)]
+    places: BTreeMap<String, usize>,
+}
+
+/// A place in the log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    pub(crate) cursor: EventId,
+    /// The size of the log up to there.
+    pub(crate) bytes: usize,
+}
+
+/// What an outline lacks, beside all artifacts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Omitted {
+    /// This many from the start of the history.
+    pub(crate) messages: usize,
+    pub(crate) status_message: bool,
+    pub(crate) metadata: bool,
 }
 
 impl View {
-    pub fn new(record: &Record, events: &[Event]) -> Self {
+    /// Of a task with no event yet. It becomes an outline if the task grows large.
+    pub fn new(record: &Record) -> Self {
         let (id, context_id) = (record.id.to_string(), record.context_id.clone());
-        let task = Task { id, context_id, ..Task::default() };
-        let mut view = Self {
-            task,
-            cursor: EventId::default(),
-            cause: None,
-            opened: None,
-            source: String::new(),
-            agents_metadata: None,
-            has_moved: false,
-            take_backs: 0,
-            keys: Vec::new(),
-            exchanged: 0,
-            question: None,
-            goes_on: false,
-            extensions: Vec::new(),
-            headers: BTreeMap::new(),
-            has_key: false,
-            asks_in_artifacts: false,
+        Self { task: Task { id, context_id, ..Task::default() }, ..Self::default() }
+    }
+
+    /// The same, but it keeps everything until it is [shed](Self::shed).
+    pub(crate) fn whole(record: &Record) -> Self {
+        Self { keeps_all: true, ..Self::new(record) }
+    }
+
+    pub fn is_outline(&self) -> bool {
+        self.omitted.is_some()
+    }
+
+    /// The sum of the events' sizes.
+    pub(crate) fn bytes(&self) -> usize {
+        self.said_bytes + self.output_bytes
+    }
+
+    pub(crate) fn artifact(&self, id: &str) -> Option<&Artifact> {
+        self.task.artifacts.get(*self.places.get(id)?)
+    }
+
+    /// A view that is whole stays so until it is [shed](Self::shed), however much is applied.
+    pub(crate) fn keep_whole(&mut self) {
+        self.keeps_all = !self.is_outline();
+    }
+
+    /// Leaves only the outline of a large task.
+    pub(crate) fn shed(&mut self) {
+        self.keeps_all = false;
+        if self.bytes() <= SMALL_BYTES {
+            return;
+        }
+        let omitted = self.omitted.get_or_insert_default();
+        (self.task.artifacts, self.places) = Default::default();
+        let (history, mut bytes) = (&mut self.task.history, 0);
+        let fits = |message: &&Message| {
+            bytes += message.size();
+            bytes <= SMALL_BYTES / 2
         };
-        events.iter().for_each(|event| view.apply(event));
-        view
+        let surplus = history.len() - history.iter().rev().take_while(fits).count();
+        omitted.messages += history.drain(..surplus).len();
+        history.shrink_to(2 * history.len());
+        let is_large = |message: &&mut Message| message.size() > SMALL_BYTES;
+        if let Some(message) = self.task.status.message.as_mut().filter(is_large) {
+            *message = Message::default();
+            omitted.status_message = true;
+        }
+        self.question = None;
+        if omitted.metadata
+            || self.agents_metadata.as_ref().is_some_and(|it| it.size() > SMALL_BYTES)
+        {
+            (self.agents_metadata, self.task.metadata) = (None, None);
+            omitted.metadata = true;
+        }
     }
 
     pub fn state(&self) -> TaskState {
@@ -84,9 +162,11 @@ impl View {
     }
 
     pub fn apply(&mut self, event: &Event) {
+        let before = Mark { cursor: self.cursor, bytes: self.bytes() };
         self.cursor = event.id;
         match &event.update {
             Update::Turn(turn) => {
+                self.before_turn = before;
                 if std::mem::take(&mut self.asks_in_artifacts) {
                     self.retire_artifacts(event.id);
                 }
@@ -99,11 +179,53 @@ impl View {
                 self.keys.extend(self.has_key.then(|| turn.key.clone()));
             }
             Update::Status(change) => self.change_status(change),
-            Update::Artifact(chunk) => self.task.add_artifact(&chunk.artifact, chunk.append),
+            Update::Artifact(chunk) => {
+                self.output_bytes += event.update.size();
+                self.has_artifacts = true;
+                if self.is_outline() {
+                    return;
+                }
+                self.add_artifact(chunk);
+            }
             Update::Metadata(metadata) => {
                 self.agents_metadata = Some(metadata.clone());
+                self.omitted.iter_mut().for_each(|it| it.metadata = false);
                 self.show_metadata();
             }
+        }
+        if !matches!(event.update, Update::Artifact(_)) {
+            self.said_bytes += event.update.size();
+            self.after_said = Mark { cursor: event.id, bytes: self.bytes() };
+        }
+        if !self.keeps_all {
+            self.shed();
+        }
+    }
+
+    fn add_artifact(&mut self, Chunk { artifact, append, .. }: &Chunk) {
+        let artifacts = &mut self.task.artifacts;
+        match self.places.get(&artifact.artifact_id) {
+            Some(at) if *append => artifacts[*at].extend(artifact),
+            Some(at) => artifacts[*at] = artifact.clone(),
+            None => {
+                self.places.insert(artifact.artifact_id.clone(), artifacts.len());
+                artifacts.push(artifact.clone());
+            }
+        }
+    }
+
+    fn take_artifacts(&mut self) -> Vec<Artifact> {
+        self.has_artifacts = false;
+        self.output_after = self.cursor.sequence;
+        self.places.clear();
+        std::mem::take(&mut self.task.artifacts)
+    }
+
+    /// Adds `message` to the history. If it is not `whole`, an outline loses its history up to there.
+    fn remember(&mut self, message: Message, is_whole: bool) {
+        self.task.history.push(message);
+        if let Some(omitted) = self.omitted.as_mut().filter(|_| !is_whole) {
+            omitted.messages += self.task.history.drain(..).len();
         }
     }
 
@@ -115,7 +237,7 @@ impl View {
 
     /// Makes a message of artifacts that were a question, so that they are no part of the answer.
     fn retire_artifacts(&mut self, id: EventId) {
-        let parts = self.task.artifacts.drain(..).flat_map(|it| it.parts).collect();
+        let parts = self.take_artifacts().into_iter().flat_map(|it| it.parts).collect();
         let message = Message {
             message_id: format!("{}-{}-asked", self.task.id, id.sequence),
             task_id: self.task.id.clone(),
@@ -125,7 +247,8 @@ impl View {
             ..Message::default()
         };
         self.question.iter_mut().for_each(|it| it.message = Some(message.clone()));
-        self.task.history.push(message);
+        self.has_retired = true;
+        self.remember(message, false);
     }
 
     fn change_status(&mut self, change: &StatusChange) {
@@ -152,10 +275,15 @@ impl View {
             return;
         }
         let (mut old, mut taken) = (std::mem::take(&mut self.task.history).into_iter(), 0);
+        let earlier = self.omitted.map_or(0, |it| it.messages);
         for Inserted { after, message } in inserted {
+            let Some(after) = after.checked_sub(earlier) else {
+                self.omitted.iter_mut().for_each(|it| it.messages += 1);
+                continue;
+            };
             self.task.history.extend(old.by_ref().take(after.saturating_sub(taken)));
             self.task.history.push(message.clone());
-            taken = taken.max(*after);
+            taken = taken.max(after);
         }
         self.task.history.extend(old);
     }
@@ -171,7 +299,7 @@ impl View {
     fn set_status(&mut self, status: TaskStatus, cause: Option<Cause>) {
         match cause {
             Some(Cause::Retried) => {
-                self.task.artifacts.clear();
+                self.take_artifacts();
                 self.take_backs += 1;
             }
             Some(Cause::Moved) => {
@@ -184,8 +312,10 @@ impl View {
         }
         self.goes_on = false;
         let previous = std::mem::replace(&mut self.task.status, status);
-        if std::mem::replace(&mut self.cause, cause).is_none() {
-            self.task.history.extend(previous.message);
+        let is_cut = self.omitted.as_mut().is_some_and(|it| std::mem::take(&mut it.status_message));
+        if let (None, Some(message)) = (std::mem::replace(&mut self.cause, cause), previous.message)
+        {
+            self.remember(message, !is_cut);
         }
     }
 

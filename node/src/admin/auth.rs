@@ -14,7 +14,7 @@ use subtle::ConstantTimeEq;
 use super::{Admin, Refusal, refusal};
 use crate::audit::Entry;
 use crate::config::{Config, ConfigError};
-use crate::frontend::{method_and_path, source};
+use crate::frontend::{ANONYMOUS, method_and_path, source};
 use crate::web_page;
 
 /// The tokens of the config, which are read before the node starts.
@@ -28,7 +28,9 @@ pub(crate) struct Tokens {
 impl Tokens {
     pub(crate) fn new(config: &Config) -> Result<Self, ConfigError> {
         let reveal = |secret: &Option<crate::config::Secret>, setting| {
-            secret.as_ref().map(|it| it.token(&config.folder, setting)).transpose()
+            let is_exposed =
+                !config.admin.listen.ip().is_loopback() || config.admin.public_address.is_some();
+            secret.as_ref().map(|it| it.guarding(is_exposed, &config.folder, setting)).transpose()
         };
         Ok(Self {
             admin: reveal(&config.admin.token, "admin.token")?,
@@ -50,7 +52,7 @@ pub(super) enum Need {
 /// Reading is free on loopback until a token is configured. A change always needs one.
 pub(super) async fn require(
     State((admin, need)): State<(Arc<Admin>, Need)>,
-    request: Request,
+    mut request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
     let tokens = admin.tokens.load_full();
@@ -65,7 +67,9 @@ pub(super) async fn require(
         && full.is_none()
         && metrics.is_none()
         && !web_page::is_foreign(request.uri(), headers, None);
-    if is_free || [&admin.stored_token].into_iter().chain(full).chain(metrics).any(is_given) {
+    let has_token = [&admin.stored_token].into_iter().chain(full).chain(metrics).any(is_given);
+    if is_free || has_token {
+        request.extensions_mut().insert(Reader { has_token });
         return Ok(next.run(request).await);
     }
     let (head, _) = request.into_parts();
@@ -77,8 +81,26 @@ pub(super) async fn require(
             ErrorKind::Unauthenticated.reason(),
         );
     }
-    Err(refusal(
+    Err(needs_token())
+}
+
+/// Among a request's extensions: who has been let in.
+#[derive(Clone, Copy)]
+pub(super) struct Reader {
+    has_token: bool,
+}
+
+impl Reader {
+    /// A node with no callers of its own still holds the tasks of other nodes' callers.
+    pub(super) fn may_read(self, caller: &str) -> Result<(), Refusal> {
+        let is_nameless = matches!(caller.rsplit('/').next(), Some("" | ANONYMOUS));
+        (self.has_token || is_nameless).then_some(()).ok_or_else(needs_token)
+    }
+}
+
+fn needs_token() -> Refusal {
+    refusal(
         StatusCode::UNAUTHORIZED,
         "this needs the admin token, which is admin.token of the config, or the file of that name in the data folder",
-    ))
+    )
 }

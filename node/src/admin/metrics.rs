@@ -37,8 +37,8 @@ impl Scrape for Admin {
         for (kind, count) in self.service.actors() {
             page.sample(&[("actor", kind)], count as f64);
         }
-        page.gauge("bytes_in_flight", "The memory that is set aside for large requests")
-            .value(self.memory.in_flight() as f64);
+        page.gauge("bytes_in_flight", "What is taken of the memory budget")
+            .value(self.service.memory().in_flight() as f64);
         self.write_agents(&mut page);
         self.write_breakers(&mut page);
         self.write_peers(&mut page);

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use a2a_mesh_actors::store::StoreError;
 use a2a_mesh_proto::a2a::{Content, Part};
 use a2a_mesh_proto::event::{Cause, Update};
-use axum::Json;
 use axum::extract::{Path, Query, State};
+use axum::{Extension, Json};
 use http::StatusCode;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::auth::Reader;
 use super::{Admin, Refusal, refusal};
 use crate::store::{Stored, Summary};
 
@@ -59,21 +60,25 @@ pub(super) struct Limit {
 
 pub(super) async fn list(
     State(admin): State<Arc<Admin>>,
+    Extension(reader): Extension<Reader>,
     Query(Limit { limit }): Query<Limit>,
 ) -> Result<Json<Vec<TaskEntry>>, Refusal> {
     let recent = admin.store.recent(limit.unwrap_or(50).min(MAX_LISTED)).await.map_err(failure)?;
+    recent.iter().try_for_each(|task| reader.may_read(&task.record.owner))?;
     Ok(Json(recent.into_iter().map(|task| entry(&admin, task)).collect()))
 }
 
 pub(super) async fn detail(
     State(admin): State<Arc<Admin>>,
+    Extension(reader): Extension<Reader>,
     Path(id): Path<String>,
 ) -> Result<Json<TaskDetail>, Refusal> {
     let task = admin.store.summary(&id).await.map_err(failure)?;
     let task = task.ok_or_else(|| {
         refusal(StatusCode::NOT_FOUND, "this node has no such task; ask its home or its worker")
     })?;
-    let timeline = admin.store.replay(&id, add_step).await.map_err(failure)?;
+    reader.may_read(&task.record.owner)?;
+    let timeline = admin.store.fold(&id, add_step).await.map_err(failure)?;
     Ok(Json(TaskDetail { task: entry(&admin, task), timeline }))
 }
 

@@ -34,12 +34,18 @@ pub(crate) struct NodeEntry {
     pub(crate) relays: Vec<NodeId>,
     pub(crate) version: String,
     pub(crate) agents: Vec<String>,
+    /// The agents that an invited node would offer, and may not.
+    #[serde(default)]
+    pub(crate) not_granted: Vec<String>,
     /// By how much its clock is ahead of this node's. Known only of peers that this one has talked to.
     pub(crate) clock_offset_ms: Option<i64>,
     pub(crate) admin_address: Option<String>,
     /// Of this node only: why it was last turned away by a peer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) refusal: Option<String>,
+    /// Of this node only: another has been seen to run with its key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) twin: Option<String>,
 }
 
 /// One replica.
@@ -96,7 +102,9 @@ pub(super) async fn nodes(State(admin): State<Arc<Admin>>) -> Json<Vec<NodeEntry
         relays: admin.mesh().map(Mesh::relays).unwrap_or_default(),
         version: env!("CARGO_PKG_VERSION").into(),
         agents: service.agents().map(|agent| agent.settings.name.clone()).collect(),
+        not_granted: Vec::new(),
         clock_offset_ms: None,
+        twin: admin.mesh().and_then(Mesh::twin).map(Into::into),
         refusal: admin.mesh().and_then(|mesh| mesh.refusal.lock().clone()),
         admin_address: config.admin.public_address.clone(),
     }];
@@ -120,11 +128,18 @@ pub(super) async fn nodes(State(admin): State<Arc<Admin>>) -> Json<Vec<NodeEntry
             relays: record.relays().collect(),
             version: record.version.clone(),
             agents: record.agents.iter().map(|agent| agent.name.clone()).collect(),
+            not_granted: Vec::new(),
             refusal: None,
+            twin: None,
             clock_offset_ms: admin.mesh().and_then(|mesh| mesh.clock_offset_ms(member.node())),
             admin_address: Some(record.admin_address.clone()).filter(|it| !it.is_empty()),
         }
     }));
+    drop(membership);
+    for node in nodes.iter_mut().filter(|it| it.role != "core") {
+        node.not_granted = admin.mesh().map(|mesh| mesh.not_granted(node.id)).unwrap_or_default();
+        node.agents.retain(|agent| !node.not_granted.contains(agent));
+    }
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
     Json(nodes)
 }

@@ -1,16 +1,20 @@
 //! The audit log's files: `audit.jsonl`, and the older `audit.jsonl.1`, `.2` and so on.
+//!
+//! Anybody can cause a refusal, so those may take only a share of each file. Further ones go to
+//! `audit.jsonl.refusals`, which is rotated by itself.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::anyhow;
+use itertools::Itertools;
 use rev_lines::RevLines;
 use tokio::sync::{mpsc, oneshot};
 
-use super::Entry;
+use super::{Entry, Kind};
 use crate::config::Config;
 use crate::data_dir::private_file;
 
@@ -18,9 +22,11 @@ use crate::data_dir::private_file;
 const QUEUE: usize = 16_384;
 /// After each write, so that a busy node does not pay a wake-up and three system calls a line.
 const PAUSE: Duration = Duration::from_millis(20);
+/// Refusals may take one part in this many of a file.
+const REFUSALS_SHARE: u64 = 4;
 
 enum Job {
-    Line(String),
+    Line(Kind, String),
     Flush(oneshot::Sender<()>),
 }
 
@@ -32,15 +38,24 @@ impl Writer {
         let file = open(&path).map_err(|error| {
             anyhow!("cannot write the audit log {}: {error}; change audit.path", path.display())
         })?;
-        let log =
-            Log { path, file, max_size: config.audit.max_size.as_u64(), keep: config.audit.keep };
+        let (max_size, keep) = (config.audit.max_size.as_u64(), config.audit.keep);
+        let log = Log {
+            overflow: Series {
+                path: overflow(&path),
+                file: None,
+                max_size: max_size / REFUSALS_SHARE,
+                keep: 1,
+            },
+            main: Series { path, file: Some(file), max_size, keep },
+            refusal_bytes: None,
+        };
         let (sender, jobs) = mpsc::channel(QUEUE);
         std::thread::Builder::new().name("audit".into()).spawn(|| log.serve(jobs))?;
         Ok(Self(sender))
     }
 
-    pub(super) fn write(&self, line: String) {
-        if self.0.try_send(Job::Line(line)).is_err() {
+    pub(super) fn write(&self, kind: Kind, line: String) {
+        if self.0.try_send(Job::Line(kind, line)).is_err() {
             count_lost(1);
         }
     }
@@ -53,10 +68,10 @@ impl Writer {
 }
 
 struct Log {
-    path: PathBuf,
-    file: File,
-    max_size: u64,
-    keep: u16,
+    main: Series,
+    overflow: Series,
+    /// Those of the main file, once they have been counted.
+    refusal_bytes: Option<u64>,
 }
 
 impl Log {
@@ -66,42 +81,85 @@ impl Log {
             if batch.len() == QUEUE {
                 tracing::error!("the audit log cannot keep up, and may be losing lines");
             }
-            let (mut text, mut lines, mut waiting) = (String::new(), 0, Vec::new());
+            let (mut texts, mut waiting) = ([String::new(), String::new()], Vec::new());
             for job in batch.drain(..) {
                 match job {
-                    Job::Line(line) => (text, lines) = (text + &line + "\n", lines + 1),
+                    Job::Line(kind, line) => {
+                        let overflows = kind == Kind::Refusal && !self.takes_refusal(&line);
+                        texts[usize::from(overflows)].extend([&line, "\n"]);
+                    }
                     Job::Flush(done) => waiting.push(done),
                 }
             }
-            match self.append(&text, is_failing) {
-                Err(error) => {
-                    count_lost(lines);
-                    if !std::mem::replace(&mut is_failing, true) {
-                        tracing::error!(path = %self.path.display(), %error, "cannot write the audit log; its lines are lost until it can");
+            let series = [&mut self.main, &mut self.overflow].into_iter().zip(texts);
+            for (index, (series, text)) in
+                series.enumerate().filter(|(_, (_, text))| !text.is_empty())
+            {
+                match series.append(&text) {
+                    Err(error) => {
+                        count_lost(text.lines().count() as u64);
+                        if !std::mem::replace(&mut is_failing, true) {
+                            tracing::error!(path = %series.path.display(), %error, "cannot write the audit log; its lines are lost until it can");
+                        }
+                    }
+                    Ok(is_new) => {
+                        is_failing = false;
+                        self.refusal_bytes.take_if(|_| is_new && index == 0);
                     }
                 }
-                Ok(()) => is_failing = false,
             }
             waiting.into_iter().for_each(|done| _ = done.send(()));
             std::thread::sleep(PAUSE);
         }
     }
 
-    fn append(&mut self, text: &str, has_failed: bool) -> io::Result<()> {
-        let written = self.file.metadata()?;
+    fn takes_refusal(&mut self, line: &str) -> bool {
+        let taken = self.refusal_bytes.get_or_insert_with(|| refusal_bytes(&self.main.path));
+        *taken += line.len() as u64 + 1;
+        *taken <= self.main.max_size / REFUSALS_SHARE
+    }
+}
+
+fn refusal_bytes(path: &Path) -> u64 {
+    let lines = File::open(path)
+        .into_iter()
+        .flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
+    lines
+        .filter(|line| line.contains(r#""type":"refusal""#))
+        .map(|line| line.len() as u64 + 1)
+        .sum()
+}
+
+/// A file and its older ones.
+struct Series {
+    path: PathBuf,
+    /// Absent before the first write, and after one that failed.
+    file: Option<File>,
+    max_size: u64,
+    keep: u16,
+}
+
+impl Series {
+    /// Returns whether it had to open a file.
+    fn append(&mut self, text: &str) -> io::Result<bool> {
         // Somebody may have moved or deleted the file.
-        if has_failed || !fs::metadata(&self.path).is_ok_and(|named| named.ino() == written.ino()) {
-            self.file = open(&self.path)?;
-        } else if written.len() > 0
-            && !text.is_empty()
-            && written.len() + text.len() as u64 > self.max_size
-        {
+        let named = fs::metadata(&self.path).ok();
+        let is_named = |file: &File| {
+            file.metadata().is_ok_and(|it| named.as_ref().map(MetadataExt::ino) == Some(it.ino()))
+        };
+        let mut current = self.file.take().filter(is_named);
+        if named.is_some_and(|it| it.len() > 0 && it.len() + text.len() as u64 > self.max_size) {
+            current = None;
             self.rotate()?;
         }
-        self.file.write_all(text.as_bytes())
+        let is_new = current.is_none();
+        let mut file = current.map_or_else(|| open(&self.path), Ok)?;
+        file.write_all(text.as_bytes())?;
+        self.file = Some(file);
+        Ok(is_new)
     }
 
-    fn rotate(&mut self) -> io::Result<()> {
+    fn rotate(&self) -> io::Result<()> {
         let if_present = |result: io::Result<()>| {
             result.or_else(|error| {
                 if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) }
@@ -111,7 +169,6 @@ impl Log {
         for age in (0..self.keep).rev() {
             if_present(fs::rename(numbered(&self.path, age), numbered(&self.path, age + 1)))?;
         }
-        self.file = open(&self.path)?;
         Ok(())
     }
 }
@@ -137,9 +194,30 @@ fn count_lost(lines: u64) {
     metrics::counter!("a2a_mesh_audit_failures_total").increment(lines);
 }
 
+fn overflow(path: &Path) -> PathBuf {
+    path.with_added_extension("refusals")
+}
+
+/// Those of a series that exist, the newest first.
+fn files(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let path = path.to_owned();
+    (0..=u16::MAX).map(move |age| numbered(&path, age)).take_while(|path| path.exists())
+}
+
+pub(crate) fn all_files(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    files(path).chain(files(&overflow(path)))
+}
+
 /// Every entry that is kept. A line that cannot be read is an absent one.
 pub(crate) fn newest_first(path: &Path) -> io::Result<impl Iterator<Item = Option<Entry>> + use<>> {
-    let older = (1..=u16::MAX).map_while(|age| File::open(numbered(path, age)).ok());
-    let files: Vec<_> = [File::open(path)?].into_iter().chain(older).collect();
-    Ok(files.into_iter().flat_map(RevLines::new).map(|line| serde_json::from_str(&line.ok()?).ok()))
+    let entries = |path: &Path| {
+        let files = files(path).map(File::open).collect::<io::Result<Vec<_>>>()?;
+        let entry = |line: Result<String, _>| serde_json::from_str::<Entry>(&line.ok()?).ok();
+        io::Result::Ok(files.into_iter().flat_map(RevLines::new).map(entry))
+    };
+    fs::metadata(path)?;
+    let is_first = |a: &Option<Entry>, b: &Option<Entry>| {
+        a.as_ref().is_none_or(|a| b.as_ref().is_some_and(|b| a.ts >= b.ts))
+    };
+    Ok(entries(path)?.merge_by(entries(&overflow(path))?, is_first))
 }

@@ -130,7 +130,7 @@ impl A2a {
 
 fn following(job: &Job, question: Question) -> Following {
     let (extensions, headers) = (job.standing.extensions.clone(), job.standing.headers.clone());
-    let extras = Extras { extensions, headers, idempotency_key: None };
+    let extras = Extras { extensions, headers, idempotency_key: None, memory: job.memory.clone() };
     Following { extras, question, stop: Some(job.stop.clone()) }
 }
 
@@ -160,7 +160,7 @@ impl Backend for A2a {
     }
 
     async fn probe(&self) -> Result<AgentCard, String> {
-        let discovery = self.client.discover().await?;
+        let discovery = self.client.discover().await.map_err(|it| it.to_string())?;
         if discovery.transports.is_empty() {
             return Err(
                 "its card names no JSON-RPC, HTTP+JSON or gRPC interface of A2A 1.0 or 0.3".into(),

@@ -14,6 +14,7 @@ use a2a_mesh_actors::backend::{Backend, Job, Report, Reports};
 use a2a_mesh_proto::a2a::{AgentCard, Artifact, Content, Message, Part, TaskState};
 use a2a_mesh_proto::event::{Chunk, Turn};
 use a2a_mesh_proto::json;
+use anyhow::Context;
 use async_trait::async_trait;
 use futures::future::{Either, select};
 use futures::{FutureExt, Stream, StreamExt, stream};
@@ -28,6 +29,7 @@ use self::folder::{Files, Folder};
 use self::group::Group;
 use super::links::file_links;
 use crate::config::{self, AgentConfig, Config};
+use crate::confine::Plan;
 use crate::data_dir::DataDir;
 use crate::guard::Guard;
 use crate::screen::TRACEPARENT;
@@ -62,6 +64,7 @@ struct Program {
     arguments: Vec<String>,
     environment: BTreeMap<OsString, OsString>,
     working_dir: PathBuf,
+    confinement: Option<Plan>,
     files: Files,
 }
 
@@ -75,11 +78,20 @@ impl Command {
                 secret.value(&config.folder, &format!("env.{name} of agent {}", agent.name))?;
             environment.insert(name.into(), value.into());
         }
+        let working_dir = agent.working_dir(&config.folder);
+        let plan = agent.confine.unwrap_or(true).then(|| Plan::new(config, &working_dir));
+        let mut confinement = plan.transpose().with_context(|| format!("agent {}", agent.name))?;
+        if let Some((plan, home)) =
+            confinement.as_mut().zip(environment.get_mut(OsStr::new("HOME")))
+        {
+            *home = plan.home(home.as_ref()).into();
+        }
         let max_file_bytes = config::bytes(config.limits.max_file_size);
         Ok(Self(Arc::new(Program {
             arguments: agent.command.clone(),
             environment,
-            working_dir: config.folder.join(agent.working_dir.as_deref().unwrap_or(".".as_ref())),
+            working_dir,
+            confinement,
             files: Files {
                 root: DataDir::work(&config.data_dir()),
                 guard: guard.clone(),
@@ -109,9 +121,7 @@ impl Backend for Command {
     }
 
     async fn probe(&self) -> Result<AgentCard, String> {
-        let (name, search) = (&self.0.arguments[0], self.0.environment.get(OsStr::new("PATH")));
-        which::which_in(name, search, &self.0.working_dir)
-            .map_err(|_| format!("there is no program {name} that can be run"))?;
+        self.0.find()?;
         let description = "Runs a program on the text and files that it is sent.".into();
         let modes = vec!["text/plain".to_owned(), "*/*".to_owned()];
         Ok(AgentCard {
@@ -124,6 +134,12 @@ impl Backend for Command {
 }
 
 impl Program {
+    fn find(&self) -> Result<PathBuf, String> {
+        let (name, search) = (&self.arguments[0], self.environment.get(OsStr::new("PATH")));
+        which::which_in(name, search, &self.working_dir)
+            .map_err(|_| format!("there is no program {name} that can be run"))
+    }
+
     fn spawn(
         &self,
         job: &Job,
@@ -131,8 +147,12 @@ impl Program {
         trace: Option<&String>,
     ) -> Result<tokio::process::Child, String> {
         let (name, arguments) = self.arguments.split_first().ok_or("the command is empty")?;
-        let program = if name.contains('/') { self.working_dir.join(name) } else { name.into() };
-        tokio::process::Command::new(program)
+        let program = self.find()?;
+        let command = match &self.confinement {
+            Some(plan) => plan.run(&program, folder.path()),
+            None => std::process::Command::new(program),
+        };
+        tokio::process::Command::from(command)
             .args(arguments)
             .current_dir(&self.working_dir)
             .env_clear()
@@ -159,7 +179,7 @@ impl Program {
     ) -> impl Stream<Item = Result<Report, Failure>> {
         async_stream::try_stream! {
             let mut stop = Box::pin(job.stop.notified());
-            let folder = match select(&mut stop, Box::pin(self.files.prepare(&job.task, &message.parts))).await {
+            let folder = match select(&mut stop, Box::pin(self.files.prepare(&job, &message.parts))).await {
                 Either::Left(_) => {
                     yield Report::state(TaskState::Canceled);
                     return;
@@ -170,12 +190,13 @@ impl Program {
             let mut child = self.spawn(&job, &folder, headers.get(TRACEPARENT)).map_err(|why| Failure(Report::NotSent(why)))?;
             let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
             let (group, ((mut stdin, stdout), stderr)) = Group::of(&child).zip(pipes).ok_or_else(|| "the command has no pipes".to_owned())?;
+            let input = stdin_of(message);
+            let unread = job.memory.account().map(|it| it.charge(input.len()));
             yield Report::Attached(group.name());
             yield Report::state(TaskState::Working);
 
             // In tasks of their own, so that a full pipe or a slow store never blocks the others.
-            let input = stdin_of(&message);
-            let _feeding = AbortOnDropHandle::new(tokio::spawn(async move { stdin.write_all(input.as_bytes()).await }));
+            let _feeding = AbortOnDropHandle::new(tokio::spawn(async move { (stdin.write_all(input.as_bytes()).await, drop(unread)) }));
             let (over, stop) = (CancellationToken::new(), job.stop.clone());
             let errors = AbortOnDropHandle::new(tokio::spawn(tail(stderr, over.clone())));
             let output = text_of(stdout, over.clone());
@@ -214,7 +235,7 @@ impl Program {
                 let separator = if errors.is_empty() { "" } else { ": " };
                 Err(format!("the command failed ({status}){separator}{errors}"))?;
             }
-            for await file in self.files.collect(&folder) {
+            for await file in self.files.collect(&folder, &job.memory) {
                 let file = file?;
                 yield Report::Chunk(chunk(&format!("file:{}", file.filename), vec![file]));
             }
@@ -222,7 +243,7 @@ impl Program {
             if !links.is_empty() {
                 yield Report::Chunk(chunk("links", links));
             }
-            drop(folder);
+            folder.delete().await;
             yield Report::state(TaskState::Completed);
         }
     }
@@ -234,7 +255,7 @@ fn chunk(id: &str, parts: Vec<Part>) -> Chunk {
 }
 
 /// Text parts, and data parts as JSON, one to a line.
-fn stdin_of(message: &Message) -> String {
+fn stdin_of(message: Message) -> String {
     let lines = message.parts.iter().filter_map(|part| match &part.content {
         Content::Text(text) => Some(text.as_str()),
         Content::Data(data) => Some(data.as_str()),

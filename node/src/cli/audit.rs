@@ -66,7 +66,10 @@ pub(super) fn run(context: &Context, args: &Args) -> anyhow::Result<ExitCode> {
         let outcome =
             if why.is_empty() { it.status } else { format!("{} ({})", it.status, why.join(", ")) };
         let (what, took) = (
-            format!("{} {}", it.operation, it.task_id),
+            it.count.map_or_else(
+                || format!("{} {}", it.operation, it.task_id),
+                |count| format!("{count} more requests"),
+            ),
             it.duration_ms.map(|ms| format!("{ms} ms")),
         );
         [

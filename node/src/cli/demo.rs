@@ -12,6 +12,7 @@ use super::output::say;
 use super::run::Signals;
 use crate::admin::AgentEntry;
 use crate::config::Config;
+use crate::confine::Means;
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const START_POLL: Duration = Duration::from_millis(50);
@@ -67,6 +68,12 @@ impl Args {
     fn config(&self, node: usize, secret: &str) -> String {
         let ((name, zone, agent), a2a) = (NODES[node], self.a2a(node));
         let (admin, mesh, seed) = (a2a + 2, a2a + 3, self.port + 3);
+        // These programs read nothing but their input, and the demo must run on any system.
+        let unconfined = if agent.contains("command") && Means::available().is_err() {
+            "confine = false"
+        } else {
+            ""
+        };
         format!(
             r#"node = {{ name = "{name}", zone = "{zone}", data_dir = "{name}", shutdown_timeout = "1s" }}
 server.listen = "127.0.0.1:{a2a}"
@@ -75,12 +82,13 @@ log.level = "error"
 
 [mesh]
 secret = "{secret}"
-listen = ["/ip4/127.0.0.1/udp/{mesh}/quic-v1", "/ip4/127.0.0.1/tcp/{mesh}"]
+listen = ["127.0.0.1:{mesh}"]
 bootstrap = ["/ip4/127.0.0.1/tcp/{seed}"]
 mdns = false
 
 [[agents]]
 {agent}
+{unconfined}
 "#
         )
     }

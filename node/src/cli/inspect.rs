@@ -29,7 +29,11 @@ pub(super) async fn nodes(context: &Context, args: &Args) -> anyhow::Result<Exit
                 it.via.map(|relay| format!("relayed by {relay}")).or(it.path).unwrap_or("-".into()),
                 round_trip,
                 it.version,
-                it.agents.join(", "),
+                it.agents
+                    .into_iter()
+                    .chain(it.not_granted.iter().map(|name| format!("{name} (not granted)")))
+                    .collect::<Vec<_>>()
+                    .join(", "),
             ]
         };
         table(
@@ -57,9 +61,13 @@ pub(super) async fn agents(context: &Context, args: &Args) -> anyhow::Result<Exi
 /// Does all that `run` does with a config before it touches the disk or the network.
 pub(super) fn check(path: Option<&Path>, json: bool) -> anyhow::Result<ExitCode> {
     let path = path.context("name the file to check with --config")?;
-    let checked = Config::load(Some(path))
-        .map_err(Into::into)
-        .and_then(|config| Parts::new(&config).map(|_| config));
+    let checked = Config::load(Some(path)).map_err(Into::into).and_then(|config| {
+        Parts::new(&config)?;
+        config.check_allowed_names(
+            config.is_member() || std::env::var_os("A2A_MESH_JOIN").is_some(),
+        )?;
+        anyhow::Ok(config)
+    });
     let config = checked.inspect_err(|error| {
         if json {
             say_json(&json!({ "valid": false, "error": format!("{error:#}") }));

@@ -1,9 +1,10 @@
-//! `invite`, `revoke` and `discover`.
+//! `invite`, `grant`, `revoke` and `discover`.
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use a2a_mesh_actors::membership::ANY_AGENT;
 use a2a_mesh_proto::NodeId;
 use anyhow::Error;
 use libp2p::Multiaddr;
@@ -11,24 +12,39 @@ use serde_json::json;
 
 use super::output::{note, say, say_json, table};
 use super::{Context, admin_api};
+use crate::config::addresses;
 use crate::dns_sd::{Multicast, Service, Source, Unicast};
-use crate::mesh::InviteRequest;
+use crate::mesh::{GrantRequest, InviteRequest};
+
+/// What one `--address` means. Under its own name, clap does not take it for a list of flags.
+type Addresses = Vec<Multiaddr>;
 
 #[derive(clap::Args)]
 pub(super) struct InviteArgs {
     /// The new node's name. Its callers are known to the mesh as <name>/<caller>
     #[arg(long)]
     name: String,
-    /// The only agent names that it may offer [default: any]
+    /// The agent names that it may offer, or '*' for any [default: none]
     #[arg(long, alias = "agent", value_delimiter = ',', value_name = "NAMES")]
     agents: Vec<String>,
     /// How long the token can be used
     #[arg(long, default_value = "24h", value_parser = humantime::parse_duration)]
     expires: Duration,
-    /// Where the new node reaches this one, such as /dns4/dc.example.com/tcp/18803. May be
+    /// Where the new node reaches this one, such as dc.example.com:18803. May be
     /// repeated [default: this node's addresses]
-    #[arg(long, value_name = "MULTIADDR")]
-    address: Vec<Multiaddr>,
+    #[arg(long, value_parser = addresses::parse)]
+    address: Vec<Addresses>,
+    #[command(flatten)]
+    admin: admin_api::Args,
+}
+
+#[derive(clap::Args)]
+pub(super) struct GrantArgs {
+    /// An invited node's name or id
+    name: String,
+    /// All the agent names that it may offer from now on: '*' for any, or '' for none
+    #[arg(long, alias = "agent", required = true, value_delimiter = ',', value_name = "NAMES")]
+    agents: Vec<String>,
     #[command(flatten)]
     admin: admin_api::Args,
 }
@@ -56,11 +72,13 @@ pub(super) struct DiscoverArgs {
 
 pub(super) async fn invite(context: &Context, args: InviteArgs) -> anyhow::Result<ExitCode> {
     let InviteArgs { name, agents, expires, address, admin } = args;
+    let agents = names(agents);
+    let reminder = agents.is_empty().then(|| format!("{name} may call agents, and offer none; to change that, use --agents, or later `a2a-mesh grant {name}`"));
     let token: String = admin
         .post(
             &context.config,
             "api/invites",
-            &InviteRequest { name, agents, expires, addresses: address },
+            &InviteRequest { name, agents, expires, addresses: address.concat() },
         )
         .await?;
     if context.json {
@@ -68,7 +86,30 @@ pub(super) async fn invite(context: &Context, args: InviteArgs) -> anyhow::Resul
     } else {
         say(token)
     }
+    reminder.into_iter().for_each(note);
     Ok(ExitCode::SUCCESS)
+}
+
+pub(super) async fn grant(
+    context: &Context,
+    GrantArgs { name, agents, admin }: GrantArgs,
+) -> anyhow::Result<ExitCode> {
+    let request = GrantRequest { name, agents: names(agents) };
+    let nodes: Vec<NodeId> = admin.post(&context.config, "api/grants", &request).await?;
+    let GrantRequest { name, agents } = request;
+    match &agents[..] {
+        _ if context.json => say_json(&json!({ "granted": nodes, "agents": agents })),
+        [] => say(format_args!("{name} may offer no agent")),
+        _ if agents.iter().any(|it| it == ANY_AGENT) => {
+            say(format_args!("{name} may offer any agent"))
+        }
+        _ => say(format_args!("{name} may offer {}", agents.join(", "))),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn names(typed: Vec<String>) -> Vec<String> {
+    typed.iter().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()).collect()
 }
 
 pub(super) async fn revoke(

@@ -91,7 +91,13 @@ pub(super) async fn examine(client: &Arc<Client>, patience: Duration) -> Vec<Che
         is_unauthenticated: matches!(error, Some(CallError::Refused(it)) if it.kind == ErrorKind::Unauthenticated),
     };
     let began = Instant::now();
-    let discovery = timeout(patience, client.discovery()).await.unwrap_or_else(|_| Err(silent()));
+    let discovery =
+        timeout(patience, client.discover()).await.map_err(|_| silent()).and_then(|found| {
+            found.map_err(|it| match it.is_unauthenticated {
+                true => CallError::Refused(ErrorKind::Unauthenticated.because(it)),
+                false => CallError::NotSent(it.to_string()),
+            })
+        });
     let url = discovery.as_ref().map(|it| redacted(&it.url)).unwrap_or_default();
     let mut checks = vec![check("card".into(), url, began, discovery.as_ref().err())];
     let (request, extras) =

@@ -15,6 +15,9 @@ pub(super) struct Args {
     /// Join a mesh with a token from `a2a-mesh invite`. It is needed at the first start only
     #[arg(long, env = "A2A_MESH_JOIN", hide_env_values = true, value_name = "INVITE")]
     join: Option<String>,
+    /// If the store is missing or damaged, start with an empty one, as the same node
+    #[arg(long)]
+    accept_lost_tasks: bool,
     /// Overrides log.format
     #[arg(long, env = "A2A_MESH_LOG_FORMAT")]
     log_format: Option<LogFormat>,
@@ -32,7 +35,7 @@ pub(super) async fn run(path: Option<&Path>, args: Args) -> anyhow::Result<ExitC
     config.log.level = args.log_level.unwrap_or(config.log.level);
     telemetry::start_logs(&config.log)?;
     let (signals, mut hangups) = (Signals::new()?, signal(SignalKind::hangup())?);
-    let node = Node::start(config, args.join.as_deref()).await?;
+    let node = Node::start(config, args.join.as_deref(), args.accept_lost_tasks).await?;
     let (mut stdin, mut sink) = (tokio::io::stdin(), tokio::io::sink());
     loop {
         tokio::select! {

@@ -25,9 +25,22 @@ enum Miss {
     Refused(String),
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{why}")]
+pub(crate) struct NoCard {
+    why: String,
+    pub(crate) is_unauthenticated: bool,
+}
+
 impl Client {
     /// Fetches the card, or confirms by its ETag that it is unchanged.
-    pub(crate) async fn discover(&self) -> Result<Arc<Discovery>, String> {
+    pub(crate) async fn discover(&self) -> Result<Arc<Discovery>, NoCard> {
+        let mut is_unauthenticated = false;
+        let found = self.search(&mut is_unauthenticated).await;
+        found.map_err(|why| NoCard { why, is_unauthenticated })
+    }
+
+    async fn search(&self, is_unauthenticated: &mut bool) -> Result<Arc<Discovery>, String> {
         let known = self.discovery.lock().clone();
         if let Some(pause) = self.pace.lock().pause(Instant::now()) {
             return known.ok_or_else(|| {
@@ -39,7 +52,11 @@ impl Client {
         let mut first_problem = None;
         for url in candidates {
             let shown = redacted(&url);
-            let fetched = tokio::time::timeout(CARD_TIMEOUT, self.fetch(url, known.as_ref())).await;
+            let fetched = tokio::time::timeout(
+                CARD_TIMEOUT,
+                self.fetch(url, known.as_ref(), is_unauthenticated),
+            )
+            .await;
             match fetched.unwrap_or_else(|_| {
                 Err(Miss::Unreachable(format!("no answer in {CARD_TIMEOUT:?}")))
             }) {
@@ -58,6 +75,7 @@ impl Client {
         &self,
         url: Url,
         known: Option<&Arc<Discovery>>,
+        is_unauthenticated: &mut bool,
     ) -> Result<Arc<Discovery>, Miss> {
         let known = known.filter(|known| known.url == url);
         let mut headers =
@@ -68,6 +86,7 @@ impl Client {
             .send(&self.web, call)
             .await
             .map_err(|error| Miss::Unreachable(error.to_string()))?;
+        *is_unauthenticated |= response.status() == StatusCode::UNAUTHORIZED;
         let is_limited = response.status() == StatusCode::TOO_MANY_REQUESTS;
         let response = match unless_busy(response).await.map_err(|error| self.paced(error, false)) {
             Ok(response) => response,

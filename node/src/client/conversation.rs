@@ -153,7 +153,12 @@ impl Client {
                     Some(input) = inputs.next(), if !reader.has_cancel_due(Instant::now()) => input,
                     Some(()) = timer => Input::Timeout,
                 };
+                let is_poll = matches!(input, Input::Got(_));
                 reader.handle(input, Instant::now());
+                // No report will be stored, which is what gives the memory back otherwise.
+                if is_poll && !reader.has_heard() {
+                    extras.memory.empty();
+                }
             }
         })
     }

@@ -1,17 +1,18 @@
 //! Splits the body of a stream into its events.
 
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use a2a_mesh_actors::memory::Purse;
 use bytes::{Buf, Bytes, BytesMut};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use http_body_util::BodyExt;
 use serde::de::IgnoredAny;
 use tokio_util::codec::{Decoder, FramedRead};
 use tokio_util::io::StreamReader;
 
 use super::CallError;
+use super::metered::Meter;
 use crate::http_client::root_cause;
 
 /// What servers send to keep a connection open, or to say that it is over.
@@ -31,14 +32,19 @@ type Events = BoxStream<'static, Result<Event, CallError>>;
 
 /// Reads server-sent events or JSON values, none of which may be longer than `limit`. The first
 /// byte tells which, since servers label both in many ways.
-pub(super) async fn read(response: reqwest::Response, limit: usize) -> Result<Events, CallError> {
-    let mut body = response.bytes_stream().map_err(io::Error::other).boxed();
+pub(super) async fn read(
+    response: reqwest::Response,
+    limit: usize,
+    memory: &Purse,
+) -> Result<Events, CallError> {
+    let meter = Meter::default();
+    let mut body = meter.body(response, limit, memory).into_data_stream().boxed();
     while let Some(first) = body.try_next().await.map_err(|error| broken(&error))? {
         let Some(byte) = first.trim_ascii_start().first().copied() else { continue };
         let body = stream::iter([Ok(first)]).chain(body).boxed();
         return Ok(match byte {
-            b'{' | RECORD_SEPARATOR => json_values(body, limit),
-            _ => server_sent(body, limit),
+            b'{' | RECORD_SEPARATOR => json_values(body, meter),
+            _ => server_sent(body, meter),
         });
     }
     Ok(stream::empty().boxed())
@@ -48,30 +54,17 @@ fn broken(error: &(dyn std::error::Error + 'static)) -> CallError {
     CallError::Unknown(format!("the agent's stream broke: {}", root_cause(error)))
 }
 
-fn too_large(limit: usize) -> io::Error {
-    io::Error::other(format!("an event is larger than {limit} bytes"))
-}
-
 fn is_filler(text: &[u8]) -> bool {
     FILLERS.iter().any(|it| it.as_bytes().eq_ignore_ascii_case(text.trim_ascii()))
 }
 
-fn server_sent(body: Body, limit: usize) -> Events {
-    let unparsed = Arc::new(AtomicUsize::new(0));
-    let counter = unparsed.clone();
-    let bytes = body.map(move |chunk| {
-        let chunk = chunk?;
-        if counter.fetch_add(chunk.len(), Relaxed) > limit {
-            return Err(too_large(limit));
-        }
-        Ok(chunk)
-    });
+fn server_sent(bytes: Body, meter: Meter) -> Events {
     // A last event with no blank line after it would be dropped.
     let bytes = bytes.chain(stream::iter([Ok(Bytes::from_static(b"\n\n"))]));
     sse_stream::SseByteStream::new(bytes)
         .map_err(|error| broken(&error))
         .try_filter_map(move |event| {
-            unparsed.store(0, Relaxed);
+            meter.reset();
             let (name, data) = (event.event.unwrap_or_default(), event.data.unwrap_or_default());
             let is_filler =
                 is_filler(data.as_bytes()) || (!name.is_empty() && is_filler(name.as_bytes()));
@@ -82,8 +75,9 @@ fn server_sent(body: Body, limit: usize) -> Events {
         .boxed()
 }
 
-fn json_values(body: Body, limit: usize) -> Events {
-    FramedRead::new(StreamReader::new(body), Values { limit, searched: 0 })
+fn json_values(body: Body, meter: Meter) -> Events {
+    FramedRead::new(StreamReader::new(body), Values { searched: 0 })
+        .inspect_ok(move |_| meter.reset())
         .map_err(|error| broken(&error))
         .try_filter(|data| std::future::ready(!is_filler(data)))
         .map_ok(|data| Event { data, is_error: false })
@@ -92,7 +86,6 @@ fn json_values(body: Body, limit: usize) -> Events {
 
 /// JSON values one after another. Whatever else stands on a line counts as one too.
 struct Values {
-    limit: usize,
     /// How much of the buffer is known to hold no whole value.
     searched: usize,
 }
@@ -112,9 +105,6 @@ impl Decoder for Values {
             Some(Err(error)) if !error.is_eof() => buffer.iter().position(|byte| *byte == b'\n'),
             _ => None,
         };
-        if end.is_none() && buffer.len() > self.limit {
-            return Err(too_large(self.limit));
-        }
         self.searched = if end.is_some() { 0 } else { buffer.len() };
         Ok(end.map(|end| buffer.split_to(end).freeze()))
     }

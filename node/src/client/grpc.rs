@@ -9,13 +9,18 @@ use http::{HeaderMap, HeaderValue};
 use tonic::{Code, Status, Streaming};
 
 use super::http::{Call, failed_status, unless_busy};
+use super::metered::Meter;
 use super::{CallError, Client, Responses, Transport};
+use crate::bulky::bulky;
+use a2a_mesh_actors::memory::Purse;
+use bytes::Bytes;
 
 pub(super) async fn open(
     client: &Client,
     transport: &Transport,
     request: &Request,
     mut headers: HeaderMap,
+    memory: &Purse,
 ) -> Result<Responses, CallError> {
     let (files, limit) = (client.settings.file_bytes, client.settings.max_response_bytes);
     let method = Method::of(transport.version, request.operation())
@@ -39,10 +44,18 @@ pub(super) async fn open(
     } else if !status.is_success() {
         return Err(failed_status(status));
     }
-    let frames =
-        Streaming::new_response(Frames, reqwest::Body::from(response), status, None, Some(limit));
-    let decode = move |frame: Result<_, Status>| {
-        let response = method.decode_response(files, frame.map_err(|status| failure(&status))?);
+    let meter = Meter::default();
+    let frames = Streaming::new_response(
+        Frames,
+        meter.body(response, limit, memory),
+        status,
+        None,
+        Some(limit),
+    );
+    let decode = move |frame: Result<Bytes, Status>| {
+        meter.reset();
+        let frame = frame.map_err(|status| failure(&status))?;
+        let response = bulky(frame.len(), || method.decode_response(files, frame));
         response.map_err(|error| CallError::Unreadable(error.message))
     };
     Ok(frames.map(decode).boxed())

@@ -173,6 +173,10 @@ impl Reader {
         self.heard.pop_front()
     }
 
+    pub(super) fn has_heard(&self) -> bool {
+        !self.heard.is_empty()
+    }
+
     pub(super) fn poll_action(&mut self) -> Option<Action> {
         self.actions.pop_front()
     }

@@ -2,16 +2,20 @@
 
 use std::fmt;
 
+use a2a_mesh_actors::memory::Purse;
 use a2a_mesh_proto::a2a::{Request, Response};
 use a2a_mesh_proto::{Binding, ErrorKind, Version, jsonrpc, rest};
 use futures::StreamExt;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use http_body_util::BodyExt;
 use url::Url;
 
 use super::http::{Call, failed_status, unless_busy};
+use super::metered::Meter;
 use super::{CallError, Client, Extras, Responses, events};
-use crate::http_client;
+use crate::bulky::bulky;
+use crate::http_client::root_cause;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Transport {
@@ -55,8 +59,12 @@ impl Transport {
             headers.insert("idempotency-key", key.clone());
         }
         match self.binding {
-            Binding::Grpc => super::grpc::open(client, self, &request, headers).await,
-            Binding::JsonRpc | Binding::Rest => self.open_json(client, request, headers).await,
+            Binding::Grpc => {
+                super::grpc::open(client, self, &request, headers, &extras.memory).await
+            }
+            Binding::JsonRpc | Binding::Rest => {
+                self.open_json(client, request, headers, &extras.memory).await
+            }
         }
     }
 
@@ -65,6 +73,7 @@ impl Transport {
         client: &Client,
         request: Request,
         mut headers: HeaderMap,
+        memory: &Purse,
     ) -> Result<Responses, CallError> {
         let Self { version, binding, .. } = *self;
         let (files, limit) = (client.settings.file_bytes, client.settings.max_response_bytes);
@@ -93,10 +102,10 @@ impl Transport {
 
         let status = response.status();
         let decode = move |body: &[u8]| -> Result<Response, CallError> {
-            let decoded = match binding {
+            let decoded = bulky(body.len(), || match binding {
                 Binding::JsonRpc => jsonrpc::decode_response(version, operation, body),
                 _ => rest::decode_response(version, files, operation, status.as_u16(), body),
-            };
+            });
             match decoded {
                 Ok(answer) => answer.map_err(CallError::Refused),
                 Err(error) if status.is_success() => Err(CallError::Unreadable(error.message)),
@@ -114,10 +123,13 @@ impl Transport {
                 }
                 decoded => decoded,
             };
-            return Ok(events::read(response, limit).await?.map(move |event| read(event?)).boxed());
+            return Ok(events::read(response, limit, memory)
+                .await?
+                .map(move |event| read(event?))
+                .boxed());
         }
-        let body = http_client::read(response, limit).await;
-        let body = body.map_err(|error| CallError::Unknown(error.to_string()))?;
+        let body = BodyExt::collect(Meter::default().body(response, limit, memory)).await;
+        let body = body.map_err(|error| CallError::Unknown(root_cause(&error)))?.to_bytes();
         Ok(futures::stream::iter([decode(&body)]).boxed())
     }
 }

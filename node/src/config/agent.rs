@@ -1,7 +1,7 @@
 //! One `[[agents]]` entry.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use a2a_mesh_actors::agent::AgentSettings;
@@ -92,6 +92,7 @@ tables! {
         command: Vec<String> = Vec::new(),
         env: BTreeMap<String, Secret> = BTreeMap::new(),
         working_dir: Option<PathBuf> = None,
+        confine: Option<bool> = None,
 
         #[serde(skip)]
         discovered: bool = false,
@@ -111,7 +112,7 @@ impl AgentConfig {
             description: self.description.clone(),
             skills: self.skills.iter().map(|skill| skill.0.id.clone()).collect(),
             allow: config.allow_list(self.allow.as_deref()),
-            share: self.share && config.may_share(&self.name),
+            share: self.share,
             max_concurrent: self.max_concurrent as usize,
             max_queued: self.max_queued as usize,
             deadline: self.deadline.unwrap_or(config.tasks.deadline),
@@ -125,7 +126,11 @@ impl AgentConfig {
         }
     }
 
-    pub(super) fn check(&self) -> Result<(), String> {
+    pub(crate) fn working_dir(&self, folder: &Path) -> PathBuf {
+        folder.join(self.working_dir.as_deref().unwrap_or(".".as_ref()))
+    }
+
+    pub(super) fn check(&self, folder: &Path) -> Result<(), String> {
         let kind = self.kind.ok_or(r#"needs a kind: "a2a", "command", "openclaw" or "echo""#)?;
         let (a2a, command, openclaw) =
             (&[Kind::A2a][..], &[Kind::Command][..], &[Kind::OpenClaw][..]);
@@ -148,6 +153,7 @@ impl AgentConfig {
             ("command", command, !self.command.is_empty()),
             ("env", command, !self.env.is_empty()),
             ("working_dir", command, self.working_dir.is_some()),
+            ("confine", command, self.confine.is_some()),
         ];
         if let Some((key, owners, _)) =
             keys.iter().find(|(_, owners, is_set)| *is_set && !owners.contains(&kind))
@@ -170,6 +176,9 @@ impl AgentConfig {
             }
             (Kind::Command, _) if self.command.is_empty() => {
                 r#"needs a command, such as ["tr", "a-z", "A-Z"]"#
+            }
+            (Kind::Command, _) if self.command[0].contains(char::is_whitespace) && !self.working_dir(folder).join(&self.command[0]).exists() => {
+                r#"needs each word of its command as a string of its own, as in ["tr", "a-z", "A-Z"], or a shell: ["sh", "-c", "…"]"#
             }
             _ if self.saturation.as_ref().is_some_and(|it| !it.km.is_normal() || it.km < 0.0) => {
                 "needs a saturation.km of more than zero"

@@ -21,13 +21,17 @@ impl Config {
         self.check_names()?;
         self.check_server()?;
         self.check_numbers()?;
+        self.check_paths()?;
+        self.check_allow_lists()?;
         settings::check(&self.tasks, &self.routing, &self.breaker, &self.retry, self.quorum())?;
         for (number, rule) in (1..).zip(&self.routing.rules) {
             let what = format!("the agent of rule {number},");
             rule.agent.iter().try_for_each(|agent| check_agent_name(&what, agent))?;
         }
         for agent in &self.agents {
-            agent.check().map_err(|problem| format!("agent {} {problem}", agent.name))?;
+            agent
+                .check(&self.folder)
+                .map_err(|problem| format!("agent {} {problem}", agent.name))?;
         }
         self.mesh
             .listen
@@ -111,7 +115,12 @@ impl Config {
                 ));
             }
         }
-        if self.admin.public_address.as_ref().is_some_and(|it| !is_host_and_port(it)) {
+        if self
+            .admin
+            .public_address
+            .as_ref()
+            .is_some_and(|it| super::addresses::host_and_port(it).is_none())
+        {
             return Err("admin.public_address must be like dc-1.example.com:18802".into());
         } else if !self.plugin.metrics_path.is_empty() && !self.plugin.metrics_path.starts_with('/')
         {
@@ -150,6 +159,7 @@ impl Config {
             ("limits.max_connections", limits.max_connections == 0),
             ("limits.max_streams_per_caller", limits.max_streams_per_caller == 0),
             ("limits.max_requests_per_minute", limits.max_requests_per_minute == 0),
+            ("limits.max_strangers_per_minute", limits.max_strangers_per_minute == 0),
             ("limits.header_timeout", limits.header_timeout.is_zero()),
             ("limits.body_timeout", limits.body_timeout.is_zero()),
             ("limits.max_bytes_in_flight", limits.max_bytes_in_flight.as_u64() == 0),
@@ -193,10 +203,6 @@ pub(crate) fn agent_name(name: &str) -> String {
         .filter(|word| !word.is_empty());
     let name: String = words.collect::<Vec<_>>().join("-").chars().take(MAX_NAME_BYTES).collect();
     if name.is_empty() { "agent".into() } else { name }
-}
-
-fn is_host_and_port(text: &str) -> bool {
-    text.parse::<http::uri::Authority>().is_ok_and(|it| it.port().is_some() && !text.contains('@'))
 }
 
 fn check_name(

@@ -4,6 +4,9 @@ use std::path::Path;
 
 use super::{AgentConfig, Config, Kind};
 
+/// The least share of its letters that a slip leaves in place.
+const NEAR: f64 = 0.65;
+
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct ConfigError(pub(crate) String);
@@ -23,9 +26,10 @@ impl Config {
             let line = 1 + text.bytes().take(start).filter(|byte| *byte == b'\n').count();
             ConfigError(format!("{}, line {line}: {}", path.display(), explain(error.message())))
         })?;
+        let file = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        config.folder = file.parent().unwrap_or(&file).into();
+        config.file = Some(file);
         config.check().map_err(|problem| ConfigError(format!("{}: {problem}", path.display())))?;
-        let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
-        config.folder = path.parent().unwrap_or(&path).into();
         Ok(config)
     }
 }
@@ -40,15 +44,18 @@ pub(crate) fn read_text(path: &Path) -> Result<String, String> {
     }
 }
 
-/// Turns serde's list of every valid key into the one that was probably meant.
+/// Turns serde's list of every valid key into the one that was probably meant, if one is near.
 fn explain(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     if message.starts_with("unknown field")
         && let Some(typed) = quoted.next()
-        && let Some(nearest) =
-            quoted.max_by(|a, b| likeness(typed, a).total_cmp(&likeness(typed, b)))
     {
-        return format!("unknown key `{typed}`; the nearest known key is `{nearest}`");
+        let known: Vec<_> = quoted.collect();
+        let nearest = known.iter().max_by(|a, b| likeness(typed, a).total_cmp(&likeness(typed, b)));
+        return match nearest.filter(|key| likeness(typed, key) >= NEAR) {
+            Some(nearest) => format!("unknown key `{typed}`; the nearest known key is `{nearest}`"),
+            None => format!("unknown key `{typed}`; the keys here are {}", known.join(", ")),
+        };
     }
     // A value of the wrong type may be a secret that was put in the wrong place.
     match (message.split_once(" \""), message.rsplit_once("\", expected")) {
@@ -60,5 +67,5 @@ fn explain(message: &str) -> String {
 }
 
 fn likeness(typed: &str, key: &str) -> f64 {
-    strsim::jaro_winkler(&typed.to_lowercase(), key)
+    strsim::normalized_damerau_levenshtein(&typed.to_lowercase(), key)
 }

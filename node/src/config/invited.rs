@@ -1,6 +1,7 @@
 //! What being an invited node changes about a config.
 
 use super::Config;
+use crate::data_dir::ADMISSION_FILE;
 use crate::mesh::Invited;
 
 impl Config {
@@ -28,15 +29,9 @@ impl Config {
         Some(listed.iter().cloned().chain(own).collect())
     }
 
-    pub(super) fn may_share(&self, agent: &str) -> bool {
-        let may = self.invited.as_ref().is_none_or(|invited| invited.may_offer(agent));
-        if !may {
-            tracing::warn!(
-                agent,
-                "the invite does not list this agent, so only this node's callers can use it"
-            );
-        }
-        may
+    /// Whether the node has the secret, or has joined with an invite.
+    pub(crate) fn is_member(&self) -> bool {
+        self.mesh.secret.is_some() || self.data_dir().join(ADMISSION_FILE).exists()
     }
 
     pub(crate) fn is_behind_nat(&self) -> bool {

@@ -1,11 +1,19 @@
 //! A setting that is given as a string, an environment variable or a file.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use regex::Regex;
 use serde::Deserialize;
 
 use super::ConfigError;
+
+const MIN_TOKEN_BYTES: usize = 16;
+const MIN_DIFFERENT_BYTES: usize = 6;
+/// What stands in the examples that people copy.
+const PLACEHOLDERS: [&str; 7] =
+    ["changeme", "changethis", "replaceme", "placeholder", "password", "yourtoken", "yoursecret"];
 
 /// Read only when it is needed, so that a client command does not need the node's secrets.
 #[derive(Clone, Deserialize)]
@@ -21,7 +29,12 @@ impl Secret {
     /// The value as it stands. A file's is trimmed, since editors end files with a newline.
     pub(crate) fn value(&self, folder: &Path, setting: &str) -> Result<String, ConfigError> {
         let value = match self {
-            Self::Text(text) => Ok(text.clone()),
+            Self::Text(text) => match variable_in(text) {
+                Some(name) => Err(format!(
+                    r#"a string is taken as it stands, with no variable filled in; write {{ env = "{name}" }}"#
+                )),
+                None => Ok(text.clone()),
+            },
             Self::Env { env } => std::env::var(env)
                 .map_err(|_| format!("the environment variable {env} is not set; export it")),
             Self::File { file } => {
@@ -41,6 +54,42 @@ impl Secret {
         }
         Ok(token)
     }
+
+    /// The value as a token that this node asks of others.
+    pub(crate) fn guarding(
+        &self,
+        is_exposed: bool,
+        folder: &Path,
+        setting: &str,
+    ) -> Result<String, ConfigError> {
+        let token = self.token(folder, setting)?;
+        if is_exposed && is_guessable(&token) {
+            return Err(ConfigError(format!(
+                "{setting}: other machines can reach this node, and could guess it; make one with `a2a-mesh secret`"
+            )));
+        }
+        Ok(token)
+    }
+
+    pub(super) fn file(&self) -> Option<&Path> {
+        if let Self::File { file } = self { Some(file) } else { None }
+    }
+}
+
+/// The name of a variable that a shell or a template would have filled in.
+fn variable_in(text: &str) -> Option<&str> {
+    let forms = r"\$\{([A-Za-z_]\w*)[^}]*\}|^\$([A-Z_][A-Z0-9_]*)$|^\$\(([A-Z_][A-Z0-9_]*)\)$|^%([A-Z_][A-Z0-9_]*)%$|^\$?\{\{ *([\w.]+) *\}\}$";
+    // Most strings have none of these signs, and are spared the making of the pattern.
+    let found =
+        text.contains(['$', '%', '{']).then(|| Regex::new(forms).ok()?.captures(text))??;
+    Some(found.iter().skip(1).flatten().next()?.as_str())
+}
+
+fn is_guessable(token: &str) -> bool {
+    let letters = token.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+    token.len() < MIN_TOKEN_BYTES
+        || token.bytes().collect::<BTreeSet<_>>().len() < MIN_DIFFERENT_BYTES
+        || PLACEHOLDERS.iter().any(|word| letters.contains(word))
 }
 
 impl fmt::Debug for Secret {

@@ -12,6 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::header;
 use crate::config::{self, Config, ConfigError};
+use crate::source::RateByHost;
 use crate::web_page;
 
 /// The owner of the tasks of every caller with no token.
@@ -32,24 +33,34 @@ pub(super) struct Caller {
 pub(super) struct Rate {
     setting: &'static str,
     per_minute: NonZeroU32,
-    limiter: Arc<DefaultDirectRateLimiter>,
+    limiter: Arc<Limiter>,
+}
+
+enum Limiter {
+    Shared(DefaultDirectRateLimiter),
+    /// For those who have only their address to tell them apart.
+    ByHost(RateByHost),
 }
 
 impl Rate {
-    fn new(setting: &'static str, per_minute: u32) -> Self {
+    fn new(setting: &'static str, per_minute: u32, has_token: bool) -> Self {
         let per_minute = NonZeroU32::new(per_minute).unwrap_or(NonZeroU32::MIN);
-        Self {
-            setting,
-            per_minute,
-            limiter: Arc::new(RateLimiter::direct(Quota::per_minute(per_minute))),
-        }
+        let limiter = Arc::new(match has_token {
+            true => Limiter::Shared(RateLimiter::direct(Quota::per_minute(per_minute))),
+            false => Limiter::ByHost(RateByHost::new(per_minute)),
+        });
+        Self { setting, per_minute, limiter }
     }
 
-    pub(super) fn take(&self) -> Result<(), Error> {
+    pub(super) fn take(&self, head: &Parts) -> Result<(), Error> {
         let Self { setting, per_minute, limiter } = self;
-        limiter.check().map_err(|_| {
+        let (who, is_allowed) = match &**limiter {
+            Limiter::Shared(limiter) => ("caller", limiter.check().is_ok()),
+            Limiter::ByHost(limiter) => ("address", limiter.allows(head.extensions.get())),
+        };
+        is_allowed.then_some(()).ok_or_else(|| {
             ErrorKind::Overloaded
-                .because(format_args!("the caller is past {setting} ({per_minute})"))
+                .because(format_args!("the {who} is past {setting} ({per_minute})"))
         })
     }
 }
@@ -64,8 +75,12 @@ impl Caller {
             name: config.caller_name(entry.map_or(ANONYMOUS, |it| &it.name)),
             is_authenticated: entry.is_some(),
             file_bytes: entry.and_then(|it| it.file_bytes).unwrap_or(config.server.file_bytes),
-            requests: Rate::new("limits.max_requests_per_minute", per_minute),
-            delegations: Rate::new("delegation.max_per_minute", config.delegation.max_per_minute),
+            requests: Rate::new("limits.max_requests_per_minute", per_minute, entry.is_some()),
+            delegations: Rate::new(
+                "delegation.max_per_minute",
+                config.delegation.max_per_minute,
+                entry.is_some(),
+            ),
             streams: Arc::new(Semaphore::new(limits.max_streams_per_caller as usize)),
         }
     }
@@ -86,6 +101,8 @@ pub(crate) struct Callers {
     /// Callers are anonymous because the listener is on loopback, not because the config says so.
     is_local_only: bool,
     public_host: Option<String>,
+    /// Requests that are no caller's: those that are refused, and those for public cards.
+    strangers: Rate,
 }
 
 impl Callers {
@@ -104,8 +121,9 @@ impl Callers {
         for entry in &config.callers {
             let caller = caller(Some(entry));
             for secret in entry.tokens() {
-                let token = secret
-                    .token(&config.folder, &format!("the token of caller {}", caller.name))?;
+                let setting = format!("the token of caller {}", caller.name);
+                let token =
+                    secret.guarding(config.server.is_exposed(), &config.folder, &setting)?;
                 let digest = Sha256::digest(token).into();
                 if let Some((_, other)) = tokens
                     .iter()
@@ -124,6 +142,11 @@ impl Callers {
             anonymous: (tokens.is_empty() || server.anonymous).then(|| caller(None)),
             is_local_only: !server.anonymous,
             public_host: server.public_url.as_ref().and_then(|url| url.host_str()).map(Into::into),
+            strangers: Rate::new(
+                "limits.max_strangers_per_minute",
+                config.limits.max_strangers_per_minute,
+                false,
+            ),
             tokens,
         })
     }
@@ -136,7 +159,26 @@ impl Callers {
         self.anonymous.is_none()
     }
 
+    /// A valid token is never held back, or strangers could shut out a caller who shares their address.
     pub(super) fn identify(&self, head: &Parts) -> Result<Arc<Caller>, Error> {
+        self.find(head).or_else(|refusal| self.strangers.take(head).and(Err(refusal)))
+    }
+
+    /// Who asks for a card. That needs no token, but one that is shown must be valid.
+    pub(super) fn reader(&self, head: &Parts) -> Result<Option<Arc<Caller>>, Error> {
+        match self.identify(head) {
+            Ok(caller) => caller.requests.take(head).map(|()| Some(caller)),
+            Err(refusal)
+                if refusal.kind == ErrorKind::Unauthenticated
+                    && (self.tokens.is_empty() || token_in(head).is_none_or(str::is_empty)) =>
+            {
+                Ok(None)
+            }
+            Err(refusal) => Err(refusal),
+        }
+    }
+
+    fn find(&self, head: &Parts) -> Result<Arc<Caller>, Error> {
         let refuse = |why| ErrorKind::Unauthenticated.because(why);
         let Some(token) = token_in(head).filter(|_| !self.tokens.is_empty()) else {
             let caller = self

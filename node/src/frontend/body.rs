@@ -1,19 +1,22 @@
 //! Authenticates a request, and only then reads its body, within the limits.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
+use a2a_mesh_actors::memory::{COPIES, LARGE_BYTES, Purse};
 use a2a_mesh_proto::{Error, ErrorKind, json, parts};
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use http::request::Parts;
 use http_body_util::BodyExt;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Caller, Frontend, header};
+use crate::bulky::bulky;
 use crate::config;
 
+/// A list of empty strings takes eight times its bytes.
+const BODY_COPIES: usize = 2 * COPIES;
 /// A client that is still sending sees a closed connection as a reset, not as the refusal that
 /// went before it. So the rest of a refused body is read and dropped, for this long.
 const DRAIN: Duration = Duration::from_secs(2);
@@ -22,10 +25,15 @@ const DRAIN: Duration = Duration::from_secs(2);
 #[derive(Clone, Default)]
 pub(super) struct Visit {
     pub(super) caller: Option<Arc<Caller>>,
-    pub(super) memory: OnceLock<Arc<OwnedSemaphorePermit>>,
+    pub(super) memory: Purse,
 }
 
 impl Visit {
+    /// Empty for a stranger.
+    pub(super) fn name(&self) -> &str {
+        self.caller.as_ref().map_or("", |it| &it.name)
+    }
+
     pub(super) fn caller(&self) -> Result<&Caller, Error> {
         self.caller
             .as_deref()
@@ -41,7 +49,9 @@ impl Frontend {
     ) -> (Visit, Result<Bytes, Error>) {
         let mut visit = Visit::default();
         let read = async {
-            visit.caller.insert(self.callers.load().identify(head)?).requests.take()?;
+            let caller = visit.caller.insert(self.callers.load().identify(head)?);
+            visit.memory = Purse::new(self.service.memory().of(&caller.name));
+            caller.requests.take(head)?;
             self.read(&mut body, &visit).await
         };
         let read = read.await;
@@ -65,13 +75,13 @@ impl Frontend {
             return Err(ErrorKind::ContentTypeNotSupported
                 .because("the Content-Type must be application/json"));
         }
-        json::check_depth(&bytes, self.config.limits.max_json_depth)?;
+        bulky(bytes.len(), || json::check_depth(&bytes, self.config.limits.max_json_depth))?;
         // Files that Windows tools save begin with a byte-order mark.
         let bytes = bytes
             .strip_prefix("\u{feff}".as_bytes())
             .map_or_else(|| bytes.clone(), |it| bytes.slice_ref(it));
-        if super::Memory::is_large(bytes.len()) {
-            self.screen.check_count(parts::in_json(&bytes))?;
+        if bytes.len() > LARGE_BYTES {
+            self.screen.check_count(bulky(bytes.len(), || parts::in_json(&bytes)))?;
         }
         Ok(bytes)
     }
@@ -88,9 +98,10 @@ impl Frontend {
                 return Err(ErrorKind::TooLarge.because(format_args!(
                     "the body is larger than limits.max_body_size ({limit} bytes)"
                 )));
-            } else if reserved.is_none() && super::Memory::is_large(length) {
+            } else if reserved.is_none() && length > LARGE_BYTES {
                 // All at once, since bodies that each had a part of what they need could wait for ever.
-                reserved = Some(self.memory.reserve(stated.unwrap_or(limit)).await?);
+                let account = self.service.memory().of(&visit.caller()?.name);
+                reserved = Some(account.reserve_soon(stated.unwrap_or(limit) * BODY_COPIES).await?);
                 bytes.reserve_exact(length - bytes.len());
                 deadline = Instant::now() + limits.body_timeout;
             }
@@ -111,8 +122,9 @@ impl Frontend {
                 }
             }
         }
-        if let Some(reserved) = reserved {
-            visit.memory.get_or_init(|| self.memory.shrink(reserved, bytes.len()).into());
+        if let Some(mut reserved) = reserved {
+            reserved.shrink_to(bytes.len() * BODY_COPIES);
+            visit.memory.keep(reserved);
         }
         Ok(bytes.into())
     }

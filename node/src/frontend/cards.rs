@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use a2a_mesh_actors::service::Target;
 use a2a_mesh_proto::a2a::{AgentCard, Interface, Skill};
-use a2a_mesh_proto::{Binding, Version, card, json};
+use a2a_mesh_proto::{Binding, TaskId, Version, card, json};
 use axum::response::{IntoResponse, Response};
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::route::CardForm;
-use super::{Frontend, header, json_response, rest, route, stated_version};
+use super::{Frontend, header, json_response, method_and_path, rest, route, stated_version};
 
 impl Frontend {
     pub(super) async fn serve_card(
@@ -27,7 +27,20 @@ impl Frontend {
     ) -> Response {
         form.is_pure |= Version::parse(&stated_version(head)) == Ok(Some(Version::V1));
         // It is the caller's own card, or no client could learn of an agent with an allow list.
-        let caller = self.callers.load().identify(head).ok();
+        let caller = match self.callers.load().reader(head) {
+            Ok(caller) => caller,
+            Err(error) => {
+                self.note_refusal(
+                    head,
+                    "",
+                    &method_and_path(head),
+                    target,
+                    &TaskId::from(""),
+                    &error,
+                );
+                return rest::refusal(Version::V1, &error);
+            }
+        };
         let mut card = match self.service.card(caller.as_ref().map(|it| &*it.name), target).await {
             Ok(card) => card,
             Err(error) => return rest::refusal(Version::V1, &error),

@@ -149,7 +149,7 @@ impl Delegator<'_> {
 
     /// The rate limit ends a ring of agents that drop the chain.
     pub(super) async fn hand_over(self, call: &Call, send: SendRequest) -> Result<Response, Error> {
-        self.incoming.visit.caller()?.delegations.take()?;
+        self.incoming.visit.caller()?.delegations.take(self.incoming.head)?;
         self.frontend.audit.stats.totals.lock().delegated.add();
         only(self.frontend.dispatch(call, Request::Send(send)).await?)
     }

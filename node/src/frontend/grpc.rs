@@ -11,6 +11,7 @@ use http::header::CONTENT_TYPE;
 use tonic::codec::{EncodeBody, SingleMessageCompressionOverride};
 
 use super::{Frontend, Incoming, with_extensions};
+use crate::bulky::bulky;
 
 pub(super) async fn serve(
     frontend: &Frontend,
@@ -29,7 +30,9 @@ pub(super) async fn serve(
         if method.operation.hands_a_turn() {
             frontend.screen.check_count(parts::in_protobuf(version, &message))?;
         }
-        method.decode_request(files, message, frontend.config.limits.max_json_depth)
+        bulky(message.len(), || {
+            method.decode_request(files, message, frontend.config.limits.max_json_depth)
+        })
     });
     let answer = frontend.call(incoming, (Binding::Grpc, version), request).await;
     let (Answer { body, extensions }, method) =
@@ -45,7 +48,7 @@ pub(super) async fn serve(
     };
     let messages = responses.map(move |response| {
         response
-            .and_then(|it| method.encode_response(files, &it))
+            .and_then(|it| bulky(it.size(), || method.encode_response(files, &it)))
             .map_err(|error| encode_error(version, &error))
     });
     let body = EncodeBody::new_server(

@@ -2,11 +2,12 @@
 
 use a2a_mesh_actors::service::{Answer, Body};
 use a2a_mesh_proto::json::Json;
-use a2a_mesh_proto::{Binding, Error, Version, jsonrpc};
+use a2a_mesh_proto::{Binding, Error, Version, a2a, jsonrpc};
 use axum::response::Response;
 use bytes::Bytes;
 
 use super::{Frontend, Incoming, header, json_response, sse, stated_version, with_extensions};
+use crate::bulky::bulky;
 
 pub(super) async fn serve(
     frontend: &Frontend,
@@ -17,12 +18,12 @@ pub(super) async fn serve(
     let stated = Version::parse(&stated_version(head)).ok().flatten().unwrap_or_default();
     let jsonrpc::Call { id, method, request } =
         match body.and_then(|body| frontend.json(head, body)) {
-            Ok(body) => jsonrpc::decode_call(&body),
+            Ok(body) => bulky(body.len(), || jsonrpc::decode_call(&body)),
             Err(error) => jsonrpc::Call { id: Json::null(), method: None, request: Err(error) },
         };
     let version = method.map_or(stated, |(version, _)| version);
-    let encode = move |result: Result<&_, &_>| match result {
-        Ok(response) => jsonrpc::encode_response(version, &id, response),
+    let encode = move |result: Result<&a2a::Response, &_>| match result {
+        Ok(response) => bulky(response.size(), || jsonrpc::encode_response(version, &id, response)),
         Err(error) => jsonrpc::encode_error(version, &id, error),
     };
     match frontend.call(incoming, (Binding::JsonRpc, version), request).await {

@@ -39,7 +39,14 @@ pub(super) async fn serve(
     let body = match body.and_then(|body| frontend.json(incoming.head, body)) {
         Ok(body) => body,
         Err(error) => {
-            frontend.note_refusal(incoming, "mcp", &Target::Default, &"".into(), &error);
+            frontend.note_refusal(
+                incoming.head,
+                incoming.visit.name(),
+                "mcp",
+                &Target::Default,
+                &"".into(),
+                &error,
+            );
             return rest::refusal(Version::V1, &error);
         }
     };
@@ -94,7 +101,8 @@ impl Toolbox for Tools {
                 ["agent", "peer"].into_iter().find_map(|key| call.arguments.get(key)?.as_str());
             let operation = format!("mcp {:.32}", call.name);
             self.frontend.note_refusal(
-                incoming,
+                incoming.head,
+                incoming.visit.name(),
                 &operation,
                 &Target::of_tenant(named.unwrap_or_default()),
                 &"".into(),

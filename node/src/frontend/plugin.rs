@@ -48,7 +48,14 @@ pub(super) async fn serve(
         Ok(answer) => json_response(200, answer.to_string()),
         Err(error) => {
             let operation = method_and_path(incoming.head);
-            frontend.note_refusal(incoming, &operation, &Target::Default, &"".into(), &error);
+            frontend.note_refusal(
+                incoming.head,
+                incoming.visit.name(),
+                &operation,
+                &Target::Default,
+                &"".into(),
+                &error,
+            );
             json_response(error.kind.http_status(), json!({ "error": error.message }).to_string())
         }
     }

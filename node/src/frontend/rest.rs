@@ -1,13 +1,14 @@
 //! The HTTP+JSON binding.
 
 use a2a_mesh_actors::service::{Answer, Body};
-use a2a_mesh_proto::{Binding, Error, Version, rest};
+use a2a_mesh_proto::{Binding, Error, Version, a2a, rest};
 use axum::response::Response;
 use bytes::Bytes;
 use http::HeaderValue;
 use http::header::CONTENT_TYPE;
 
 use super::{Frontend, Incoming, header, json_response, sse, with_extensions};
+use crate::bulky::bulky;
 
 const A2A_JSON: &str = "application/a2a+json";
 
@@ -20,14 +21,11 @@ pub(super) async fn serve(
     let (head, version) = (incoming.head, rest::version(path));
     let files = incoming.visit.caller().map(|it| it.file_bytes).unwrap_or_default();
     let request = body.and_then(|body| frontend.json(head, body)).and_then(|body| {
-        rest::Route::parse(head.method.as_str(), path)?.decode(
-            files,
-            head.uri.query().unwrap_or_default(),
-            &body,
-        )
+        let route = rest::Route::parse(head.method.as_str(), path)?;
+        bulky(body.len(), || route.decode(files, head.uri.query().unwrap_or_default(), &body))
     });
-    let encode = move |result: Result<&_, &_>| match result {
-        Ok(response) => rest::encode_response(version, files, response),
+    let encode = move |result: Result<&a2a::Response, &_>| match result {
+        Ok(response) => bulky(response.size(), || rest::encode_response(version, files, response)),
         Err(error) => rest::encode_error(version, error),
     };
     let (mut response, extensions) =

@@ -1,5 +1,6 @@
 //! The plugin's task files, each one A2A 0.3 task, as ended tasks of the store.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
@@ -15,7 +16,6 @@ use super::PEERS_CALLER;
 use crate::config::{Config, read_text};
 use crate::data_dir::DataDir;
 use crate::frontend::ANONYMOUS;
-use crate::store::Sqlite;
 
 /// Returns how many it has stored, and how many were there already.
 pub(crate) async fn tasks(
@@ -33,7 +33,8 @@ pub(crate) async fn tasks(
                 return Ok((0, 0));
             }
         };
-    let (node, store) = (crate::mesh::node_of(&data_dir.key()?), Sqlite::open(&data_dir.store()?)?);
+    let (key, store) = data_dir.key_and_store(false)?;
+    let node = crate::mesh::node_of(&key);
     let owner = if config.server.anonymous { ANONYMOUS } else { PEERS_CALLER };
     let mut files: Vec<_> = files
         .flatten()
@@ -127,6 +128,7 @@ fn write(task: Task, owner: &str, agent: String, node: NodeId) -> Write {
         allowance: Duration::ZERO,
         cancel: false,
         cancel_metadata: None,
+        headers: BTreeMap::new(),
         handle: None,
         key: None,
         is_idempotent: false,
@@ -142,6 +144,7 @@ fn write(task: Task, owner: &str, agent: String, node: NodeId) -> Write {
             .collect(),
         head: Some(Head {
             record,
+            outline: None,
             state,
             holder: Some(node),
             is_void: false,

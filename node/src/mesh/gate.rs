@@ -10,7 +10,7 @@ use std::task::Poll;
 
 use a2a_mesh_actors::peer::Directory;
 use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::wire::{Hello, Welcome};
+use a2a_mesh_proto::wire::{Hello, Later, Welcome};
 use futures::future::{join, poll_fn};
 use futures::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use libp2p::core::muxing::{StreamMuxerBox, StreamMuxerExt};
@@ -19,6 +19,7 @@ use prost::Message;
 
 use super::identity::{Credentials, Identity, Untrusted, node_id};
 use super::invites;
+use super::local::Local;
 use super::transport::Connection;
 use crate::store::Sqlite;
 
@@ -29,7 +30,7 @@ pub(super) struct Gate {
     pub(super) identity: Arc<Identity>,
     pub(super) directory: Arc<Directory>,
     pub(super) store: Arc<Sqlite>,
-    pub(super) incarnation: u64,
+    pub(super) local: Arc<Local>,
     /// Every member that has connected, with the incarnation that it last stated. Only the mesh's
     /// key can add to their number.
     pub(super) admitted: Mutex<HashMap<NodeId, (Credentials, u64)>>,
@@ -45,7 +46,7 @@ impl Gate {
         let node = node_id(&peer).ok_or_else(|| io::Error::other(Untrusted::Malformed))?;
         let mut ours = poll_fn(|context| muxer.poll_outbound_unpin(context)).await?;
         let (certificate, incarnation) =
-            (Some(self.identity.certificate.clone()), self.incarnation);
+            (Some(self.identity.certificate.clone()), self.local.current().incarnation);
         send(&mut ours, &Hello { certificate, incarnation, ..Hello::default() }).await?;
         let mut theirs = poll_fn(|context| muxer.poll_inbound_unpin(context)).await?;
         let judge = async {
@@ -56,9 +57,20 @@ impl Gate {
         // Both halves are awaited, so that a refusal is read before the connection is dropped.
         let (judged, welcome) =
             driving(&mut muxer, join(judge, receive::<Welcome>(&mut ours))).await;
+        // An invited node could keep this one out of the mesh with a made-up answer.
+        let is_core = self.admitted.lock().get(&node).is_some_and(|(it, _)| it.invited.is_none());
         match (judged?, welcome?) {
-            ((), Welcome { admitted: true, .. }) => Ok((peer, muxer)),
-            ((), Welcome { refusal, .. }) => {
+            ((), Welcome { admitted: true, .. }) => {
+                self.local.twins.lock().admitted();
+                Ok((peer, muxer))
+            }
+            ((), Welcome { refusal, later, .. }) => {
+                if let Some(raised) =
+                    later.filter(|_| is_core).and_then(|later| self.local.outdone(&later))
+                {
+                    // The store reports its own failures, and the next start would be told again.
+                    let _ = self.store.note_incarnation(raised).await;
+                }
                 Err(io::Error::other(format!("it refuses this node, because {refusal}")))
             }
         }
@@ -77,6 +89,13 @@ impl Gate {
             credentials
                 .and_then(|it| if it.node == node { Ok(it) } else { Err(Untrusted::OtherNode) })
         };
+        if let Some(later) = self.later_than(node, hello.incarnation).filter(|_| verdict.is_ok()) {
+            return Welcome {
+                refusal: Untrusted::Twin.to_string(),
+                later: Some(later),
+                ..Welcome::default()
+            };
+        }
         match verdict {
             Ok(credentials) => {
                 self.admitted.lock().insert(node, (credentials, hello.incarnation));
@@ -87,6 +106,14 @@ impl Gate {
                 Welcome { refusal: why.to_string(), ..Welcome::default() }
             }
         }
+    }
+
+    /// No peer would believe the records of a process whose incarnation is behind its key's.
+    fn later_than(&self, node: NodeId, stated: u64) -> Option<Later> {
+        let membership = self.directory.membership();
+        let (record, up) = membership.get(node).map(|it| (&it.verified.record, it.is_up()))?;
+        let (incarnation, first_incarnation) = (record.incarnation, record.first_incarnation);
+        (1..incarnation).contains(&stated).then_some(Later { incarnation, first_incarnation, up })
     }
 }
 

@@ -1,8 +1,8 @@
 //! Keys, certificates and signed records: who is a member, and who said what.
 
-use a2a_mesh_actors::membership::Verified;
+use a2a_mesh_actors::membership::{Grant, Verified};
 use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::wire::{Admission, Certificate, NodeRecord, Revocation, Role, Signed};
+use a2a_mesh_proto::wire::{self, Admission, Certificate, NodeRecord, Revocation, Role, Signed};
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use libp2p::PeerId;
 use libp2p::identity::{DecodingError, Keypair, PublicKey, ed25519};
@@ -16,6 +16,7 @@ pub(super) const MAX_RECORD_BYTES: usize = 256 * 1024;
 
 // What is signed begins with its purpose, so that no signature can serve another.
 const CERTIFICATE: &[u8] = b"a2a-mesh certificate\0";
+const GRANT: &[u8] = b"a2a-mesh grant\0";
 const RECORD: &[u8] = b"a2a-mesh record\0";
 const REVOCATION: &[u8] = b"a2a-mesh revocation\0";
 
@@ -52,6 +53,8 @@ pub(super) enum Untrusted {
     OtherNode,
     #[error("its certificate has a role from a later release")]
     UnknownRole,
+    #[error("another node runs with its key")]
+    Twin,
     #[error("it has been revoked")]
     Revoked,
     #[error("its signature does not match")]
@@ -71,14 +74,8 @@ pub(super) struct Credentials {
 #[derive(Clone, Debug)]
 pub(crate) struct Invited {
     pub(crate) name: String,
-    /// Empty allows any.
+    /// The agent names that it may offer, until a grant says otherwise.
     pub(crate) agents: Vec<String>,
-}
-
-impl Invited {
-    pub(crate) fn may_offer(&self, agent: &str) -> bool {
-        self.agents.is_empty() || self.agents.iter().any(|name| name == agent)
-    }
 }
 
 pub(crate) struct Identity {
@@ -104,6 +101,10 @@ impl Authority {
             CERTIFICATE,
             &Certificate { node: node.0.to_vec().into(), role, name, agents },
         )
+    }
+
+    pub(super) fn grant(&self, grant: &wire::Grant) -> Signed {
+        sign(&self.0, GRANT, grant)
     }
 
     pub(super) fn revoke(&self, node: NodeId) -> Signed {
@@ -175,6 +176,13 @@ impl Identity {
         NodeId::from_slice(&Revocation::decode(&*revocation.body).ok()?.node)
     }
 
+    pub(super) fn verify_grant(&self, signed: Signed) -> Option<Grant> {
+        verify(&self.mesh_key, GRANT, &signed).ok()?;
+        let wire::Grant { node, name, agents, version } =
+            wire::Grant::decode(&*signed.body).ok()?;
+        Some(Grant { node: NodeId::from_slice(&node)?, name, agents, version, signed })
+    }
+
     pub(super) fn sign_record(&self, record: &NodeRecord) -> Signed {
         sign(&self.key, RECORD, record)
     }
@@ -193,11 +201,12 @@ impl Identity {
         )?;
         if let Some(invited) = &invited {
             (record.name, record.relay) = (invited.name.clone(), false);
-            record.agents.retain(|agent| invited.may_offer(&agent.name));
             // Prometheus would take its token to that address.
             record.admin_address.clear();
         }
-        Ok(Verified { node, is_core: invited.is_none(), record, signed })
+        let (is_core, certified) =
+            (invited.is_none(), invited.map(|it| it.agents).unwrap_or_default());
+        Ok(Verified { node, is_core, certified, record, signed })
     }
 }
 
@@ -279,11 +288,11 @@ mod tests {
             agents,
             ..NodeRecord::default()
         };
-        let Verified { is_core, record, .. } =
+        let Verified { is_core, certified, record, .. } =
             core.verify_record(edge.sign_record(&claim)).unwrap();
         assert_eq!(
-            (is_core, record.relay, &*record.name, &record.agents[..]),
-            (false, false, "edge", &claim.agents[..1])
+            (is_core, record.relay, &*record.name, certified),
+            (false, false, "edge", vec!["till".into()])
         );
     }
 }

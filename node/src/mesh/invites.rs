@@ -1,10 +1,12 @@
-//! A core node's side of invites: issuing, redeeming and revoking.
+//! A core node's side of invites: issuing, redeeming, granting and revoking.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use a2a_mesh_actors::clock;
+use a2a_mesh_actors::membership::ANY_AGENT;
 use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::wire::{Invite, Signed};
+use a2a_mesh_proto::wire::{Grant, Invite, Signed};
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -14,7 +16,7 @@ use super::Mesh;
 use super::gate::Gate;
 use super::identity::{Authority, Invited};
 use super::join::token_of;
-use crate::config::{check_agent_name, check_label};
+use crate::config::{addresses, check_agent_name, check_label};
 use crate::store::StoredInvite;
 
 /// Their certificate has to fit in a greeting.
@@ -23,19 +25,39 @@ const MAX_INVITED_AGENTS: usize = 64;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct InviteRequest {
     pub(crate) name: String,
-    /// The agent names that the node may offer. Empty allows any.
+    /// The agent names that the node may offer. `*` is any.
     #[serde(default)]
     pub(crate) agents: Vec<String>,
     #[serde(with = "humantime_serde")]
     pub(crate) expires: Duration,
     /// Where the new node finds this one. Empty means this node's own addresses.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "addresses::list")]
     pub(crate) addresses: Vec<libp2p::Multiaddr>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct GrantRequest {
+    /// An invited node's name or id.
+    pub(crate) name: String,
+    pub(crate) agents: Vec<String>,
+}
+
+fn check_agents(agents: &[String]) -> anyhow::Result<()> {
+    ensure!(
+        agents.len() <= MAX_INVITED_AGENTS,
+        "a node may be granted at most {MAX_INVITED_AGENTS} agent names, or '*'"
+    );
+    let mut names = agents.iter().filter(|it| *it != ANY_AGENT);
+    names.try_for_each(|it| check_agent_name("the agent name", it)).map_err(anyhow::Error::msg)
 }
 
 impl Mesh {
     fn authority(&self) -> anyhow::Result<&Authority> {
-        self.local.identity.authority.as_ref().context("only a core node can invite and revoke")
+        self.local
+            .identity
+            .authority
+            .as_ref()
+            .context("only a core node can invite, grant and revoke")
     }
 
     /// Returns the token.
@@ -45,14 +67,7 @@ impl Mesh {
     ) -> anyhow::Result<String> {
         self.authority()?;
         check_label("the name", &name).map_err(anyhow::Error::msg)?;
-        agents
-            .iter()
-            .try_for_each(|it| check_agent_name("the agent name", it))
-            .map_err(anyhow::Error::msg)?;
-        ensure!(
-            agents.len() <= MAX_INVITED_AGENTS,
-            "an invite may list at most {MAX_INVITED_AGENTS} agents"
-        );
+        check_agents(&agents)?;
         let mut addresses: Vec<_> = addresses.iter().map(ToString::to_string).collect();
         let own = self.local.current();
         // Its callers' names, and with them their tasks, would be the other node's.
@@ -70,7 +85,7 @@ impl Mesh {
         );
 
         let (secret, identity) = (rand::random::<[u8; 16]>(), &self.local.identity);
-        let expires = Timestamp::now().checked_add(expires).unwrap_or(Timestamp::MAX);
+        let expires = clock::now().checked_add(expires).unwrap_or(Timestamp::MAX);
         self.store
             .add_invite(
                 Sha256::digest(secret).into(),
@@ -88,13 +103,47 @@ impl Mesh {
         Ok(token_of(&Invite { mesh_key, issuer, addresses, secret: secret.to_vec().into() }))
     }
 
-    /// Shuts out the invited nodes that `name` names, and withdraws this node's open invite for it.
-    pub(crate) async fn revoke(&self, name: &str) -> anyhow::Result<Vec<NodeId>> {
+    /// Sets the agent names that the invited nodes which `name` names may offer.
+    pub(crate) async fn grant(
+        &self,
+        name: &str,
+        agents: Vec<String>,
+    ) -> anyhow::Result<Vec<NodeId>> {
+        check_agents(&agents)?;
         let (authority, nodes) = (self.authority()?, self.named(name).await?);
+        ensure!(!self.is_core(name, &nodes), "{name} is a core node, which may offer any agent");
+        ensure!(
+            !nodes.is_empty(),
+            "no invited node named {name} is known here; if it has yet to join, invite it again with --agents"
+        );
+        for node in &nodes {
+            let grant = {
+                let membership = self.directory.membership();
+                let name = membership.get(*node).map_or(name, |it| &it.verified.record.name).into();
+                let known =
+                    membership.grants().find(|it| it.node == *node).map_or(0, |it| it.version);
+                // The time orders it after a grant that another core node has made unheard.
+                let version = (known + 1).max(Timestamp::now().as_millisecond().unsigned_abs());
+                Grant { node: node.0.to_vec().into(), name, agents: agents.clone(), version }
+            };
+            let grant = self.local.identity.verify_grant(authority.grant(&grant));
+            self.peers.proclaim_granted(grant.context("the grant does not verify")?);
+        }
+        self.remember().await?;
+        Ok(nodes.into_iter().collect())
+    }
+
+    fn is_core(&self, name: &str, nodes: &BTreeSet<NodeId>) -> bool {
         let is_core = |node: &NodeId| {
             self.directory.membership().get(*node).is_some_and(|it| it.verified.is_core)
         };
-        if name == self.local.current().name || nodes.iter().any(is_core) {
+        name == self.local.current().name || nodes.iter().any(is_core)
+    }
+
+    /// Shuts out the invited nodes that `name` names, and withdraws this node's open invite for it.
+    pub(crate) async fn revoke(&self, name: &str) -> anyhow::Result<Vec<NodeId>> {
+        let (authority, nodes) = (self.authority()?, self.named(name).await?);
+        if self.is_core(name, &nodes) {
             bail!("{name} is a core node, which holds the mesh secret; change the secret instead");
         }
         let withdrawn = self.store.withdraw_invites(name).await?;
@@ -148,7 +197,7 @@ pub(super) async fn redeem(gate: &Gate, node: NodeId, secret: &[u8]) -> Result<S
     let StoredInvite { mesh, name, agents, expires, node: holder } = invite;
     if mesh != identity.mesh_key.to_bytes() {
         return Err("the mesh secret has changed".into());
-    } else if holder.is_none() && expires <= Timestamp::now() {
+    } else if holder.is_none() && expires <= clock::now() {
         return Err("the invite has expired".into());
     } else if holder.is_none() && is_taken(&name) {
         // Another core node has given out the same name.

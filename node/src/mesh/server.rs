@@ -156,7 +156,10 @@ impl Peer for Server {
         let lacks = summary.revocations_digest != membership.revocations_digest()[..];
         let revocations =
             membership.revocations().filter(|_| lacks).map(|(_, proof)| proof.clone()).collect();
+        let lacks = summary.grants_digest != membership.grants_digest();
+        let grants = membership.grants().filter(|_| lacks).map(|it| it.signed.clone()).collect();
         Ok(ReconcileReply {
+            grants,
             records,
             revocations,
             differs,

@@ -145,6 +145,7 @@ impl Session for PeerSession {
         Ok(News {
             records: reply.records.into_iter().filter_map(verify).collect(),
             revocations: revocations.collect(),
+            grants: reply.grants.into_iter().filter_map(|it| identity.verify_grant(it)).collect(),
             differs: reply.differs,
         })
     }

@@ -30,7 +30,7 @@ pub(crate) fn socket_of(address: &Multiaddr) -> Result<(SocketAddr, bool), Strin
         (Some(ip), [Protocol::Tcp(port)]) => Ok(((ip, *port).into(), true)),
         (Some(ip), [Protocol::Udp(port), Protocol::QuicV1]) => Ok(((ip, *port).into(), false)),
         _ => Err(format!(
-            "mesh.listen: {address} is neither like /ip4/0.0.0.0/tcp/18803 nor like /ip4/0.0.0.0/udp/18803/quic-v1"
+            "mesh.listen: {address} must name an IP address and a port, as 0.0.0.0:18803 does"
         )),
     }
 }

@@ -6,6 +6,7 @@ mod gossip;
 mod relays;
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::num::NonZeroU8;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,6 +23,7 @@ use tokio::sync::mpsc;
 use tokio::time::{MissedTickBehavior, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use self::dial::MAX_ADDRESSES;
 use self::relays::Reservation;
 use super::behaviour::{Behaviour, BehaviourEvent};
 use super::bootstrap::Bootstrap;
@@ -83,19 +85,16 @@ impl Driver {
             .for_each(|address| bootstrap.add(address, true));
         mesh.snapshot.addresses().into_iter().for_each(|address| bootstrap.add(address, false));
 
-        let (peer, incarnation) = (keypair.public().to_peer_id(), mesh.local.current().incarnation);
-        let gate = Arc::new(Gate {
-            identity,
-            directory,
-            store,
-            incarnation,
-            admitted: Default::default(),
-        });
+        let (peer, local) = (keypair.public().to_peer_id(), mesh.local.clone());
+        let gate =
+            Arc::new(Gate { identity, directory, store, local, admitted: Default::default() });
         let (relayed, relay_client) = relay::client::new(peer);
         let transport = transport::for_members(&keypair, relayed, gate.clone())?;
         let behaviour = Behaviour::new(&config, &keypair, relay_client)?;
-        let mut swarm =
-            Swarm::new(transport, behaviour, peer, libp2p::swarm::Config::with_tokio_executor());
+        // With the usual eight at a time, addresses that swallow packets hold up the one that works.
+        let settings = libp2p::swarm::Config::with_tokio_executor()
+            .with_dial_concurrency_factor(NonZeroU8::MAX);
+        let mut swarm = Swarm::new(transport, behaviour, peer, settings);
         for address in &config.mesh.listen {
             let failed = |error| {
                 anyhow::anyhow!(
@@ -355,8 +354,8 @@ impl Driver {
     /// Gossips this node's record if it has changed.
     fn announce(&mut self) {
         let listening = dialable(self.swarm.listeners().cloned().collect());
-        let addresses =
-            self.config.mesh.advertise.iter().chain(&listening).map(ToString::to_string).collect();
+        let addresses = self.config.mesh.advertise.iter().chain(&listening);
+        let addresses = addresses.take(MAX_ADDRESSES).map(ToString::to_string).collect();
         if let Some(record) = self.mesh.local.update(addresses, self.relays(), &self.service) {
             self.publish(Gossip::Record(record));
         }

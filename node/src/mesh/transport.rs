@@ -10,9 +10,10 @@ use libp2p::core::transport::{Boxed, OptionalTransport};
 use libp2p::core::{ConnectedPoint, upgrade};
 use libp2p::identity::Keypair;
 use libp2p::multiaddr::Protocol;
-use libp2p::{PeerId, Transport, dns, noise, quic, relay, tcp, yamux};
+use libp2p::{PeerId, Transport, noise, quic, relay, tcp, yamux};
 
 use super::gate::Gate;
+use super::resolving::Resolving;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A peer's addresses are all dialled at once. This lets QUIC win where it works, since it is
@@ -52,12 +53,7 @@ pub(super) fn encrypted(
     let any = others
         .or_transport(quic)
         .and_then(|either, endpoint| std::future::ready(expected(either.into_inner(), &endpoint)));
-    // With no resolver configured, IP addresses still work and a name fails when it is dialled.
-    let none =
-        || (dns::ResolverConfig::from_name_servers(Vec::new()), dns::ResolverOpts::default());
-    let (servers, options) =
-        hickory_resolver::system_conf::read_system_conf().unwrap_or_else(|_| none());
-    Ok(dns::tokio::Transport::custom(any.boxed(), servers, options).boxed())
+    Ok(Resolving::new(any.boxed()).boxed())
 }
 
 /// Sites reuse private addresses, so another member may answer at a peer's. It must lose the race

@@ -10,7 +10,7 @@ use crate::backend::Backends;
 use crate::config::Config;
 use crate::frontend::Callers;
 use crate::guard::{Guard, Redirects};
-use crate::mesh::MeshSecret;
+use crate::mesh::{self, MeshSecret};
 use crate::screen::Screen;
 use crate::webhooks::HttpWebhooks;
 use crate::{http_client, tls};
@@ -59,14 +59,13 @@ impl Reloadable {
         backends: &Backends,
         earlier: Option<&Callers>,
     ) -> anyhow::Result<Self> {
+        let agents = config.agents.iter().map(|agent| backends.agent(agent, config));
+        let agents = agents.collect::<Result<Vec<_>, _>>()?;
+        mesh::check_record_size(&agents)?;
         Ok(Self {
             callers: Callers::new(config, earlier)?,
             tokens: Tokens::new(config)?,
-            agents: config
-                .agents
-                .iter()
-                .map(|agent| backends.agent(agent, config))
-                .collect::<Result<_, _>>()?,
+            agents,
             certificate: tls::server(config)?,
         })
     }

@@ -47,6 +47,11 @@ impl Node {
             "with no [[callers]] left, anyone could call; keep one, or restart the node if you mean it"
         );
 
+        // Only a warning: a caller's removal must take effect, whatever still names it.
+        if let Err(problem) = config.check_allowed_names(self.mesh.is_some()) {
+            tracing::warn!(%problem, "the next start will refuse this config");
+        }
+
         // In this order, a new agent is never open to the old callers.
         let service = &self.frontend.service;
         self.frontend.callers.store(Arc::new(callers));

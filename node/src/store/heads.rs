@@ -1,11 +1,13 @@
 //! Tasks' rows, and the totals that must change with them.
 
 use a2a_mesh_actors::store::{Head, Stage};
-use a2a_mesh_actors::task::Record;
-use rusqlite::{Connection, OptionalExtension, params};
+use a2a_mesh_actors::task::{Record, View};
+use a2a_mesh_proto::json;
+use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::events::Log;
-use super::json_at;
+use super::headers::Seal;
+use super::{damaged, json_at};
 
 pub(super) const ACTIVE: u8 = 0;
 pub(super) const INTERRUPTED: u8 = 1;
@@ -18,18 +20,47 @@ pub(super) fn locate(sql: &Connection, id: &str) -> rusqlite::Result<Option<(Log
         .optional()
 }
 
-pub(super) fn get(sql: &Connection, id: &str) -> rusqlite::Result<Option<(Log, Record)>> {
-    sql.prepare_cached("SELECT number, record FROM tasks WHERE id = ?")?
-        .query_row([id], |row| Ok((Log(row.get(0)?), json_at(row, 1)?)))
+/// The task's log, its record, and its view as far as that is stored.
+pub(super) fn get(
+    sql: &Connection,
+    id: &str,
+    seal: &Seal,
+) -> rusqlite::Result<Option<(Log, Record, View)>> {
+    let read = |row: &Row| {
+        let mut record: Record = json_at(row, 1)?;
+        if let Some(sealed) = row.get_ref(3)?.as_blob_or_null()? {
+            record.headers = seal.open(sealed).map_err(|error| damaged(3, error))?;
+        }
+        let has_outline = row.get_ref(2)?.as_str_or_null()?.is_some();
+        let view = if has_outline { json_at(row, 2)? } else { View::new(&record) };
+        Ok((Log(row.get(0)?), record, view))
+    };
+    sql.prepare_cached("SELECT number, record, outline, headers FROM tasks WHERE id = ?")?
+        .query_row([id], read)
         .optional()
 }
 
-/// `record` is the JSON of the head's, and `stored` what [`locate`] gave.
+/// A head, with what takes time to make of it.
+pub(super) struct Encoded {
+    head: Head,
+    record: String,
+    outline: Option<String>,
+    headers: Option<Vec<u8>>,
+}
+
+impl Encoded {
+    pub(super) fn new(head: Head, seal: &Seal) -> Self {
+        let (record, outline) =
+            (json::encode(&head.record), head.outline.as_ref().map(json::encode));
+        Self { record, outline, headers: seal.close(&head.record.headers), head }
+    }
+}
+
+/// `stored` is what [`locate`] gave.
 pub(super) fn put(
     sql: &Connection,
     stored: Option<(Log, bool)>,
-    head: &Head,
-    record: &str,
+    Encoded { head, record, outline, headers }: &Encoded,
 ) -> rusqlite::Result<Log> {
     let (stage, at) = match head.stage {
         Stage::Active => (ACTIVE, 0),
@@ -45,18 +76,23 @@ pub(super) fn put(
             uncount(sql, log)?;
         }
         sql.prepare_cached(
-            "UPDATE tasks SET owner = ?, holder = ?, state = ?, updated = ?, stage = ?, stage_at = ?, record = ?
+            "UPDATE tasks SET owner = ?, holder = ?, state = ?, updated = ?, stage = ?, stage_at = ?, record = ?,
+             outline = ?, headers = ?
              WHERE number = ?",
         )?
-        .execute(params![owner, holder, state, updated, stage, at, record, log.0])?;
+        .execute(params![owner, holder, state, updated, stage, at, record, outline, headers, log.0])?;
         log
     } else {
         let context_id = (!head.record.has_minted_context()).then_some(context_id);
         let (id, key) = (id.as_str(), key.as_deref().map(key_number));
-        let row =
-            params![id, owner, agent, context_id, key, holder, state, updated, stage, at, record];
+        let row = params![
+            id, owner, agent, context_id, key, holder, state, updated, stage, at, record, outline,
+            headers
+        ];
         Log(sql
-            .prepare_cached("INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
+            .prepare_cached(
+                "INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            )?
             .insert(row)?)
     };
     if stage == ENDED {

@@ -12,14 +12,23 @@ use super::{Sqlite, damaged, time_at};
 impl Sqlite {
     /// Greater than that of any earlier start, even one whose store was restored from a backup.
     pub(crate) async fn next_incarnation(&self) -> Result<u64, StoreError> {
-        let now = Timestamp::now().as_millisecond();
+        // Copies of one data folder, on machines with no clock of their own, must not pick the same.
+        let (now, step) = (Timestamp::now().as_millisecond(), rand::random_range(1..=1000));
         let raise = "INSERT INTO counters VALUES ('incarnation', ?1)
-                     ON CONFLICT DO UPDATE SET value = max(value + 1, ?1)";
-        let stored = self.writer.write(move |sql| sql.execute(raise, [now])).await;
+                     ON CONFLICT DO UPDATE SET value = max(value + ?2, ?1)";
+        let stored = self.writer.write(move |sql| sql.execute(raise, [now, step])).await;
         let select = "SELECT value FROM counters WHERE name = 'incarnation'";
         let value: i64 = self.read(|sql| sql.query_row(select, [], |row| row.get(0))).await?;
         // A node on a full disk must still start, to serve the tasks that it has.
-        Ok(if stored.is_ok() { value } else { now.max(value + 1) }.unsigned_abs())
+        Ok(if stored.is_ok() { value } else { now.max(value + step) }.unsigned_abs())
+    }
+
+    pub(crate) async fn note_incarnation(&self, incarnation: u64) -> Result<(), StoreError> {
+        let raise = "UPDATE counters SET value = max(value, ?) WHERE name = 'incarnation'";
+        self.writer
+            .write(move |sql| sql.execute(raise, [incarnation.cast_signed()]))
+            .await
+            .map(drop)
     }
 
     /// Each member's record, and when it was last known to be alive.
@@ -40,11 +49,17 @@ impl Sqlite {
         .await
     }
 
-    /// Replaces the members, and adds to the revocations.
+    pub(crate) async fn grants(&self) -> Result<Vec<Signed>, StoreError> {
+        self.read(|sql| sql.prepare("SELECT proof FROM grants")?.query_map([], signed)?.collect())
+            .await
+    }
+
+    /// Replaces the members, and adds to the revocations and the grants.
     pub(crate) async fn set_members(
         &self,
         members: Vec<(NodeId, Signed, Timestamp)>,
         revocations: Vec<(NodeId, Signed)>,
+        grants: Vec<(NodeId, Signed)>,
     ) -> Result<(), StoreError> {
         let replace = move |sql: &Connection| {
             sql.execute("DELETE FROM members", [])?;
@@ -52,10 +67,12 @@ impl Sqlite {
             for (node, record, seen) in &members {
                 insert.execute(params![node.0, record.encode_to_vec(), seen.as_millisecond()])?;
             }
-            let mut insert =
-                sql.prepare_cached("INSERT OR REPLACE INTO revocations VALUES (?, ?)")?;
-            for (node, proof) in &revocations {
-                insert.execute(params![node.0, proof.encode_to_vec()])?;
+            for (table, proofs) in [("revocations", &revocations), ("grants", &grants)] {
+                let mut insert =
+                    sql.prepare_cached(&format!("INSERT OR REPLACE INTO {table} VALUES (?, ?)"))?;
+                for (node, proof) in proofs {
+                    insert.execute(params![node.0, proof.encode_to_vec()])?;
+                }
             }
             Ok(members.len())
         };

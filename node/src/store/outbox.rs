@@ -1,13 +1,14 @@
 //! Push configs and their cursors.
 
-use a2a_mesh_actors::push::{Backlog, Outbox, Subscription};
+use a2a_mesh_actors::push::{Due, Outbox, Subscription};
 use a2a_mesh_actors::store::StoreError;
 use a2a_mesh_proto::{TaskId, Version, json};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use rusqlite::{Connection, Row, params};
+use url::Url;
 
-use super::events::{BATCH_BYTES, Log};
+use super::events::Log;
 use super::{Sqlite, count_at, damaged, heads, int, json_at, time_at};
 
 /// The outbox's part of a task's commit. Counts the configs that it made due.
@@ -20,15 +21,17 @@ pub(super) fn on_commit(
 ) -> rusqlite::Result<usize> {
     if let Some(Subscription { config, version, cursor, .. }) = new {
         sql.prepare_cached(
-            "INSERT INTO pushes VALUES (?1, ?2, ?3, ?4, ?5, 0, NULL)
-             ON CONFLICT DO UPDATE SET config = ?3, version = ?4, failures = 0, due_at = NULL",
+            "INSERT INTO pushes VALUES (?1, ?2, ?3, ?4, ?5, 0, NULL, (SELECT owner FROM tasks WHERE number = ?6), ?7)
+             ON CONFLICT DO UPDATE SET config = ?3, version = ?4, host = ?7, failures = 0, due_at = NULL",
         )?
         .execute(params![
             task.as_str(),
             config.id,
             json::encode(config),
             version.name(),
-            int(*cursor)
+            int(*cursor),
+            log.0,
+            Url::parse(&config.url).ok().as_ref().and_then(Url::host_str).unwrap_or_default(),
         ])?;
     }
     if !sql.prepare_cached("SELECT 1 FROM pushes WHERE task = ?")?.exists([task.as_str()])? {
@@ -58,13 +61,33 @@ impl Outbox for Sqlite {
         self.writer.write(move |sql| sql.execute(delete, key.clone())).await.map(drop)
     }
 
-    async fn due(&self, limit: usize) -> Result<Vec<(Timestamp, Subscription)>, StoreError> {
+    async fn due(
+        &self,
+        limit: usize,
+        except: Vec<(String, Option<String>)>,
+    ) -> Result<Vec<Due>, StoreError> {
+        let (mut owners, mut hosts) = (Vec::new(), Vec::new());
+        for (owner, host) in except {
+            match host {
+                Some(host) => hosts.push(format!("{host} {owner}")),
+                None => owners.push(owner),
+            }
+        }
+        let due = |row: &Row| {
+            Ok(Due {
+                at: time_at(row, 4)?,
+                owner: row.get(5)?,
+                host: row.get(6)?,
+                subscription: subscription(row)?,
+            })
+        };
         self.read(move |sql| {
             sql.prepare_cached(
-                "SELECT config, version, cursor, failures, due_at FROM pushes
-                 WHERE due_at IS NOT NULL ORDER BY due_at LIMIT ?",
+                "SELECT config, version, cursor, failures, due_at, owner, host FROM pushes
+                 WHERE due_at IS NOT NULL AND owner NOT IN (SELECT value FROM json_each(?))
+                 AND host || ' ' || owner NOT IN (SELECT value FROM json_each(?)) ORDER BY due_at LIMIT ?",
             )?
-            .query_map([int(limit)], |row| Ok((time_at(row, 4)?, subscription(row)?)))?
+            .query_map(params![json::encode(&owners), json::encode(&hosts), int(limit)], due)?
             .collect()
         })
         .await
@@ -72,16 +95,6 @@ impl Outbox for Sqlite {
 
     async fn became_due(&self) {
         self.push_due.notified().await;
-    }
-
-    async fn backlog(&self, of: &Subscription) -> Result<Option<Backlog>, StoreError> {
-        let (task, cursor) = (of.config.task_id.clone(), of.cursor);
-        self.read(move |sql| {
-            let Some((log, record)) = heads::get(sql, &task)? else { return Ok(None) };
-            let (events, latest) = (log.after(sql, cursor, BATCH_BYTES)?, log.latest(sql)?);
-            Ok(Some(Backlog { record, events, latest }))
-        })
-        .await
     }
 
     async fn advance(

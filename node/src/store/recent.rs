@@ -1,5 +1,6 @@
 //! What an operator is shown of tasks, whoever their callers are. It never reads a large event.
 
+use a2a_mesh_actors::clock;
 use a2a_mesh_actors::store::StoreError;
 use a2a_mesh_actors::task::Record;
 use a2a_mesh_proto::a2a::TaskState;
@@ -8,11 +9,8 @@ use jiff::Timestamp;
 use rusqlite::{OptionalExtension, Row};
 use serde::Deserialize;
 
-use super::events::OF_TASK;
+use super::events::{OF_TASK, SMALL_BODY};
 use super::{Sqlite, count_at, damaged, int, json_at, time_at};
-
-/// An event's body, or NULL if it is over 256 KiB.
-const BODY: &str = "iif(octet_length(body) > 262144, NULL, body)";
 
 pub(crate) struct Summary {
     pub(crate) record: Record,
@@ -43,7 +41,7 @@ impl Sqlite {
     }
 
     /// Folds the task's events, in order.
-    pub(crate) async fn replay<T: Default + Send + 'static>(
+    pub(crate) async fn fold<T: Default + Send + 'static>(
         &self,
         id: &str,
         apply: fn(&mut T, Stored),
@@ -51,7 +49,7 @@ impl Sqlite {
         let (id, select) = (
             id.to_owned(),
             format!(
-                "SELECT stored_at, {BODY} FROM tasks CROSS JOIN events ON {OF_TASK} WHERE id = ? ORDER BY place"
+                "SELECT stored_at, {SMALL_BODY} FROM tasks CROSS JOIN events ON {OF_TASK} WHERE id = ? ORDER BY place"
             ),
         );
         self.read(move |sql| {
@@ -80,7 +78,7 @@ fn select(condition: &str) -> String {
     let updated =
         format!("(SELECT stored_at FROM events WHERE {OF_TASK} ORDER BY place DESC LIMIT 1)");
     format!(
-        "SELECT record, state, {updated}, stored_at, {BODY} FROM tasks CROSS JOIN events ON place = (number << 24) + 1 WHERE owner != '' AND {condition}"
+        "SELECT record, state, {updated}, stored_at, {SMALL_BODY} FROM tasks CROSS JOIN events ON place = (number << 24) + 1 WHERE owner != '' AND {condition}"
     )
 }
 
@@ -90,12 +88,15 @@ fn summary(row: &Row) -> rusqlite::Result<Summary> {
     Ok(Summary {
         record: json_at(row, 0)?,
         state,
-        updated: time_at(row, 2)?,
+        updated: clock::time_of_day(time_at(row, 2)?),
         first: stored(row, 3)?,
     })
 }
 
 fn stored(row: &Row, column: usize) -> rusqlite::Result<Stored> {
     let is_small = row.get_ref(column + 1)?.as_str_or_null()?.is_some();
-    Ok((time_at(row, column)?, is_small.then(|| json_at(row, column + 1)).transpose()?))
+    Ok((
+        clock::time_of_day(time_at(row, column)?),
+        is_small.then(|| json_at(row, column + 1)).transpose()?,
+    ))
 }

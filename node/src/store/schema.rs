@@ -8,6 +8,7 @@ use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 
 use super::failure;
+use super::headers::Seal;
 
 /// Step `n` takes the store from version `n` to `n + 1`. Released steps never change.
 const MIGRATIONS: &[&str] = &[include_str!("schema/1.sql"), include_str!("schema/2.sql")];
@@ -25,9 +26,8 @@ pub(super) fn connect(path: &Path) -> rusqlite::Result<Connection> {
     Ok(connection)
 }
 
-pub(super) fn migrate(connection: &mut Connection) -> Result<(), StoreError> {
-    let found: u32 =
-        connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failure)?;
+pub(super) fn migrate(connection: &mut Connection, seal: &Seal) -> Result<(), StoreError> {
+    let found = version(connection)?;
     let Some(steps) = MIGRATIONS.get(found as usize..) else {
         let known = MIGRATIONS.len();
         let problem =
@@ -37,8 +37,23 @@ pub(super) fn migrate(connection: &mut Connection) -> Result<(), StoreError> {
     let mut apply = |(version, step): (u32, &&str)| {
         let transaction = connection.transaction()?;
         transaction.execute_batch(step)?;
+        if version == 2 {
+            seal.take_from_logs(&transaction)?;
+        }
         transaction.pragma_update(None, "user_version", version)?;
         transaction.commit()
     };
-    (found + 1..).zip(steps).try_for_each(&mut apply).map_err(failure)
+    (found + 1..).zip(steps).try_for_each(&mut apply).map_err(failure)?;
+    // The file can shrink only once it has been rewritten with this, which also wipes its free pages.
+    let shrinks: bool =
+        connection.pragma_query_value(None, "auto_vacuum", |row| row.get(0)).map_err(failure)?;
+    let rewrite = "PRAGMA auto_vacuum = INCREMENTAL; VACUUM; PRAGMA wal_checkpoint(TRUNCATE)";
+    if !shrinks && let Err(error) = connection.execute_batch(rewrite) {
+        tracing::warn!(%error, "cannot rewrite the store, which needs room for two more copies; its file will not shrink until a later start can");
+    }
+    Ok(())
+}
+
+pub(super) fn version(connection: &Connection) -> Result<u32, StoreError> {
+    connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failure)
 }

@@ -1,18 +1,23 @@
 //! Tasks and their events.
 
-use a2a_mesh_actors::store::{Lookup, NameLookup, Names, Query, Store, StoreError, Write};
-use a2a_mesh_actors::task::Record;
-use a2a_mesh_proto::event::Event;
+use a2a_mesh_actors::clock;
+use a2a_mesh_actors::store::{
+    Lookup, NameLookup, Names, Page, Query, Span, Store, StoreError, Write,
+};
+use a2a_mesh_actors::task::{Record, View};
 use a2a_mesh_proto::wire::HoldsReply;
 use a2a_mesh_proto::{NodeId, TaskId, json};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
-use super::events::BATCH_BYTES;
-use super::heads::{self, ACTIVE, INTERRUPTED};
+use super::heads::{self, ACTIVE, Encoded, INTERRUPTED};
 use super::listing::{self, short_ids};
-use super::{Sqlite, int, json_at, names, outbox, witness};
+use super::{Sqlite, int, json_at, names, outbox, space, witness};
+use crate::bulky::bulky;
+
+/// The tasks that are deleted at once on a full disk, where the change must fit in the reserve.
+const PURGE_WHEN_FULL: usize = 8;
 
 #[async_trait]
 impl Store for Sqlite {
@@ -21,13 +26,19 @@ impl Store for Sqlite {
         Write { id, head, events, replaces, push, names }: Write,
     ) -> Result<(), StoreError> {
         // Encoded here, so that the one writer spends its time on the disk.
-        let head = head.map(|head| (json::encode(&head.record), head));
-        let events: Vec<_> = events.iter().map(|it| (it.id, json::encode(&it.update))).collect();
-        let now = Timestamp::now().as_millisecond();
+        let head = head.map(|head| Encoded::new(head, &self.seal));
+        let bytes = events.iter().map(|it| it.update.size()).sum();
+        let events: Vec<_> = bulky(bytes, || {
+            events
+                .iter()
+                .map(|it| (it.id, json::encode_sized(&it.update, it.update.size())))
+                .collect()
+        });
+        let now = clock::now().as_millisecond();
         let pushes_due = self.writer.write(move |sql| {
             let stored = heads::locate(sql, id.as_str())?;
             let log = match (&head, stored) {
-                (Some((record, head)), _) => heads::put(sql, stored, head, record)?,
+                (Some(head), _) => heads::put(sql, stored, head)?,
                 (None, Some((log, _))) => log,
                 // The sweep has been quicker than a new push config.
                 (None, None) => return Ok(0),
@@ -50,23 +61,46 @@ impl Store for Sqlite {
         Ok(())
     }
 
-    async fn load(&self, id: &TaskId) -> Result<Option<(Record, Vec<Event>)>, StoreError> {
-        let id = id.clone();
+    async fn load(&self, id: &TaskId) -> Result<Option<(Record, View)>, StoreError> {
+        let (id, seal) = (id.clone(), self.seal.clone());
         self.read(move |sql| {
-            let Some((log, record)) = heads::get(sql, id.as_str())? else { return Ok(None) };
-            let events = log.after(sql, 0, usize::MAX)?;
-            Ok(Some((record, events.into_iter().map(|(_, event)| event).collect())))
+            let Some((log, record, mut view)) = heads::get(sql, id.as_str(), &seal)? else {
+                return Ok(None);
+            };
+            let rest =
+                Span { after: view.cursor.sequence, until: u64::MAX, said: true, output: true };
+            log.replay(sql, rest, &mut view)?;
+            Ok(Some((record, view)))
         })
         .await
     }
 
-    async fn events_after(&self, id: &TaskId, sequence: u64) -> Result<Vec<Event>, StoreError> {
+    async fn replay(
+        &self,
+        id: &TaskId,
+        span: Span,
+        mut view: View,
+    ) -> Result<Option<View>, StoreError> {
         let id = id.clone();
-        let events = self.read(move |sql| match heads::locate(sql, id.as_str())? {
-            Some((log, _)) => log.after(sql, sequence, BATCH_BYTES),
-            None => Ok(Vec::new()),
-        });
-        Ok(events.await?.into_iter().map(|(_, event)| event).collect())
+        self.read(move |sql| {
+            let Some((log, _)) = heads::locate(sql, id.as_str())? else { return Ok(None) };
+            log.replay(sql, span, &mut view).map(|()| Some(view))
+        })
+        .await
+    }
+
+    async fn events_after(
+        &self,
+        id: &TaskId,
+        sequence: u64,
+        max_bytes: usize,
+    ) -> Result<Page, StoreError> {
+        let id = id.clone();
+        self.read(move |sql| match heads::locate(sql, id.as_str())? {
+            Some((log, _)) => log.after(sql, sequence, max_bytes),
+            None => Ok(Page::default()),
+        })
+        .await
     }
 
     async fn find(&self, owner: String, lookup: Lookup) -> Result<Option<Record>, StoreError> {
@@ -93,7 +127,7 @@ impl Store for Sqlite {
         subject: String,
         held: HoldsReply,
     ) -> Result<(), StoreError> {
-        let now = Timestamp::now().as_millisecond();
+        let now = clock::now().as_millisecond();
         self.writer
             .write(move |sql| witness::put(sql, &owner, &subject, &held, now))
             .await
@@ -134,11 +168,55 @@ impl Store for Sqlite {
     }
 
     async fn purge(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError> {
+        let (cutoff, reserve) = (cutoff.as_millisecond(), self.reserve.clone());
         let purge = move |sql: &Connection| {
-            witness::purge(sql, cutoff.as_millisecond())?;
-            heads::purge(sql, cutoff.as_millisecond(), int(limit))
+            witness::purge(sql, cutoff)?;
+            heads::purge(sql, cutoff, int(limit))
         };
-        self.writer.write(purge).await
+        match self.writer.write(purge).await {
+            Err(StoreError::Full | StoreError::Failed(_)) => {}
+            purged => return purged,
+        }
+        let dig_out = move |sql: &Connection| {
+            let mut purged = 0;
+            while purged < limit {
+                let transaction = sql.unchecked_transaction()?;
+                let count = heads::purge(sql, cutoff, int(PURGE_WHEN_FULL.min(limit - purged)))?;
+                transaction.commit()?;
+                // It fails while the log has more than the file has room for.
+                while space::checkpoint(sql).is_err() && space::shrink_step(sql)? {}
+                purged += count;
+                if count == 0 {
+                    break;
+                }
+            }
+            Ok(purged)
+        };
+        self.writer.alone(move |sql| reserve.lend(|| dig_out(sql))).await
+    }
+
+    async fn shrink(&self) -> Result<(), StoreError> {
+        let ((free, all), is_failing) = (self.read(space::pages).await?, self.is_failing());
+        // A store that is in steady use fills its free pages again.
+        if free == 0 || (free < all / 4 && !is_failing) {
+            return Ok(());
+        }
+        loop {
+            let reserve = self.reserve.clone();
+            let step = move |sql: &Connection| match is_failing {
+                true => {
+                    reserve.lend(|| space::shrink_step(sql).inspect(|_| _ = space::checkpoint(sql)))
+                }
+                false => space::shrink_step(sql),
+            };
+            if !self.writer.alone(step).await? {
+                let reserve = self.reserve.clone();
+                return self
+                    .writer
+                    .alone(move |sql| space::checkpoint(sql).inspect(|()| reserve.fill()))
+                    .await;
+            }
+        }
     }
 }
 

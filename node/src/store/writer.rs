@@ -1,5 +1,7 @@
 //! The one thread that writes. Writes that come close together share a commit.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use a2a_mesh_actors::store::StoreError;
@@ -18,6 +20,8 @@ const GATHER_STEP: Duration = Duration::from_micros(400);
 const GATHER_LIMIT: Duration = Duration::from_millis(5);
 /// Enough for the index of a million tasks' keys, which is the only one that is written at random.
 const CACHE_KIB: i64 = 24 * 1024;
+/// More than an ordinary send writes.
+const PROBE_BYTES: u32 = 64 * 1024;
 
 type Change = Box<dyn Fn(&Connection) -> rusqlite::Result<usize> + Send>;
 type Read = Box<dyn FnOnce(&Connection) + Send>;
@@ -29,20 +33,54 @@ struct Write {
 
 enum Job {
     Read(Read),
+    /// It has the connection to itself, outside any transaction.
+    Alone(Read),
     Write(Write),
 }
 
-pub(super) struct Writer(mpsc::Sender<Job>);
+pub(super) struct Writer {
+    jobs: mpsc::Sender<Job>,
+    is_failing: Arc<AtomicBool>,
+}
 
 impl Writer {
     pub(super) fn start(connection: Connection) -> Result<Self, StoreError> {
         connection.pragma_update(None, "cache_size", -CACHE_KIB).map_err(failure)?;
         let (sender, jobs) = mpsc::channel(QUEUE);
+        let is_failing = Arc::<AtomicBool>::default();
+        let shared = is_failing.clone();
         std::thread::Builder::new()
             .name("store".into())
-            .spawn(|| serve(connection, jobs))
+            .spawn(move || serve(connection, jobs, &shared))
             .map_err(|error| StoreError::Failed(error.to_string()))?;
-        Ok(Self(sender))
+        Ok(Self { jobs: sender, is_failing })
+    }
+
+    pub(super) fn is_failing(&self) -> bool {
+        self.is_failing.load(Relaxed)
+    }
+
+    /// Only this ends [`Self::is_failing`]: a smaller write may fit where no task does.
+    pub(super) async fn probe(&self) {
+        let write = |sql: &Connection| {
+            sql.execute(
+                "INSERT OR REPLACE INTO probe (rowid, filler) VALUES (1, randomblob(?))",
+                [PROBE_BYTES],
+            )
+        };
+        if self.write(write).await.is_ok() && self.is_failing.swap(false, Relaxed) {
+            tracing::info!("the store can write again");
+        }
+    }
+
+    /// Runs `work` between two commits.
+    pub(super) async fn alone<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let (done, result) = oneshot::channel();
+        let _ = self.jobs.send(Job::Alone(Box::new(|sql| _ = done.send(work(sql))))).await;
+        result.await.map_err(stopped)?.map_err(failure)
     }
 
     /// Returns the count that `change` gave, once it is synced. It may be run more than once.
@@ -51,7 +89,7 @@ impl Writer {
         change: impl Fn(&Connection) -> rusqlite::Result<usize> + Send + 'static,
     ) -> Result<usize, StoreError> {
         let (done, result) = oneshot::channel();
-        let _ = self.0.send(Job::Write(Write { change: Box::new(change), done })).await;
+        let _ = self.jobs.send(Job::Write(Write { change: Box::new(change), done })).await;
         result.await.map_err(stopped)?
     }
 
@@ -61,7 +99,7 @@ impl Writer {
         query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let (done, result) = oneshot::channel();
-        let _ = self.0.send(Job::Read(Box::new(|sql| _ = done.send(query(sql))))).await;
+        let _ = self.jobs.send(Job::Read(Box::new(|sql| _ = done.send(query(sql))))).await;
         result.await.map_err(stopped)?.map_err(failure)
     }
 }
@@ -83,6 +121,7 @@ fn gather(
         for job in waiting.take(QUEUE - before) {
             match job {
                 Job::Read(read) => reads.push(read),
+                Job::Alone(work) => work(connection),
                 Job::Write(write) => writes.push(write),
             }
         }
@@ -100,8 +139,8 @@ fn gather(
     }
 }
 
-fn serve(mut connection: Connection, mut jobs: mpsc::Receiver<Job>) {
-    let (mut is_busy, mut is_failing) = (false, false);
+fn serve(mut connection: Connection, mut jobs: mpsc::Receiver<Job>, is_failing: &AtomicBool) {
+    let mut is_busy = false;
     while let Some(batch) = gather(&connection, &mut jobs, is_busy) {
         if batch.is_empty() {
             continue;
@@ -118,11 +157,10 @@ fn serve(mut connection: Connection, mut jobs: mpsc::Receiver<Job>) {
         let error = results.iter().find_map(|result| result.as_ref().err());
         if let Some(error) = error {
             metrics::counter!("a2a_mesh_store_failures_total").increment(1);
-            if !is_failing {
+            if !is_failing.swap(true, Relaxed) {
                 tracing::error!(%error, "the store cannot write; new tasks are refused until it can");
             }
         }
-        is_failing = error.is_some();
         for (job, result) in batch.into_iter().zip(results) {
             let _ = job.done.send(result);
         }

@@ -13,8 +13,8 @@ const MAX_ID_BYTES: usize = 256;
 const MAX_PUSH_FIELD_BYTES: usize = 8192;
 /// It is stored in the task's record, which is written at every change of state.
 const MAX_CANCEL_METADATA_BYTES: usize = 64 * 1024;
-/// Each is looked up in the store.
-const MAX_REFERENCES: usize = 256;
+/// An empty entry takes eight times its bytes in memory, and a reference is looked up in the store.
+const MAX_LISTED: usize = 256;
 const MAX_PAGE_SIZE: u32 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +91,18 @@ pub enum Request {
     ExtendedCard(CardRequest),
 }
 
+impl Response {
+    /// Of the messages and artifacts in it. See [`Message::size`].
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Item(item) => item.size(),
+            Self::Task(task) => task.size(),
+            Self::Tasks(page) => page.tasks.iter().map(Task::size).sum(),
+            _ => 0,
+        }
+    }
+}
+
 impl Request {
     pub fn operation(&self) -> Operation {
         match self {
@@ -150,9 +162,19 @@ impl Request {
                 require("message.messageId", !message.message_id.is_empty())?;
                 require("message.role", message.role != Role::Unspecified)?;
                 require("message.parts", !message.parts.is_empty())?;
-                if message.reference_task_ids.len() > MAX_REFERENCES {
-                    let problem = format_args!("has more than {MAX_REFERENCES} ids");
-                    return Err(Error::invalid("message.referenceTaskIds", problem));
+                let lists = [
+                    ("message.referenceTaskIds", &message.reference_task_ids),
+                    ("message.extensions", &message.extensions),
+                    (
+                        "configuration.acceptedOutputModes",
+                        &send.configuration.accepted_output_modes,
+                    ),
+                ];
+                if let Some((field, _)) = lists.iter().find(|(_, list)| list.len() > MAX_LISTED) {
+                    return Err(Error::invalid(
+                        field,
+                        format_args!("has more than {MAX_LISTED} entries"),
+                    ));
                 }
                 limit("message.messageId", &message.message_id, MAX_ID_BYTES)?;
                 limit("message.contextId", &message.context_id, MAX_ID_BYTES)

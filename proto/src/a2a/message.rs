@@ -1,5 +1,7 @@
 //! What callers and agents say: messages, artifacts and their parts.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
@@ -68,9 +70,11 @@ impl Message {
         self.parts.iter().filter_map(Part::as_text).collect::<Vec<_>>().join("\n")
     }
 
-    /// The bytes of content and metadata, as limits count them.
+    /// What limits count: every field, and what each entry of a list takes in memory.
     pub fn size(&self) -> usize {
-        size_of_all(&self.parts, self.metadata.as_ref())
+        let ids = self.message_id.len() + self.context_id.len() + self.task_id.len();
+        let lists = size_of_list(&self.extensions) + size_of_list(&self.reference_task_ids);
+        size_of::<Self>() + ids + lists + size_of_all(&self.parts, self.metadata.as_ref())
     }
 }
 
@@ -90,17 +94,23 @@ impl Artifact {
             }
         }
         Object::merge(&mut self.metadata, chunk.metadata.as_ref());
-        for uri in &chunk.extensions {
-            if !self.extensions.contains(uri) {
-                self.extensions.push(uri.clone());
-            }
+        if !chunk.extensions.is_empty() {
+            let known = BTreeSet::from_iter(&self.extensions);
+            let new: Vec<_> =
+                chunk.extensions.iter().filter(|it| !known.contains(it)).cloned().collect();
+            self.extensions.extend(new);
         }
     }
 
-    /// The bytes of content, labels and metadata, as limits count them.
+    /// See [`Message::size`].
     pub fn size(&self) -> usize {
-        self.name.len() + self.description.len() + size_of_all(&self.parts, self.metadata.as_ref())
+        let labels = self.artifact_id.len() + self.name.len() + self.description.len();
+        labels + size_of_list(&self.extensions) + size_of_all(&self.parts, self.metadata.as_ref())
     }
+}
+
+pub(crate) fn size_of_list<'a>(texts: impl IntoIterator<Item = &'a String>) -> usize {
+    texts.into_iter().map(|text| size_of::<String>() + text.len()).sum()
 }
 
 fn size_of_all(parts: &[Part], metadata: Option<&Object>) -> usize {
@@ -186,14 +196,15 @@ impl Part {
                 == other.metadata.as_ref().map(Object::fields).unwrap_or_default()
     }
 
-    /// The bytes of content and metadata, as limits count them.
+    /// See [`Message::size`].
     pub fn size(&self) -> usize {
         let content = match &self.content {
             Content::Text(text) | Content::Url(text) => text.len(),
             Content::Raw(bytes) => bytes.len(),
             Content::Data(json) => json.as_str().len(),
         };
-        content + self.metadata.as_ref().map_or(0, Object::size)
+        let labels = self.filename.len() + self.media_type.len();
+        size_of::<Self>() + content + labels + self.metadata.as_ref().map_or(0, Object::size)
     }
 }
 

@@ -109,8 +109,12 @@ proto_json! {
 }
 
 impl Task {
-    pub fn artifact(&self, id: &str) -> Option<&Artifact> {
-        self.artifacts.iter().rfind(|artifact| artifact.artifact_id == id)
+    /// See [`Message::size`].
+    pub fn size(&self) -> usize {
+        let said = self.history.iter().chain(&self.status.message).map(Message::size);
+        let made = self.artifacts.iter().map(|it| size_of::<Artifact>() + it.size());
+        let ids = self.id.len() + self.context_id.len();
+        ids + said.chain(made).sum::<usize>() + self.metadata.as_ref().map_or(0, Object::size)
     }
 
     /// Extends the artifact with the same id if `append` is set, and replaces it otherwise.
@@ -142,6 +146,19 @@ pub enum Item {
 }
 
 impl Item {
+    /// See [`Message::size`].
+    pub fn size(&self) -> usize {
+        let (content, metadata) = match self {
+            Self::Task(task) => return task.size(),
+            Self::Message(message) => return message.size(),
+            Self::StatusUpdate(it) => {
+                (it.status.message.as_ref().map_or(0, Message::size), &it.metadata)
+            }
+            Self::ArtifactUpdate(it) => (it.artifact.size(), &it.metadata),
+        };
+        content + metadata.as_ref().map_or(0, Object::size)
+    }
+
     /// The ids of the task that this item is about, and of its context.
     pub fn task_and_context(&self) -> Option<(&str, &str)> {
         let (task, context) = match self {

@@ -17,6 +17,8 @@ use crate::a2a::{
 };
 use crate::json::{self, Base64, Json, Object};
 
+/// An empty part takes forty times its bytes in memory, so a limit on bytes is not enough.
+const MAX_VALUES: usize = 2_000_000;
 /// What a part may have beside its content.
 const PART_LABELS: [&str; 6] = ["kind", "type", "metadata", "mediaType", "mimeType", "filename"];
 
@@ -185,6 +187,29 @@ impl Dialect {
     }
 }
 
+/// Roughly those that would be decoded. Data and metadata stay text, whatever is in them.
+fn count_values(text: &[u8]) -> usize {
+    let (mut count, mut depth, mut opaque_below) = (0, 0usize, usize::MAX);
+    let (mut bytes, mut in_string) = (text.iter().enumerate(), false);
+    while let Some((at, byte)) = bytes.next() {
+        match byte {
+            b'"' => {
+                in_string = !in_string;
+                if !in_string && text[..at].ends_with(b"data") {
+                    opaque_below = opaque_below.min(depth);
+                }
+            }
+            b'\\' if in_string => _ = bytes.next(),
+            _ if in_string => {}
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            b',' if depth <= opaque_below => (count, opaque_below) = (count + 1, usize::MAX),
+            _ => {}
+        }
+    }
+    count
+}
+
 fn is_empty(content: &Content) -> bool {
     match content {
         Content::Text(text) | Content::Url(text) => text.is_empty(),
@@ -222,6 +247,12 @@ struct Fields<'a>(BTreeMap<Name<'a>, &'a RawValue>);
 
 impl<'a> Fields<'a> {
     fn parse(text: &'a [u8]) -> Result<Self, Error> {
+        if text.len() > MAX_VALUES && count_values(text) > MAX_VALUES {
+            return Err(Error::invalid(
+                "result",
+                format_args!("has more than {MAX_VALUES} values"),
+            ));
+        }
         serde_json::from_slice(text).map(Self).map_err(|_| Error::invalid("result", "is no object"))
     }
 
@@ -314,6 +345,11 @@ mod tests {
         ] {
             assert_eq!(read(spelling).unwrap(), wanted, "{spelling}");
         }
+    }
+
+    #[test]
+    fn only_values_that_are_decoded_count() {
+        assert_eq!(count_values(br#"{"parts":[{},{},{"data":[1,2,3],"text":"a,b"}]}"#), 3);
     }
 
     #[test]

@@ -151,7 +151,7 @@ fn status() -> BoxedStrategy<TaskStatus> {
     fields!(TaskStatus { state: state(), message: option::of(message()), timestamp: timestamp() })
 }
 
-fn task() -> BoxedStrategy<Task> {
+pub(super) fn task() -> BoxedStrategy<Task> {
     fields!(Task {
         id: text(),
         context_id: text(),

@@ -126,3 +126,18 @@ impl Codec {
         }
     }
 }
+
+#[test]
+fn json_values_are_equal_whatever_their_spacing_escapes_and_order_of_keys() {
+    let json = |text: &str| serde_json::from_str::<crate::json::Json>(text).unwrap();
+    let value = json(r#"{"a":[1,{"b":"å"}],"n":12345678901234567890123}"#);
+    assert_eq!(value, json(r#"{ "n": 12345678901234567890123, "a": [1, {"b": "\u00e5"}] }"#));
+    for other in [
+        r#"{"a":[1,{"b":"å"}],"n":12345678901234567890124}"#,
+        r#"{"a":[{"b":"å"},1],"n":12345678901234567890123}"#,
+        r#"{"a":[1,{"b":"å "}],"n":12345678901234567890123}"#,
+        r#"{"a":[1,{"b":"å"}]}"#,
+    ] {
+        assert_ne!(value, json(other));
+    }
+}

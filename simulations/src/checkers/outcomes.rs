@@ -6,7 +6,6 @@ use a2a_mesh_proto::event::Cause;
 use super::Case;
 use crate::agents::Run;
 use crate::history::{Answer, Note};
-use crate::plan::Effect;
 
 impl Case<'_> {
     /// A worker may be ahead of the home, so only the home's own word rules out a later `working`.
@@ -70,15 +69,10 @@ impl Case<'_> {
         !self.runs.is_empty() && !self.is_idempotent() && !self.order.has_question
     }
 
-    /// A clock that jumps takes deadlines with it.
     fn ended_early(&self) -> bool {
         let tasks = &self.plan.scenario.settings.tasks;
         // A deadline travels in whole milliseconds.
         let soonest = self.order.at + tasks.deadline.min(tasks.input_wait).mul_f64(0.99);
-        !self.plan.spans.iter().any(|span| matches!(span.effect, Effect::Skew(_)))
-            && self
-                .story
-                .end()
-                .is_some_and(|(at, it)| at < soonest && it.cause == Some(Cause::Deadline))
+        self.story.end().is_some_and(|(at, it)| at < soonest && it.cause == Some(Cause::Deadline))
     }
 }

@@ -76,6 +76,8 @@ impl Settings {
             max_hops: MAX_HOPS,
             max_history: MAX_HISTORY,
             max_active_tasks: self.limits.max_active_tasks,
+            max_bytes_in_flight: 16 * MAX_TASK_BYTES,
+            in_flight_wait: Duration::MAX,
             zone: zone.to_owned(),
             tasks: Tasks { ttl: Duration::MAX, ..self.tasks },
             push: PushSettings {

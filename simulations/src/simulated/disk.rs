@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_actors::push::{Backlog, Outbox, Subscription};
+use a2a_mesh_actors::push::{Due, Outbox, Subscription};
 use a2a_mesh_actors::store::{
-    Head, Lookup, NameLookup, Names, Query, Stage, Store, StoreError, Write,
+    Head, Lookup, NameLookup, Names, Page, Query, Span, Stage, Store, StoreError, Write,
 };
-use a2a_mesh_actors::task::Record;
+use a2a_mesh_actors::task::{Record, View};
 use a2a_mesh_proto::event::Event;
 use a2a_mesh_proto::wire::{HoldsReply, Signed};
 use a2a_mesh_proto::{NodeId, TaskId};
@@ -120,15 +120,47 @@ impl Store for Volume {
         self.write(|disk| disk.apply(write)).await
     }
 
-    async fn load(&self, id: &TaskId) -> Result<Option<(Record, Vec<Event>)>, StoreError> {
-        self.read(|disk| disk.tasks.get(id).map(|(head, log)| (head.record.clone(), log.clone())))
-            .await
+    async fn load(&self, id: &TaskId) -> Result<Option<(Record, View)>, StoreError> {
+        self.read(|disk| {
+            let (head, log) = disk.tasks.get(id)?;
+            let mut view = head.outline.clone().unwrap_or_else(|| View::new(&head.record));
+            let outlined = view.cursor.sequence;
+            log.iter().filter(|it| it.id.sequence > outlined).for_each(|it| view.apply(it));
+            Some((head.record.clone(), view))
+        })
+        .await
     }
 
-    async fn events_after(&self, id: &TaskId, sequence: u64) -> Result<Vec<Event>, StoreError> {
+    async fn replay(
+        &self,
+        id: &TaskId,
+        span: Span,
+        mut view: View,
+    ) -> Result<Option<View>, StoreError> {
         self.read(|disk| {
+            disk.tasks.get(id)?.1.iter().filter(|it| span.has(it)).for_each(|it| view.apply(it));
+            Some(view)
+        })
+        .await
+    }
+
+    async fn events_after(
+        &self,
+        id: &TaskId,
+        sequence: u64,
+        max_bytes: usize,
+    ) -> Result<Page, StoreError> {
+        self.read(|disk| {
+            let (mut page, mut room) = (Page::default(), max_bytes);
             let log = disk.tasks.get(id).into_iter().flat_map(|(_, log)| log);
-            log.filter(|event| event.id.sequence > sequence).cloned().collect()
+            for event in log.filter(|event| event.id.sequence > sequence) {
+                let Some(rest) = room.checked_sub(event.update.size()) else {
+                    return Page { next_bytes: event.update.size(), ..page };
+                };
+                room = rest;
+                page.events.push((Timestamp::default(), event.clone()));
+            }
+            page
         })
         .await
     }
@@ -202,6 +234,10 @@ impl Store for Volume {
     async fn purge(&self, _: Timestamp, _: usize) -> Result<usize, StoreError> {
         Ok(0)
     }
+
+    async fn shrink(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
 }
 
 #[async_trait]
@@ -214,16 +250,16 @@ impl Outbox for Volume {
         Ok(())
     }
 
-    async fn due(&self, _: usize) -> Result<Vec<(Timestamp, Subscription)>, StoreError> {
+    async fn due(
+        &self,
+        _: usize,
+        _: Vec<(String, Option<String>)>,
+    ) -> Result<Vec<Due>, StoreError> {
         Ok(Vec::new())
     }
 
     async fn became_due(&self) {
         std::future::pending().await
-    }
-
-    async fn backlog(&self, _: &Subscription) -> Result<Option<Backlog>, StoreError> {
-        Ok(None)
     }
 
     async fn advance(&self, _: &Subscription, _: Timestamp) -> Result<(), StoreError> {

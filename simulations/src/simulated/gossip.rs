@@ -51,7 +51,7 @@ pub(super) fn verify(signed: Signed) -> Option<Verified> {
     let certificate = Certificate::decode(record.certificate.as_ref()?.body.clone()).ok()?;
     let (node, is_core) =
         (NodeId::from_slice(&certificate.node)?, certificate.role() == Role::Core);
-    Some(Verified { node, is_core, record, signed })
+    Some(Verified { node, is_core, certified: certificate.agents, record, signed })
 }
 
 impl Node {
@@ -91,6 +91,7 @@ impl Node {
         let (kind, nonce) = match gossip {
             Gossip::Record(record) => (Kind::Record(record), 0),
             Gossip::Revocation(proof) => (Kind::Revocation(proof), 0),
+            Gossip::Grant(grant) => (Kind::Grant(grant), 0),
             Gossip::Suspicion { node, version: (incarnation, revision) } => {
                 let doubted = RecordVersion {
                     node: node.0.to_vec().into(),
@@ -126,7 +127,7 @@ impl Node {
     fn hear(&self, message: Bytes) -> Option<bool> {
         self.gossip_received.fetch_add(message.len() as u64, Relaxed);
         let (node, version) = match wire::Gossip::decode(message).ok()?.kind? {
-            Kind::Revocation(_) => return None,
+            Kind::Revocation(_) | Kind::Grant(_) => return None,
             Kind::Record(signed) => {
                 let verified = verify(signed)?;
                 let subject = (verified.node, verified.record.version());

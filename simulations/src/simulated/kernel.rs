@@ -149,7 +149,7 @@ fn step(pid: Pid, process: &Process, action: impl FnOnce()) {
     // In whole milliseconds, as tokio's timers are: between two, a sleep of zero would wait.
     let millis = now.as_millis() as u64;
     let behind = Duration::from_millis(millis - process.millis.replace(millis));
-    Simulated::new(wall_clock_of(process), seed).during(|| {
+    Simulated::new(EPOCH + now, process.skew.get(), seed).during(|| {
         process.runtime.block_on(async {
             if !behind.is_zero() {
                 tokio::time::advance(behind).await;
@@ -229,6 +229,10 @@ pub(crate) fn now() -> Duration {
     KERNEL.with_borrow(|kernel| kernel.now)
 }
 
+pub(crate) fn steady_clock() -> Timestamp {
+    EPOCH + now()
+}
+
 /// The time of day, as the current process has it.
 pub(crate) fn wall_clock() -> Timestamp {
     process(current()).map_or(EPOCH, |process| wall_clock_of(&process))
@@ -236,11 +240,12 @@ pub(crate) fn wall_clock() -> Timestamp {
 
 /// Reads a process's state by its own clock, without running it.
 pub(crate) fn with_clock_of<T>(pid: Pid, read: impl FnOnce() -> T) -> T {
-    Simulated::new(process(pid).map_or(EPOCH, |it| wall_clock_of(&it)), 0).during(read)
+    Simulated::new(steady_clock(), process(pid).map(|it| it.skew.get()).unwrap_or_default(), 0)
+        .during(read)
 }
 
 fn wall_clock_of(process: &Process) -> Timestamp {
-    (EPOCH + now()).checked_add(process.skew.get()).unwrap_or(Timestamp::MAX)
+    steady_clock().checked_add(process.skew.get()).unwrap_or(Timestamp::MAX)
 }
 
 pub(crate) fn draw<T>(draw: impl FnOnce(&mut Dice) -> T) -> T {

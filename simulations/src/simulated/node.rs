@@ -9,6 +9,7 @@ use a2a_mesh_actors::admission::Saturation;
 use a2a_mesh_actors::agent::{Agent, AgentSettings};
 use a2a_mesh_actors::audit::Audit;
 use a2a_mesh_actors::discovery::{Discovery, Poller};
+use a2a_mesh_actors::membership::ANY_AGENT;
 use a2a_mesh_actors::membership::{Heard, Membership, MembershipSettings};
 use a2a_mesh_actors::peer::{Directory, Peers};
 use a2a_mesh_actors::push::{Subscription, Webhooks};
@@ -80,7 +81,8 @@ impl Node {
             (disk.incarnation, disk.members.clone())
         };
         for (record, seen) in members {
-            let down_for = seen.duration_until(kernel::wall_clock()).try_into().unwrap_or_default();
+            let down_for =
+                seen.duration_until(kernel::steady_clock()).try_into().unwrap_or_default();
             if let Some(verified) = verify(record) {
                 peers.learn(Heard { verified, down_for: Some(down_for) });
             }
@@ -144,8 +146,12 @@ impl Node {
 fn first_record(world: &World, host: usize, id: NodeId) -> NodeRecord {
     let place = &world.plan.hosts[host];
     let role = if place.zone.invited { Role::Invited } else { Role::Core };
-    let certificate =
-        Certificate { node: id.0.to_vec().into(), role: role.into(), ..Default::default() };
+    let certificate = Certificate {
+        node: id.0.to_vec().into(),
+        role: role.into(),
+        agents: vec![ANY_AGENT.into()],
+        ..Default::default()
+    };
     // Nothing reads the addresses. They give the record its size.
     let ip = format!("/ip4/10.0.{}.{}", host / 250, host % 250);
     NodeRecord {

@@ -206,7 +206,7 @@ impl Session for PeerSession {
             let (differs, mut records) = (news.is_none(), news.unwrap_or_default());
             records.push(Sighting { record: Some(node.signed_record()), down_for_ms: None });
             let time_ms = kernel::wall_clock().as_millisecond();
-            let reply = ReconcileReply { records, revocations: Vec::new(), time_ms, differs };
+            let reply = ReconcileReply { records, time_ms, differs, ..Default::default() };
             far.count_upkeep(reply.encoded_len());
             Ok(reply)
         });

@@ -52,7 +52,7 @@ class Watched:
                     '#public_address = "dc-1.example.com', 'public_address = "dc-3'
                 )
             if name in EDGE:
-                invite = self.hosts["dc-2"].run("a2a-mesh", "invite", "--name", name)
+                invite = self.hosts["dc-2"].run("a2a-mesh", "invite", "--name", name, "--agents=*")
                 host.environment["A2A_MESH_JOIN"] = invite
             configure(host, config)
             processes[name] = host.start("a2a-mesh", "run")

@@ -5,6 +5,7 @@ mod caller;
 mod gateway;
 pub mod lab;
 mod node;
+pub mod prying;
 pub mod raw;
 mod server;
 

@@ -95,6 +95,11 @@ impl Node {
         format!("/ip4/127.0.0.1/udp/{}/quic-v1", self.port + 3)
     }
 
+    /// Its mesh port.
+    pub fn host_and_port(&self) -> String {
+        format!("127.0.0.1:{}", self.port + 3)
+    }
+
     pub fn url(&self) -> String {
         format!("http://127.0.0.1:{}", self.port)
     }
@@ -166,6 +171,10 @@ impl Node {
         self.process = Some(process);
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().id()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
     }
@@ -179,9 +188,7 @@ impl Node {
     }
 
     fn status(&self, field: &str) -> u64 {
-        let status =
-            fs::read_to_string(format!("/proc/{}/status", self.process.as_ref().unwrap().id()))
-                .unwrap();
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
         status.split_once(field).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
     }
 

@@ -1,5 +1,6 @@
 //! The home's part: open a turn, hand it over, and copy the worker's events.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use a2a_mesh_proto::a2a::{Message, TaskState};
@@ -12,7 +13,7 @@ use super::search::Search;
 use super::{Action, Machine, Policy};
 use crate::ambient::{TimeExt, millis};
 use crate::peer::{Batch, PeerError};
-use crate::task::{Phase, Record};
+use crate::task::{Phase, Record, View};
 
 #[derive(Clone, Debug)]
 pub struct NewTask {
@@ -61,6 +62,7 @@ impl Machine {
             allowance: Duration::ZERO,
             cancel: false,
             cancel_metadata: None,
+            headers: BTreeMap::new(),
             handle: None,
             key,
             is_idempotent,
@@ -68,7 +70,8 @@ impl Machine {
             preferred,
             bound_until,
         };
-        Self::load(policy, record, &[], seed, now)
+        let view = View::new(&record);
+        Self::load(policy, record, view, seed, now)
     }
 
     /// Opens a turn that may take `deadline`. An error leaves the task as it was.
@@ -80,7 +83,7 @@ impl Machine {
     ) -> Result<(), Error> {
         self.check_open(&turn, now)?;
         self.adopt(&mut turn.message);
-        turn.timestamp = Some(now);
+        turn.timestamp = self.time_of_day(now);
         self.record.turn += 1;
         (self.record.attempt, self.record.deadline) = (0, now.plus(deadline));
         self.record.allowance = deadline;
@@ -103,7 +106,7 @@ impl Machine {
         } else if !self.is_between_turns() {
             return refuse(&format!("is {state}; it takes a message when it asks for input"));
         }
-        if self.bytes + turn.message.size() > self.policy.max_task_bytes {
+        if self.view.bytes() + turn.size() > self.policy.max_task_bytes {
             return Err(ErrorKind::TooLarge.because(self.too_large()));
         }
         Ok(())
@@ -124,12 +127,7 @@ impl Machine {
         let request = Box::new(StartRequest {
             handover: Some(self.handover()),
             context_id: self.record.context_id.clone(),
-            opening: self
-                .opening
-                .iter()
-                .filter(|_| self.record.phase == Phase::Handed { confirmed: false })
-                .map(Into::into)
-                .collect(),
+            opening: Vec::new(),
             key: self.record.key.clone().unwrap_or_default(),
             cursor: self.view.cursor.sequence,
             remaining_ms: millis(now.plus(after).time_to(self.record.deadline)),
@@ -143,7 +141,9 @@ impl Machine {
                 .unwrap_or_default()
                 .into(),
         });
-        self.action = Some(Action::Start { worker, request, after });
+        let opening =
+            (self.record.phase == Phase::Handed { confirmed: false }).then(|| self.opening());
+        self.action = Some(Action::Start { worker, request, opening, after });
     }
 
     /// Copies what the worker has done with a waiting task since the event `cursor`. If that has
@@ -165,7 +165,7 @@ impl Machine {
                     .disconnected(PeerError::Unavailable("a gap in the events".into()), now);
             }
             // The event that ends a turn may be the one that says that it outgrew the limit.
-            let used = if event.update.ends_turn() { 0 } else { self.bytes };
+            let used = if event.update.ends_turn() { 0 } else { self.view.bytes() };
             if used + event.update.size() > self.policy.max_task_bytes {
                 return self.end(TaskState::Failed, Cause::Limit, &self.too_large(), now);
             }
@@ -224,6 +224,7 @@ impl Machine {
     pub(super) fn handover(&self) -> Handover {
         let Record { id, turn, attempt, agent, owner, .. } = &self.record;
         let (task_id, agent, owner) = (id.to_string(), agent.clone(), owner.clone());
-        Handover { task_id, turn: *turn, attempt: *attempt, agent, owner }
+        let bytes = (self.view.bytes() - self.view.before_turn.bytes) as u64;
+        Handover { task_id, turn: *turn, attempt: *attempt, agent, owner, bytes }
     }
 }

@@ -1,6 +1,6 @@
 //! Turns a backend's reports into the task's events.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use a2a_mesh_proto::ErrorKind;
@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use super::{Action, Machine};
 use crate::backend::{Report, Status, Taken};
 use crate::store::Names;
+use crate::task::view::SMALL_BYTES;
 use crate::task::{Phase, history, notice};
 
 impl Machine {
@@ -22,6 +23,24 @@ impl Machine {
                 break;
             }
             self.report(report, now);
+        }
+    }
+
+    /// Whether `report` is compared with what the task has, which an outline may lack.
+    pub(super) fn is_compared(&self, report: &Report, may_void_output: bool) -> bool {
+        match report {
+            Report::Snapshot { artifacts, metadata, .. } => {
+                !artifacts.is_empty()
+                    || (metadata.is_some() && self.view.omitted.is_some_and(|it| it.metadata))
+            }
+            Report::Status(it) => {
+                !it.history.is_empty()
+                    || self.record.phase == Phase::Watching
+                    || it.state == TaskState::AuthRequired
+            }
+            Report::CancelRefused(_) | Report::AnswerRefused { .. } => true,
+            Report::NotSent(_) | Report::Lost(_) => may_void_output,
+            _ => false,
         }
     }
 
@@ -52,6 +71,11 @@ impl Machine {
             _ if has_ended => self.set_phase(Phase::Idle),
             Report::Status(status) => self.status(status, now),
             Report::Notice(cause, text) => self.notice(cause, text, now),
+            Report::Reply(message)
+                if self.view.bytes() + message.size() > self.policy.max_task_bytes =>
+            {
+                self.fail(Cause::Limit, &self.too_large(), now)
+            }
             Report::Reply(message) => {
                 self.set_status(TaskState::Completed, Some(message), Some(Cause::LoneMessage), now);
                 self.finish_turn(now);
@@ -68,7 +92,9 @@ impl Machine {
             }
             Report::Chunk(mut chunk) => {
                 // The official SDKs refuse to append to an artifact that they have not had.
-                chunk.append &= self.view.task.artifact(&chunk.artifact.artifact_id).is_some();
+                let may_be_known = self.view.is_outline() && self.view.has_artifacts;
+                chunk.append &=
+                    may_be_known || self.view.artifact(&chunk.artifact.artifact_id).is_some();
                 self.output(self.view.cursor.epoch, chunk, now);
             }
             Report::Snapshot { artifacts, metadata, taken } => {
@@ -138,7 +164,7 @@ impl Machine {
         // From the caller's side, a turn that the agent has is being worked on.
         let state = if state.ends_turn() { state } else { TaskState::Working };
         let parts = |it: &TaskStatus| it.message.as_ref().map(|it| it.parts.clone());
-        let status = TaskStatus { state, message, timestamp: Some(now) };
+        let status = TaskStatus { state, message, timestamp: None };
         // A watched agent is read again after a restart, and when its stream closes.
         let repeats = self.record.phase == Phase::Watching
             && self
@@ -167,15 +193,20 @@ impl Machine {
             || change.status.message.is_some()
             || change.metadata.is_some()
             || !change.history.is_empty();
-        let added: usize = change.history.iter().map(|it| it.message.size()).sum();
-        if added > 0 && self.bytes + added > self.policy.max_task_bytes {
+        let said = change.history.iter().map(|it| &it.message).chain(&change.status.message);
+        let added = said.map(Message::size).sum::<usize>()
+            + change.metadata.as_ref().map_or(0, Object::size);
+        // A brief last word is kept even if the output has just filled the task.
+        if (added > SMALL_BYTES || !change.history.is_empty())
+            && self.view.bytes() + added > self.policy.max_task_bytes
+        {
             return self.fail_and_stop(Cause::Limit, &self.too_large(), now);
         } else if is_news || state.ends_turn() {
-            self.write_status(change);
+            self.write_status(change, now);
         }
         if state.ends_turn() {
             self.finish_turn(now);
-        } else if self.bytes > self.policy.max_task_bytes {
+        } else if self.view.bytes() > self.policy.max_task_bytes {
             self.fail_and_stop(Cause::Limit, &self.too_large(), now);
         }
     }
@@ -210,7 +241,7 @@ impl Machine {
         if let Some(metadata) = metadata.filter(|it| self.view.agents_metadata.as_ref() != Some(it))
         {
             let update = Update::Metadata(metadata);
-            if self.bytes + update.size() > self.policy.max_task_bytes {
+            if self.view.bytes() + update.size() > self.policy.max_task_bytes {
                 return self.fail_and_stop(Cause::Limit, &self.too_large(), now);
             }
             self.write(update);
@@ -218,12 +249,12 @@ impl Machine {
         // Some agents give an artifact another id each time that they show it.
         let shown: BTreeSet<_> = artifacts.iter().map(|it| &*it.artifact_id).collect();
         let others = self.view.task.artifacts.iter().filter(|it| !shown.contains(&*it.artifact_id));
-        let mut renamed: Vec<_> = others.map(|it| Part::joined(&it.parts)).collect();
+        let mut renamed: VecDeque<_> = others.map(|it| Part::joined(&it.parts)).collect();
         for artifact in artifacts {
-            if !renamed.is_empty() && self.view.task.artifact(&artifact.artifact_id).is_none() {
+            if !renamed.is_empty() && self.view.artifact(&artifact.artifact_id).is_none() {
                 let parts = Part::joined(&artifact.parts);
                 if let Some(at) = renamed.iter().position(|it| *it == parts) {
-                    renamed.swap_remove(at);
+                    renamed.remove(at);
                     continue;
                 }
             }
@@ -234,7 +265,7 @@ impl Machine {
     /// Sends callers what `artifact` has beyond what they were sent, or starts it over.
     fn catch_up(&mut self, mut artifact: Artifact, taken: Taken, now: Timestamp) {
         let (mut epoch, mut append) = (self.view.cursor.epoch, false);
-        if let Some(sent) = self.view.task.artifact(&artifact.artifact_id) {
+        if let Some(sent) = self.view.artifact(&artifact.artifact_id) {
             let rest = Part::rest_after(&sent.parts, &artifact.parts).or_else(|| {
                 (taken == Taken::AfterTheStream && is_within(&artifact, sent)).then(Vec::new)
             });
@@ -259,7 +290,7 @@ impl Machine {
             self.set_status(TaskState::Working, None, None, now);
         }
         let update = Update::Artifact(chunk);
-        if self.bytes + update.size() > self.policy.max_task_bytes {
+        if self.view.bytes() + update.size() > self.policy.max_task_bytes {
             self.fail_and_stop(Cause::Limit, &self.too_large(), now);
         } else {
             self.write_in(epoch, update);

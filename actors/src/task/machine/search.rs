@@ -24,6 +24,7 @@ pub(super) struct Search {
     /// The best one last.
     untried: Vec<NodeId>,
     offered: Option<NodeId>,
+    offered_at: Timestamp,
     /// The reason to reject the turn, as long as every answer so far has been a refusal.
     refusal: Option<String>,
     worth_waiting: bool,
@@ -67,6 +68,7 @@ impl Machine {
 
     fn offer_to_next(&mut self, now: Timestamp) {
         self.search.offered = self.search.untried.pop();
+        self.search.offered_at = now;
         if self.search.offered == Some(self.policy.node) {
             self.action = Some(Action::Admit);
         } else if let Some(worker) = self.search.offered {
@@ -98,7 +100,8 @@ impl Machine {
             }
             None => {
                 self.search.worth_waiting = true;
-                self.outcomes.extend(self.search.offered.map(|node| (node, Outcome::Failure)));
+                let unheard = Outcome::Unheard { asked: self.search.offered_at, given_up: now };
+                self.outcomes.extend(self.search.offered.map(|node| (node, unheard)));
             }
             // A task that has been answered so far is not thrown away over a full queue.
             Some((Verdict::Full, _)) if self.record.worker.is_some() => {
@@ -130,8 +133,8 @@ impl Machine {
     pub(super) fn start_over(&mut self, cause: Cause, reason: &str, now: Timestamp) {
         let has_failed = cause != Cause::Returned;
         self.failed_at = self.record.worker.take();
-        self.outcomes
-            .extend(self.failed_at.filter(|_| has_failed).map(|node| (node, Outcome::Failure)));
+        let unheard = Outcome::Unheard { asked: self.since, given_up: now };
+        self.outcomes.extend(self.failed_at.filter(|_| has_failed).map(|node| (node, unheard)));
         (self.record.handle, self.began, self.since) = (None, None, now);
         if self.record.cancel {
             self.set_status(TaskState::Canceled, None, None, now);

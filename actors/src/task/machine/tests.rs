@@ -28,7 +28,7 @@ impl Node {
 
     /// Syncs, and returns what may then be done.
     fn settle(&mut self) -> Option<Action> {
-        if let Some(write) = self.machine.poll_write() {
+        if let Some(write) = self.machine.poll_write(NOW) {
             self.log.retain(|_| !write.replaces);
             self.log.extend_from_slice(&write.events);
             self.record = write.head.map_or(self.record.clone(), |head| head.record);
@@ -46,7 +46,9 @@ impl Node {
     }
 
     fn crash(&mut self, crashes: u32) -> Option<Action> {
-        self.machine = Machine::load(self.machine.policy, self.record.clone(), &self.log, 0, NOW);
+        let mut view = View::new(&self.record);
+        self.log.iter().for_each(|event| view.apply(event));
+        self.machine = Machine::load(self.machine.policy, self.record.clone(), view, 0, NOW);
         self.machine.recover(crashes, NOW);
         self.settle()
     }
@@ -69,7 +71,7 @@ impl Node {
         assert!(matches!(self.feed(Input::Routed(vec![WORKER])), Some(Action::Offer { .. })));
         let accepted = self.feed(Input::Answered(Some((Verdict::Accepted, String::new()))));
         assert_eq!(self.record.phase, Phase::Handed { confirmed: false }, "synced before the call");
-        decoded(accepted)
+        decoded(accepted, &self.log)
     }
 
     fn outcome(&self) -> (TaskState, Option<Cause>) {
@@ -77,13 +79,19 @@ impl Node {
     }
 }
 
-fn decoded(action: Option<Action>) -> Start {
-    let Some(Action::Start { request, .. }) = action else { panic!("{action:?}") };
+fn decoded(action: Option<Action>, log: &[Event]) -> Start {
+    let Some(Action::Start { request, opening, .. }) = action else { panic!("{action:?}") };
     Start {
         home: HOME,
         handover: request.handover.unwrap(),
         context_id: request.context_id,
-        opening: request.opening.iter().map(|event| event.try_into().unwrap()).collect(),
+        opening: match opening {
+            None => Vec::new(),
+            Some(Opening::Held(events)) => events,
+            Some(Opening::Stored { after, until, .. }) => {
+                log[after as usize..until as usize].into()
+            }
+        },
         cursor: request.cursor,
         remaining: HOUR,
         input_wait: HOUR,
@@ -123,6 +131,10 @@ fn handed(is_idempotent: bool) -> (Node, Start, Node) {
     (home, start, worker)
 }
 
+pub(in crate::task) fn record() -> Record {
+    handed(false).0.record
+}
+
 fn running(is_idempotent: bool) -> (Node, Start, Node) {
     let (home, start, mut worker) = handed(is_idempotent);
     assert_eq!(worker.start(&start), Ok(Some(Action::Admit)));
@@ -133,7 +145,7 @@ fn running(is_idempotent: bool) -> (Node, Start, Node) {
 #[test]
 fn a_repeated_start_runs_nothing_and_a_crash_leaves_the_outcome_unknown() {
     let (mut home, start, mut worker) = running(false);
-    assert_eq!(worker.start(&decoded(home.crash(0))), Ok(None));
+    assert_eq!(worker.start(&decoded(home.crash(0), &home.log)), Ok(None));
     assert_eq!((worker.crash(0), worker.start(&start)), (None, Ok(None)));
     assert_eq!(home.copy_from(&worker), None);
     assert_eq!(home.outcome(), (TaskState::Failed, Some(Cause::UnknownOutcome)));

@@ -66,6 +66,13 @@ impl Machine {
         }
     }
 
+    /// See [`Self::needs_whole`].
+    pub fn needs_whole_to_start(&self, start: &Start) -> bool {
+        self.view.is_outline()
+            && start.handover.turn < self.record.turn
+            && !start.opening.is_empty()
+    }
+
     /// Takes a turn from its home. However often that is repeated, the turn runs once.
     pub fn start(&mut self, start: Start, now: Timestamp) -> Result<(), PeerError> {
         if start.home != self.record.home || start.handover.owner != self.record.owner {
@@ -77,7 +84,11 @@ impl Machine {
         }
         let cancel = start.cancel.then(|| start.cancel_metadata.clone());
         if self.is_new(&start) && self.is_outdated_by(&start) {
-            let mut fresh = Self { replaces_log: true, ..Self::copy(self.policy, &start, 0, now) };
+            let mut fresh = Self {
+                replaces_log: true,
+                skew: self.skew,
+                ..Self::copy(self.policy, &start, 0, now)
+            };
             fresh.take_turn(start, now)?;
             *self = fresh;
         } else if self.is_new(&start) {
@@ -123,7 +134,7 @@ impl Machine {
             return Err(PeerError::Refused("the worker does not have the earlier turns".into()));
         } else if start.opening.iter().any(|event| event.update.ends_turn()) {
             return Err(PeerError::Refused("the turn has ended before it began".into()));
-        } else if self.bytes + start.opening.iter().map(|it| it.update.size()).sum::<usize>()
+        } else if self.view.bytes() + start.opening.iter().map(|it| it.update.size()).sum::<usize>()
             > self.policy.max_task_bytes
         {
             return Err(PeerError::Refused(self.too_large()));
@@ -138,9 +149,7 @@ impl Machine {
     }
 
     pub(super) fn run(&mut self) {
-        if let Some(Update::Turn(turn)) = self.opening.first().map(|event| &event.update) {
-            self.action = Some(Action::Run(Box::new(turn.clone())));
-        }
+        self.action = Some(Action::Run(self.opening()));
         self.record.worker = Some(self.policy.node);
         self.set_phase(Phase::Running { attached: false });
     }

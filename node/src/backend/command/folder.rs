@@ -1,14 +1,16 @@
 //! The folder in which a command finds the files that it was sent, and leaves its own.
 
-use std::io;
-use std::path::PathBuf;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use a2a_mesh_actors::backend::Report;
-use a2a_mesh_proto::TaskId;
+use a2a_mesh_actors::backend::{Job, Report};
+use a2a_mesh_actors::memory::Purse;
 use a2a_mesh_proto::a2a::{Content, Part};
 use bytes::Bytes;
 use futures::Stream;
+use rustix::fs::{Mode, OFlags, openat};
 use tokio::fs;
 
 use crate::backend::media_type;
@@ -29,12 +31,20 @@ pub(super) struct Files {
 pub(super) struct Folder(PathBuf);
 
 impl Folder {
+    pub(super) fn path(&self) -> &Path {
+        &self.0
+    }
+
     pub(super) fn input(&self) -> PathBuf {
         self.0.join("in")
     }
 
     pub(super) fn output(&self) -> PathBuf {
         self.0.join("out")
+    }
+
+    pub(super) async fn delete(self) {
+        let _ = tokio::task::spawn_blocking(|| drop(self)).await;
     }
 }
 
@@ -45,18 +55,18 @@ impl Drop for Folder {
 }
 
 impl Files {
-    pub(super) async fn prepare(&self, task: &TaskId, parts: &[Part]) -> Result<Folder, Report> {
+    pub(super) async fn prepare(&self, job: &Job, parts: &[Part]) -> Result<Folder, Report> {
         let unwritable = |error: io::Error| {
             Report::NotSent(format!("cannot write the command's files: {error}"))
         };
-        let folder = Folder(self.root.join(task.as_str()));
+        let folder = Folder(self.root.join(job.task.as_str()));
         fs::create_dir_all(folder.input()).await.map_err(unwritable)?;
         fs::create_dir_all(folder.output()).await.map_err(unwritable)?;
         for (index, part) in parts.iter().enumerate() {
             let (content, fallback) = match &part.content {
                 Content::Raw(bytes) => (bytes.clone(), ""),
                 Content::Url(url) => (
-                    self.download(url).await.map_err(Report::Invalid)?,
+                    self.download(url, &job.memory).await.map_err(Report::Invalid)?,
                     url.split(['?', '#']).next().unwrap_or_default(),
                 ),
                 Content::Text(_) | Content::Data(_) => continue,
@@ -71,7 +81,7 @@ impl Files {
         Ok(folder)
     }
 
-    async fn download(&self, url: &str) -> Result<Bytes, String> {
+    async fn download(&self, url: &str, memory: &Purse) -> Result<Bytes, String> {
         let url: url::Url =
             url.parse().map_err(|error| format!("a file's URL is not valid: {error}"))?;
         let shown = redacted(&url);
@@ -86,6 +96,8 @@ impl Files {
         if !response.status().is_success() {
             return Err(failed(response.status().to_string()));
         }
+        let stated = response.content_length().map_or(usize::MAX, |it| it as usize);
+        memory.cover(stated.min(self.max_file_bytes)).await;
         http_client::read(response, self.max_file_bytes).await.map_err(|error| match error {
             ReadError::TooLarge(_) => self.too_large(&shown),
             ReadError::Broken(why) => failed(why),
@@ -96,8 +108,9 @@ impl Files {
     pub(super) fn collect<'a>(
         &'a self,
         folder: &Folder,
+        memory: &'a Purse,
     ) -> impl Stream<Item = Result<Part, String>> + 'a {
-        let root = folder.output();
+        let (top, root) = (folder.0.clone(), folder.output());
         async_stream::try_stream! {
             let unreadable = |error: &dyn std::fmt::Display| format!("cannot read the command's files: {error}");
             let walk = walkdir::WalkDir::new(&root).follow_root_links(false).sort_by_file_name();
@@ -107,10 +120,14 @@ impl Files {
                     continue;
                 }
                 let filename = entry.path().strip_prefix(&root).unwrap_or(entry.path()).to_string_lossy().into_owned();
-                if entry.metadata().map_err(|error| unreadable(&error))?.len() > self.max_file_bytes as u64 {
+                let length = entry.metadata().map_err(|error| unreadable(&error))?.len() as usize;
+                if length > self.max_file_bytes {
                     Err(self.too_large(&filename))?;
                 }
-                let content = Content::Raw(fs::read(entry.path()).await.map_err(|error| unreadable(&error))?.into());
+                memory.cover(length).await;
+                let top = top.clone();
+                let read = tokio::task::spawn_blocking(move || read_inside(&top, entry.path(), length)).await;
+                let content = Content::Raw(read.map_err(io::Error::other).flatten().map_err(|error| unreadable(&error))?.into());
                 yield Part { media_type: media_type(&filename), filename, ..Part::new(content) };
             }
         }
@@ -119,6 +136,19 @@ impl Files {
     fn too_large(&self, name: &str) -> String {
         format!("{name} is larger than limits.max_file_size ({} bytes)", self.max_file_bytes)
     }
+}
+
+/// A process that the command left behind could swap a link to the node's files in at any time.
+fn read_inside(folder: &Path, path: &Path, length: usize) -> io::Result<Vec<u8>> {
+    let mut opened = OwnedFd::from(std::fs::File::open(folder)?);
+    // Without NONBLOCK, opening a named pipe would wait for ever.
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    for name in path.strip_prefix(folder).map_err(io::Error::other)? {
+        opened = openat(opened, name, flags, Mode::empty())?;
+    }
+    let mut content = Vec::with_capacity(length);
+    std::fs::File::from(opened).take(length as u64).read_to_end(&mut content)?;
+    Ok(content)
 }
 
 /// A caller's name for a file, made unable to leave the folder, hide, or pass for an option.

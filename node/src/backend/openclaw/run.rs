@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_actors::backend::{Job, Report, Reports, Status, Stop, Taken};
+use a2a_mesh_actors::memory::Purse;
 use a2a_mesh_proto::a2a::{Artifact, Message, Part, Role, TaskState};
 use a2a_mesh_proto::event::Chunk;
 use a2a_mesh_proto::json;
@@ -35,6 +36,7 @@ struct Run {
     agent: Arc<Agent>,
     handle: Handle,
     stop: Arc<Stop>,
+    memory: Purse,
     is_stopping: bool,
     /// The gateway has confirmed that it stopped some of the turn.
     has_aborted: bool,
@@ -73,6 +75,9 @@ impl Run {
         let deadline = Instant::now() + remaining;
         let link = self.agent.gateway.link().await.map_err(Report::NotSent)?;
         let mut prompt = Prompt::new(&message, &link.limits());
+        // The prompt is kept for as long as the run lasts.
+        let _counted = self.memory.account().map(|it| it.charge(message.size()));
+        drop(message);
         loop {
             let stop = self.stop.clone();
             tokio::select! {
@@ -288,6 +293,7 @@ pub(super) fn follow(
         agent,
         handle,
         stop: job.stop,
+        memory: job.memory,
         is_stopping: false,
         has_aborted: false,
         has_subagents: false,

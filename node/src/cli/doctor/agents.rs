@@ -7,8 +7,8 @@ use crate::admin::{AgentEntry, NodeEntry};
 use crate::backend::{self, Backends};
 use crate::cli::{admin_api, probe};
 use crate::config::{AgentConfig, Config, Kind};
+use crate::confine::Means;
 use crate::data_dir::DataDir;
-use crate::frontend::ANONYMOUS;
 
 const ANSWER_WAIT: Duration = Duration::from_secs(10);
 
@@ -38,7 +38,7 @@ pub(super) async fn examine(
     findings.into_iter().flatten().collect()
 }
 
-/// Only warnings, since a name may be that of an agent or a caller of a node that is not known yet.
+/// Only warnings, since a name may be that of an agent of a node that is not known yet.
 pub(super) fn unknown_names(config: &Config, nodes: &[NodeEntry]) -> Vec<Finding> {
     let is_agent = |name: &&String| {
         config.agents.iter().any(|it| it.name == **name)
@@ -49,23 +49,10 @@ pub(super) fn unknown_names(config: &Config, nodes: &[NodeEntry]) -> Vec<Finding
         .default_agent
         .iter()
         .chain(config.routing.rules.iter().flat_map(|rule| &rule.agent));
-    let agents = routed
-        .filter(|name| !is_agent(name))
-        .map(|name| format!("[routing] names the agent {name}, which is not known"));
-    let is_caller = |name: &&String| {
-        name.contains(['*', '/'])
-            || *name == ANONYMOUS
-            || config.callers.iter().any(|it| it.name == **name)
+    let warning = |name| {
+        Finding::warning("names", format!("[routing] names the agent {name}, which is not known"))
     };
-    let allowed = config
-        .agents
-        .iter()
-        .flat_map(|agent| agent.allow.iter().flatten())
-        .filter(|_| !super::mesh::is_member(config));
-    let callers = allowed
-        .filter(|name| !is_caller(name))
-        .map(|name| format!("an allow list names {name}, who is not among the [[callers]]"));
-    agents.chain(callers).map(|warning| Finding::warning("names", warning)).collect()
+    routed.filter(|name| !is_agent(name)).map(warning).collect()
 }
 
 async fn legs(agent: &AgentConfig, config: &Config, backends: &Backends) -> Vec<Finding> {
@@ -83,11 +70,21 @@ async fn legs(agent: &AgentConfig, config: &Config, backends: &Backends) -> Vec<
                     "it takes the credentials, grants both scopes and has the agent".into()
                 }),
             ),
+            Some(Kind::Command)
+                if agent.confine != Some(false)
+                    && let Ok(means) = Means::available() =>
+            {
+                leg("program", probed.await.map(|_| format!("it can be run, confined by {means}")))
+            }
             _ => leg("program", probed.await.map(|_| "it can be run".into())),
         }];
     };
     let checks = probe::examine(&client, ANSWER_WAIT).await;
-    if let Some(problem) = &checks[0].problem {
+    let refused =
+        || leg("credentials", Err("the agent refuses them; correct its token or api_key".into()));
+    if checks[0].is_unauthenticated {
+        return vec![refused()];
+    } else if let Some(problem) = &checks[0].problem {
         return vec![leg(
             "card",
             Err(format!("{problem}; start the agent, or correct its card_url")),
@@ -95,9 +92,7 @@ async fn legs(agent: &AgentConfig, config: &Config, backends: &Backends) -> Vec<
     }
     let call = match checks.iter().skip(1).find_map(|it| Some((it, it.problem.as_ref()?))) {
         _ if probe::is_healthy(&checks) => leg("credentials", Ok("it takes calls".into())),
-        _ if checks.iter().any(|it| it.is_unauthenticated) => {
-            leg("credentials", Err("the agent refuses them; correct its token or api_key".into()))
-        }
+        _ if checks.iter().any(|it| it.is_unauthenticated) => refused(),
         Some((check, problem)) => leg(
             "calls",
             Err(format!(
@@ -117,9 +112,10 @@ fn readiness(replica: Option<&AgentEntry>) -> Result<String, String> {
     let replica = replica.ok_or("the running node does not have it; send the node SIGHUP")?;
     match (&replica.problem, &*replica.breaker) {
         (Some(problem), _) => Err(format!("the node does not offer it: {problem}")),
-        (None, "open") => {
-            Err("its turns keep failing, so its breaker is open; `a2a-mesh tasks` shows why".into())
-        }
+        (None, "open") => Err(
+            "its turns keep going unanswered, so its breaker is open; `a2a-mesh tasks` shows why"
+                .into(),
+        ),
         (None, breaker) => Ok(format!("offered, with its breaker {breaker}")),
     }
 }

@@ -109,7 +109,7 @@ fn are_free(config: &Config) -> anyhow::Result<()> {
     {
         Port::take(setting, address)?;
     }
-    if super::mesh::is_member(config) { mesh::check_ports(config) } else { Ok(()) }
+    if config.is_member() { mesh::check_ports(config) } else { Ok(()) }
 }
 
 pub(super) fn clock(nodes: &[NodeEntry]) -> Finding {

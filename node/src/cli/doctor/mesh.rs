@@ -1,5 +1,6 @@
 //! The peers and the relays.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use libp2p::Multiaddr;
@@ -9,17 +10,12 @@ use tokio::net::TcpStream;
 use super::Finding;
 use crate::admin::NodeEntry;
 use crate::config::Config;
-use crate::data_dir::ADMISSION_FILE;
 
 const CONNECT_WAIT: Duration = Duration::from_secs(3);
 
-pub(super) fn is_member(config: &Config) -> bool {
-    config.mesh.secret.is_some() || config.data_dir().join(ADMISSION_FILE).exists()
-}
-
 /// `nodes` is absent if the node is not running.
 pub(super) async fn examine(config: &Config, nodes: Option<&[NodeEntry]>) -> Vec<Finding> {
-    if !is_member(config) {
+    if !config.is_member() {
         return vec![Finding::of(
             "peers",
             Ok("the node is in no mesh: it has neither mesh.secret nor an invite".into()),
@@ -69,7 +65,16 @@ pub(super) async fn examine(config: &Config, nodes: Option<&[NodeEntry]>) -> Vec
         (true, []) => Err("the node is behind NAT and has none; it needs a core node that it can dial, with mesh.relay on".into()),
         (true, relays) => Ok(format!("reached through {}", relays.join(" and "))),
     };
-    vec![peers, Finding::of("relay", relay)]
+    let twin = own.twin.iter().map(|problem| Finding::of("key", Err(problem.clone())));
+    let ungranted = nodes.iter().filter(|it| !it.not_granted.is_empty()).map(|it| {
+        let (name, all) = (&it.name, it.agents.iter().chain(&it.not_granted).cloned().collect::<BTreeSet<_>>());
+        let all = Vec::from_iter(all).join(",");
+        Finding::warning("grants", format!(
+            "{name} may not offer {}; if it should, run `a2a-mesh grant {name} --agents {all}` at a core node",
+            it.not_granted.join(", ")
+        ))
+    });
+    [peers, Finding::of("relay", relay)].into_iter().chain(twin).chain(ungranted).collect()
 }
 
 /// Tells a closed port from a node that refuses this one.

@@ -15,7 +15,7 @@ use crate::mesh::identity::{Untrusted, node_id, peer_id};
 use crate::mesh::streams::Opener;
 
 /// The most that one record can make this node dial.
-const MAX_ADDRESSES: usize = 16;
+pub(super) const MAX_ADDRESSES: usize = 64;
 
 /// A node behind NAT dials from the port that it listens on, so that it learns the mapping to punch
 /// through. Others do not: two that dialled each other from those ports would meet half way.

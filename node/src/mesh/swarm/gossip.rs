@@ -1,4 +1,4 @@
-//! Records, suspicions and revocations on the gossip topic.
+//! Records, suspicions, grants and revocations on the gossip topic.
 
 use a2a_mesh_actors::membership::{Gossip, Heard};
 use a2a_mesh_proto::NodeId;
@@ -15,6 +15,7 @@ impl Driver {
         let (kind, nonce) = match gossip {
             Gossip::Record(record) => (Kind::Record(record), 0),
             Gossip::Revocation(proof) => (Kind::Revocation(proof), 0),
+            Gossip::Grant(grant) => (Kind::Grant(grant), 0),
             // One that never reached its suspect may have to be raised again.
             Gossip::Suspicion { node, version: (incarnation, revision) } => {
                 let node = node.0.to_vec().into();
@@ -47,6 +48,10 @@ impl Driver {
         let (node, version) = match kind {
             Kind::Revocation(proof) => {
                 mesh.peers.revoked(mesh.local.identity.verify_revocation(&proof)?, proof);
+                return Some(true);
+            }
+            Kind::Grant(signed) => {
+                mesh.peers.granted(mesh.local.identity.verify_grant(signed)?);
                 return Some(true);
             }
             Kind::Record(signed) => {

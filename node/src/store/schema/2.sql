@@ -23,3 +23,26 @@ FROM (
 )
 WHERE json_type(handle, '$.task') = 'text' AND json_type(handle, '$.context') = 'text'
 ORDER BY updated;
+
+-- A large task's view without its content, as JSON, so that it is not made from the whole log.
+ALTER TABLE tasks ADD COLUMN outline TEXT;
+-- The headers that go on to the agent, sealed. NULL once the task has ended.
+ALTER TABLE tasks ADD COLUMN headers BLOB;
+
+-- Every event but the chunks, so that a history is read without the output.
+CREATE INDEX events_said ON events (place) WHERE substr(body, 1, 11) != '{"artifact"';
+
+-- Delivery is shared fairly by these.
+ALTER TABLE pushes ADD COLUMN owner TEXT NOT NULL DEFAULT '';
+ALTER TABLE pushes ADD COLUMN host TEXT NOT NULL DEFAULT '';
+UPDATE pushes SET owner = ifnull((SELECT owner FROM tasks WHERE id = task), '');
+DROP INDEX pushes_by_due;
+CREATE INDEX pushes_by_due ON pushes (due_at, owner, host) WHERE due_at IS NOT NULL;
+
+-- One row, which is written to find out whether a store that has failed can write again.
+CREATE TABLE probe (filler BLOB NOT NULL) STRICT;
+
+CREATE TABLE grants (
+    node  BLOB PRIMARY KEY,
+    proof BLOB NOT NULL -- a Signed of mesh.proto
+) STRICT;

@@ -1,0 +1,63 @@
+//! Finds the entries of allow lists that can never match.
+
+use super::{Config, ConfigError, check_agent_name, check_label};
+use crate::frontend::ANONYMOUS;
+
+impl Config {
+    /// Each list with its name, and whether other nodes' callers can meet it.
+    fn allow_lists(&self) -> impl Iterator<Item = (String, &[String], bool)> {
+        self.agents.iter().filter_map(|agent| {
+            Some((
+                format!("the allow list of agent {}", agent.name),
+                agent.allow.as_deref()?,
+                agent.share,
+            ))
+        })
+    }
+
+    pub(super) fn check_allow_lists(&self) -> Result<(), String> {
+        let is_label = |name| check_label("", name).is_ok();
+        for (list, entries, _) in self.allow_lists() {
+            for entry in entries {
+                let (node, caller) = entry
+                    .split_once('/')
+                    .map_or((None, &**entry), |(node, caller)| (Some(node), caller));
+                if !node.is_none_or(is_label) || !(caller == "*" || is_label(caller)) {
+                    return Err(format!(
+                        r#"{entry:?} in {list} can match no caller; write one to an entry, as "ci", "*", "box/ci" or "box/*""#
+                    ));
+                }
+            }
+        }
+        let mut agents = self.delegation.allow.iter().filter(|entry| *entry != "*");
+        agents.try_for_each(|agent| check_agent_name("in delegation.allow, the agent", agent))
+    }
+
+    /// Where only this node's own callers come, a name must be one of theirs.
+    pub(crate) fn check_allowed_names(&self, is_member: bool) -> Result<(), ConfigError> {
+        let may_be_invited = is_member && self.mesh.secret.is_none();
+        let can_match = |entry: &&String| match entry.as_str() {
+            "*" => true,
+            ANONYMOUS => self.callers.is_empty() || self.server.anonymous,
+            name => {
+                (may_be_invited && name.contains('/'))
+                    || self.callers.iter().any(|it| it.name == name)
+            }
+        };
+        for (list, entries, is_shared) in self.allow_lists() {
+            if let Some(entry) =
+                entries.iter().find(|entry| !(can_match(entry) || is_shared && is_member))
+            {
+                let why = if is_shared {
+                    "the node has neither mesh.secret nor an invite (A2A_MESH_JOIN)"
+                } else {
+                    "no other node's can use it"
+                };
+                return Err(ConfigError(format!(
+                    "{entry:?} in {list} can match no caller: it is not among this node's, and {why}"
+                )));
+            }
+        }
+        Ok(())
+    }
+}

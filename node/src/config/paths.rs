@@ -1,0 +1,47 @@
+//! The files and folders that a config names.
+
+use std::path::{Path, PathBuf};
+
+use super::{AgentConfig, Config, Secret};
+
+impl Config {
+    /// What no program that the node runs may see, apart from the data folder and the audit log.
+    pub(crate) fn secret_files(&self) -> Vec<PathBuf> {
+        let key = self.server.tls.iter().map(|tls| &*tls.key);
+        let named = self.secrets().filter_map(Secret::file).chain(key);
+        named.map(|path| self.folder.join(path)).chain(self.file.clone()).collect()
+    }
+
+    fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        fn of_agent(it: &AgentConfig) -> impl Iterator<Item = &Secret> {
+            [&it.token, &it.api_key, &it.password].into_iter().flatten().chain(it.env.values())
+        }
+        ([&self.mesh.secret, &self.admin.token, &self.admin.metrics_token].into_iter().flatten())
+            .chain(self.callers.iter().flat_map(super::Caller::tokens))
+            .chain(self.aliases.iter().flat_map(|alias| &alias.token))
+            .chain(self.agents.iter().flat_map(of_agent))
+    }
+
+    /// Only a shell reads `~` as the home folder.
+    pub(super) fn check_paths(&self) -> Result<(), String> {
+        let tls = self.server.tls.iter().flat_map(|tls| [&tls.cert, &tls.key]);
+        let folders = self.agents.iter().flat_map(|it| [&it.working_dir, &it.media_dir]).flatten();
+        let settings =
+            [&self.node.data_dir].into_iter().chain(&self.audit.path).chain(&self.outbound.ca_file);
+        // A later argument may be meant for a shell, here or on another machine.
+        let programs = self
+            .agents
+            .iter()
+            .flat_map(|it| it.command.iter().take(2))
+            .filter(|it| it.starts_with("~/"));
+        let mut paths = (settings.chain(tls).chain(folders).map(PathBuf::as_path))
+            .chain(self.secrets().filter_map(Secret::file))
+            .chain(programs.map(Path::new));
+        match paths.find(|path| path.to_string_lossy().starts_with('~')) {
+            Some(path) => {
+                Err(format!("~ in {path:?} does not mean the home folder; write the whole path"))
+            }
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! Keeps a program from the node's secrets, store and process, and from other turns' files.
+//!
+//! The node runs itself with a [`Plan`]. That process gives up its rights, and becomes the program.
+//! A thread of the node could not do it: while it lived, the program could read the node's memory.
+
+#[cfg(target_os = "linux")]
+mod landlock;
+#[cfg(target_os = "linux")]
+mod namespaces;
+
+use std::ffi::OsStr;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+use std::sync::LazyLock;
+use std::{env, fmt, fs, io};
+
+use a2a_mesh_proto::json;
+use serde::{Deserialize, Serialize};
+
+use crate::config::Config;
+use crate::data_dir::DataDir;
+
+const FLAG: &str = "--confined";
+/// It stays the running binary when an upgrade replaces the file.
+const OWN_BINARY: &str = "/proc/self/exe";
+/// What a shell exits with when it cannot run a program.
+const CANNOT_RUN: u8 = 126;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Means {
+    Namespaces,
+    Landlock,
+}
+
+impl fmt::Display for Means {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Namespaces => "user namespaces",
+            Self::Landlock => "Landlock",
+        })
+    }
+}
+
+impl Means {
+    /// Namespaces come first, since they hide no more than they must. Containers forbid them.
+    pub(crate) fn available() -> Result<Self, String> {
+        static FOUND: LazyLock<Result<Means, String>> = LazyLock::new(|| {
+            Means::Namespaces.trial().or_else(|first| {
+                Means::Landlock.trial().map_err(|second| format!("{first}; {second}"))
+            })
+        });
+        FOUND.clone()
+    }
+
+    /// Only trying tells: some systems grant a namespace, and then refuse a mount in it.
+    fn trial(self) -> Result<Self, String> {
+        let (folder, files) = ("/dev".into(), vec![]);
+        let plan = Plan { means: self, folder, files, audit: None, kept: vec![] };
+        let output = plan
+            .command()
+            .stdin(Stdio::null())
+            .output()
+            .map_err(|error| format!("{self}: {error}"))?;
+        let problem = || String::from_utf8_lossy(&output.stderr).trim().to_owned();
+        output.status.success().then_some(self).ok_or_else(problem)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    means: Means,
+    /// What is hidden.
+    folder: PathBuf,
+    files: Vec<PathBuf>,
+    audit: Option<PathBuf>,
+    /// The folders inside `folder` that the program may use.
+    kept: Vec<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PlanError {
+    #[error(
+        "this system cannot confine its program ({0}); if it may read the node's secrets and tasks, set confine = false"
+    )]
+    Unavailable(String),
+    #[error(
+        "its program may not see the data folder, which is its working_dir; change one of them, or set confine = false"
+    )]
+    WorksInDataFolder,
+}
+
+impl Plan {
+    pub(crate) fn new(config: &Config, working_dir: &Path) -> Result<Self, PlanError> {
+        let (folder, working_dir) = (real(&config.data_dir()), real(working_dir));
+        if working_dir == folder || working_dir.starts_with(DataDir::work(&folder)) {
+            return Err(PlanError::WorksInDataFolder);
+        }
+        Ok(Self {
+            means: Means::available().map_err(PlanError::Unavailable)?,
+            folder,
+            files: config.secret_files(),
+            audit: Some(config.audit_path()),
+            kept: vec![working_dir],
+        })
+    }
+
+    /// The home folder for a program whose user has `home`. Packages make that the data folder.
+    pub(crate) fn home(&mut self, home: &Path) -> PathBuf {
+        let home =
+            if real(home) == self.folder { DataDir::home(&self.folder) } else { home.into() };
+        self.kept.push(home.clone());
+        home
+    }
+
+    /// Runs `program`, which may use the folder of its `turn`.
+    pub(crate) fn run(&self, program: &Path, turn: &Path) -> Command {
+        let mut plan = self.clone();
+        plan.kept.push(turn.into());
+        let mut command = plan.command();
+        command.arg(program);
+        command
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new(OWN_BINARY);
+        command.arg0("a2a-mesh").arg(FLAG).arg(json::encode(self));
+        command
+    }
+
+    /// Follows links, as they are now, and leaves out what needs no treatment.
+    fn resolved(self) -> io::Result<Self> {
+        let folder = fs::canonicalize(&self.folder)?;
+        let files = self
+            .files
+            .into_iter()
+            .chain(self.audit.iter().flat_map(|it| crate::audit::all_files(it)));
+        let kept: Vec<_> =
+            self.kept.iter().map(|it| real(it)).filter(|it| it.starts_with(&folder)).collect();
+        kept.iter().try_for_each(fs::create_dir_all)?;
+        let is_visible = |file: &PathBuf| {
+            !file.starts_with(&folder) || kept.iter().any(|it| file.starts_with(it))
+        };
+        let files = files.map(|it| real(&it)).filter(|it| it.is_file() && is_visible(it)).collect();
+        Ok(Self { folder, files, audit: None, kept, ..self })
+    }
+
+    #[cfg(target_os = "linux")]
+    fn enter(self) -> io::Result<()> {
+        use rustix::thread::{
+            CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs,
+        };
+
+        match self.means {
+            Means::Namespaces => {
+                namespaces::enter(&self).and_then(|()| landlock::keep_signals_inside())?
+            }
+            Means::Landlock => landlock::enter(&self)?,
+        }
+        // With these, a program could undo the rest. systemd forbids the call where there are none.
+        if !capabilities(None)?.permitted.is_empty() {
+            let none = CapabilitySet::empty();
+            set_capabilities(
+                None,
+                CapabilitySets { effective: none, permitted: none, inheritable: none },
+            )?;
+        }
+        Ok(set_no_new_privs(true)?)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn enter(self) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+/// A path that does not exist yet stays as it is.
+fn real(path: &Path) -> PathBuf {
+    fs::canonicalize(path).unwrap_or_else(|_| path.into())
+}
+
+/// If this process was started with a plan, it becomes the program, or returns how to exit.
+pub(crate) fn enter_if_asked() -> Option<ExitCode> {
+    let mut arguments = env::args_os().skip(1);
+    arguments.next().filter(|first| first == OsStr::new(FLAG))?;
+    let plan: Plan = serde_json::from_slice(arguments.next()?.as_encoded_bytes()).ok()?;
+    let means = plan.means;
+    let problem = match (plan.resolved().and_then(Plan::enter), arguments.next()) {
+        (Err(error), _) => format!("cannot use {means}: {error}"),
+        (Ok(()), None) => return Some(ExitCode::SUCCESS),
+        (Ok(()), Some(program)) => {
+            let error = Command::new(&program).args(arguments).exec();
+            format!("cannot run {}: {error}", program.display())
+        }
+    };
+    crate::cli::note(problem);
+    Some(CANNOT_RUN.into())
+}
