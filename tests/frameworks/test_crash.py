@@ -22,7 +22,8 @@ def test_a_turn_outlasts_its_worker(compare, processes, mesh, server):
     """The direct turn is not disturbed. `compare` checks that the model is not asked again."""
 
     def calls():
-        return len(re.findall(r"POST /(a2a/\S+)? ", processes.log(server)))
+        """LangGraph logs only the requests that a call makes inside it."""
+        return len(re.findall(r"POST / |GET http://api/threads/", processes.log(server)))
 
     def scenario(route):
         wire, script = route.wire(server), route.will(*HALTING)
@@ -39,8 +40,9 @@ def test_a_turn_outlasts_its_worker(compare, processes, mesh, server):
         task = wire.get(events[0]["task"]["id"])
         assert tasks.state(events[-1]) == tasks.state(task) == "completed"
         assert tasks.streamed_answer(events) == "It is sunny"
-        said = [it["messageId"] for it in tasks.holders(events, "messageId")]
-        assert len(said) == len(set(said)), "a message was streamed twice"
+        for seen in (events, task["history"]):
+            said = [it["messageId"] for it in tasks.holders(seen, "messageId")]
+            assert len(said) == len(set(said)), "a message is there twice"
         return {"get": task}
 
     compare(scenario)

@@ -56,10 +56,7 @@ class Wire:
             yield tasks.event(answer)
 
     def get(self, task_id: str) -> Json:
-        task = self.call("GetTask", id=task_id)
-        messages = [it["messageId"] for it in task.get("history", [])]
-        assert len(messages) == len(set(messages)), f"a message is there twice: {messages}"
-        return task
+        return self.call("GetTask", id=task_id)
 
     def poll(self, task_id: str) -> Json:
         """Returns the task once its turn is over."""
