@@ -25,15 +25,22 @@ const OFFER_HOLD: Duration = Duration::from_secs(5);
 /// Places kept for accepted offers, so the agents' queues bound this table. It is not stored: a
 /// start that finds no place here competes for a new one.
 #[derive(Default)]
-pub(super) struct Offers(Mutex<BTreeMap<TaskId, (Instant, Place, Option<Lease>)>>);
+pub(super) struct Offers(Mutex<BTreeMap<TaskId, Accepted>>);
+
+struct Accepted {
+    at: Instant,
+    place: Place,
+    /// For a large turn, until it is stored.
+    lease: Option<Lease>,
+}
 
 impl Offers {
     fn take(&self, id: &TaskId) -> (Option<Place>, Option<Lease>) {
-        self.0.lock().remove(id).map_or((None, None), |(_, place, lease)| (Some(place), lease))
+        self.0.lock().remove(id).map_or((None, None), |it| (Some(it.place), it.lease))
     }
 
     pub(super) fn release_stale(&self) {
-        self.0.lock().retain(|_, (accepted, ..)| accepted.elapsed() < OFFER_HOLD);
+        self.0.lock().retain(|_, it| it.at.elapsed() < OFFER_HOLD);
     }
 }
 
@@ -73,7 +80,7 @@ impl TaskService {
                 .ok_or((Verdict::Unavailable, "the worker has no memory free for the turn".into()))
         };
         let lease = (bytes > LARGE_BYTES).then(reserve).transpose()?;
-        self.offers.0.lock().insert(id, (Instant::now(), place, lease));
+        self.offers.0.lock().insert(id, Accepted { at: Instant::now(), place, lease });
         Ok(())
     }
 

@@ -40,7 +40,7 @@ pub(super) fn enter(Plan { folder, files, kept, .. }: &Plan) -> io::Result<()> {
     }
     // With no mode, so that a program gets an error and not an empty file.
     let cover = folder.join("hidden");
-    File::create(&cover)?.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0))?;
+    File::create(&cover)?.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o0))?;
     for file in files {
         mount_bind(&cover, file)?;
     }
