@@ -256,6 +256,11 @@ pub(crate) fn method_and_path(head: &Parts) -> String {
     format!("{:.10} {:.100}", head.method.as_str(), head.uri.path())
 }
 
+/// The Go SDK names itself only by its HTTP library.
+fn is_from_go(head: &Parts) -> bool {
+    header(head, "user-agent").starts_with("Go-http-client/")
+}
+
 pub(crate) fn source(head: &Parts) -> String {
     head.extensions.get().map(Source::to_string).unwrap_or_default()
 }

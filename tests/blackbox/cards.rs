@@ -141,4 +141,9 @@ async fn only_a_node_with_callers_has_an_extended_card_and_security() {
     assert!(card.get("securityRequirements").is_none() && card["security"].is_array());
     let pure = node.agent("echo").header("a2a-version", "1.0").card().await;
     assert!(pure["securityRequirements"].is_array());
+    let go = node.agent("echo").token("token-1").header("user-agent", "Go-http-client/1.1");
+    let extended = go.result("GetExtendedAgentCard", json!({})).await;
+    for card in [extended, go.header("a2a-version", "1.0").card().await] {
+        assert!(card.get("securityRequirements").is_none() && card["securitySchemes"].is_object());
+    }
 }

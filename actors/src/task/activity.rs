@@ -349,9 +349,11 @@ impl Activity {
     async fn pass_on(&self, reports: Reports) {
         let cut_short = || Report::Lost("the backend stopped reporting".into());
         let reports = reports.chain(futures::stream::once(async { cut_short() }));
-        batches::commit_all(reports, |batch| {
-            self.feed(Input::Reported(batch)).map(|()| self.memory.empty())
-        })
-        .await;
+        let commit = |mut batch: Vec<Report>| async move {
+            naming::restore_references(&*self.core.store, &self.record, &mut batch).await;
+            self.feed(Input::Reported(batch)).await;
+            self.memory.empty();
+        };
+        batches::commit_all(reports, commit).await;
     }
 }

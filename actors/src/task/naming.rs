@@ -1,8 +1,13 @@
-//! Turns the ids that a caller knows into those that its agent knows.
+//! Turns the ids that a caller knows into those that its agent knows, and back.
+
+use a2a_mesh_proto::a2a::Message;
 
 use super::Record;
-use crate::backend::backend_context;
+use crate::backend::{Report, backend_context};
 use crate::store::{NameLookup, Store, StoreError};
+
+/// For one report. Further references stay as the agent gave them.
+const MAX_LOOKUPS: usize = 1024;
 
 /// The context that the agent last gave for this task's conversation, if it is remembered.
 pub(super) async fn agents_context(
@@ -36,4 +41,31 @@ pub(super) async fn reference(
     let lookup = NameLookup::AgentsTask { agent: agent.clone(), id: id.into() };
     let is_foreign = store.names(lookup).await?.is_some_and(|it| it.owner != *owner);
     Ok(if is_foreign { backend_context(owner, id) } else { id.into() })
+}
+
+/// Gives the references in the agent's messages the ids that the caller knows.
+pub(super) async fn restore_references(store: &dyn Store, record: &Record, reports: &mut [Report]) {
+    // The name of this task may not be stored yet.
+    let mut own = None;
+    for report in reports {
+        let messages: Vec<&mut Message> = match report {
+            Report::Named { task, .. } => {
+                own = Some(task.clone());
+                continue;
+            }
+            Report::Status(it) => it.message.iter_mut().chain(&mut it.history).collect(),
+            Report::Reply(message) => vec![message],
+            _ => continue,
+        };
+        for id in messages.into_iter().flat_map(|it| &mut it.reference_task_ids).take(MAX_LOOKUPS) {
+            let lookup = NameLookup::AgentsTask { agent: record.agent.clone(), id: id.clone() };
+            if own.as_ref() == Some(id) {
+                *id = record.id.to_string();
+            } else if let Ok(Some(names)) = store.names(lookup).await
+                && names.owner == record.owner
+            {
+                *id = names.task.to_string();
+            }
+        }
+    }
 }

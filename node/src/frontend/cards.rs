@@ -16,7 +16,9 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::route::CardForm;
-use super::{Frontend, header, json_response, method_and_path, rest, route, stated_version};
+use super::{
+    Frontend, header, is_from_go, json_response, method_and_path, rest, route, stated_version,
+};
 
 impl Frontend {
     pub(super) async fn serve_card(
@@ -54,7 +56,13 @@ impl Frontend {
         let headers = [
             (ETAG, etag),
             (CACHE_CONTROL, format!("max-age={}", self.config.server.card_max_age.as_secs())),
-            (VARY, "A2A-Version, Authorization, X-API-Key".into()),
+            (
+                VARY,
+                format!(
+                    "A2A-Version, Authorization, X-API-Key{}",
+                    if form.is_pure { ", User-Agent" } else { "" }
+                ),
+            ),
             // A card is put together from the mesh as it is now, so only its ETag can validate it.
             (LAST_MODIFIED, httpdate::fmt_http_date(SystemTime::now())),
         ];
@@ -100,6 +108,10 @@ impl Frontend {
         capabilities.extended_agent_card = self.callers.load().need_tokens();
         if capabilities.extended_agent_card {
             card::require_token(card);
+            // The Go SDK cannot parse them. The card for both versions has none anyway.
+            if form.is_pure && is_from_go(head) {
+                card.security_requirements.clear();
+            }
         }
         let key_set = format!("{root}{}", route::KEYS);
         card::sign(card, &self.public_key().1, &key_set, |bytes| {

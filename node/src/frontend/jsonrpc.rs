@@ -6,7 +6,9 @@ use a2a_mesh_proto::{Binding, Error, Version, a2a, jsonrpc};
 use axum::response::Response;
 use bytes::Bytes;
 
-use super::{Frontend, Incoming, header, json_response, sse, stated_version, with_extensions};
+use super::{
+    Frontend, Incoming, header, is_from_go, json_response, sse, stated_version, with_extensions,
+};
 use crate::bulky::bulky;
 
 pub(super) async fn serve(
@@ -35,12 +37,11 @@ pub(super) async fn serve(
             with_extensions(response, version, &extensions)
         }
         // The 0.3 SDKs can read the refusal of a stream only as an event. The Go SDK takes any other
-        // form for an empty stream, and names itself only by its HTTP library.
+        // form for an empty stream.
         Err(error)
             if method.is_some_and(|(_, operation)| operation.streams())
                 && status(&error) == 200
-                && (version == Version::V03
-                    || header(head, "user-agent").starts_with("Go-http-client/"))
+                && (version == Version::V03 || is_from_go(head))
                 && header(head, "accept").contains("text/event-stream") =>
         {
             sse::refusal(&encode(Err(&error)))

@@ -79,12 +79,27 @@ impl Message {
 }
 
 impl Artifact {
+    /// Whether its last text is one of several items, and not something that more text goes on from.
+    pub fn has_separate_texts(&self) -> bool {
+        Part::are_separate(&self.parts[self.parts.len().saturating_sub(2)..])
+    }
+
     /// Adds a further chunk. Text that goes on stays one part, because many clients read only the
     /// first part, or put a line break between two.
     pub fn extend(&mut self, chunk: &Self) {
-        if let Some((first, rest)) = chunk.parts.split_first() {
-            Part::push(&mut self.parts, first);
-            self.parts.extend_from_slice(rest);
+        match &chunk.parts[..] {
+            [only] if only.is_filler() => Part::push(&mut self.parts, only),
+            parts
+                if self.has_separate_texts()
+                    || Part::are_separate(parts.get(..2).unwrap_or(parts)) =>
+            {
+                self.parts.extend_from_slice(parts)
+            }
+            [first, rest @ ..] => {
+                Part::push(&mut self.parts, first);
+                self.parts.extend_from_slice(rest);
+            }
+            [] => {}
         }
         for (old, new) in
             [(&mut self.name, &chunk.name), (&mut self.description, &chunk.description)]
@@ -153,8 +168,7 @@ impl Part {
     /// Adds `next` to `parts`, as more of the last one if both are text with the same labels.
     pub fn push(parts: &mut Vec<Self>, next: &Self) {
         match (parts.last_mut(), next.as_text()) {
-            // Agents close an artifact with an empty text.
-            (Some(_), Some("")) if next.metadata.is_none() => {}
+            (Some(_), _) if next.is_filler() => {}
             (Some(last), Some(more)) if last.is_text_like(next) => {
                 if let Content::Text(text) = &mut last.content {
                     text.push_str(more);
@@ -162,6 +176,18 @@ impl Part {
             }
             _ => parts.push(next.clone()),
         }
+    }
+
+    /// Agents close an artifact with an empty text.
+    fn is_filler(&self) -> bool {
+        self.as_text() == Some("") && self.metadata.is_none()
+    }
+
+    /// Of one or two neighbours: their agent has kept them apart, or joining would spoil their format.
+    fn are_separate(parts: &[Self]) -> bool {
+        let is_prose = |it: &Self| it.media_type.is_empty() || it.media_type.starts_with("text/");
+        matches!(parts, [first, second] if first.is_text_like(second))
+            || parts.last().is_some_and(|it| it.as_text().is_some() && !is_prose(it))
     }
 
     /// `parts` with each run of text as one part.

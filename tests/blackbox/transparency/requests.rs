@@ -71,6 +71,22 @@ async fn references_lead_to_the_callers_own_tasks_only() {
 }
 
 #[tokio::test]
+async fn an_agents_references_lead_back_to_the_callers_tasks() {
+    let agent = RawAgent::start(|call, _| {
+        let mut task = with(task("COMPLETED", "as before"), "id", call.text());
+        task["status"]["message"]["referenceTaskIds"] = json!(["first", "second", "elsewhere"]);
+        Some(result(json!({ "task": task })))
+    });
+    let agent = agent.await.without_streams();
+    let path = path_to(&agent, "", "").await;
+    let (first, second) = (path.caller.ask("first").await, path.caller.ask("second").await);
+    assert_eq!(
+        second["status"]["message"]["referenceTaskIds"],
+        json!([first["id"], second["id"], "elsewhere"])
+    );
+}
+
+#[tokio::test]
 async fn every_call_has_the_turns_headers_and_a_cancel_its_metadata() {
     let agent = RawAgent::start(|call, stored| {
         *stored = task(if call.is("CancelTask") { "CANCELED" } else { "WORKING" }, "");

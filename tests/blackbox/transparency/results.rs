@@ -159,3 +159,43 @@ async fn an_agent_that_repeats_all_its_text_with_each_token_stays_within_the_lim
     assert_eq!((state(&task), task["history"].as_array().unwrap().len()), ("COMPLETED", 2));
     assert!(task["history"][1]["parts"][0]["text"] == text(400));
 }
+
+#[tokio::test]
+async fn texts_that_are_items_of_their_own_are_not_joined() {
+    let city = |name: &str| json!({ "text": name });
+    let row = |n: u8| json!({ "text": format!("{{\"n\":{n}}}"), "mediaType": "application/json" });
+    let cases = [
+        vec![vec![city("Paris"), city("Rome")], vec![city("Oslo")], vec![city("Bern")]],
+        vec![vec![city("Paris")], vec![city("Rome"), city("Oslo")]],
+        vec![vec![row(0)], vec![row(1)], vec![row(2)]],
+    ];
+    for chunks in cases {
+        let mut stored = done("");
+        stored["artifacts"][0]["parts"] = chunks.concat().into();
+        let streamed = chunks.into_iter().map(|parts| {
+            let mut event = chunk("");
+            event["artifactUpdate"]["artifact"]["parts"] = parts.into();
+            event
+        });
+        let sent = [begun()].into_iter().chain(streamed).chain([status("COMPLETED", "")]);
+        let agent = RawAgent::streaming(sent.collect(), stored.clone()).await;
+        assert_eq!(
+            alone(&agent.config()).await.at("").ask("go").await["artifacts"],
+            stored["artifacts"]
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_polled_artifact_that_is_replaced_by_a_longer_one_keeps_no_old_label() {
+    let agent = RawAgent::start(|_, _| None).await.without_streams();
+    let mut draft = with_output(task("WORKING", ""), "v1");
+    draft["artifacts"][0]["name"] = "draft".into();
+    draft["artifacts"][0]["metadata"] = json!({ "draft": true });
+    agent.store(draft);
+    let node = alone(&agent.config()).await;
+    let id = node.at("").submit(message("go")).await;
+    node.at("").task_when(&id, |task| output(task) == "v1").await;
+    agent.store(done("v1 final"));
+    assert_eq!(node.at("").settled(&id).await["artifacts"], done("v1 final")["artifacts"]);
+}

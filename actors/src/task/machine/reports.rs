@@ -266,7 +266,7 @@ impl Machine {
     fn catch_up(&mut self, mut artifact: Artifact, taken: Taken, now: Timestamp) {
         let (mut epoch, mut append) = (self.view.cursor.epoch, false);
         if let Some(sent) = self.view.artifact(&artifact.artifact_id) {
-            let rest = Part::rest_after(&sent.parts, &artifact.parts).or_else(|| {
+            let rest = rest_of(&artifact, sent).or_else(|| {
                 (taken == Taken::AfterTheStream && is_within(&artifact, sent)).then(Vec::new)
             });
             match rest {
@@ -295,6 +295,23 @@ impl Machine {
         } else {
             self.write_in(epoch, update);
         }
+    }
+}
+
+/// What must be appended to `sent` to make `later`. Absent if that is another version of it.
+fn rest_of(later: &Artifact, sent: &Artifact) -> Option<Vec<Part>> {
+    let rest = Part::rest_after(&sent.parts, &later.parts)?;
+    let fields = |it: &Artifact| it.metadata.as_ref().map(Object::fields).unwrap_or_default();
+    let kept = fields(later);
+    // No chunk can take a label away.
+    let has_lost_labels = (later.name.is_empty() && !sent.name.is_empty())
+        || (later.description.is_empty() && !sent.description.is_empty())
+        || fields(sent).keys().any(|key| !kept.contains_key(key));
+    match () {
+        () if rest.is_empty() => Some(rest),
+        () if has_lost_labels => None,
+        () if sent.has_separate_texts() => later.parts.strip_prefix(&*sent.parts).map(Into::into),
+        () => Some(rest),
     }
 }
 
