@@ -1,7 +1,7 @@
 //! The one budget for whatever is large: requests, answers, streams, turns and agents' output.
 //!
-//! A caller may hold no more than it leaves free. So one can take half of the budget, two a third
-//! each, and there is always room for another.
+//! A caller may hold no more than it leaves free. So one can take half of the budget, the next
+//! a quarter, and there is always room for another.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -84,12 +84,13 @@ impl Account {
         self.take(&mut self.shared.held.lock(), bytes)
     }
 
-    /// Whatever needs more than a caller's largest share gets that share.
+    /// Whatever needs more than a caller can have gets what it can, as long as that is no mere scrap.
     pub fn try_reserve(&self, bytes: usize) -> Option<Lease> {
         let (total, mut held) = (self.shared.total, self.shared.held.lock());
-        let (bytes, own) = (bytes.min(total / 2), held.by_caller.get(&self.caller).copied());
-        let has_room = own.unwrap_or_default() + bytes <= total.saturating_sub(held.all);
-        has_room.then(|| self.take(&mut held, bytes))
+        let (free, own) =
+            (total.saturating_sub(held.all), held.by_caller.get(&self.caller).copied());
+        let bytes = bytes.min((free / 2).max(total / 8).max(own.map_or(0, |_| total / 4)));
+        (own.unwrap_or_default() + 2 * bytes <= free).then(|| self.take(&mut held, bytes))
     }
 
     /// Waits for as long as it takes, so hold no other lease meanwhile. Safe to cancel.
@@ -107,8 +108,13 @@ impl Account {
 
     /// For a request that can still be refused.
     pub async fn reserve_soon(&self, bytes: usize) -> Result<Lease, Error> {
-        let reserved = tokio::time::timeout(self.shared.wait, self.reserve(bytes)).await;
-        let why = "the caller's large requests, answers and turns have taken its share of limits.max_bytes_in_flight";
+        self.soon(self.reserve(bytes)).await
+    }
+
+    /// Gives up on a wait for room once it has taken too long.
+    pub async fn soon<T>(&self, wait: impl Future<Output = T>) -> Result<T, Error> {
+        let why = "the caller's share of limits.max_bytes_in_flight has no room for this";
+        let reserved = tokio::time::timeout(self.shared.wait, wait).await;
         reserved.map_err(|_| ErrorKind::Overloaded.because(why))
     }
 
@@ -238,9 +244,17 @@ mod tests {
         let all_of =
             |caller| Vec::from_iter(std::iter::from_fn(|| memory.of(caller).try_reserve(10)));
         let held = ["a", "b", "c"].map(all_of);
-        assert_eq!(held.each_ref().map(Vec::len), [6, 3, 2]);
+        assert_eq!(held.each_ref().map(Vec::len), [6, 3, 1]);
         drop(held);
         assert!(memory.in_flight() == 0 && memory.0.held.lock().by_caller.is_empty());
+    }
+
+    #[test]
+    fn callers_who_each_take_all_that_they_can_leave_room_for_a_small_request() {
+        let memory = Memory::new(1024 * MIB, Duration::ZERO);
+        let _held =
+            ["a", "b", "c", "d", "e"].map(|caller| memory.of(caller).try_reserve(usize::MAX));
+        assert!(memory.in_flight() < 1024 * MIB && memory.of("f").try_reserve(MIB).is_some());
     }
 
     #[tokio::test(start_paused = true)]
@@ -254,7 +268,7 @@ mod tests {
 
     #[tokio::test]
     async fn of_holders_that_all_need_more_one_goes_on() {
-        let account = Memory::new(16 * MIB, Duration::ZERO).of("a");
+        let account = Memory::new(20 * MIB, Duration::ZERO).of("a");
         let [first, second] = [(); 2].map(|()| Purse::new(account.clone()));
         first.cover(MIB).await;
         second.cover(MIB).await;

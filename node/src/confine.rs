@@ -8,6 +8,7 @@ mod landlock;
 #[cfg(target_os = "linux")]
 mod namespaces;
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -55,8 +56,9 @@ impl Means {
 
     /// Only trying tells: some systems grant a namespace, and then refuse a mount in it.
     fn trial(self) -> Result<Self, String> {
-        let (folder, files) = ("/dev".into(), vec![]);
-        let plan = Plan { means: self, folder, files, audit: None, kept: vec![] };
+        let (folder, files) = ("/dev".into(), vec!["/etc/passwd".into()]);
+        let plan =
+            Plan { means: self, folder, files, audit: None, kept: vec![], way: BTreeSet::new() };
         let output = plan
             .command()
             .stdin(Stdio::null())
@@ -76,6 +78,10 @@ pub(crate) struct Plan {
     audit: Option<PathBuf>,
     /// The folders inside `folder` that the program may use.
     kept: Vec<PathBuf>,
+    /// Every folder and link that leads to something hidden. A program that replaced one would
+    /// choose what the node reads next.
+    #[serde(skip)]
+    way: BTreeSet<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -98,7 +104,8 @@ impl Plan {
         }
         Ok(Self {
             means: Means::available().map_err(PlanError::Unavailable)?,
-            folder,
+            folder: config.data_dir(),
+            way: BTreeSet::new(),
             files: config.secret_files(),
             audit: Some(config.audit_path()),
             kept: vec![working_dir],
@@ -107,10 +114,22 @@ impl Plan {
 
     /// The home folder for a program whose user has `home`. Packages make that the data folder.
     pub(crate) fn home(&mut self, home: &Path) -> PathBuf {
-        let home =
-            if real(home) == self.folder { DataDir::home(&self.folder) } else { home.into() };
+        let folder = real(&self.folder);
+        let home = if real(home) == folder { DataDir::home(&folder) } else { home.into() };
         self.kept.push(home.clone());
         home
+    }
+
+    /// What the program cannot do in its own working folder, and the cure.
+    pub(crate) fn hindrance(&self) -> Option<&'static str> {
+        let holds_data = self
+            .kept
+            .first()
+            .is_some_and(|it| self.folder.ancestors().any(|above| real(above) == *it));
+        (matches!(self.means, Means::Landlock) && holds_data).then_some(
+            "under Landlock its program can neither list nor add to its working_dir, which holds the data folder; \
+             if it must, move it to a folder of its own and set working_dir",
+        )
     }
 
     /// Runs `program`, which may use the folder of its `turn`.
@@ -131,31 +150,40 @@ impl Plan {
     /// Follows links, as they are now, and leaves out what needs no treatment.
     fn resolved(self) -> io::Result<Self> {
         let folder = fs::canonicalize(&self.folder)?;
-        let files = self
-            .files
-            .into_iter()
-            .chain(self.audit.iter().flat_map(|it| crate::audit::all_files(it)));
+        let mut files = self.files;
+        files.extend(self.audit.iter().flat_map(|it| crate::audit::all_files(it)));
+        let mut way = BTreeSet::new();
+        files.iter().chain([&self.folder]).for_each(|path| add_way(path, &mut way));
         let kept: Vec<_> =
             self.kept.iter().map(|it| real(it)).filter(|it| it.starts_with(&folder)).collect();
         kept.iter().try_for_each(fs::create_dir_all)?;
         let is_visible = |file: &PathBuf| {
             !file.starts_with(&folder) || kept.iter().any(|it| file.starts_with(it))
         };
-        let files = files.map(|it| real(&it)).filter(|it| it.is_file() && is_visible(it)).collect();
-        Ok(Self { folder, files, audit: None, kept, ..self })
+        let files: Vec<_> =
+            files.iter().map(|it| real(it)).filter(|it| it.is_file() && is_visible(it)).collect();
+        way.retain(|it| (it.is_dir() || it.is_symlink()) && is_visible(it));
+        Ok(Self { folder, files, audit: None, kept, way, ..self })
+    }
+
+    /// The turn's folder, if Landlock leaves the program no use of the usual one for temporary files.
+    fn scratch(mut self) -> Option<PathBuf> {
+        let is_closed =
+            matches!(self.means, Means::Landlock) && self.way.contains(&real(&env::temp_dir()));
+        self.kept.pop().filter(|_| is_closed)
     }
 
     #[cfg(target_os = "linux")]
-    fn enter(self) -> io::Result<()> {
+    fn enter(&self) -> io::Result<()> {
         use rustix::thread::{
             CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs,
         };
 
         match self.means {
             Means::Namespaces => {
-                namespaces::enter(&self).and_then(|()| landlock::keep_signals_inside())?
+                namespaces::enter(self).and_then(|()| landlock::keep_signals_inside())?
             }
-            Means::Landlock => landlock::enter(&self)?,
+            Means::Landlock => landlock::enter(self)?,
         }
         // With these, a program could undo the rest. systemd forbids the call where there are none.
         if !capabilities(None)?.permitted.is_empty() {
@@ -169,8 +197,20 @@ impl Plan {
     }
 
     #[cfg(not(target_os = "linux"))]
-    fn enter(self) -> io::Result<()> {
+    fn enter(&self) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+/// Adds each entry that the system passes when it looks `path` up.
+fn add_way(path: &Path, way: &mut BTreeSet<PathBuf>) {
+    for (parent, name) in path.ancestors().filter_map(|it| it.parent().zip(it.file_name())) {
+        let parent = real(parent);
+        if way.insert(parent.join(name))
+            && let Ok(target) = fs::read_link(parent.join(name))
+        {
+            add_way(&parent.join(target), way);
+        }
     }
 }
 
@@ -185,11 +225,15 @@ pub(crate) fn enter_if_asked() -> Option<ExitCode> {
     arguments.next().filter(|first| first == OsStr::new(FLAG))?;
     let plan: Plan = serde_json::from_slice(arguments.next()?.as_encoded_bytes()).ok()?;
     let means = plan.means;
-    let problem = match (plan.resolved().and_then(Plan::enter), arguments.next()) {
+    let problem = match (
+        plan.resolved().and_then(|plan| plan.enter().map(|()| plan.scratch())),
+        arguments.next(),
+    ) {
         (Err(error), _) => format!("cannot use {means}: {error}"),
-        (Ok(()), None) => return Some(ExitCode::SUCCESS),
-        (Ok(()), Some(program)) => {
-            let error = Command::new(&program).args(arguments).exec();
+        (Ok(_), None) => return Some(ExitCode::SUCCESS),
+        (Ok(scratch), Some(program)) => {
+            let scratch = scratch.map(|it| ("TMPDIR", it));
+            let error = Command::new(&program).args(arguments).envs(scratch).exec();
             format!("cannot run {}: {error}", program.display())
         }
     };

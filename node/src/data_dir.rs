@@ -79,7 +79,7 @@ impl DataDir {
             File::open(&self.path)?.sync_all()?;
         }
         let shown = path.display();
-        match Sqlite::open(&path, &key) {
+        match Sqlite::check(&path, accepts_loss).and_then(|()| Sqlite::open(&path, &key)) {
             Err(StoreError::Damaged(how)) if accepts_loss => {
                 tracing::warn!(
                     how,
@@ -94,11 +94,20 @@ impl DataDir {
                 }
                 self.key_and_store(false)
             }
-            Err(StoreError::Damaged(how)) => bail!(
-                "the store {shown} has lost this node's tasks ({how}); move the data folder away and `restore` a backup, \
-                 or run once with --accept-lost-tasks to go on as the same node without them"
+            store => Ok((key, store.map_err(|error| Self::unusable(&self.path, &error))?)),
+        }
+    }
+
+    /// What is wrong with the store in the data folder at `path`, and the cure.
+    pub(crate) fn unusable(path: &Path, error: &StoreError) -> anyhow::Error {
+        let store = path.join(STORE_FILE);
+        match error {
+            StoreError::Damaged(how) => anyhow!(
+                "the store {} has lost this node's tasks ({how}); move the data folder away and `restore` a backup, \
+                 or run once with --accept-lost-tasks to go on as the same node without them",
+                store.display()
             ),
-            store => Ok((key, store.with_context(|| format!("cannot open the store {shown}"))?)),
+            error => anyhow!("cannot use the store {}: {error}", store.display()),
         }
     }
 
@@ -137,7 +146,7 @@ impl DataDir {
 
     /// No command survives a restart, so whatever they left is litter.
     pub(crate) fn clear_work(&self) {
-        let _ = fs::remove_dir_all(Self::work(&self.path));
+        wipe(&Self::work(&self.path));
     }
 
     /// What the admin API asks of whoever changes the mesh. It is made at the first start.
@@ -180,4 +189,22 @@ pub(crate) fn private_file() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.create(true).append(true).mode(0o600);
     options
+}
+
+/// Deletes a folder that a command has had, in which it may have left read-only ones.
+pub(crate) fn wipe(folder: &Path) {
+    let remove =
+        || fs::remove_dir_all(folder).err().filter(|it| it.kind() != io::ErrorKind::NotFound);
+    let mut closed = Vec::from_iter(remove().map(|_| folder.to_owned()));
+    let has_failed = !closed.is_empty();
+    while let Some(path) = closed.pop() {
+        let _ = fs::set_permissions(&path, Permissions::from_mode(0o700));
+        let entries = fs::read_dir(path).into_iter().flatten().flatten();
+        closed.extend(
+            entries.filter(|it| it.file_type().is_ok_and(|it| it.is_dir())).map(|it| it.path()),
+        );
+    }
+    if has_failed && let Some(error) = remove() {
+        tracing::warn!(folder = %folder.display(), %error, "cannot delete a command's files");
+    }
 }

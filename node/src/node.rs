@@ -13,7 +13,7 @@ use a2a_mesh_actors::push::PushSettings;
 use a2a_mesh_actors::service::{ServiceSettings, TaskService};
 use a2a_mesh_actors::task::machine::Policy;
 use a2a_mesh_proto::NodeId;
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use axum::Router;
 use ed25519_dalek::SigningKey;
 use futures::future::OptionFuture;
@@ -112,7 +112,10 @@ impl Node {
         )?);
 
         data_dir.clear_work();
-        let recovered = service.recover().await.context("cannot recover the stored tasks")?;
+        let recovered = service
+            .recover()
+            .await
+            .map_err(|error| DataDir::unusable(&config.data_dir(), &error))?;
         let scrape = Arc::downgrade(&admin);
         let mesh = identity.map(|identity| {
             Mesh::start(

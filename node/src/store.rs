@@ -57,9 +57,13 @@ impl Sqlite {
         connection.close().map_err(|(_, error)| failure(error))
     }
 
+    /// Whether the store of a node that has run before still has its content. A thorough check reads all of it.
+    pub(crate) fn check(path: &Path, is_thorough: bool) -> Result<(), StoreError> {
+        damage::check(path, is_thorough)
+    }
+
     /// Also sets the steady clock to where the last run left it.
     pub(crate) fn open(path: &Path, key: &SigningKey) -> Result<Self, StoreError> {
-        damage::check(path)?;
         let (mut connection, seal) = (schema::connect(path).map_err(failure)?, Seal::new(key));
         schema::migrate(&mut connection, &seal)?;
         clock::resume(&connection).map_err(failure)?;

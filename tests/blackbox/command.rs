@@ -94,13 +94,15 @@ async fn a_child_left_behind_does_not_hold_the_task_open() {
 #[tokio::test]
 async fn a_command_sees_only_the_environment_that_it_is_given() {
     let agent = command_agent("env", "env; pwd")
-        + "working_dir = '/usr'\nenv = { PLAIN = 'given', PASSED = { env = 'FOR_AGENT' } }";
+        + "working_dir = '/usr'\nenv = { PLAIN = 'a ${gap}', PASSED = { env = 'FOR_AGENT' } }";
     let mut node = node("env").joining(&[]).with(&agent).with("mesh.secret = { env = 'MESH' }");
     node.environment = vec![("MESH", SECRET.into()), ("FOR_AGENT", "passed on".into())];
     let node = node.started().await;
     let seen = output(&node.at("").ask("").await);
     assert!(!seen.contains(SECRET) && !seen.contains("FOR_AGENT"));
-    for line in ["PLAIN=given\n", "PASSED=passed on\n", "A2A_MESH_CALLER=anonymous\n", "\n/usr\n"] {
+    for line in
+        ["PLAIN=a ${gap}\n", "PASSED=passed on\n", "A2A_MESH_CALLER=anonymous\n", "\n/usr\n"]
+    {
         assert_has(&seen, line);
     }
 }

@@ -102,6 +102,20 @@ async fn a_host_may_hold_no_more_connections_than_it_leaves_free() {
 }
 
 #[tokio::test]
+async fn an_upload_of_unknown_length_takes_memory_as_it_arrives() {
+    let node = alone(ECHO).await;
+    let mut upload = TcpStream::connect(("127.0.0.1", node.port)).await.unwrap();
+    let head = "POST /a2a/jsonrpc HTTP/1.1\r\nhost: localhost\r\ntransfer-encoding: chunked";
+    upload
+        .write_all(format!("{head}\r\n\r\nfffff\r\n{}", " ".repeat(70_000)).as_bytes())
+        .await
+        .unwrap();
+    let in_flight =
+        async || Some(node.metric(&["a2a_mesh_bytes_in_flight"]).await).filter(|it| *it > 0.0);
+    assert!(eventually("the upload", in_flight).await < 2e6);
+}
+
+#[tokio::test]
 async fn one_callers_large_turns_and_slow_uploads_leave_memory_for_another() {
     let agent = MockAgent::start().await;
     let limits = "limits = { max_bytes_in_flight = '4MiB', in_flight_wait = '500ms' }";

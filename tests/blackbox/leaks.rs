@@ -22,7 +22,7 @@ async fn a_named_callers_task_needs_the_admin_token_at_a_worker_with_no_callers(
 #[tokio::test]
 async fn a_restricted_agent_looks_like_none_and_a_wrong_token_is_refused() {
     let restricted = command_agent("payroll", "cat") + "allow = ['one']\nskills = ['payroll']";
-    let node = alone(&format!("{CALLERS}{ECHO}{restricted}")).await;
+    let node = alone(&format!("{CALLERS}{restricted}\n{ECHO}")).await;
     let card = "/.well-known/agent-card.json";
     for caller in [node.at(""), node.at("").token("token-2")] {
         for form in
@@ -36,6 +36,8 @@ async fn a_restricted_agent_looks_like_none_and_a_wrong_token_is_refused() {
         }
         assert!(!caller.get(card).await.text.contains("payroll"));
     }
+    let send = json!({ "message": message("hi") });
+    assert!(!node.at("").token("token-2").rpc("SendMessage", send).await.text.contains("payroll"));
     assert_eq!(node.agent("payroll").token("token-1").get(card).await.status, 200);
     for base in ["", "/agents/echo", "/agents/payroll", "/agents/unknown"] {
         assert_eq!(node.at(base).token("token-3").get(card).await.status, 401, "{base}");

@@ -1,6 +1,7 @@
 //! The store looks after itself, and is read no more than an answer needs.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 
 use a2a_mesh_harness::raw::RawAgent;
 use a2a_mesh_harness::*;
@@ -21,6 +22,13 @@ async fn a_store_that_has_lost_its_tasks_stops_the_start_until_that_is_accepted(
                 fs::File::options().write(true).open(&store).unwrap().set_len(length).unwrap()
             }
         }
+        let backup = node.path("backup.tar");
+        assert_has(
+            node.run(&["backup", "--out", backup.to_str().unwrap()]).await.stderr,
+            "has lost",
+        );
+        assert_has(node.run(&["doctor"]).await.stdout, "has lost");
+        assert!(!backup.exists());
         // Twice, since the first refusal must not make a store that the second start accepts.
         for _ in 0..2 {
             let ran = node.run(&["run"]).await;
@@ -33,6 +41,23 @@ async fn a_store_that_has_lost_its_tasks_stops_the_start_until_that_is_accepted(
         assert_eq!(fs::read(node.path("data/node.key")).unwrap(), key);
         assert_eq!(fs::metadata(node.path("data/tasks.db.damaged")).ok().map(|it| it.len()), kept);
     }
+}
+
+#[tokio::test]
+async fn a_store_with_broken_pages_has_the_same_cure() {
+    let mut node = alone(ECHO).await;
+    node.stop().await;
+    let store = fs::File::options().write(true).open(node.path("data/tasks.db")).unwrap();
+    let select = "SELECT rootpage FROM sqlite_schema WHERE tbl_name = 'tasks' AND rootpage > 0";
+    let sql = rusqlite::Connection::open(node.path("data/tasks.db")).unwrap();
+    for page in sql.prepare(select).unwrap().query_map([], |row| row.get::<_, u32>(0)).unwrap() {
+        store.write_all_at(&[0; 4096], u64::from(page.unwrap() - 1) * 4096).unwrap();
+    }
+    drop(sql);
+    assert_has(node.run(&["run"]).await.stderr, "--accept-lost-tasks");
+    assert_eq!(node.run(&["run", "--accept-lost-tasks", "--stop-with-stdin"]).await.code, 0);
+    node.start().await;
+    assert_eq!(output(&node.at("").ask("hi").await), "hi");
 }
 
 #[tokio::test]

@@ -55,3 +55,15 @@ async fn with_neither_the_agent_is_refused_and_the_demo_still_runs() {
     sh(&format!("kill {}", demo.0.id()));
     assert!(demo.0.wait().unwrap().success());
 }
+
+#[tokio::test]
+async fn read_only_folders_that_a_program_leaves_are_deleted() {
+    let mut node = node("plain").with(&(prying::shell("sh") + "confine = false"));
+    // Without these, root is bound by modes as any user is.
+    node.launcher =
+        ["setpriv", "--bounding-set=-dac_override,-dac_read_search"].map(Into::into).into();
+    node.start().await;
+    let script = "cd $A2A_MESH_INPUT_DIR; mkdir -p a/b; touch a/b/file; chmod 0 a/b; chmod 500 a";
+    assert_eq!(state(&node.at("").ask(script).await), "COMPLETED");
+    assert_eq!(std::fs::read_dir(node.path("data/work")).unwrap().count(), 0);
+}

@@ -13,7 +13,7 @@ impl Mount {
     /// A small volume as the node's data folder.
     fn small(node: &Node) -> Self {
         let data = node.path("data");
-        sh(&format!("mkdir {data:?}; mount -t tmpfs -o size=10m tmpfs {data:?}"));
+        sh(&format!("mkdir {data:?}; mount -t tmpfs -o size=14m tmpfs {data:?}"));
         Self(data)
     }
 }

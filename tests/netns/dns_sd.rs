@@ -75,7 +75,7 @@ async fn an_advertised_node_is_seen_by_a_standard_browser_and_by_discover() {
     let hosts = [1, 2].map(|n| switch.plug(&format!("10.9.0.{n}")));
     let _agent = outside_agent(
         &hosts[0],
-        "discovery.advertise = true\ncallers = [{ name = 'ci', token = 'hunter2' }]",
+        "discovery.advertise = true\ncallers = [{ name = 'ci', token = 'hunter2-and-then-some-more' }]",
     )
     .await;
     let seen = hosts[1].sh("/usr/bin/python3 -c \"import queue, zeroconf as z

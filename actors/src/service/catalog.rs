@@ -105,6 +105,10 @@ impl TaskService {
         };
         found.sort_by_key(|(is_away, _)| *is_away);
         match (name, skill) {
+            // The caller has not given that name, and may be one who must not learn it.
+            _ if found.is_empty() && *target == Target::Default && caller.is_some() => {
+                Err(unknown(format!("no agent named by routing.default_agent is known{or_barred}")))
+            }
             (Some(name), _) if found.is_empty() => {
                 Err(unknown(format!("no agent named {name:?} is known{or_barred}")))
             }

@@ -195,7 +195,11 @@ impl Machine {
         self.view.is_outline()
             && match input {
                 Input::Reported(reports) => {
-                    reports.iter().any(|it| self.is_compared(it, may_void_output))
+                    // The end of a backend's reports follows that of its turn, and then means nothing.
+                    let is_end =
+                        |it: &Report| matches!(it, Report::Status(it) if it.state.is_terminal());
+                    let count = reports.iter().position(is_end).map_or(reports.len(), |at| at + 1);
+                    reports[..count].iter().any(|it| self.is_compared(it, may_void_output))
                 }
                 Input::Relayed(batch) => may_void_output && batch.events.iter().any(has_failed),
                 Input::Disconnected(PeerError::Lost(_) | PeerError::Refused(_))

@@ -27,7 +27,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub(crate) use self::folder::safe_name;
 use self::folder::{Files, Folder};
 use self::group::Group;
-use super::links::file_links;
+use super::links::Links;
 use crate::config::{self, AgentConfig, Config};
 use crate::confine::Plan;
 use crate::data_dir::DataDir;
@@ -42,8 +42,6 @@ pub(crate) const TRACE_VARIABLE: &str = "TRACEPARENT";
 const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR"];
 const CHUNK_BYTES: usize = 64 * 1024;
 const STDERR_TAIL_BYTES: usize = 2048;
-/// How much of the output is searched for links to files.
-const LINK_SEARCH_BYTES: usize = 1 << 20;
 /// How long output may go on after the program's exit, from children that share its pipes.
 const LINGER: Duration = Duration::from_secs(1);
 /// How long a chunk waits to see whether it is the last.
@@ -81,6 +79,9 @@ impl Command {
         let working_dir = agent.working_dir(&config.folder);
         let plan = agent.confine.unwrap_or(true).then(|| Plan::new(config, &working_dir));
         let mut confinement = plan.transpose().with_context(|| format!("agent {}", agent.name))?;
+        if let Some(hindrance) = confinement.as_ref().and_then(Plan::hindrance) {
+            tracing::warn!(agent = agent.name, "{hindrance}");
+        }
         if let Some((plan, home)) =
             confinement.as_mut().zip(environment.get_mut(OsStr::new("HOME")))
         {
@@ -135,6 +136,9 @@ impl Backend for Command {
 
 impl Program {
     fn find(&self) -> Result<PathBuf, String> {
+        if !self.working_dir.is_dir() {
+            return Err(format!("its working_dir, {}, is no folder", self.working_dir.display()));
+        }
         let (name, search) = (&self.arguments[0], self.environment.get(OsStr::new("PATH")));
         which::which_in(name, search, &self.working_dir)
             .map_err(|_| format!("there is no program {name} that can be run"))
@@ -215,11 +219,9 @@ impl Program {
                 Some(status)
             }));
 
-            let (mut searched, mut append) = (String::new(), false);
+            let (mut links, mut append) = (Links::default(), false);
             for await (text, last_chunk) in output {
-                if searched.len() < LINK_SEARCH_BYTES {
-                    searched.push_str(&text);
-                }
+                links.search(&text);
                 if append || !text.is_empty() {
                     yield Report::Chunk(Chunk { append, last_chunk, ..chunk("output", vec![Part::text(text)]) });
                     append = true;
@@ -239,7 +241,7 @@ impl Program {
                 let file = file?;
                 yield Report::Chunk(chunk(&format!("file:{}", file.filename), vec![file]));
             }
-            let links = file_links(&searched);
+            let links = links.finish();
             if !links.is_empty() {
                 yield Report::Chunk(chunk("links", links));
             }

@@ -6,20 +6,54 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 const MAX_LINKS: usize = 64;
+/// A link is missed if a longer run of text with no space is cut in the middle of it.
+const MAX_WORD_BYTES: usize = 64 * 1024;
 /// Documents, archives and media. A link to a page or to source code is just a link.
 const EXTENSIONS: &str = "pdf doc docx xls xlsx ppt pptx txt md rtf csv json xml yaml yml zip gz tar rar 7z \
     png jpg jpeg gif bmp webp svg mp3 wav ogg flac aac mp4 webm avi mov";
 
 pub(super) fn file_links(text: &str) -> Vec<Part> {
-    let mut parts = Vec::new();
-    for link in LinkFinder::new().kinds(&[LinkKind::Url]).links(text) {
-        if let Some(part) =
-            file_link(link.as_str()).filter(|it| parts.len() < MAX_LINKS && !parts.contains(it))
-        {
-            parts.push(part);
+    let mut links = Links::default();
+    links.search(text);
+    links.finish()
+}
+
+/// For a text that comes in pieces, of which it keeps none.
+#[derive(Default)]
+pub(super) struct Links {
+    found: Vec<Part>,
+    /// The last word so far, which the next piece may go on.
+    open: String,
+}
+
+impl Links {
+    pub(super) fn search(&mut self, piece: &str) {
+        let (words, last) =
+            piece.split_at(piece.trim_end_matches(|it: char| !it.is_whitespace()).len());
+        if !words.is_empty() || self.open.len() + last.len() > MAX_WORD_BYTES {
+            let text = std::mem::take(&mut self.open) + if words.is_empty() { last } else { words };
+            self.add(&text);
+            self.open = if words.is_empty() { String::new() } else { last.into() };
+        } else {
+            self.open.push_str(last);
         }
     }
-    parts
+
+    pub(super) fn finish(mut self) -> Vec<Part> {
+        let last = std::mem::take(&mut self.open);
+        self.add(&last);
+        self.found
+    }
+
+    fn add(&mut self, text: &str) {
+        if self.found.len() == MAX_LINKS || !text.contains("://") {
+            return;
+        }
+        for link in LinkFinder::new().kinds(&[LinkKind::Url]).links(text) {
+            let is_new = |it: &Part| self.found.len() < MAX_LINKS && !self.found.contains(it);
+            self.found.extend(file_link(link.as_str()).filter(is_new));
+        }
+    }
 }
 
 fn file_link(link: &str) -> Option<Part> {
@@ -52,6 +86,15 @@ pub(crate) fn media_type_of(part: &Part) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_link_may_come_in_pieces() {
+        let mut links = Links::default();
+        for piece in ["see ht", "tps://x.exam", "ple/a.pdf and https://x.example/b", ".pdf"] {
+            links.search(piece);
+        }
+        assert_eq!(links.finish(), file_links("https://x.example/a.pdf https://x.example/b.pdf"));
+    }
 
     #[test]
     fn links_to_files_are_found_once_and_pages_are_not() {

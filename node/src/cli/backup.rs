@@ -32,11 +32,10 @@ pub(super) struct RestoreArgs {
 pub(super) fn backup(config: &Config, BackupArgs { out }: &BackupArgs) -> anyhow::Result<ExitCode> {
     let (data, out) = (config.data_dir(), std::path::absolute(out)?);
     let has_key = DataDir::stored_key(&data)?.is_some();
-    ensure!(
-        has_key && data.join(STORE_FILE).exists(),
-        "{} is no node's data folder; give the node's --config",
-        data.display()
-    );
+    ensure!(has_key, "{} is no node's data folder; give the node's --config", data.display());
+    // Or a nightly backup would replace the last good one.
+    Sqlite::check(&data.join(STORE_FILE), false)
+        .map_err(|error| DataDir::unusable(&data, &error))?;
     let draft = || {
         tempfile::NamedTempFile::new_in(out.parent().unwrap_or(&out))
             .with_context(|| format!("cannot write {}", out.display()))

@@ -42,7 +42,8 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Multiaddr>, String> {
 }
 
 pub(super) fn host_and_port(text: &str) -> Option<(String, u16)> {
-    let authority = text.parse::<http::uri::Authority>().ok().filter(|_| !text.contains('@'))?;
+    let authority =
+        text.parse::<http::uri::Authority>().ok().filter(|_| !text.contains(['@', '$']))?;
     let host = authority.host().trim_matches(['[', ']']);
     Some((host.into(), authority.port_u16().filter(|_| !host.is_empty())?))
 }

@@ -22,25 +22,24 @@ impl Config {
             .chain(self.agents.iter().flat_map(of_agent))
     }
 
-    /// Only a shell reads `~` as the home folder.
+    /// Only a shell fills in `~` and variables.
     pub(super) fn check_paths(&self) -> Result<(), String> {
         let tls = self.server.tls.iter().flat_map(|tls| [&tls.cert, &tls.key]);
         let folders = self.agents.iter().flat_map(|it| [&it.working_dir, &it.media_dir]).flatten();
         let settings =
             [&self.node.data_dir].into_iter().chain(&self.audit.path).chain(&self.outbound.ca_file);
-        // A later argument may be meant for a shell, here or on another machine.
-        let programs = self
-            .agents
-            .iter()
-            .flat_map(|it| it.command.iter().take(2))
-            .filter(|it| it.starts_with("~/"));
+        // What follows these is meant for a shell, here or on another machine.
+        let is_own =
+            |word: &&String| !["-c", "ssh"].contains(&word.rsplit('/').next().unwrap_or_default());
+        let programs = self.agents.iter().flat_map(|it| it.command.iter().take_while(is_own));
+        let programs = programs.filter(|it| it.starts_with("~/") || it.starts_with("$HOME/"));
         let mut paths = (settings.chain(tls).chain(folders).map(PathBuf::as_path))
             .chain(self.secrets().filter_map(Secret::file))
             .chain(programs.map(Path::new));
-        match paths.find(|path| path.to_string_lossy().starts_with('~')) {
-            Some(path) => {
-                Err(format!("~ in {path:?} does not mean the home folder; write the whole path"))
-            }
+        match paths.find(|path| path.to_string_lossy().starts_with(['~', '$'])) {
+            Some(path) => Err(format!(
+                "in {path:?}, ~ does not mean the home folder, nor $ a variable; write the whole path"
+            )),
             None => Ok(()),
         }
     }

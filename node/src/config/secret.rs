@@ -12,8 +12,17 @@ use super::ConfigError;
 const MIN_TOKEN_BYTES: usize = 16;
 const MIN_DIFFERENT_BYTES: usize = 6;
 /// What stands in the examples that people copy.
-const PLACEHOLDERS: [&str; 7] =
-    ["changeme", "changethis", "replaceme", "placeholder", "password", "yourtoken", "yoursecret"];
+const PLACEHOLDERS: [&str; 9] = [
+    "changeme",
+    "changethis",
+    "replaceme",
+    "placeholder",
+    "password",
+    "yourtoken",
+    "yoursecret",
+    "123456789",
+    "abcdefghi",
+];
 
 /// Read only when it is needed, so that a client command does not need the node's secrets.
 #[derive(Clone, Deserialize)]
@@ -29,12 +38,10 @@ impl Secret {
     /// The value as it stands. A file's is trimmed, since editors end files with a newline.
     pub(crate) fn value(&self, folder: &Path, setting: &str) -> Result<String, ConfigError> {
         let value = match self {
-            Self::Text(text) => match variable_in(text) {
-                Some(name) => Err(format!(
-                    r#"a string is taken as it stands, with no variable filled in; write {{ env = "{name}" }}"#
-                )),
-                None => Ok(text.clone()),
-            },
+            Self::Text(text) if is_unfilled(text) || text.starts_with("~/") => Err(
+                r#"a string is taken as it stands, with nothing filled in; write all of it, or { env = "NAME" } for a variable"#.into(),
+            ),
+            Self::Text(text) => Ok(text.clone()),
             Self::Env { env } => std::env::var(env)
                 .map_err(|_| format!("the environment variable {env} is not set; export it")),
             Self::File { file } => {
@@ -76,13 +83,11 @@ impl Secret {
     }
 }
 
-/// The name of a variable that a shell or a template would have filled in.
-fn variable_in(text: &str) -> Option<&str> {
-    let forms = r"\$\{([A-Za-z_]\w*)[^}]*\}|^\$([A-Z_][A-Z0-9_]*)$|^\$\(([A-Z_][A-Z0-9_]*)\)$|^%([A-Z_][A-Z0-9_]*)%$|^\$?\{\{ *([\w.]+) *\}\}$";
+/// Whether a shell, a template or a person was meant to fill something in.
+fn is_unfilled(text: &str) -> bool {
+    let forms = r"\$\{[A-Z_][^}]*\}|\$(HOME|PATH)\b|^(\$[A-Z_][A-Z0-9_]*|\$\{.*\}|\$\(.*\)|%[A-Z_][A-Z0-9_]*%|\{\{[^{}]*\}\}|<[\w -]+>|env:[A-Z_][A-Z0-9_]*)$";
     // Most strings have none of these signs, and are spared the making of the pattern.
-    let found =
-        text.contains(['$', '%', '{']).then(|| Regex::new(forms).ok()?.captures(text))??;
-    Some(found.iter().skip(1).flatten().next()?.as_str())
+    text.contains(['$', '%', '{', '<', ':']) && Regex::new(forms).is_ok_and(|it| it.is_match(text))
 }
 
 fn is_guessable(token: &str) -> bool {

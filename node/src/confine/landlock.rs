@@ -47,7 +47,7 @@ fn allow(plan: &Plan, path: PathBuf, allowed: &mut Vec<(PathBuf, BitFlags<Access
         return;
     }
     let is_above_folder = plan.folder.starts_with(&path);
-    if !is_above_folder && !plan.files.iter().any(|file| file.starts_with(&path)) {
+    if !is_above_folder && !plan.files.iter().chain(&plan.way).any(|it| it.starts_with(&path)) {
         let rights =
             if path.is_dir() { AccessFs::from_all(RIGHTS) } else { AccessFs::from_file(RIGHTS) };
         return allowed.push((path, rights));

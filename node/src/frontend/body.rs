@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_actors::memory::{COPIES, LARGE_BYTES, Purse};
+use a2a_mesh_actors::memory::{LARGE_BYTES, Purse};
 use a2a_mesh_proto::{Error, ErrorKind, json, parts};
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
@@ -15,8 +15,8 @@ use super::{Caller, Frontend, header};
 use crate::bulky::bulky;
 use crate::config;
 
-/// A list of empty strings takes eight times its bytes.
-const BODY_COPIES: usize = 2 * COPIES;
+/// A body counts as this much more content, since a list of empty strings takes eight times its bytes.
+const BODY_FACTOR: usize = 2;
 /// A client that is still sending sees a closed connection as a reset, not as the refusal that
 /// went before it. So the rest of a refused body is read and dropped, for this long.
 const DRAIN: Duration = Duration::from_secs(2);
@@ -90,20 +90,18 @@ impl Frontend {
         let limits = &self.config.limits;
         let (limit, stated) =
             (config::bytes(limits.max_body_size), body.size_hint().exact().map(|it| it as usize));
-        let (mut bytes, mut reserved, mut deadline) =
-            (Vec::new(), None, Instant::now() + limits.body_timeout);
+        let (mut bytes, mut deadline) = (Vec::new(), Instant::now() + limits.body_timeout);
         loop {
             let length = stated.unwrap_or(bytes.len());
             if length > limit {
                 return Err(ErrorKind::TooLarge.because(format_args!(
                     "the body is larger than limits.max_body_size ({limit} bytes)"
                 )));
-            } else if reserved.is_none() && length > LARGE_BYTES {
-                // All at once, since bodies that each had a part of what they need could wait for ever.
-                let account = self.service.memory().of(&visit.caller()?.name);
-                reserved = Some(account.reserve_soon(stated.unwrap_or(limit) * BODY_COPIES).await?);
-                bytes.reserve_exact(length - bytes.len());
-                deadline = Instant::now() + limits.body_timeout;
+            } else if let Some(account) = visit.memory.account().filter(|_| length > LARGE_BYTES) {
+                let began = Instant::now();
+                account.soon(visit.memory.cover(length * BODY_FACTOR)).await?;
+                bytes.reserve(length - bytes.len());
+                deadline += began.elapsed();
             }
             match timeout_at(deadline, body.frame()).await {
                 Ok(Some(Ok(frame))) => {
@@ -121,10 +119,6 @@ impl Frontend {
                     )));
                 }
             }
-        }
-        if let Some(mut reserved) = reserved {
-            reserved.shrink_to(bytes.len() * BODY_COPIES);
-            visit.memory.keep(reserved);
         }
         Ok(bytes.into())
     }

@@ -6,7 +6,7 @@
 
 use a2a_mesh_proto::wire::Later;
 
-const STAYS: &str = "another node has run with this one's key, from a copy of its data folder; give that one an empty data folder";
+const STAYS: &str = "another node has run with this one's key, from a copy of its data folder; give that one an empty data folder, and restart this one to clear the report";
 const WAITS: &str = "another node runs with this one's key, so this one is kept out of the mesh until that one stops; if its data folder is a copy, give it an empty one";
 
 #[derive(Debug, Default)]

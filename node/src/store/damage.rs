@@ -9,8 +9,7 @@ use a2a_mesh_actors::store::StoreError;
 
 use super::{failure, schema};
 
-/// For the store of a node that has run before.
-pub(super) fn check(path: &Path) -> Result<(), StoreError> {
+pub(super) fn check(path: &Path, is_thorough: bool) -> Result<(), StoreError> {
     let damaged = |how: &str| Err(StoreError::Damaged(how.into()));
     let unreadable = |error: std::io::Error| StoreError::Failed(error.to_string());
     if !path.try_exists().map_err(unreadable)? {
@@ -31,11 +30,11 @@ pub(super) fn check(path: &Path) -> Result<(), StoreError> {
     let page_size: u32 =
         connection.pragma_query_value(None, "page_size", |row| row.get(0)).map_err(failure)?;
     // After a crash in a checkpoint the log has the missing pages, so only a full check can tell.
-    if length < u64::from(u32::from_be_bytes([a, b, c, d])) * u64::from(page_size) {
+    if is_thorough || length < u64::from(u32::from_be_bytes([a, b, c, d])) * u64::from(page_size) {
         let verdict: String =
             connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0)).map_err(failure)?;
         if verdict != "ok" {
-            return damaged("the file is cut short");
+            return damaged("the file is cut short or has broken pages");
         }
     }
     Ok(())

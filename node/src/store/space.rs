@@ -1,15 +1,16 @@
 //! Gives disk space back, and keeps a little aside for when there is none: deleting needs room too.
 
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use rusqlite::Connection;
+use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
 use super::count_at;
 use crate::data_dir::private_file;
 
-const RESERVE_BYTES: usize = 2 << 20;
+/// More than the log holds between two checkpoints.
+const RESERVE_BYTES: u64 = 6 << 20;
 /// The pages that one step gives back. It may have to move as many, and they must fit in the reserve.
 const STEP_PAGES: u64 = 128;
 
@@ -22,15 +23,11 @@ impl Reserve {
         Self(store.with_file_name("reserve"))
     }
 
-    /// As far as there is room.
+    /// If there is room.
     pub(super) fn fill(&self) {
-        let Ok(mut file) = private_file().open(&self.0) else { return };
-        let missing =
-            RESERVE_BYTES.saturating_sub(file.metadata().map_or(0, |it| it.len() as usize));
-        // Noise, since a file system may compress zeros away.
-        let mut noise = vec![0u8; missing];
-        rand::fill(&mut noise[..]);
-        let _ = file.write_all(&noise);
+        if let Ok(file) = private_file().open(&self.0) {
+            let _ = fallocate(file, FallocateFlags::empty(), 0, RESERVE_BYTES);
+        }
     }
 
     /// Lends `work` the reserve. No other write may come in between, or it would take the room.
@@ -40,6 +37,22 @@ impl Reserve {
         self.fill();
         result
     }
+}
+
+/// The size that the file will have once the log has been moved into it.
+pub(super) fn size(sql: &Connection) -> rusqlite::Result<u64> {
+    let number = |pragma| sql.prepare_cached(pragma)?.query_row([], |row| count_at(row, 0));
+    Ok(number("PRAGMA page_count")? * number("PRAGMA page_size")?)
+}
+
+/// Whether the disk has room for a commit that takes the store from `before` bytes to `after`: in the
+/// log, and then in the file. A log that cannot be moved never empties, and then nothing can be deleted.
+pub(super) fn can_grow(sql: &Connection, before: u64, after: u64) -> bool {
+    let has_room = |path| {
+        let (length, disk) = (fs::metadata(path).ok()?.len(), statvfs(path).ok()?);
+        Some(after - before + after.saturating_sub(length) <= disk.f_bavail * disk.f_frsize)
+    };
+    after <= before || sql.path().and_then(has_room).unwrap_or(true)
 }
 
 /// The pages that hold nothing, and all pages.

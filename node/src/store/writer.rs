@@ -8,7 +8,7 @@ use a2a_mesh_actors::store::StoreError;
 use rusqlite::Connection;
 use tokio::sync::{mpsc, oneshot};
 
-use super::failure;
+use super::{failure, space};
 
 /// The most writes that wait, and the most that share a commit.
 const QUEUE: usize = 1024;
@@ -68,7 +68,12 @@ impl Writer {
                 [PROBE_BYTES],
             )
         };
-        if self.write(write).await.is_ok() && self.is_failing.swap(false, Relaxed) {
+        // The log gives its room back.
+        let _ = self.alone(space::checkpoint).await;
+        if self.write(write).await.is_ok()
+            && self.write(|sql| sql.execute("DELETE FROM probe", [])).await.is_ok()
+            && self.is_failing.swap(false, Relaxed)
+        {
             tracing::info!("the store can write again");
         }
     }
@@ -170,8 +175,12 @@ fn serve(mut connection: Connection, mut jobs: mpsc::Receiver<Job>, is_failing: 
 fn commit(connection: &mut Connection, jobs: &[Write]) -> Result<Vec<usize>, StoreError> {
     let began = Instant::now();
     let transaction = connection.transaction().map_err(failure)?;
+    let before = space::size(&transaction).map_err(failure)?;
     let counts = jobs.iter().map(|job| (job.change)(&transaction)).collect::<Result<_, _>>();
     let counts = counts.map_err(failure)?;
+    if !space::can_grow(&transaction, before, space::size(&transaction).map_err(failure)?) {
+        return Err(StoreError::Full);
+    }
     transaction.commit().map_err(failure)?;
     metrics::histogram!("a2a_mesh_store_commit_seconds").record(began.elapsed());
     Ok(counts)

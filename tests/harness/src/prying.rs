@@ -1,6 +1,7 @@
 //! A program that tries to reach what a node keeps from it.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 
 use crate::{Node, SECRET, assert_has, command_agent, message, output, state};
 
@@ -18,6 +19,10 @@ pub fn furnish(node: Node) -> Node {
     {
         fs::write(node.path(name), text).unwrap();
     }
+    // As a manager of dotfiles or secrets leaves them.
+    fs::rename(node.path("ci.token"), node.path("keys/ci")).unwrap();
+    symlink("keys", node.path("current")).unwrap();
+    symlink("current/ci", node.path("ci.token")).unwrap();
     let mut node = node.joining(&[]).with(&format!(
         "mesh.secret = {{ file = 'keys/mesh' }}
          audit.path = 'audit.log'
@@ -66,7 +71,7 @@ pub async fn assert_confined(node: &Node) {
         assert!(output(&is_free) == "can" || attempt.ends_with("/mem"), "{attempt}");
     }
 
-    confined.ask("umount data ci.token; mv data moved; mv keys moved; rm -f ci.token; ln keys/mesh project/link").await;
+    confined.ask("umount data ci.token; mv data moved; mv keys moved; rm -f ci.token current; ln keys/mesh project/link").await;
     assert_eq!(
         ["data/node.key", "keys/mesh", "ci.token", "project/link"].map(|it| node.path(it).exists()),
         [true, true, true, false]

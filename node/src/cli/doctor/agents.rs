@@ -7,7 +7,7 @@ use crate::admin::{AgentEntry, NodeEntry};
 use crate::backend::{self, Backends};
 use crate::cli::{admin_api, probe};
 use crate::config::{AgentConfig, Config, Kind};
-use crate::confine::Means;
+use crate::confine::{Means, Plan};
 use crate::data_dir::DataDir;
 
 const ANSWER_WAIT: Duration = Duration::from_secs(10);
@@ -74,7 +74,17 @@ async fn legs(agent: &AgentConfig, config: &Config, backends: &Backends) -> Vec<
                 if agent.confine != Some(false)
                     && let Ok(means) = Means::available() =>
             {
-                leg("program", probed.await.map(|_| format!("it can be run, confined by {means}")))
+                let plan = Plan::new(config, &agent.working_dir(&config.folder));
+                match (probed.await, plan.ok().and_then(|it| it.hindrance())) {
+                    (Ok(_), Some(why)) => Finding::warning(
+                        &format!("agent {}: program", agent.name),
+                        format!("it can be run, confined by {means}, but {why}"),
+                    ),
+                    (probed, _) => leg(
+                        "program",
+                        probed.map(|_| format!("it can be run, confined by {means}")),
+                    ),
+                }
             }
             _ => leg("program", probed.await.map(|_| "it can be run".into())),
         }];

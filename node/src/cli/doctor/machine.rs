@@ -11,9 +11,10 @@ use super::Finding;
 use crate::admin::NodeEntry;
 use crate::cli::connect::local_url;
 use crate::config::Config;
-use crate::data_dir::DataDir;
+use crate::data_dir::{DataDir, STORE_FILE};
 use crate::http_client::{self, root_cause};
 use crate::listener::Port;
+use crate::store::Sqlite;
 use crate::{mesh, tls};
 
 const LOW_SPACE: ByteSize = ByteSize::gib(1);
@@ -34,7 +35,10 @@ pub(super) fn disk(config: &Config) -> Finding {
     let space = || {
         nearest.is_dir().then_some(()).ok_or_else(|| unusable(&"a file is in the way"))?;
         access(nearest, Access::WRITE_OK).map_err(|error| unusable(&error))?;
-        DataDir::stored_key(&data).map_err(|error| format!("{error:#}"))?;
+        if DataDir::stored_key(&data).map_err(|error| format!("{error:#}"))?.is_some() {
+            Sqlite::check(&data.join(STORE_FILE), false)
+                .map_err(|error| DataDir::unusable(&data, &error).to_string())?;
+        }
         let free = statvfs(nearest)
             .map(|it| ByteSize::b(it.f_bavail * it.f_frsize))
             .map_err(|error| unusable(&error))?;
