@@ -57,8 +57,15 @@ impl Means {
     /// Only trying tells: some systems grant a namespace, and then refuse a mount in it.
     fn trial(self) -> Result<Self, String> {
         let (folder, files) = ("/dev".into(), vec!["/etc/passwd".into()]);
-        let plan =
-            Plan { means: self, folder, files, audit: None, kept: vec![], way: BTreeSet::new() };
+        let plan = Plan {
+            means: self,
+            folder,
+            files,
+            audit: None,
+            kept: vec![],
+            way: BTreeSet::new(),
+            mark: String::new(),
+        };
         let output = plan
             .command()
             .stdin(Stdio::null())
@@ -82,6 +89,9 @@ pub(crate) struct Plan {
     /// choose what the node reads next.
     #[serde(skip)]
     way: BTreeSet<PathBuf>,
+    /// It goes before the reason why the program has not been started. No program knows it, so none
+    /// can have its turn run again by saying so.
+    mark: String,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -106,6 +116,7 @@ impl Plan {
             means: Means::available().map_err(PlanError::Unavailable)?,
             folder: config.data_dir(),
             way: BTreeSet::new(),
+            mark: hex::encode(rand::random::<[u8; 16]>()),
             files: config.secret_files(),
             audit: Some(config.audit_path()),
             kept: vec![working_dir],
@@ -139,6 +150,11 @@ impl Plan {
         let mut command = plan.command();
         command.arg(program);
         command
+    }
+
+    /// Why the program was never started, if that is what its `stderr` says.
+    pub(crate) fn failure_in<'a>(&self, stderr: &'a str) -> Option<&'a str> {
+        stderr.strip_prefix(&self.mark)
     }
 
     fn command(&self) -> Command {
@@ -224,7 +240,7 @@ pub(crate) fn enter_if_asked() -> Option<ExitCode> {
     let mut arguments = env::args_os().skip(1);
     arguments.next().filter(|first| first == OsStr::new(FLAG))?;
     let plan: Plan = serde_json::from_slice(arguments.next()?.as_encoded_bytes()).ok()?;
-    let means = plan.means;
+    let (means, mark) = (plan.means, plan.mark.clone());
     let problem = match (
         plan.resolved().and_then(|plan| plan.enter().map(|()| plan.scratch())),
         arguments.next(),
@@ -237,6 +253,6 @@ pub(crate) fn enter_if_asked() -> Option<ExitCode> {
             format!("cannot run {}: {error}", program.display())
         }
     };
-    crate::cli::note(problem);
+    crate::cli::note(mark + &problem);
     Some(CANNOT_RUN.into())
 }

@@ -1,5 +1,7 @@
 //! The `command` backend.
 
+use std::os::unix::fs::PermissionsExt;
+
 use a2a_mesh_harness::*;
 
 use crate::{alone, node, with};
@@ -58,6 +60,22 @@ async fn a_failure_carries_the_end_of_stderr() {
         node.run(&["agents"]).await.stdout,
         "unavailable: there is no program ./no-such-program",
     );
+}
+
+#[tokio::test]
+async fn a_program_that_cannot_be_started_fails_over_and_one_that_only_says_so_does_not() {
+    let agents = "agents = [{ name = 'work', kind = 'command', command = ['./script'] }]";
+    let mut node = node("unstartable").with(agents).with("retry.max_attempts = 2");
+    let write = |node: &Node, text: &str| {
+        std::fs::write(node.path("script"), text).unwrap();
+        std::fs::set_permissions(node.path("script"), PermissionsExt::from_mode(0o755)).unwrap();
+    };
+    write(&node, "#!/nonexistent\n");
+    node.start().await;
+    let task = node.at("").ask("").await;
+    assert_eq!((cause(&task), node.metric(&["failovers_total"]).await), ("not-sent", 1.0));
+    write(&node, &format!("#!/bin/sh\necho '{}' >&2; exit 126", reason(&task)));
+    assert_eq!(cause(&node.at("").ask("").await), "backend");
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::fs;
 
 use a2a_mesh_harness::*;
 
-use crate::{ECHO, alone, node};
+use crate::{CALLERS, ECHO, alone, node};
 
 #[track_caller]
 fn assert_one_line(ran: Ran, cause: &str) {
@@ -45,7 +45,7 @@ async fn a_bad_config_is_named_with_its_cure() {
         ),
         (agent("kind = 'echo'\nallow = ['ci, app']"), "can match no caller"),
         (agent("kind = 'echo'\nallow = ['team-*']"), "can match no caller"),
-        (agent("kind = 'echo'\nallow = ['ci']"), "not among this node's"),
+        (CALLERS.to_owned() + &agent("kind = 'echo'\nallow = ['on']"), "not among this node's"),
         ("node.data_dir = '~/mesh'".into(), "does not mean the home folder"),
         ("mesh.secret = { file = '~/mesh.secret' }".into(), "does not mean the home folder"),
         (agent("kind = 'command'\ncommand = ['tr a-z A-Z']"), "each word of its command"),

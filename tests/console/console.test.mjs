@@ -125,11 +125,11 @@ describe("the console", { concurrency: 3 }, () => {
   }, /401/);
 
   scenario("starts empty, and then shows load, failures and an open breaker", async (mesh, open) => {
-    const home = await mesh.add("dc-1", { settings: "breaker.reset_timeout = '1h'" });
+    const home = await mesh.add("dc-1", { settings: "breaker.reset_timeout = '1h'\nretry.max_attempts = 1" });
     const page = await open(home);
     await shows(page.locator("main"), /no peers yet.*No turns in.*No turn has ended.*No agents yet.*No tasks yet/s);
 
-    await mesh.add("dc-2", { settings: command("broken", "exit 1") + command("slow", "while echo; do sleep 1; done", "max_concurrent = 2") + echo("echo") });
+    await mesh.add("dc-2", { settings: mesh.unstartable("broken") + command("slow", "while echo; do sleep 1; done", "max_concurrent = 2") + echo("echo") });
     await shows(page.locator("#summary"), "3 of 3 ready");
     await home.send("echo", "fine");
     await home.send("slow", "take your time", { wait: false });

@@ -111,6 +111,12 @@ export class Mesh {
     return node;
   }
 
+  /** An agent that looks available, and whose program cannot be started. */
+  unstartable(name) {
+    writeFileSync(`${this.folder}/unstartable`, "#!/nonexistent\n", { mode: 0o755 });
+    return `[[agents]]\nname = '${name}'\nkind = 'command'\ncommand = ['./unstartable']\n`;
+  }
+
   async close() {
     await Promise.all(this.nodes.map((node) => node.kill()));
     rmSync(this.folder, { recursive: true, force: true });

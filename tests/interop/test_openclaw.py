@@ -258,6 +258,7 @@ def test_cancel_of_the_woken_run_outlasts_openclaws_tries_to_start_it_again(
     task_id = waiting_for(claw, parent, child)
     child.gate.set()
     eventually("the woken run", lambda: "It is" in text(claw.call("get", id=task_id)), TURN_SECONDS)
+    session = parent.session()
     cancel = {"jsonrpc": "2.0", "id": 1, "method": "CancelTask", "params": {"id": task_id}}
     url = f"{hub.node.url}/agents/claw/a2a/jsonrpc"
     answer = hub.http.post(url, json=cancel, headers=bearer("sdk"), timeout=TURN_SECONDS).json()
@@ -265,8 +266,8 @@ def test_cancel_of_the_woken_run_outlasts_openclaws_tries_to_start_it_again(
     assert parent.hung_up
     # OpenClaw tries again after 30 s, and after 120 s more.
     assert state(ended(claw, task_id, 150 + TURN_SECONDS)) == "canceled"
-    assert openclaw.subagents(parent.session()) == [("completed", "failed")]
-    assert not openclaw.is_running(parent.session())
+    assert openclaw.subagents(session) == [("completed", "failed")]
+    assert not openclaw.is_running(session)
 
 
 def test_node_calls_openclaws_own_channel(driver, hub, openclaw, model):

@@ -90,7 +90,6 @@ pub(crate) fn client(
 
 impl A2a {
     pub(super) fn new(agent: &AgentConfig, client: Arc<Client>) -> Self {
-        reports::unreadable_events(&agent.name).absolute(0);
         Self { name: agent.name.as_str().into(), client, agent_id: agent.agent_id.clone() }
     }
 
@@ -160,6 +159,8 @@ impl Backend for A2a {
     }
 
     async fn probe(&self) -> Result<AgentCard, String> {
+        // So that the series begins at 0. Backends are made before metrics are recorded.
+        reports::unreadable_events(&self.name).increment(0);
         let discovery = self.client.discover().await.map_err(|it| it.to_string())?;
         if discovery.transports.is_empty() {
             return Err(

@@ -234,6 +234,9 @@ impl Program {
             let status = status.map_err(|error| format!("cannot wait for the command: {error}"))?;
             if !status.success() {
                 let errors = errors.await.unwrap_or_default();
+                if let Some(why) = self.confinement.as_ref().and_then(|it| it.failure_in(&errors)) {
+                    Err(Failure(Report::NotSent(why.into())))?;
+                }
                 let separator = if errors.is_empty() { "" } else { ": " };
                 Err(format!("the command failed ({status}){separator}{errors}"))?;
             }

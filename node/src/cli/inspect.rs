@@ -63,9 +63,9 @@ pub(super) fn check(path: Option<&Path>, json: bool) -> anyhow::Result<ExitCode>
     let path = path.context("name the file to check with --config")?;
     let checked = Config::load(Some(path)).map_err(Into::into).and_then(|config| {
         Parts::new(&config)?;
-        config.check_allowed_names(
-            config.is_member() || std::env::var_os("A2A_MESH_JOIN").is_some(),
-        )?;
+        // A config with no callers and a list of names is that of a box which has yet to join.
+        let may_join = config.callers.is_empty() || std::env::var_os("A2A_MESH_JOIN").is_some();
+        config.check_allowed_names(may_join || config.is_member())?;
         anyhow::Ok(config)
     });
     let config = checked.inspect_err(|error| {

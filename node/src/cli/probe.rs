@@ -15,7 +15,7 @@ use super::Context;
 use super::connect::Connection;
 use super::output::{millis, say, say_json, table};
 use super::send::parse_timeout;
-use crate::client::{CallError, Client, Extras};
+use crate::client::{CallError, Client, Extras, Origin};
 use crate::http_client::redacted;
 
 #[derive(clap::Args)]
@@ -140,7 +140,14 @@ pub(super) async fn health(
     };
     let (mut reports, mut are_healthy) = (Vec::new(), true);
     for target in targets {
-        let checks = examine(&one.connection.client(config, target)?, one.timeout).await;
+        let mut settings = one.connection.settings(config, target)?;
+        // Only this card of a node's lists all its transports.
+        if settings.origin == Origin::Node
+            && let Ok(mut path) = settings.url.path_segments_mut()
+        {
+            path.pop_if_empty().extend(["a2a", "grpc"]);
+        }
+        let checks = examine(&Client::new(settings)?, one.timeout).await;
         are_healthy &= is_healthy(&checks);
         reports.push(json!({ "target": target, "healthy": is_healthy(&checks), "checks": checks }));
         if !json {

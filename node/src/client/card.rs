@@ -118,8 +118,8 @@ impl Client {
             self.settings.streaming.unwrap_or(card.capabilities.streaming);
         let mut transports = transports(&card, &url);
         if self.settings.origin == Origin::Node {
-            let direct =
-                format!("{}/a2a/jsonrpc", self.settings.url.as_str().trim_end_matches('/'));
+            let base = self.settings.url.as_str().trim_end_matches('/');
+            let direct = format!("{}/a2a/jsonrpc", base.strip_suffix("/a2a/grpc").unwrap_or(base));
             if !transports.iter().any(|transport| transport.url.as_str() == direct) {
                 transports.truncate(1);
                 transports

@@ -92,7 +92,12 @@ async fn call(
 
 impl Server {
     fn begin(&self, node: usize, agent: &str, message: &Message) -> Result<(String, usize), Error> {
-        let run = self.agents.begin(node, agent, &message.text(), &message.context_id);
+        // As a real agent does, it makes a context for a message that has none.
+        let context = match &*message.context_id {
+            "" => format!("made for {}", message.text()),
+            given => given.into(),
+        };
+        let run = self.agents.begin(node, agent, &message.text(), &context);
         let run = run.ok_or_else(|| Error::invalid("message", "is none of this run's"))?;
         let task =
             if message.task_id.is_empty() { run.to_string() } else { message.task_id.clone() };

@@ -29,10 +29,16 @@ deadline = "10s"
 """
 
 
+OUTSIDE = """
+[[agents]]
+name = "outside"
+kind = "a2a"
+card_url = "http://127.0.0.1:18800/agents/shout/"
+"""
 EXTRA = {
     "dc-2": agent("flaky", "/etc/unstartable") + '[outbound]\nwebhooks = ["127.0.0.1"]\n',
     "dc-3": agent("flaky", "cat"),
-    "edge-1": agent("broken", "false"),
+    "edge-1": agent("broken", "/etc/unstartable") + OUTSIDE,
 }
 
 
@@ -41,8 +47,9 @@ class Watched:
         self.hosts = {name: lab.host(name, "a2a-mesh-core") for name in CORE}
         self.hosts |= {name: lab.host_behind_nat(name) for name in EDGE}
         # It looks available and cannot be started, so its turns fail over.
-        self.hosts["dc-2"].write("/etc/unstartable", "#!/nonexistent\n")
-        self.hosts["dc-2"].path("/etc/unstartable").chmod(0o755)
+        for host in [self.hosts["dc-2"], self.hosts["edge-1"]]:
+            host.write("/etc/unstartable", "#!/nonexistent\n")
+            host.path("/etc/unstartable").chmod(0o755)
 
         processes = {}
         for name, host in self.hosts.items():

@@ -54,6 +54,8 @@ pub(super) struct Translator {
     is_attached: bool,
     /// The state and the words of the last status, since polling shows each one many times.
     last: Option<(TaskState, Vec<Part>)>,
+    /// The words of the last `working` status that had any. A poll may show none.
+    progress: Vec<Part>,
     /// What this turn's status updates have added to the task's metadata. Not every agent keeps it.
     added: Option<Object>,
     /// All the metadata that this turn's statuses have carried.
@@ -72,6 +74,7 @@ impl Translator {
             handle,
             is_attached: false,
             last: None,
+            progress: Vec::new(),
             added: None,
             reported: None,
             unnamed: 0,
@@ -82,9 +85,11 @@ impl Translator {
 
     /// For a turn whose task has `status` already.
     pub(super) fn resumed(agent: Arc<str>, handle: Handle, status: TaskStatus) -> Self {
+        let last = words(status.state, status.message.as_ref());
         Self {
             is_attached: true,
-            last: Some(words(status.state, status.message.as_ref())),
+            progress: if last.0 == TaskState::Working { last.1.clone() } else { Vec::new() },
+            last: Some(last),
             ..Self::new(agent, handle)
         }
     }
@@ -240,12 +245,18 @@ impl Translator {
 
     fn status(&mut self, mut status: Status) {
         let next = words(status.state, status.message.as_ref());
-        if let Some((TaskState::Working, last)) = &self.last {
+        if !self.progress.is_empty() {
+            let last = &self.progress;
             // A stream that was cut may have left a fragment of the agent's last message.
             let is_fragment = !status.history.iter().any(|it| it.parts == *last)
                 && status.history.last().is_some_and(|it| thinning::extends(last, &it.parts));
             status.extends =
                 is_fragment || (next.0 == TaskState::Working && thinning::extends(last, &next.1));
+        }
+        if next.0 != TaskState::Working {
+            self.progress.clear();
+        } else if !next.1.is_empty() {
+            self.progress.clone_from(&next.1);
         }
         self.last = Some(next);
         Object::merge(&mut self.reported, status.metadata.as_ref());
