@@ -1,149 +1,146 @@
-//! How much work is let in, and in which order it runs. [`queue`] decides without I/O, and the
-//! guards here give back what they hold when they are dropped, also in a panic.
+//! How much work a node lets in, and in which order it goes on.
+//!
+//! Whatever is bounded is held as a [`Permit`] of some [`Limiter`]. Each local agent has a limiter
+//! of its own, and [`Admission`] has those of the node.
 
+mod limiter;
 mod queue;
+mod retries;
+mod shares;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_proto::NodeId;
-use jiff::Timestamp;
+use a2a_mesh_proto::{Error, ErrorKind, NodeId, Setting};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use self::queue::Queue;
-use crate::ambient::TimeExt;
+pub(crate) use self::limiter::{Limiter, Permit};
+use self::retries::RetryBudget;
+use crate::clock;
+use crate::settings::Retry;
 
-/// Counts what each key holds. A clone shares the counts.
-#[derive(Clone)]
-pub(crate) struct Tally<K>(Arc<Mutex<BTreeMap<K, usize>>>);
-
-pub(crate) struct Counted<K: Ord>(Tally<K>, K);
-
-impl<K> Default for Tally<K> {
-    fn default() -> Self {
-        Self(Arc::default())
-    }
+pub(crate) struct Admission {
+    /// By agent, the turns that this node is the home of.
+    turns: Mutex<BTreeMap<String, Limiter>>,
+    new_tasks: Limiter,
+    conversations: Limiter,
+    backlog: Limiter,
+    watches: Limiter,
+    max_watches: usize,
+    retries: Mutex<RetryBudget>,
+    /// Cancelled when the node begins to shut down. No new turn is taken after that.
+    pub(crate) draining: CancellationToken,
 }
 
-impl<K: Ord + Clone> Tally<K> {
-    pub(crate) fn add(&self, key: K) -> Counted<K> {
-        *self.0.lock().entry(key.clone()).or_default() += 1;
-        Counted(Self(self.0.clone()), key)
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.lock().is_empty()
-    }
-
-    pub(crate) fn count(&self, key: &K) -> usize {
-        self.0.lock().get(key).copied().unwrap_or_default()
-    }
+/// What one replica adds to the limit on its agent's turns.
+#[derive(Clone, Copy)]
+pub(crate) struct Capacity {
+    /// Its `max_concurrent` and `max_queued` together.
+    pub(crate) turns: usize,
+    pub(crate) is_available: bool,
+    /// The turns that this node has handed to it, and not seen end.
+    pub(crate) handed: usize,
 }
 
-impl<K: Ord> Drop for Counted<K> {
-    fn drop(&mut self) {
-        let mut counts = self.0.0.lock();
-        match counts.get_mut(&self.1) {
-            Some(1) => _ = counts.remove(&self.1),
-            Some(count) => *count -= 1,
-            None => {}
+impl Admission {
+    pub(crate) fn new(max_active_tasks: usize, retry: &Retry) -> Self {
+        Self {
+            turns: Mutex::default(),
+            new_tasks: Limiter::default(),
+            conversations: Limiter::default(),
+            backlog: Limiter::default(),
+            watches: Limiter::default(),
+            // Quiet callers' shares can double it, which leaves half of the actors for turns.
+            max_watches: max_active_tasks.div_ceil(4),
+            retries: RetryBudget::new(retry).into(),
+            draining: CancellationToken::new(),
         }
     }
-}
 
-/// Room for turns, by agent and caller.
-pub(crate) type Places = Tally<(String, String)>;
-/// Room for one turn, queued or running.
-pub(crate) type Place = Counted<(String, String)>;
-
-impl Places {
-    /// A full queue still takes a caller who has less than an equal share of it, or a busy caller
-    /// could shut out a quiet one. So it can reach twice its `limit`.
-    pub(crate) fn try_add(&self, agent: &str, caller: &str, limit: usize) -> Option<Place> {
-        let (key, mut counts) = ((agent.to_owned(), caller.to_owned()), self.0.lock());
-        let of_agent = counts
-            .range((key.0.clone(), String::new())..)
-            .take_while(|((name, _), _)| name == agent);
-        let (others, total) = of_agent.fold((0, 0), |(others, total), (it, count)| {
-            (others + usize::from(*it != key), total + count)
-        });
-        let own = counts.get(&key).copied().unwrap_or_default();
-        (total < limit || (own < limit / (others + 1) && total < limit.saturating_mul(2))).then(
-            || {
-                counts.insert(key.clone(), own + 1);
-                Counted(Self(self.0.clone()), key)
-            },
-        )
-    }
-}
-
-/// A [`Queue`] that can be waited in.
-#[derive(Clone)]
-pub(crate) struct Line(Arc<Mutex<Queue<CancellationToken>>>);
-
-/// A turn's place in a [`Line`], and once it is called, its slot.
-pub(crate) struct Ticket {
-    line: Line,
-    number: u64,
-    called: CancellationToken,
-}
-
-impl Line {
-    pub(crate) fn new(slots: usize) -> Self {
-        Self(Arc::new(Queue::new(slots).into()))
+    pub(crate) fn check_not_draining(&self) -> Result<(), Error> {
+        if self.draining.is_cancelled() { Err(shutting_down()) } else { Ok(()) }
     }
 
-    pub(crate) fn join(&self, caller: &str, conversation: &str) -> Ticket {
-        let called = CancellationToken::new();
-        let number = self.change(|queue| queue.join(caller, conversation, called.clone()));
-        Ticket { line: self.clone(), number, called }
+    /// Admits a new task's turn at its home, if the agent's `replicas` can take another.
+    pub(crate) fn try_admit(
+        &self,
+        agent: &str,
+        caller: &str,
+        replicas: &[Capacity],
+    ) -> Option<Permit> {
+        self.turns_of(agent).try_acquire(caller, turn_limit(replicas))
     }
 
-    pub(crate) fn set_slots(&self, slots: usize) {
-        self.change(|queue| queue.set_slots(slots));
+    /// Admits a turn of a task that was accepted earlier, whatever the limit.
+    pub(crate) fn readmit(&self, agent: &str, caller: &str) -> Permit {
+        self.turns_of(agent).acquire(caller)
     }
 
-    /// How many are running, and how many wait.
-    pub(crate) fn counts(&self) -> (usize, usize) {
-        self.0.lock().counts()
-    }
-
-    fn change<T>(&self, change: impl FnOnce(&mut Queue<CancellationToken>) -> T) -> T {
-        let mut queue = self.0.lock();
-        let result = change(&mut queue);
-        while let Some(called) = queue.poll_next() {
-            called.cancel();
+    fn turns_of(&self, agent: &str) -> Limiter {
+        let mut turns = self.turns.lock();
+        if let Some(limiter) = turns.get(agent) {
+            return limiter.clone();
         }
-        result
+        turns.retain(|_, limiter| limiter.is_in_use());
+        turns.entry(agent.to_owned()).or_default().clone()
+    }
+
+    /// Waits until no other new task with this key or context is on its way to the store.
+    pub(crate) async fn lock_new_task(&self, caller: &str, name: &str) -> Permit {
+        let permit = self.new_tasks.enqueue(caller, name);
+        permit.ready().await;
+        permit
+    }
+
+    /// Keeps the turns of a conversation in order until an agent has them.
+    pub(crate) fn join_conversation(&self, caller: &str, agent: &str, context_id: &str) -> Permit {
+        self.conversations.enqueue(caller, &format!("{agent} {context_id}"))
+    }
+
+    /// Keeps the turns that found no replica in order. They wait together only if the same
+    /// replicas would do for them, so one that is `bound` to a worker holds up no other.
+    pub(crate) fn join_backlog(&self, caller: &str, agent: &str, bound: Option<NodeId>) -> Permit {
+        self.backlog.enqueue(caller, &format!("{agent} {bound:?}"))
+    }
+
+    /// A task is watched through `auth-required` for hours, and must not use up the actors that
+    /// turns need.
+    pub(crate) fn try_watch(&self, caller: &str) -> Option<Permit> {
+        self.watches.try_acquire(caller, self.max_watches)
+    }
+
+    pub(crate) fn earn_retry(&self) {
+        self.retries.lock().earn();
+    }
+
+    pub(crate) fn try_retry(&self) -> bool {
+        self.retries.lock().try_spend(clock::now())
     }
 }
 
-impl Ticket {
-    /// Tells the conversation's next turn, if one waits, where this one has gone.
-    pub(crate) fn pass_on(&self, worker: NodeId) {
-        self.line.0.lock().note(self.number, worker);
+/// How many turns of one agent a home may have.
+fn turn_limit(replicas: &[Capacity]) -> usize {
+    if replicas.iter().all(|replica| !replica.is_available) {
+        // While every replica is away, as many turns may wait as they could queue.
+        return replicas.iter().map(|replica| replica.turns).sum();
     }
-
-    /// What the previous turn has passed on. It is given once.
-    pub(crate) fn take_note(&self) -> Option<NodeId> {
-        self.line.0.lock().take_note(self.number)
-    }
-
-    pub(crate) fn is_called(&self) -> bool {
-        self.called.is_cancelled()
-    }
-
-    pub(crate) fn called(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.called.clone().cancelled_owned()
-    }
+    // Turns that wait for a replica which has gone take nothing from the others.
+    replicas.iter().map(|it| if it.is_available { it.turns } else { it.handed }).sum()
 }
 
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        self.line.change(|queue| queue.leave(self.number));
-    }
+/// Counts the refusal here and not in the frontend, since peers meet these limits too.
+pub(crate) fn refuse(setting: Setting, message: impl std::fmt::Display) -> Error {
+    count_refusal(setting.label());
+    setting.refuses(message)
+}
+
+pub fn count_refusal(limit: &'static str) {
+    metrics::counter!("a2a_mesh_refusals_total", "limit" => limit).increment(1);
+}
+
+pub(crate) fn shutting_down() -> Error {
+    ErrorKind::Unavailable.because("the node is shutting down")
 }
 
 /// A Michaelis-Menten delay, which slows callers down gently as an agent fills up.
@@ -160,32 +157,28 @@ impl Saturation {
     }
 }
 
-/// Keeps retries to a share of new tasks, so that an outage is not amplified.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Budget {
-    per_task: f64,
-    per_second: f64,
-    tokens: f64,
-    updated: Timestamp,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl Budget {
-    /// The most retries that can be saved up.
-    const MAX_TOKENS: f64 = 100.0;
+    const UP: Capacity = Capacity { turns: 10, is_available: true, handed: 4 };
+    const DOWN: Capacity = Capacity { is_available: false, ..UP };
 
-    pub(crate) fn new(per_task: f64, per_second: f64) -> Self {
-        Self { per_task, per_second, tokens: 0.0, updated: Timestamp::UNIX_EPOCH }
+    #[test]
+    fn a_replica_that_is_away_counts_in_full_only_when_all_are() {
+        let limits = [&[UP, UP][..], &[UP, DOWN], &[DOWN, DOWN], &[]].map(turn_limit);
+        assert_eq!(limits, [20, 14, 20, 0]);
     }
 
-    pub(crate) fn earn(&mut self) {
-        self.tokens = (self.tokens + self.per_task).min(Self::MAX_TOKENS);
-    }
-
-    pub(crate) fn try_spend(&mut self, now: Timestamp) -> bool {
-        let earned = self.updated.time_to(now).as_secs_f64() * self.per_second;
-        (self.tokens, self.updated) = ((self.tokens + earned).min(Self::MAX_TOKENS), now);
-        let can = self.tokens >= 1.0;
-        self.tokens -= f64::from(can);
-        can
+    #[test]
+    fn each_agent_has_its_own_limit_and_an_accepted_task_is_past_it() {
+        let admission = Admission::new(100, &Retry::default());
+        let take_all =
+            |agent| Vec::from_iter(std::iter::from_fn(|| admission.try_admit(agent, "ci", &[UP])));
+        let (mut coder, search) = (take_all("coder"), take_all("search"));
+        assert_eq!((coder.len(), search.len()), (10, 10));
+        let _accepted = admission.readmit("coder", "ci");
+        coder.pop();
+        assert!(take_all("coder").is_empty());
     }
 }

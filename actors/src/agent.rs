@@ -11,9 +11,10 @@ use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
 
-use crate::admission::{Line, Place, Places, Saturation};
-use crate::ambient::millis;
+use crate::admission::{Limiter, Permit, Saturation};
 use crate::backend::Backend;
+use crate::clock::millis;
+use crate::planted::Bug;
 
 #[derive(Clone, Debug)]
 pub struct AgentSettings {
@@ -88,32 +89,32 @@ pub struct Agent {
     pub settings: AgentSettings,
     pub(crate) backend: Arc<dyn Backend>,
     profile: RwLock<Arc<Profile>>,
-    places: Places,
-    pub(crate) line: Line,
+    /// Its turns, from the moment that they are admitted.
+    pub(crate) turns: Limiter,
     /// Wakes the prober.
     pub(crate) went_down: Notify,
 }
 
 impl Agent {
     pub fn new(settings: AgentSettings, backend: Arc<dyn Backend>) -> Self {
-        let (places, line) = (Places::default(), Line::new(settings.max_concurrent));
+        let excess = if Bug::ExceedLimit.is_planted() { 10 } else { 1 };
+        let turns = Limiter::new(settings.max_concurrent * excess);
         let unknown = Some("it has not answered yet".to_owned());
         let profile = RwLock::new(Arc::new(Profile::new(&settings, AgentCard::default(), unknown)));
-        Self { settings, backend, profile, places, line, went_down: Notify::new() }
+        Self { settings, backend, profile, turns, went_down: Notify::new() }
     }
 
     /// Takes over the queue of the agent that this one replaces, and its state until the next probe.
-    pub(crate) fn succeed(&mut self, old: &Self) {
+    pub(crate) fn take_over_from(&mut self, old: &Self) {
         let Profile { card, problem, .. } = &*old.profile();
         *self.profile.get_mut() =
             Arc::new(Profile::new(&self.settings, card.clone(), problem.clone()));
-        (self.places, self.line) = (old.places.clone(), old.line.clone());
-        self.line.set_slots(self.settings.max_concurrent);
+        self.turns = old.turns.clone();
+        self.turns.set_concurrency(self.settings.max_concurrent);
     }
 
-    /// Starts no further turn, and has peers told so.
     pub(crate) fn withdraw(&self) {
-        self.line.set_slots(0);
+        self.turns.set_concurrency(0);
         let (card, problem) = (self.profile().card.clone(), "its node is shutting down".into());
         *self.profile.write() = Arc::new(Profile::new(&self.settings, card, Some(problem)));
     }
@@ -130,12 +131,12 @@ impl Agent {
         self.profile.read().record.allows(caller)
     }
 
-    /// Asks the backend how the agent is. Returns whether that changed its profile.
+    /// Returns whether the profile has changed. The catalog must hear of that, so call
+    /// [`crate::catalog::Catalog::probe`].
     pub(crate) async fn probe(&self) -> bool {
         self.set_profile(self.backend.probe().await)
     }
 
-    /// A turn could not be sent, so no more are offered until a probe succeeds.
     pub(crate) fn mark_down(&self, problem: &str) {
         self.set_profile(Err(problem.to_owned()));
         self.went_down.notify_one();
@@ -158,20 +159,16 @@ impl Agent {
     }
 
     pub fn running(&self) -> usize {
-        self.line.counts().0
+        self.turns.counts().0
     }
 
     pub fn queued(&self) -> usize {
-        self.line.counts().1
+        self.turns.counts().1
     }
 
-    pub(crate) fn try_place(&self, caller: &str) -> Option<Place> {
-        self.places.try_add("", caller, self.settings.max_concurrent + self.settings.max_queued)
-    }
-
-    /// For a turn that was admitted before a restart: a lowered limit must not strand it.
-    pub(crate) fn place(&self, caller: &str) -> Place {
-        self.places.add((String::new(), caller.to_owned()))
+    /// Absent if the agent's queue is full for `caller`.
+    pub(crate) fn try_admit(&self, caller: &str) -> Option<Permit> {
+        self.turns.try_acquire(caller, self.settings.max_concurrent + self.settings.max_queued)
     }
 
     pub(crate) fn saturation_delay(&self) -> Duration {
@@ -179,7 +176,8 @@ impl Agent {
         self.settings.saturation.map_or(Duration::ZERO, |saturation| saturation.delay(load()))
     }
 
-    pub(crate) fn full(&self) -> String {
+    /// What a refused caller is told.
+    pub(crate) fn queue_is_full(&self) -> String {
         let AgentSettings { name, max_queued, .. } = &self.settings;
         format!("the queue of agent {name} is full (max_queued = {max_queued})")
     }

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
 
-use crate::memory::Purse;
+use crate::memory::MemoryScope;
 
 /// A backend does nothing until its reports are polled, and lets go when they are dropped.
 pub type Reports = BoxStream<'static, Report>;
@@ -56,16 +56,16 @@ pub struct Job {
     pub chain: Vec<String>,
     /// The time until the turn's deadline.
     pub remaining: Duration,
-    pub standing: Standing,
+    pub stored: StoredTask,
     pub stop: Arc<Stop>,
     /// It covers the turn's message. Have it cover whatever large is read from the agent too. It is
     /// emptied whenever reports have been stored.
-    pub memory: Purse,
+    pub memory: MemoryScope,
 }
 
 /// What a backend must know of the stored task, above all when it takes the work up again.
 #[derive(Clone, Debug, Default)]
-pub struct Standing {
+pub struct StoredTask {
     pub status: TaskStatus,
     pub has_artifacts: bool,
     /// Those of the latest turn. They go with every call about it.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 pub(crate) use self::actor::{Breakers, ReplicaId};
-use crate::ambient::TimeExt;
+use crate::clock::TimeExt;
 use crate::settings::Breaker as BreakerSettings;
 
 /// The capacity at which recovery is over.
@@ -33,14 +33,14 @@ pub enum Outcome {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
+pub enum State {
     Closed,
     Desensitized,
     Open,
     Recovering,
 }
 
-impl Phase {
+impl State {
     pub const ALL: [Self; 4] = [Self::Closed, Self::Desensitized, Self::Open, Self::Recovering];
 
     pub fn name(self) -> &'static str {
@@ -55,8 +55,8 @@ impl Phase {
 
 /// What requests read of a breaker.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Gate {
-    pub phase: Phase,
+pub struct Health {
+    pub state: State,
     /// The share of its traffic that the replica is given.
     pub capacity: f64,
     pub success_rate: f64,
@@ -79,22 +79,22 @@ pub struct Breaker {
 
 impl Breaker {
     /// Open, recovering and closed again follow from the time alone, so there is no timer.
-    pub fn gate(&self, settings: &BreakerSettings, now: Timestamp) -> Gate {
+    pub fn health(&self, settings: &BreakerSettings, now: Timestamp) -> Health {
         let recovery = self.opened.map(|opened| {
             let recovering_for = opened.time_to(now).checked_sub(settings.reset_timeout)?;
             Some(1.0 - (-settings.recovery_rate * recovering_for.as_secs_f64()).exp())
         });
-        let (phase, capacity) = match recovery {
-            Some(None) => (Phase::Open, 0.0),
-            Some(Some(capacity)) if capacity < RECOVERED => (Phase::Recovering, capacity),
+        let (state, capacity) = match recovery {
+            Some(None) => (State::Open, 0.0),
+            Some(Some(capacity)) if capacity < RECOVERED => (State::Recovering, capacity),
             _ if self.failures >= settings.soft_threshold => {
-                (Phase::Desensitized, settings.desensitized_capacity)
+                (State::Desensitized, settings.desensitized_capacity)
             }
-            _ => (Phase::Closed, 1.0),
+            _ => (State::Closed, 1.0),
         };
         let remembered = 0.5f64.powf(self.updated.time_to(now).div_duration_f64(HALF_LIFE));
-        Gate {
-            phase,
+        Health {
+            state,
             capacity,
             success_rate: 1.0 - self.failure_rate * remembered,
             latency: self.latency,
@@ -109,28 +109,29 @@ impl Breaker {
             }
             self.failed = Some(given_up);
         }
-        let (gate, is_success) = (self.gate(settings, now), matches!(outcome, Outcome::Success(_)));
+        let (health, is_success) =
+            (self.health(settings, now), matches!(outcome, Outcome::Success(_)));
         // A replica that has healed gets few turns to prove it with, so a long run counts for more.
         self.streak = if is_success { self.streak.saturating_add(1) } else { 0 };
         let step = (SUCCESS_STEP * f64::from(self.streak.saturating_sub(2).max(1))).min(1.0);
         self.failure_rate =
-            (1.0 - gate.success_rate) * (1.0 - step) + f64::from(!is_success) * step;
+            (1.0 - health.success_rate) * (1.0 - step) + f64::from(!is_success) * step;
         self.updated = now;
-        match (outcome, gate.phase) {
+        match (outcome, health.state) {
             (Outcome::Success(latency), _) => {
                 let blend =
                     |old: Duration| old.mul_f64(1.0 - LATENCY_STEP) + latency.mul_f64(LATENCY_STEP);
                 self.latency = Some(self.latency.map_or(latency, blend));
                 self.failures = self.failures.saturating_sub(1);
             }
-            (Outcome::TaskFailed, _) | (_, Phase::Open) => {}
+            (Outcome::TaskFailed, _) | (_, State::Open) => {}
             _ if self.failures + 1 >= settings.failure_threshold => {
                 self.opened = Some(now);
                 self.failures = 0;
             }
-            (_, phase) => {
+            (_, state) => {
                 self.failures += 1;
-                if let (Phase::Recovering, Some(opened)) = (phase, &mut self.opened) {
+                if let (State::Recovering, Some(opened)) = (state, &mut self.opened) {
                     // It loses half of the time that it has been recovering for.
                     *opened = opened.plus(opened.plus(settings.reset_timeout).time_to(now) / 2);
                 }
@@ -159,20 +160,20 @@ mod tests {
     fn a_lucky_success_does_not_cut_recovery_short_and_one_failure_only_sets_it_back() {
         let mut breaker = Breaker::default();
         let steps = [
-            (0, false, Phase::Closed, 100),
-            (0, false, Phase::Desensitized, 50),
-            (0, true, Phase::Closed, 100),
-            (0, false, Phase::Desensitized, 50),
-            (0, false, Phase::Open, 0),
-            (29, true, Phase::Open, 0),
-            (40, true, Phase::Recovering, 63),
-            (50, false, Phase::Recovering, 63),
-            (50, false, Phase::Recovering, 39),
-            (50, false, Phase::Open, 0),
-            (126, true, Phase::Recovering, 98),
-            (127, true, Phase::Closed, 100),
+            (0, false, State::Closed, 100),
+            (0, false, State::Desensitized, 50),
+            (0, true, State::Closed, 100),
+            (0, false, State::Desensitized, 50),
+            (0, false, State::Open, 0),
+            (29, true, State::Open, 0),
+            (40, true, State::Recovering, 63),
+            (50, false, State::Recovering, 63),
+            (50, false, State::Recovering, 39),
+            (50, false, State::Open, 0),
+            (126, true, State::Recovering, 98),
+            (127, true, State::Closed, 100),
         ];
-        for (second, is_good, phase, percent) in steps {
+        for (second, is_good, state, percent) in steps {
             let now = at(second);
             let bad = Outcome::Unheard { asked: now, given_up: now };
             breaker.record(
@@ -180,10 +181,10 @@ mod tests {
                 &SETTINGS,
                 now,
             );
-            let gate = breaker.gate(&SETTINGS, now);
+            let health = breaker.health(&SETTINGS, now);
             assert_eq!(
-                (gate.phase, (gate.capacity * 100.0) as u32),
-                (phase, percent),
+                (health.state, (health.capacity * 100.0) as u32),
+                (state, percent),
                 "at {second}"
             );
         }
@@ -194,8 +195,8 @@ mod tests {
         for outcome in [Outcome::TaskFailed, Outcome::Unheard { asked: at(0), given_up: at(2) }] {
             let mut breaker = Breaker::default();
             (0..50).for_each(|_| breaker.record(outcome, &SETTINGS, at(2)));
-            let gate = breaker.gate(&SETTINGS, at(2));
-            assert!(gate.phase == Phase::Closed && gate.success_rate < 1.0, "{gate:?}");
+            let health = breaker.health(&SETTINGS, at(2));
+            assert!(health.state == State::Closed && health.success_rate < 1.0, "{health:?}");
         }
     }
 }

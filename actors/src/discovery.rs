@@ -1,22 +1,18 @@
 //! Quorum sensing: a node that sees many peers looks for more only now and then.
 //!
-//! Each poller is an actor.
-//! Owner: the supervisor in [`Discovery`], for the life of the node.
-//! State: the helper that polls and waits. The mailbox gets one message for each start.
-//! After a crash: it polls again at once.
+//! Each poller runs as a supervised [chore](crate::chores). After a crash it polls again at once.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
 
+use crate::chores::Chores;
 use crate::peer::Directory;
 use crate::settings::Quorum;
-use crate::supervisor::{Child, Helper, Seat, Supervisor};
 
 #[async_trait]
 pub trait Poller: Send + Sync + 'static {
@@ -46,107 +42,52 @@ impl Quorum {
     }
 }
 
-pub struct Discovery {
+/// Runs the pollers, and the sensing that sets their pace, until `stop`.
+pub fn start(
+    chores: &Chores,
+    stop: &CancellationToken,
     quorum: Quorum,
-    mode: watch::Sender<Mode>,
-    actors: Supervisor<PollerActor>,
+    directory: Arc<Directory>,
+    pollers: Vec<Arc<dyn Poller>>,
+) {
+    let (mode, modes) = watch::channel(Mode::Explore);
+    chores.run("quorum sensing", stop, (quorum, directory, mode), sense);
+    for poller in pollers {
+        let name = format!("{} poller", poller.name());
+        let polling = Polling { quorum, modes: modes.clone(), poller };
+        chores.run_as("poller", &name, stop, polling, Polling::run);
+    }
 }
 
-impl Discovery {
-    pub async fn start(
-        quorum: Quorum,
-        pollers: Vec<Arc<dyn Poller>>,
-    ) -> Result<Self, ractor::SpawnErr> {
-        let pollers: Arc<BTreeMap<_, _>> =
-            Arc::new(pollers.into_iter().map(|it| (it.name(), it)).collect());
-        let (mode, modes) = watch::channel(Mode::Explore);
-        let actors = Supervisor::start(
-            PollerActor { quorum, modes, pollers: pollers.clone() },
-            pollers.len(),
-        )
-        .await?;
-        pollers.keys().for_each(|name| _ = actors.tell(name, Message::Start));
-        Ok(Self { quorum, mode, actors })
-    }
-
-    /// Keeps the mode in step with the density of peers, for ever.
-    pub async fn sense(&self, directory: &Directory) {
-        let mut changes = directory.changes();
-        loop {
-            let (old, density) = (*self.mode.borrow(), directory.membership().density());
-            let mode = self.quorum.sense(old, density);
-            if mode != old {
-                tracing::info!(?mode, density, "discovery changes its pace");
-                self.mode.send_replace(mode);
-            }
-            metrics::gauge!("a2a_mesh_peer_density").set(density as f64);
-            for (name, it) in [("explore", Mode::Explore), ("stable", Mode::Stable)] {
-                metrics::gauge!("a2a_mesh_discovery_mode", "mode" => name)
-                    .set(u8::from(mode == it));
-            }
-            changes.changed().await;
+/// Keeps the mode in step with the density of peers.
+async fn sense((quorum, directory, current): (Quorum, Arc<Directory>, watch::Sender<Mode>)) {
+    let mut changes = directory.changes();
+    loop {
+        let old = *current.borrow();
+        let density = directory.membership().density();
+        let mode = quorum.sense(old, density);
+        if mode != old {
+            tracing::info!(?mode, density, "discovery changes its pace");
+            current.send_replace(mode);
         }
-    }
-
-    pub async fn stop(&self) {
-        self.actors.stop().await;
+        metrics::gauge!("a2a_mesh_peer_density").set(density as f64);
+        for (name, it) in [("explore", Mode::Explore), ("stable", Mode::Stable)] {
+            metrics::gauge!("a2a_mesh_discovery_mode", "mode" => name).set(u8::from(mode == it));
+        }
+        changes.changed().await;
     }
 }
 
 #[derive(Clone)]
-struct PollerActor {
+struct Polling {
     quorum: Quorum,
     modes: watch::Receiver<Mode>,
-    pollers: Arc<BTreeMap<&'static str, Arc<dyn Poller>>>,
+    poller: Arc<dyn Poller>,
 }
 
-enum Message {
-    Start,
-    Poison,
-}
-
-impl Child for PollerActor {
-    type Key = &'static str;
-    const KIND: &'static str = "poller";
-
-    fn restarted(_: u32) -> Message {
-        Message::Start
-    }
-
-    fn poison() -> Message {
-        Message::Poison
-    }
-}
-
-impl Actor for PollerActor {
-    type Msg = Message;
-    type State = (Seat<Self>, Option<Helper>);
-    type Arguments = Seat<Self>;
-
-    async fn pre_start(
-        &self,
-        _: ActorRef<Message>,
-        seat: Seat<Self>,
-    ) -> Result<Self::State, ActorProcessingErr> {
-        Ok((seat, None))
-    }
-
-    async fn handle(
-        &self,
-        myself: ActorRef<Message>,
-        message: Message,
-        (seat, helper): &mut Self::State,
-    ) -> Result<(), ActorProcessingErr> {
-        let (Message::Start, Some(poller)) = (message, self.pollers.get(seat.key)) else {
-            return Err("the poller panicked".into());
-        };
-        *helper = Some(seat.helper(&myself, self.clone().keep_polling(poller.clone())));
-        Ok(())
-    }
-}
-
-impl PollerActor {
-    async fn keep_polling(mut self, poller: Arc<dyn Poller>) {
+impl Polling {
+    async fn run(mut self) {
+        let poller = self.poller.clone();
         let (name, mut last_problem) = (poller.name(), None);
         loop {
             let problem = poller.poll().await.err();
@@ -212,7 +153,15 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_poller_that_panics_is_restarted() {
         let (polled, mut polls) = mpsc::unbounded_channel();
-        let _discovery = Discovery::start(QUORUM, vec![Arc::new(Crashes(polled))]).await.unwrap();
+        let chores = Chores::start().await.unwrap();
+        let directory = Directory::new(crate::membership::tests::membership(0));
+        start(
+            &chores,
+            &CancellationToken::new(),
+            QUORUM,
+            directory,
+            vec![Arc::new(Crashes(polled))],
+        );
         for _ in 0..3 {
             tokio::time::timeout(QUORUM.explore_interval, polls.recv()).await.unwrap();
         }

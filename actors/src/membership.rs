@@ -5,24 +5,33 @@
 //! when the suspicion has stood for a while. So one bad link evicts nobody. Records are ordered by
 //! their authors' counters, and every wait is measured on this node's own clock.
 
+pub mod detector;
+pub(crate) mod gossip;
 mod grants;
 mod neighbours;
+pub(crate) mod own_record;
+pub(crate) mod reconcile;
+pub mod relays;
+pub mod seeds;
+pub mod signatures;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
+mod twins;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::wire::{
-    AgentRecord, NodeRecord, ReconcileRequest, RecordVersion, Sighting, Signed,
-};
+use a2a_mesh_proto::wire::{AgentRecord, NodeRecord, Signed};
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
 pub use self::grants::{ANY_AGENT, Grant};
-pub use self::neighbours::{RELAYS_WANTED, Tie};
-use crate::ambient::{TimeExt, millis};
+pub use self::neighbours::Tie;
+pub use self::own_record::check_record_size;
+use crate::clock::TimeExt;
+use crate::planted::Bug;
 
 /// Bounds the table, and with it the number of peer actors.
 pub const MAX_PEERS: usize = 4096;
@@ -35,7 +44,7 @@ pub struct Verified {
     /// The agent names in an invited node's certificate.
     pub certified: Vec<String>,
     /// Its agents are only claims: see [`Membership::replicas`].
-    pub record: NodeRecord,
+    pub record: Arc<NodeRecord>,
     /// The bytes to pass on.
     pub signed: Signed,
 }
@@ -107,16 +116,6 @@ pub struct Heard {
     pub down_for: Option<Duration>,
 }
 
-/// What a reconciliation is worth, where it disagrees with this node about who is up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
-    /// This node has been out of touch, so the peer knows better.
-    Returning,
-    /// The peer may be the one that has been out of touch, so its deaths are not believed.
-    Meeting,
-    Settled,
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum Gossip {
     Record(Signed),
@@ -135,12 +134,12 @@ pub enum Learned {
 
 /// An agent on a peer.
 #[derive(Clone, Copy, Debug)]
-pub struct Replica<'a> {
+pub struct PeerAgent<'a> {
     pub member: &'a Member,
     pub agent: &'a AgentRecord,
 }
 
-impl Replica<'_> {
+impl PeerAgent<'_> {
     pub fn node(&self) -> NodeId {
         self.member.node()
     }
@@ -223,35 +222,6 @@ impl Membership {
         learned
     }
 
-    /// Takes in one record of a reconciliation. Returns what the rest of the mesh should hear.
-    pub fn merge(
-        &mut self,
-        heard: Heard,
-        standing: Standing,
-        now: Timestamp,
-    ) -> (Learned, Option<Gossip>) {
-        let (node, version, is_up) =
-            (heard.verified.node, heard.verified.record.version(), heard.down_for.is_none());
-        let signed = heard.verified.signed.clone();
-        let learned = self.learn(heard, now);
-        let member = self.members.get(&node).filter(|member| member.version() == version);
-        let disagrees =
-            member.is_some_and(|member| member.state != State::Left && member.is_up() != is_up);
-        let gossip = match standing {
-            Standing::Returning if disagrees => {
-                self.set_state(node, if is_up { State::Alive } else { State::Dead }, now);
-                None
-            }
-            Standing::Returning => None,
-            // Only the node itself can settle it, and a suspicion is how it is asked to.
-            _ if disagrees && is_up => Some(Gossip::Suspicion { node, version }),
-            Standing::Settled if disagrees => self.suspect(node, version, now),
-            // Those who share this node's side of a healed partition lack it too.
-            _ => (learned != Learned::Nothing && is_up).then_some(Gossip::Record(signed)),
-        };
-        (learned, gossip)
-    }
-
     /// Doubts the record `version` of `node`. Returns the suspicion if it is news.
     pub fn suspect(&mut self, node: NodeId, version: (u64, u64), now: Timestamp) -> Option<Gossip> {
         self.members
@@ -297,12 +267,14 @@ impl Membership {
 
     /// Shuts `node` out for good. Returns whether that is news.
     pub fn revoke(&mut self, node: NodeId, proof: Signed) -> bool {
-        self.members.remove(&node);
+        if !Bug::IgnoreRevocation.is_planted() {
+            self.members.remove(&node);
+        }
         self.revoked.insert(node, proof).is_none()
     }
 
     pub fn is_revoked(&self, node: NodeId) -> bool {
-        self.revoked.contains_key(&node)
+        self.revoked.contains_key(&node) && !Bug::IgnoreRevocation.is_planted()
     }
 
     pub fn revocations(&self) -> impl Iterator<Item = (NodeId, &Signed)> {
@@ -340,70 +312,19 @@ impl Membership {
     }
 
     /// Every agent that a peer offers and may offer, available or not.
-    pub fn replicas(&self) -> impl Iterator<Item = Replica<'_>> {
+    pub fn replicas(&self) -> impl Iterator<Item = PeerAgent<'_>> {
         let claimed = self.members().flat_map(|member| {
-            member.verified.record.agents.iter().map(move |agent| Replica { member, agent })
+            member.verified.record.agents.iter().map(move |agent| PeerAgent { member, agent })
         });
         claimed.filter(|it| self.may_offer(it.member, &it.agent.name))
     }
 
-    pub fn replicas_of<'a>(&'a self, name: &'a str) -> impl Iterator<Item = Replica<'a>> {
-        self.replicas().filter(move |replica| replica.agent.name == name)
+    pub fn is_up(&self, node: NodeId) -> bool {
+        self.get(node).is_some_and(Member::is_up)
     }
 
-    /// What to tell `peer` so that it can work out where this node's view differs from its own.
-    /// Views mostly agree, and a list grows with the mesh, so a digest is tried first.
-    pub fn summary(&self, peer: NodeId, in_full: bool) -> ReconcileRequest {
-        let version = |member: &Member| {
-            let (node, (incarnation, revision)) =
-                (member.node().0.to_vec().into(), member.version());
-            RecordVersion { node, incarnation, revision, down: !member.is_up() }
-        };
-        ReconcileRequest {
-            record: None,
-            known: match in_full {
-                true => self.members().map(version).collect(),
-                false => self.get(peer).map(version).into_iter().collect(),
-            },
-            revocations_digest: self.revocations_digest().to_vec().into(),
-            grants_digest: self.grants_digest(),
-            members_digest: (!in_full).then(|| self.digest(peer)),
-        }
-    }
-
-    /// Equal on this node and on `peer` if they agree about all the others.
-    fn digest(&self, peer: NodeId) -> u64 {
-        let others = self.members().filter(|member| member.node() != peer);
-        others.fold(0, |sum, it| sum.wrapping_add(it.fingerprint.rotate_left(it.is_up().into())))
-    }
-
-    /// The answer to the [summary](Self::summary) of `asker`. Absent if its digest does not match.
-    pub fn answer(
-        &self,
-        asker: NodeId,
-        summary: &ReconcileRequest,
-        now: Timestamp,
-    ) -> Option<Vec<Sighting>> {
-        match summary.members_digest {
-            Some(digest) => (digest == self.digest(asker)).then(Vec::new),
-            None => Some(self.news_for(&summary.known, now)),
-        }
-    }
-
-    /// The records that a peer with the versions `known` lacks, or judges otherwise.
-    fn news_for(&self, known: &[RecordVersion], now: Timestamp) -> Vec<Sighting> {
-        let known: BTreeMap<&[u8], _> = known.iter().map(|it| (&it.node[..], it)).collect();
-        let is_news = |member: &&Member| {
-            known.get(&member.node().0[..]).is_none_or(|theirs| {
-                let version = (theirs.incarnation, theirs.revision);
-                version < member.version()
-                    || (version == member.version() && theirs.down == member.is_up())
-            })
-        };
-        let sighting = |member: &Member| Sighting {
-            record: Some(member.verified.signed.clone()),
-            down_for_ms: (!member.is_up()).then(|| millis(member.since.time_to(now))),
-        };
-        self.members().filter(is_news).map(sighting).collect()
+    /// That of the latest record of `node`, or else zero.
+    pub fn incarnation(&self, node: NodeId) -> u64 {
+        self.get(node).map_or(0, |member| member.verified.record.incarnation)
     }
 }

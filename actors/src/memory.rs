@@ -8,11 +8,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_proto::{Error, ErrorKind};
+use a2a_mesh_proto::{Error, Setting};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
-use crate::admission::{Line, Ticket};
+use crate::admission::{Limiter, Permit};
 
 /// Anything smaller never waits, so that files cannot hold up ordinary calls.
 pub const LARGE_BYTES: usize = 64 * 1024;
@@ -30,8 +30,8 @@ struct Shared {
     held: Mutex<Held>,
     released: Notify,
     /// Only the first of a caller's waiting requests listens for room.
-    waiting: Line,
-    bulk: Line,
+    waiting: Limiter,
+    bulk: Limiter,
     /// One holder at a time may grow past its share, or holders that all need more would wait for ever.
     overdraft: Arc<Semaphore>,
 }
@@ -50,8 +50,8 @@ impl Memory {
             wait,
             held: Mutex::default(),
             released: Notify::new(),
-            waiting: Line::new(usize::MAX),
-            bulk: Line::new(BULK_READS),
+            waiting: Limiter::default(),
+            bulk: Limiter::new(BULK_READS),
             overdraft: Arc::new(Semaphore::new(1)),
         }))
     }
@@ -73,19 +73,20 @@ pub struct Account {
 }
 
 /// Given back when it is dropped.
-pub struct Lease {
+pub struct Charge {
     account: Account,
     bytes: usize,
 }
 
 impl Account {
     /// Counts what is in memory already, whether or not there is room.
-    pub fn charge(&self, bytes: usize) -> Lease {
+    pub fn charge(&self, bytes: usize) -> Charge {
         self.take(&mut self.shared.held.lock(), bytes)
     }
 
-    /// Whatever needs more than a caller can have gets what it can, as long as that is no mere scrap.
-    pub fn try_reserve(&self, bytes: usize) -> Option<Lease> {
+    /// A request for more than a caller could ever have is charged less, so that it can run at all:
+    /// half of what is free, and at least an eighth of the budget.
+    pub fn try_reserve(&self, bytes: usize) -> Option<Charge> {
         let (total, mut held) = (self.shared.total, self.shared.held.lock());
         let (free, own) =
             (total.saturating_sub(held.all), held.by_caller.get(&self.caller).copied());
@@ -93,21 +94,21 @@ impl Account {
         (own.unwrap_or_default() + 2 * bytes <= free).then(|| self.take(&mut held, bytes))
     }
 
-    /// Waits for as long as it takes, so hold no other lease meanwhile. Safe to cancel.
-    pub async fn reserve(&self, bytes: usize) -> Lease {
-        let ticket = self.shared.waiting.join(&self.caller, "");
-        ticket.called().await;
+    /// Waits for as long as it takes, so hold no other charge meanwhile. Safe to cancel.
+    pub async fn reserve(&self, bytes: usize) -> Charge {
+        let permit = self.shared.waiting.enqueue(&self.caller, "");
+        permit.ready().await;
         loop {
             let released = self.shared.released.notified();
             match self.try_reserve(bytes) {
-                Some(lease) => return lease,
+                Some(charge) => return charge,
                 None => released.await,
             }
         }
     }
 
     /// For a request that can still be refused.
-    pub async fn reserve_soon(&self, bytes: usize) -> Result<Lease, Error> {
+    pub async fn reserve_soon(&self, bytes: usize) -> Result<Charge, Error> {
         self.soon(self.reserve(bytes)).await
     }
 
@@ -115,26 +116,26 @@ impl Account {
     pub async fn soon<T>(&self, wait: impl Future<Output = T>) -> Result<T, Error> {
         let why = "the caller's share of limits.max_bytes_in_flight has no room for this";
         let reserved = tokio::time::timeout(self.shared.wait, wait).await;
-        reserved.map_err(|_| ErrorKind::Overloaded.because(why))
+        reserved.map_err(|_| Setting::MaxBytesInFlight.refuses(why))
     }
 
     /// Waits for a turn at reading a large log. Callers take turns.
-    pub(crate) async fn bulk_read(&self) -> Ticket {
-        let ticket = self.shared.bulk.join(&self.caller, "");
-        ticket.called().await;
-        ticket
+    pub(crate) async fn bulk_read(&self) -> Permit {
+        let permit = self.shared.bulk.enqueue(&self.caller, "");
+        permit.ready().await;
+        permit
     }
 
-    fn take(&self, held: &mut Held, bytes: usize) -> Lease {
+    fn take(&self, held: &mut Held, bytes: usize) -> Charge {
         if bytes > 0 {
             held.all += bytes;
             *held.by_caller.entry(self.caller.clone()).or_default() += bytes;
         }
-        Lease { account: self.clone(), bytes }
+        Charge { account: self.clone(), bytes }
     }
 }
 
-impl Lease {
+impl Charge {
     pub fn shrink_to(&mut self, bytes: usize) {
         let (Account { shared, caller }, freed) = (&self.account, self.bytes.saturating_sub(bytes));
         if freed == 0 {
@@ -152,7 +153,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for Charge {
     fn drop(&mut self) {
         self.shrink_to(0);
     }
@@ -160,17 +161,17 @@ impl Drop for Lease {
 
 /// What one call, or one turn at its agent, holds. A clone shares it. The default counts nothing.
 #[derive(Clone, Default)]
-pub struct Purse(Option<Arc<(Account, Mutex<Contents>)>>);
+pub struct MemoryScope(Option<Arc<(Account, Mutex<Contents>)>>);
 
 #[derive(Default)]
 struct Contents {
-    leases: Vec<Lease>,
-    /// What the leases were asked for.
+    charges: Vec<Charge>,
+    /// What the charges were asked for.
     covered: usize,
     overdraft: Option<OwnedSemaphorePermit>,
 }
 
-impl Purse {
+impl MemoryScope {
     pub fn new(account: Account) -> Self {
         Self(Some(Arc::new((account, Mutex::default()))))
     }
@@ -179,16 +180,16 @@ impl Purse {
         self.0.as_deref().map(|(account, _)| account)
     }
 
-    pub fn keep(&self, lease: Lease) {
+    pub fn keep(&self, charge: Charge) {
         if let Some((_, contents)) = self.0.as_deref() {
             let mut contents = contents.lock();
-            contents.covered += lease.bytes;
-            contents.leases.push(lease);
+            contents.covered += charge.bytes;
+            contents.charges.push(charge);
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.as_deref().is_none_or(|(_, contents)| contents.lock().leases.is_empty())
+        self.0.as_deref().is_none_or(|(_, contents)| contents.lock().charges.is_empty())
     }
 
     pub fn empty(&self) {
@@ -209,24 +210,25 @@ impl Purse {
             return;
         }
         let more = (bytes * COPIES - covered).max(covered);
-        let (lease, overdraft) = match () {
-            () if is_overdrawn => (account.charge(more), None),
-            () => tokio::select! {
+        let (charge, overdraft) = if is_overdrawn {
+            (account.charge(more), None)
+        } else {
+            tokio::select! {
                 biased;
-                lease = account.reserve(more) => (lease, None),
+                charge = account.reserve(more) => (charge, None),
                 permit = account.shared.overdraft.clone().acquire_owned(), if covered > 0 => (account.charge(more), permit.ok()),
-            },
+            }
         };
         let mut contents = contents.lock();
         contents.covered += more;
-        contents.leases.push(lease);
+        contents.charges.push(charge);
         contents.overdraft = overdraft.or(contents.overdraft.take());
     }
 }
 
-impl fmt::Debug for Purse {
+impl fmt::Debug for MemoryScope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Purse")
+        f.write_str("MemoryScope")
     }
 }
 
@@ -269,7 +271,7 @@ mod tests {
     #[tokio::test]
     async fn of_holders_that_all_need_more_one_goes_on() {
         let account = Memory::new(20 * MIB, Duration::ZERO).of("a");
-        let [first, second] = [(); 2].map(|()| Purse::new(account.clone()));
+        let [first, second] = [(); 2].map(|()| MemoryScope::new(account.clone()));
         first.cover(MIB).await;
         second.cover(MIB).await;
         assert!(first.cover(4 * MIB).now_or_never().is_some());

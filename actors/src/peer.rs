@@ -3,28 +3,35 @@
 
 mod actor;
 mod directory;
-mod link;
+mod identity;
+mod network;
+mod redial;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::event::Event;
-use a2a_mesh_proto::wire::{
-    CallReply, CallRequest, Handover, HoldsReply, HoldsRequest, OfferReply, ReconcileRequest,
-    Signed, StartRequest,
-};
-use async_trait::async_trait;
-use futures::stream::BoxStream;
+use a2a_mesh_proto::wire::{ReconcileReply, ReconcileRequest, Sighting, Signed};
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use self::actor::{Message, PeerActor};
-pub use self::directory::{Changes, Directory, Lease};
-use crate::ambient::{self, TimeExt};
-use crate::membership::{Gossip, Grant, Heard, Learned, MAX_PEERS, Member, Standing};
+pub use self::directory::{Changes, Directory, OpenSession};
+pub use self::identity::Identity;
+pub use self::network::{Batch, Network, PeerError, PeerResult, Session};
+use crate::clock::{self, TimeExt};
+use crate::entropy;
+use crate::membership::gossip::{self, Checked};
+use crate::membership::reconcile::{News, Occasion};
+use crate::membership::signatures::Untrusted;
+use crate::membership::{Gossip, Grant, Heard, Learned, MAX_PEERS, Member};
+use crate::store::{MemberStore, StoreError};
 use crate::supervisor::Supervisor;
 
+/// How many peers are asked a question at once.
+pub(crate) const FAN_OUT: usize = 32;
 /// The longest between two looks at which sessions are wanted.
 const REVIEW_EVERY: Duration = Duration::from_secs(1);
 /// How long one set of prospects is tried.
@@ -32,73 +39,16 @@ const ROUND: Duration = Duration::from_secs(6);
 /// A node that has had no session and no news for this long cannot vouch for any peer.
 const ISOLATED_AFTER: Duration = Duration::from_secs(10);
 
-#[async_trait]
-pub trait Network: Send + Sync + 'static {
-    /// Opens a session, dialling the node if there is no connection yet.
-    async fn connect(&self, node: NodeId) -> PeerResult<Arc<dyn Session>>;
-    /// Tells the whole mesh, as far as it can be reached now.
-    fn gossip(&self, gossip: Gossip);
-}
-
-/// The calls of `mesh.proto`, towards one peer.
-#[async_trait]
-pub trait Session: Send + Sync + 'static {
-    async fn offer(&self, handover: Handover) -> PeerResult<OfferReply>;
-    async fn start(
-        &self,
-        request: StartRequest,
-    ) -> PeerResult<BoxStream<'static, PeerResult<Batch>>>;
-    /// Whether the worker's copy of `task` has events after `cursor`.
-    async fn is_ahead(&self, task: &str, cursor: u64) -> PeerResult<bool>;
-    async fn holds(&self, request: HoldsRequest) -> PeerResult<HoldsReply>;
-    async fn call(
-        &self,
-        request: CallRequest,
-    ) -> PeerResult<BoxStream<'static, PeerResult<CallReply>>>;
-    /// The session adds this node's record.
-    async fn reconcile(&self, summary: ReconcileRequest) -> PeerResult<News>;
-    async fn card(&self, digest: &[u8]) -> PeerResult<Vec<u8>>;
-    /// The peer's metrics, as Prometheus text.
-    async fn metrics(&self) -> PeerResult<String>;
-
-    /// Returns when the session has ended.
-    async fn closed(&self);
-}
-
-/// Some of a worker's events. The end of their stream says nothing about the turn: a relay that
-/// cuts a stream makes it end cleanly.
-#[derive(Clone, Debug)]
-pub struct Batch {
-    pub events: Arc<[Event]>,
-    /// The worker's last event when the stream began. A turn that ends before it is not the last.
-    pub latest: u64,
-    /// The time that the worker's last turn had left then.
-    pub remaining: Duration,
-}
-
-/// What a reconciliation brought, all of it verified.
-#[derive(Debug, Default)]
-pub struct News {
-    pub records: Vec<Heard>,
-    pub revocations: Vec<(NodeId, Signed)>,
-    pub grants: Vec<Grant>,
-    /// The digests of the members did not match, so the records of third nodes are missing.
-    pub differs: bool,
-}
-
-pub type PeerResult<T> = Result<T, PeerError>;
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum PeerError {
-    /// The call may or may not have arrived, and is worth repeating.
-    #[error("{0}")]
-    Unavailable(String),
-    /// The peer has not run the turn, and never will.
-    #[error("{0}")]
-    Refused(String),
-    /// The peer cannot say, now or later, what became of the turn.
-    #[error("{0}")]
-    Lost(String),
+/// What to do about a message of gossip.
+#[derive(Debug, PartialEq)]
+pub enum Intake {
+    PassOn,
+    /// It is out of date, or about this node.
+    Ignore,
+    /// It is a suspicion of this node, and this is the refutation to publish.
+    Answer(Bytes),
+    /// It is malformed or forged.
+    Reject,
 }
 
 /// The supervisor of the peer actors, and the way in for news of peers.
@@ -108,25 +58,159 @@ pub struct Peers(Arc<Shared>);
 struct Shared {
     directory: Arc<Directory>,
     network: Arc<dyn Network>,
+    identity: Arc<Identity>,
     actors: Supervisor<PeerActor>,
+    /// When this node last had a session, or news of a peer.
     in_touch: Mutex<Instant>,
+    /// By how many milliseconds each peer's clock was ahead of this one at their last reconciliation.
+    clock_offsets: Mutex<BTreeMap<NodeId, i64>>,
 }
 
 impl Peers {
-    /// [`Self::keep_watch`] comes next.
+    /// [`crate::chores::members`] has what must then keep running.
     pub async fn start(
         directory: Arc<Directory>,
         network: Arc<dyn Network>,
+        identity: Arc<Identity>,
     ) -> Result<Self, ractor::SpawnErr> {
         let actors = Supervisor::start(PeerActor(directory.clone()), MAX_PEERS).await?;
-        let shared =
-            Arc::new(Shared { directory, network, actors, in_touch: Instant::now().into() });
+        let shared = Arc::new(Shared {
+            directory,
+            network,
+            identity,
+            actors,
+            in_touch: Instant::now().into(),
+            clock_offsets: Mutex::default(),
+        });
         shared.directory.peers.get_or_init(|| Arc::downgrade(&shared));
         Ok(Self(shared))
     }
 
+    pub fn directory(&self) -> &Arc<Directory> {
+        &self.0.directory
+    }
+
+    pub fn clock_offset_ms(&self, node: NodeId) -> Option<i64> {
+        self.0.clock_offsets.lock().get(&node).copied()
+    }
+
+    /// Takes in what an earlier run has stored. What was signed under an earlier secret no longer
+    /// verifies, and is dropped.
+    pub async fn recall(&self, store: &dyn MemberStore) -> Result<(), StoreError> {
+        let signatures = &self.0.identity.signatures;
+        for proof in store.revocations().await? {
+            if let Some(node) = signatures.verify_revocation(&proof) {
+                self.revoked(node, proof);
+            }
+        }
+        for grant in store.grants().await?.into_iter().filter_map(|it| signatures.verify_grant(it))
+        {
+            self.granted(grant);
+        }
+        for (record, seen) in store.members().await? {
+            if let Ok(verified) = signatures.verify_record(record) {
+                self.learn(Heard { verified, down_for: Some(seen.time_to(clock::now())) });
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn save(&self, store: &dyn MemberStore) -> Result<(), StoreError> {
+        let now = clock::now();
+        let (members, revocations, grants) = {
+            let membership = self.0.directory.membership();
+            let member = |it: &Member| (it.node(), it.verified.signed.clone(), it.last_seen(now));
+            (
+                membership.members().map(member).collect(),
+                membership.revocations().map(|(node, proof)| (node, proof.clone())).collect(),
+                membership.grants().map(|it| (it.node, it.signed.clone())).collect(),
+            )
+        };
+        store.set_members(members, revocations, grants).await
+    }
+
+    /// Takes in a message of gossip.
+    pub fn hear(&self, message: &[u8]) -> Intake {
+        let (node, version) = match gossip::check(message, &self.0.identity.signatures) {
+            None => return Intake::Reject,
+            Some(Checked::Revocation(node, proof)) => {
+                self.revoked(node, proof);
+                return Intake::PassOn;
+            }
+            Some(Checked::Grant(grant)) => {
+                self.granted(grant);
+                return Intake::PassOn;
+            }
+            Some(Checked::Record(verified)) => {
+                let subject = (verified.node, verified.record.version());
+                self.learn(Heard { verified, down_for: None });
+                subject
+            }
+            Some(Checked::Suspicion(node, doubted)) => {
+                if let Some(refutation) = self.0.identity.refute(&doubted) {
+                    return Intake::Answer(refutation);
+                }
+                let version = (doubted.incarnation, doubted.revision);
+                self.0.directory.update(|membership, now| membership.suspect(node, version, now));
+                (node, version)
+            }
+        };
+        let membership = self.0.directory.membership();
+        let known = membership.get(node).map(|member| member.verified.record.version());
+        if known.is_some_and(|known| known <= version) { Intake::PassOn } else { Intake::Ignore }
+    }
+
+    fn tell_the_mesh(&self, gossip: Gossip) {
+        self.0.network.gossip(gossip::encode(gossip, entropy::draw()));
+    }
+
+    /// The asking side of a reconciliation with `node`.
+    async fn reconcile(
+        &self,
+        node: NodeId,
+        session: &dyn Session,
+        occasion: Occasion,
+    ) -> PeerResult<()> {
+        let ask = async |in_full| {
+            let summary = self.0.directory.membership().summary(node, in_full);
+            let request = ReconcileRequest { record: Some(self.0.identity.signed()), ..summary };
+            let asked = time_of_day_ms();
+            let reply = actor::in_time(session.reconcile(request)).await?;
+            let offset = reply.time_ms.saturating_sub(asked.midpoint(time_of_day_ms()));
+            self.0.clock_offsets.lock().insert(node, offset);
+            Ok(reply)
+        };
+        let mut reply = ask(false).await?;
+        if reply.differs {
+            reply = ask(true).await?;
+        }
+        self.merge(News::of(reply, &self.0.identity.signatures), occasion);
+        Ok(())
+    }
+
+    /// The answering side.
+    pub fn answer_reconcile(
+        &self,
+        mut request: ReconcileRequest,
+    ) -> Result<ReconcileReply, Untrusted> {
+        let identity = &self.0.identity;
+        let verified =
+            identity.signatures.verify_record(request.record.take().unwrap_or_default())?;
+        let asker = verified.node;
+        let records = vec![Heard { verified, down_for: None }];
+        self.merge(News { records, ..News::default() }, Occasion::Meeting);
+        let mut doubted = request.known.iter().filter(|it| it.down);
+        if let Some(refutation) = doubted.find_map(|it| identity.refute(it)) {
+            self.0.network.gossip(refutation);
+        }
+        let mut reply = self.0.directory.membership().reply(asker, &request, clock::now());
+        reply.records.push(Sighting { record: Some(identity.signed()), down_for_ms: None });
+        reply.time_ms = time_of_day_ms();
+        Ok(reply)
+    }
+
     /// Runs the membership's timers, and gives every peer that is wanted an actor, for ever.
-    pub async fn keep_watch(&self) {
+    pub(crate) async fn run_timers(&self) {
         let (began, mut changes) = (Instant::now(), self.0.directory.changes());
         // The round of the last walk over all members, unless any has changed since.
         let (mut walked, mut due) = (None, None);
@@ -141,10 +225,9 @@ impl Peers {
                     .update(|it, now| everyone.into_iter().for_each(|node| _ = it.lose(node, now)));
             }
             let round = began.elapsed().div_duration_f64(ROUND) as u64;
-            if walked.replace(round) != Some(round) || due.is_some_and(|due| due <= ambient::now())
-            {
+            if walked.replace(round) != Some(round) || due.is_some_and(|due| due <= clock::now()) {
                 if self.0.directory.update(|membership, now| membership.handle_timeout(now)) {
-                    self.0.directory.touch();
+                    self.0.directory.announce_change();
                 }
                 self.0.directory.choose_ties(round);
                 due = self.0.directory.membership().poll_timeout();
@@ -153,8 +236,7 @@ impl Peers {
             for node in wanted.symmetric_difference(&self.0.actors.keys()) {
                 let _ = self.0.actors.tell(node, Message::Review);
             }
-            let wait =
-                due.map_or(REVIEW_EVERY, |due| ambient::now().time_to(due).min(REVIEW_EVERY));
+            let wait = due.map_or(REVIEW_EVERY, |due| clock::now().time_to(due).min(REVIEW_EVERY));
             if timeout(wait, changes.changed()).await.is_ok() {
                 walked = None;
             }
@@ -169,17 +251,12 @@ impl Peers {
     pub fn learn(&self, heard: Heard) {
         self.keep_in_touch();
         let node = heard.verified.node;
-        self.note(node, self.0.directory.update(|membership, now| membership.learn(heard, now)));
+        self.act_on(node, self.0.directory.update(|membership, now| membership.learn(heard, now)));
     }
 
-    /// A peer has presented its own record.
-    pub fn meet(&self, heard: Heard) {
-        self.merge(News { records: vec![heard], ..News::default() }, Standing::Meeting);
-    }
-
-    fn note(&self, node: NodeId, learned: Learned) {
+    fn act_on(&self, node: NodeId, learned: Learned) {
         if learned != Learned::Nothing {
-            self.0.directory.touch();
+            self.0.directory.announce_change();
         }
         // A peer that lives but cannot be dialled answers each suspicion. If that cut the backoff
         // short, the next failure and the next suspicion would follow at once, without end.
@@ -188,22 +265,17 @@ impl Peers {
         }
     }
 
-    fn merge(&self, news: News, standing: Standing) {
+    fn merge(&self, news: News, occasion: Occasion) {
         self.keep_in_touch();
-        news.revocations.into_iter().for_each(|(node, proof)| self.proclaim_revoked(node, proof));
-        news.grants.into_iter().for_each(|grant| self.proclaim_granted(grant));
+        news.revocations.into_iter().for_each(|(node, proof)| self.spread_revocation(node, proof));
+        news.grants.into_iter().for_each(|grant| self.spread_grant(grant));
         for heard in news.records {
             let node = heard.verified.node;
             let (learned, gossip) =
-                self.0.directory.update(|it, now| it.merge(heard, standing, now));
-            self.note(node, learned);
-            gossip.into_iter().for_each(|gossip| self.0.network.gossip(gossip));
+                self.0.directory.update(|it, now| it.merge(heard, occasion, now));
+            self.act_on(node, learned);
+            gossip.into_iter().for_each(|gossip| self.tell_the_mesh(gossip));
         }
-    }
-
-    /// Another node suspects `node`.
-    pub fn suspected(&self, node: NodeId, version: (u64, u64)) {
-        self.0.directory.update(|membership, now| membership.suspect(node, version, now));
     }
 
     /// This node has lost contact with `node`.
@@ -211,42 +283,42 @@ impl Peers {
         if let Some(suspicion) =
             self.0.directory.update(|membership, now| membership.lose(node, now))
         {
-            self.0.network.gossip(suspicion);
+            self.tell_the_mesh(suspicion);
         }
     }
 
     /// Takes in a revocation. Returns whether it is news.
-    pub fn revoked(&self, node: NodeId, proof: Signed) -> bool {
+    fn revoked(&self, node: NodeId, proof: Signed) -> bool {
         let peer = self.0.directory.name(node);
         let is_news = self.0.directory.update(|membership, _| membership.revoke(node, proof));
         if is_news {
             tracing::info!(peer, "peer is revoked");
-            self.0.directory.touch();
+            self.0.directory.announce_change();
         }
         is_news
     }
 
     /// Takes in a revocation that the rest of the mesh may lack.
-    pub fn proclaim_revoked(&self, node: NodeId, proof: Signed) {
+    pub fn spread_revocation(&self, node: NodeId, proof: Signed) {
         if self.revoked(node, proof.clone()) {
-            self.0.network.gossip(Gossip::Revocation(proof));
+            self.tell_the_mesh(Gossip::Revocation(proof));
         }
     }
 
     /// Takes in a grant. Returns whether it is news.
-    pub fn granted(&self, grant: Grant) -> bool {
+    fn granted(&self, grant: Grant) -> bool {
         let is_news = self.0.directory.update(|membership, _| membership.grant(grant));
         if is_news {
-            self.0.directory.touch();
+            self.0.directory.announce_change();
         }
         is_news
     }
 
     /// Takes in a grant that the rest of the mesh may lack.
-    pub fn proclaim_granted(&self, grant: Grant) {
+    pub fn spread_grant(&self, grant: Grant) {
         let signed = grant.signed.clone();
         if self.granted(grant) {
-            self.0.network.gossip(Gossip::Grant(signed));
+            self.tell_the_mesh(Gossip::Grant(signed));
         }
     }
 
@@ -269,10 +341,14 @@ impl Peers {
 
     pub fn set_relays(&self, relays: Vec<NodeId>) {
         self.0.directory.update(|membership, _| membership.set_relays(relays));
-        self.0.directory.touch();
+        self.0.directory.announce_change();
     }
 
     pub async fn stop(&self) {
         self.0.actors.stop().await;
     }
+}
+
+fn time_of_day_ms() -> i64 {
+    clock::time_of_day(clock::now()).as_millisecond()
 }

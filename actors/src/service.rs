@@ -1,56 +1,57 @@
-//! The one task service. Frontends call it for callers ([`caller`]), the mesh calls it for homes
-//! ([`worker`]), and it keeps its own house ([`upkeep`]).
+//! Puts the parts of a node together, and takes them apart at shutdown.
+//!
+//! There are two ways in. Frontends call the [`CallerSide`] for the node's own callers, and the
+//! mesh calls the [`PeerSide`] for other nodes.
 
 mod answers;
-mod begin;
+mod call;
 mod caller;
-mod catalog;
-mod catch_up;
 mod forward;
-mod holdings;
-mod listing;
-mod placing;
-mod recovery;
-mod showing;
-mod upkeep;
-mod webhooks;
-mod worker;
+mod local;
+mod pages;
+mod peer;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use a2a_mesh_proto::wire::Handover;
-use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
-use parking_lot::{Mutex, RwLock};
-use tokio::sync::{Semaphore, oneshot};
+use a2a_mesh_proto::NodeId;
+use futures::future::join_all;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-pub use self::caller::{Answer, Body, Call, ItemStream};
-use self::catalog::Cards;
-pub use self::catalog::{Listed, Target};
-use self::holdings::Claims;
-pub use self::placing::Explanation;
-use self::worker::Offers;
-use crate::admission::{Budget, Line, Places, Tally};
+pub use self::call::{Answer, Body, Call, ItemStream};
+pub use self::caller::CallerSide;
+use self::caller::NewTasks;
+use self::forward::Forwarder;
+use self::local::{LocalTasks, PushConfigs, Reader, Turns};
+pub use self::peer::{PeerSide, ServeError};
+use crate::admission::Admission;
 use crate::agent::Agent;
 use crate::audit::Audit;
-use crate::breaker::{Breakers, ReplicaId};
+use crate::catalog::{Cards, Catalog};
+use crate::chores::catch_up::CatchUp;
+use crate::chores::probe::Probe;
+use crate::chores::push::PushDelivery;
+use crate::chores::{Chores, expiry, recovery, sweep};
+use crate::locate::Locator;
 use crate::memory::Memory;
 use crate::peer::Directory;
-use crate::push::{Courier, PushSettings, Webhooks};
-use crate::settings::{Breaker, Retry, Routing, Tasks};
-use crate::store::Store;
-use crate::supervisor::{Supervisor, Undelivered};
-use crate::task::actor::{Message, Refusal, Reply, Request, TaskActor};
-use crate::task::feed::{Feeds, Follower};
+use crate::placement::Placement;
+use crate::settings::{Breaker, Push, Retry, Routing, Tasks};
+use crate::store::feed::Feeds;
+use crate::store::{Store, StoreError};
 use crate::task::machine::Policy;
-use crate::task::{Record, View};
+use crate::task::{Environment, TaskActors};
+use crate::webhooks::Webhooks;
 
-/// Requests that may wait in task actors' mailboxes, which have no bound of their own.
-const MAX_PENDING_REQUESTS: usize = 16_384;
-/// How often a request is sent again because its actor left without reading it.
-const MAX_REDELIVERIES: usize = 64;
+/// Long enough for an agent that is up to be available from the first request on.
+const FIRST_PROBE_WAIT: Duration = Duration::from_secs(1);
+const DRAIN_POLL: Duration = Duration::from_millis(20);
+/// Turns on other nodes outlive this one. It waits only to spare quick callers a second call.
+const DRAIN_HANDED: Duration = Duration::from_secs(2);
+/// Time for the last results to reach the homes and callers who are following them.
+const DRAIN_LINGER: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug)]
 pub struct ServiceSettings {
@@ -67,207 +68,233 @@ pub struct ServiceSettings {
     /// This node's, whose replicas are preferred.
     pub zone: String,
     pub tasks: Tasks,
-    pub push: PushSettings,
+    pub push: Push,
     pub routing: Routing,
     pub breaker: Breaker,
     pub retry: Retry,
 }
 
-/// What the service and its task actors share.
-pub(crate) struct Core {
-    pub(crate) policy: Policy,
-    pub(crate) store: Arc<dyn Store>,
-    agents: RwLock<BTreeMap<String, Arc<Agent>>>,
-    pub(crate) directory: Arc<Directory>,
-    pub(crate) feeds: Feeds,
-    pub(crate) zone: String,
-    routing: RwLock<Arc<Routing>>,
-    pub(crate) audit: Arc<dyn Audit>,
-    /// No new turn is taken.
-    pub(crate) draining: CancellationToken,
-    pub(crate) breakers: Breakers,
-    pub(crate) budget: Mutex<Budget>,
-    /// The turns that this node is the home of, by agent and caller.
-    pub(crate) rooms: Places,
-    /// Those of them that other nodes have.
-    pub(crate) handed: Tally<ReplicaId>,
-    pub(crate) lanes: Line,
-    pub(crate) backlog: Line,
-    pub(crate) memory: Memory,
-    /// The tasks that are watched through `auth-required`, by caller.
-    pub(crate) watches: Places,
-    pub(crate) max_watches: usize,
-    pub(crate) tasks: Tasks,
+/// Everything through which the service reaches the world.
+pub struct Ports {
+    pub store: Arc<dyn Store>,
+    pub directory: Arc<Directory>,
+    pub webhooks: Arc<dyn Webhooks>,
+    pub audit: Arc<dyn Audit>,
 }
 
-impl Core {
-    pub(crate) fn routing(&self) -> Arc<Routing> {
-        self.routing.read().clone()
-    }
-
-    pub(crate) fn agent(&self, name: &str) -> Option<Arc<Agent>> {
-        self.agents.read().get(name).cloned()
-    }
-
-    /// The agent that another node asks for, if that node's caller may use it.
-    pub(crate) fn offered(&self, handover: &Handover) -> Result<Arc<Agent>, String> {
-        let Handover { agent: name, owner, .. } = handover;
-        let agent = (self.agent(name).filter(|agent| agent.settings.share))
-            .ok_or_else(|| format!("the worker has no agent {name}"))?;
-        if !agent.allows(owner) {
-            return Err(format!("caller {owner} is not in the allow list of agent {name}"));
-        }
-        Ok(agent)
-    }
-}
-
-pub struct TaskService {
-    core: Arc<Core>,
-    settings: ServiceSettings,
-    actors: Supervisor<TaskActor>,
-    requests: Arc<Semaphore>,
-    offers: Offers,
-    cards: Cards,
-    claims: Claims,
-    /// Of keys and contexts, while a new task is being placed.
-    locks: Line,
-    courier: Courier,
-    /// The tasks that could not be read at the start.
-    unrecovered: Mutex<Vec<TaskId>>,
-    /// Waits and streams end.
+pub struct Service {
+    pub node: NodeId,
+    pub caller_side: CallerSide,
+    pub peer_side: Arc<PeerSide>,
+    pub catalog: Arc<Catalog>,
+    pub cards: Arc<Cards>,
+    pub placement: Arc<Placement>,
+    pub directory: Arc<Directory>,
+    pub memory: Memory,
+    pub chores: Chores,
+    settings: Tasks,
+    store: Arc<dyn Store>,
+    admission: Arc<Admission>,
+    tasks: Arc<TaskActors>,
+    push: PushDelivery,
+    /// Cancelled at the end of a shutdown. Waits and streams end.
     closed: CancellationToken,
 }
 
-impl TaskService {
-    /// Call [`Self::recover`] before serving anyone.
+impl Service {
+    /// [`Self::recover`] and [`Self::start_chores`] come next.
     pub async fn start(
         settings: ServiceSettings,
-        store: Arc<dyn Store>,
         agents: Vec<Agent>,
-        directory: Arc<Directory>,
-        webhooks: Arc<dyn Webhooks>,
-        audit: Arc<dyn Audit>,
+        Ports { store, directory, webhooks, audit }: Ports,
     ) -> Result<Self, ractor::SpawnErr> {
+        let ServiceSettings { policy, is_core, routing, .. } = settings.clone();
+        let node = policy.node;
+        let closed = CancellationToken::new();
         let memory = Memory::new(settings.max_bytes_in_flight, settings.in_flight_wait);
-        let courier = Courier {
-            settings: settings.push,
-            store: store.clone(),
-            memory: memory.clone(),
-            webhooks,
-        };
-        let agents = agents.into_iter().map(|agent| (agent.settings.name.clone(), Arc::new(agent)));
-        let agents = RwLock::new(agents.collect());
-        let (policy, feeds) = (settings.policy, Feeds::default());
-        let core = Arc::new(Core {
+        let admission = Arc::new(Admission::new(settings.max_active_tasks, &settings.retry));
+        let default_agent = routing.default_agent.clone();
+        let catalog = Arc::new(Catalog::new(node, directory.clone(), agents, default_agent));
+        let cards = Arc::new(Cards::new(catalog.clone()));
+        let placement = Placement::start(catalog.clone(), settings.zone, routing, settings.breaker);
+        let placement = Arc::new(placement.await?);
+        let locator = Arc::new(Locator::new(
+            node,
+            is_core,
+            store.clone(),
+            directory.clone(),
+            catalog.clone(),
+        ));
+        let env = Environment {
             policy,
-            store,
-            agents,
-            directory,
-            feeds,
-            zone: settings.zone.clone(),
-            routing: Arc::new(settings.routing.clone()).into(),
-            audit,
-            draining: CancellationToken::new(),
-            breakers: Breakers::start(settings.breaker).await?,
-            budget: settings.retry.budget().into(),
-            rooms: Places::default(),
-            handed: Tally::default(),
-            lanes: Line::new(usize::MAX),
-            backlog: Line::new(usize::MAX),
-            memory,
-            watches: Places::default(),
-            // Quiet callers' shares can double it, which leaves half of the actors for turns.
-            max_watches: settings.max_active_tasks.div_ceil(4),
-            tasks: settings.tasks.clone(),
-        });
+            settings: settings.tasks.clone(),
+            store: store.clone(),
+            feeds: Feeds::default(),
+            memory: memory.clone(),
+            directory: directory.clone(),
+            catalog: catalog.clone(),
+            placement: placement.clone(),
+            admission: admission.clone(),
+            audit: audit.clone(),
+        };
+        let tasks = Arc::new(TaskActors::start(env, settings.max_active_tasks).await?);
+
+        let reader = Reader {
+            node,
+            store: store.clone(),
+            tasks: tasks.clone(),
+            memory: memory.clone(),
+            closed: closed.clone(),
+        };
+        let pushes = PushConfigs { reader: reader.clone(), webhooks: webhooks.clone() };
+        let turns = Turns {
+            reader: reader.clone(),
+            pushes: pushes.clone(),
+            catalog: catalog.clone(),
+            admission: admission.clone(),
+            locator: locator.clone(),
+            settings: settings.tasks.clone(),
+            max_history: settings.max_history,
+        };
+        let local = Arc::new(LocalTasks { reader, turns, pushes });
+        let caller_side = CallerSide {
+            is_core,
+            blocking_wait: settings.tasks.blocking_wait,
+            max_page_bytes: policy.max_task_bytes,
+            catalog: catalog.clone(),
+            cards: cards.clone(),
+            local: local.clone(),
+            forwarder: Forwarder {
+                local: local.clone(),
+                catalog: catalog.clone(),
+                directory: directory.clone(),
+            },
+            new_tasks: NewTasks {
+                node,
+                max_hops: settings.max_hops,
+                input_wait: settings.tasks.input_wait,
+                store: store.clone(),
+                webhooks: webhooks.clone(),
+                directory: directory.clone(),
+                catalog: catalog.clone(),
+                placement: placement.clone(),
+                admission: admission.clone(),
+                locator: locator.clone(),
+            },
+        };
+        let peer_side = PeerSide::new(local, catalog.clone(), admission.clone(), locator, audit);
         Ok(Self {
-            actors: Supervisor::start(TaskActor(core.clone()), settings.max_active_tasks).await?,
-            core,
-            settings,
-            requests: Arc::new(Semaphore::new(MAX_PENDING_REQUESTS)),
-            offers: Offers::default(),
-            cards: Cards::default(),
-            claims: Claims::default(),
-            locks: Line::new(usize::MAX),
-            courier,
-            unrecovered: Mutex::default(),
-            closed: CancellationToken::new(),
+            node,
+            caller_side,
+            peer_side: peer_side.into(),
+            push: PushDelivery {
+                settings: settings.push,
+                store: store.clone(),
+                memory: memory.clone(),
+                webhooks,
+            },
+            chores: Chores::start().await?,
+            settings: settings.tasks,
+            catalog,
+            cards,
+            placement,
+            directory,
+            memory,
+            store,
+            admission,
+            tasks,
+            closed,
         })
     }
 
-    pub fn node(&self) -> NodeId {
-        self.core.policy.node
+    /// Gives the stored tasks their actors back, oldest first. Returns their number.
+    pub async fn recover(&self) -> Result<usize, StoreError> {
+        let agents = self.catalog.agents();
+        let probes = join_all(agents.iter().map(|agent| self.catalog.probe(agent)));
+        let _ = timeout(FIRST_PROBE_WAIT, probes).await;
+        let active = self.store.active().await?;
+        let left = recovery::recover(&self.tasks, &active).await;
+        self.chores.run("recovery", &self.closed, (self.tasks.clone(), left), recovery::retry);
+        Ok(active.len())
     }
 
-    pub fn agents(&self) -> impl Iterator<Item = Arc<Agent>> + use<> {
-        Vec::from_iter(self.core.agents.read().values().cloned()).into_iter()
+    pub fn start_chores(&self) {
+        let Self { chores, store, tasks, settings, closed, .. } = self;
+        let draining = &self.admission.draining;
+        let interval = settings.sweep_interval;
+        chores.run("sweep", draining, (store.clone(), settings.clone()), sweep::run);
+        chores.run("expiry", draining, (store.clone(), tasks.clone(), interval), expiry::run);
+        let tables = (self.peer_side.clone(), self.placement.clone(), interval);
+        chores.run(
+            "tidying",
+            draining,
+            tables,
+            async |(peer_side, placement, interval): (Arc<PeerSide>, Arc<Placement>, _)| {
+                loop {
+                    peer_side.release_stale();
+                    placement.forget_unknown_replicas();
+                    sleep(interval).await;
+                }
+            },
+        );
+        chores.run("push delivery", closed, self.push.clone(), PushDelivery::run);
+        let catch_up = CatchUp {
+            directory: self.directory.clone(),
+            placement: self.placement.clone(),
+            store: store.clone(),
+            tasks: tasks.clone(),
+        };
+        chores.run("catch-up", closed, catch_up, CatchUp::run);
+        self.catalog.agents().into_iter().for_each(|agent| self.start_probing(agent, true));
     }
 
-    pub fn directory(&self) -> &Arc<Directory> {
-        &self.core.directory
+    /// Adds an agent, or replaces the one of its name. Turns that the old one has go on.
+    pub fn add_agent(&self, agent: Agent) {
+        self.start_probing(self.catalog.add(agent), false);
+    }
+
+    fn start_probing(&self, agent: Arc<Agent>, is_fresh: bool) {
+        let name = format!("probe of agent {}", agent.settings.name);
+        let is_fresh = Arc::new(AtomicBool::new(is_fresh));
+        let probe = Probe { catalog: self.catalog.clone(), agent, is_fresh };
+        self.chores.run(&name, &self.admission.draining, probe, Probe::run);
     }
 
     /// The number of tasks that have an actor.
     pub fn active_tasks(&self) -> usize {
-        self.actors.len()
+        self.tasks.len()
     }
 
     /// How many actors there are of each kind that comes and goes.
     pub fn actors(&self) -> [(&'static str, usize); 3] {
-        let peers = self.core.directory.peer_actors();
-        [("task", self.actors.len()), ("peer", peers), ("breaker", self.core.breakers.len())]
+        let peers = self.directory.peer_actors();
+        [("task", self.tasks.len()), ("peer", peers), ("breaker", self.placement.breakers.len())]
     }
 
-    pub fn memory(&self) -> &Memory {
-        &self.core.memory
+    pub fn is_draining(&self) -> bool {
+        self.admission.draining.is_cancelled()
     }
 
-    fn follow(&self, id: &TaskId, owner: &str) -> Follower {
-        self.core.feeds.join(id, self.core.store.clone(), self.core.memory.of(owner))
-    }
-
-    /// Has the task's actor handle `request`. Returns the task as it then stands in the store.
-    async fn ask(&self, id: &TaskId, request: Request) -> Result<(Record, View), Refusal> {
-        for _ in 0..MAX_REDELIVERIES {
-            let permit = (self.requests.clone().try_acquire_owned()).map_err(|_| {
-                overloaded("requests", "too many requests are waiting for the store")
-            })?;
-            let (sender, answer) = oneshot::channel();
-            let message = Message::Ask(request.clone(), Reply { sender, _permit: permit });
-            let delivery = match request {
-                Request::Wake
-                | Request::Recover(_)
-                | Request::CatchUp { .. }
-                | Request::Cancel(_) => self.actors.insist(id, message),
-                Request::Open { .. } | Request::Start { .. } => self.actors.tell(id, message),
-            };
-            match delivery {
-                Ok(()) => {}
-                Err(Undelivered::Down) => break,
-                Err(Undelivered::NoPermit) => return Err(self.too_many_tasks().into()),
+    /// Withdraws the agents, gives back the turns that they have not begun, and lets the others
+    /// finish until `patience` ends. Whatever is unfinished is in the store, for the next start.
+    pub async fn shut_down(&self, patience: impl Future<Output = ()>) {
+        self.catalog.withdraw_all();
+        self.admission.draining.cancel();
+        let began = Instant::now();
+        let drained = async {
+            while self.catalog.agents().iter().any(|agent| agent.running() > 0)
+                || (!self.placement.load.is_empty() && began.elapsed() < DRAIN_HANDED)
+            {
+                sleep(DRAIN_POLL).await;
             }
-            match answer.await {
-                Ok(answer) => return answer,
-                // A new task's actor never leaves early. It crashed, and may have stored the task.
-                Err(_) if request.new_task().is_some() => break,
-                Err(_) => {}
-            }
+        };
+        tokio::select! {
+            biased;
+            () = drained => {}
+            () = patience => {}
         }
-        Err(ErrorKind::Unavailable.because(format_args!("task {id} is restarting")).into())
+        sleep(DRAIN_LINGER).await;
+        self.closed.cancel();
+        self.tasks.stop().await;
     }
-
-    fn too_many_tasks(&self) -> Error {
-        let limit = self.settings.max_active_tasks;
-        let message = format!("the node has too many tasks (limits.max_active_tasks = {limit})");
-        overloaded("max_active_tasks", &message)
-    }
-}
-
-fn overloaded(limit: &'static str, message: &str) -> Error {
-    metrics::counter!("a2a_mesh_refusals_total", "limit" => limit).increment(1);
-    ErrorKind::Overloaded.because(message)
-}
-
-fn shutting_down() -> Error {
-    ErrorKind::Unavailable.because("the node is shutting down")
 }

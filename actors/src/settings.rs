@@ -5,7 +5,7 @@ use std::time::Duration;
 use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 
-use crate::admission::Budget;
+use crate::backoff::Backoff;
 
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -41,6 +41,12 @@ macro_rules! tables {
     ($($(#[$doc:meta])* $name:ident $keys:tt)*) => {
         $($crate::tables!(@one pub(crate), $(#[$doc])* $name $keys);)*
     };
+}
+
+impl Push {
+    pub(crate) fn retry(&self) -> Backoff {
+        Backoff { first: self.retry_first, max: self.retry_max }
+    }
 }
 
 impl Tasks {
@@ -123,6 +129,20 @@ tables! {
         recovery_rate: f64 = 0.1,
     }
 
+    #[derive(Copy)]
+    pub Push {
+        /// For one call of a webhook.
+        #[serde(with = "humantime_serde")]
+        timeout: Duration = Duration::from_secs(10),
+        #[serde(with = "humantime_serde")]
+        retry_first: Duration = Duration::from_secs(1),
+        #[serde(with = "humantime_serde")]
+        retry_max: Duration = 5 * MINUTE,
+        /// An event's importance is e^(−`decay_rate` × its age in seconds).
+        decay_rate: f64 = 0.001,
+        min_importance: f64 = 0.1,
+    }
+
     pub Retry {
         max_attempts: u32 = 3,
         budget_ratio: f64 = 0.2,
@@ -158,12 +178,6 @@ impl TryFrom<String> for Pattern {
             format!("not a valid pattern: {}", error.to_string().lines().last().unwrap_or_default())
         };
         RegexBuilder::new(&text).case_insensitive(true).build().map(Self).map_err(cause)
-    }
-}
-
-impl Retry {
-    pub(crate) fn budget(&self) -> Budget {
-        Budget::new(self.budget_ratio, self.budget_per_second)
     }
 }
 

@@ -1,4 +1,13 @@
-//! What the task service needs from storage.
+//! What is stored of a task, what the service needs from storage, and the ways to read it.
+//!
+//! A task is a [`Record`] and a log of events. A [`View`] is the sum of those events.
+
+pub(crate) mod feed;
+mod members;
+mod outbox;
+pub(crate) mod reading;
+mod record;
+pub(crate) mod view;
 
 use std::sync::Arc;
 
@@ -9,8 +18,11 @@ use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
 use async_trait::async_trait;
 use jiff::Timestamp;
 
-use crate::push::{Outbox, Subscription};
-use crate::task::{Record, View};
+pub use self::members::MemberStore;
+pub use self::outbox::{Due, Outbox, Subscription};
+pub(crate) use self::record::conversation;
+pub use self::record::{Phase, Record};
+pub use self::view::{MOVED, View};
 
 #[async_trait]
 pub trait Store: Outbox + 'static {

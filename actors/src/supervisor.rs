@@ -4,8 +4,7 @@
 //! spawns a child on the first message for its key, if a permit is free, and restarts a crashed
 //! one alone, with a backoff of its own. Children begin empty and recover from stored state.
 
-use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -21,24 +20,28 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::ambient;
 use crate::backoff::Backoff;
+use crate::entropy;
 
 const RESTART: Backoff = Backoff::from_millis(50, 30_000);
 /// A child that has run this long is forgiven its earlier crashes.
-const STABLE_AFTER: Duration = Duration::from_secs(60);
+pub(crate) const STABLE_AFTER: Duration = Duration::from_secs(60);
 
 /// An actor that a [`Supervisor`] can run. Its `pre_start` must not fail: ractor would report that
 /// to nobody.
-pub(crate) trait Child: Actor<Arguments = Seat<Self>> + Clone {
+pub(crate) trait Child: Actor<Arguments = Registration<Self>> + Clone {
     type Key: Clone + Display + Ord + Send + Sync + 'static;
-    /// The `actor` label of the metrics.
-    const KIND: &'static str;
 
+    /// The `actor` label of the metrics.
+    fn kind(key: &Self::Key) -> &'static str;
     /// The first message after a restart.
     fn restarted(crashes: u32) -> Self::Msg;
-    /// A message that makes the actor fail. Sent when one of its helpers panics.
-    fn poison() -> Self::Msg;
+}
+
+/// A child that runs work in helpers.
+pub(crate) trait HasHelpers: Child {
+    /// The message that tells it of a helper's panic. The actor must fail on it.
+    fn helper_panicked() -> Self::Msg;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +51,7 @@ pub(crate) enum Undelivered {
     Down,
 }
 
-struct Slot<A: Child> {
+struct Entry<A: Child> {
     /// Absent while the child waits for its restart.
     actor: Option<ActorRef<A::Msg>>,
     started: Instant,
@@ -57,37 +60,38 @@ struct Slot<A: Child> {
 }
 
 struct Table<A: Child> {
-    slots: BTreeMap<A::Key, Slot<A>>,
+    entries: BTreeMap<A::Key, Entry<A>>,
     keys: BTreeMap<ActorId, A::Key>,
 }
 
-struct Family<A: Child> {
+struct Children<A: Child> {
     child: A,
     table: Mutex<Table<A>>,
 }
 
-impl<A: Child> Family<A> {
+impl<A: Child> Children<A> {
     fn spawn(self: &Arc<Self>, key: &A::Key, parent: ActorCell) -> Option<ActorRef<A::Msg>> {
-        let seat = Seat { key: key.clone(), family: self.clone() };
-        let spawned = ActorRuntime::spawn_linked_instant(None, self.child.clone(), seat, parent);
+        let registration = Registration { key: key.clone(), children: self.clone() };
+        let spawned =
+            ActorRuntime::spawn_linked_instant(None, self.child.clone(), registration, parent);
         spawned.ok().map(|(actor, _)| actor)
     }
 }
 
 #[derive(Clone)]
 pub(crate) struct Supervisor<A: Child> {
-    family: Arc<Family<A>>,
+    children: Arc<Children<A>>,
     parent: ActorCell,
     permits: Arc<Semaphore>,
 }
 
 impl<A: Child> Supervisor<A> {
     pub(crate) async fn start(child: A, max_children: usize) -> Result<Self, SpawnErr> {
-        let table = Mutex::new(Table { slots: BTreeMap::new(), keys: BTreeMap::new() });
-        let family = Arc::new(Family { child, table });
-        let (parent, _) = Actor::spawn(None, Parent(family.clone()), ()).await?;
+        let table = Mutex::new(Table { entries: BTreeMap::new(), keys: BTreeMap::new() });
+        let children = Arc::new(Children { child, table });
+        let (parent, _) = Actor::spawn(None, Parent(children.clone()), ()).await?;
         let permits = Arc::new(Semaphore::new(max_children));
-        Ok(Self { family, parent: parent.get_cell(), permits })
+        Ok(Self { children, parent: parent.get_cell(), permits })
     }
 
     /// Sends to the child for `key`, spawning it if need be. A child may leave before it reads the
@@ -102,56 +106,72 @@ impl<A: Child> Supervisor<A> {
     }
 
     fn deliver(&self, key: &A::Key, message: A::Msg, limited: bool) -> Result<(), Undelivered> {
-        let Table { slots, keys } = &mut *self.family.table.lock();
-        let slot = match slots.entry(key.clone()) {
-            Entry::Occupied(slot) => slot.into_mut(),
-            Entry::Vacant(vacant) => {
+        let Table { entries, keys } = &mut *self.children.table.lock();
+        let entry = match entries.entry(key.clone()) {
+            btree_map::Entry::Occupied(entry) => entry.into_mut(),
+            btree_map::Entry::Vacant(vacant) => {
                 let permit = self.permits.clone().try_acquire_owned().ok();
                 if permit.is_none() && limited {
                     return Err(Undelivered::NoPermit);
                 }
-                let actor = self.family.spawn(key, self.parent.clone()).ok_or(Undelivered::Down)?;
+                let actor =
+                    self.children.spawn(key, self.parent.clone()).ok_or(Undelivered::Down)?;
                 keys.insert(actor.get_id(), key.clone());
                 let started = Instant::now();
-                vacant.insert(Slot { actor: Some(actor), started, crashes: 0, _permit: permit })
+                vacant.insert(Entry { actor: Some(actor), started, crashes: 0, _permit: permit })
             }
         };
-        let actor = slot.actor.as_ref().ok_or(Undelivered::Down)?;
+        let actor = entry.actor.as_ref().ok_or(Undelivered::Down)?;
         actor.send_message(message).map_err(|_| Undelivered::Down)
     }
 
     pub(crate) fn keys(&self) -> BTreeSet<A::Key> {
-        self.family.table.lock().slots.keys().cloned().collect()
+        self.children.table.lock().entries.keys().cloned().collect()
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.family.table.lock().slots.len()
+        self.children.table.lock().entries.len()
+    }
+
+    /// The children that have crashed `times` or more in a row, and not run steadily since.
+    pub(crate) fn crashing(&self, times: u32) -> Vec<A::Key> {
+        let is_crashing = |entry: &Entry<A>| {
+            entry.crashes >= times
+                && (entry.actor.is_none() || entry.started.elapsed() < STABLE_AFTER)
+        };
+        let table = self.children.table.lock();
+        table
+            .entries
+            .iter()
+            .filter(|(_, entry)| is_crashing(entry))
+            .map(|(key, _)| key.clone())
+            .collect()
     }
 
     /// Kills the children and stops the supervisor.
     pub(crate) async fn stop(&self) {
         // Left to ractor they would die in the order of a hash table, which no seed can repeat.
         {
-            let Table { slots, keys } = &mut *self.family.table.lock();
+            let Table { entries, keys } = &mut *self.children.table.lock();
             keys.clear();
-            slots.values_mut().filter_map(|slot| slot.actor.take()).for_each(|it| it.kill());
+            entries.values_mut().filter_map(|entry| entry.actor.take()).for_each(|it| it.kill());
         }
         let _ = self.parent.stop_and_wait(None, None).await;
     }
 }
 
-/// A child's place under its supervisor.
-pub(crate) struct Seat<A: Child> {
+/// What a child has of its supervisor.
+pub(crate) struct Registration<A: Child> {
     pub(crate) key: A::Key,
-    family: Arc<Family<A>>,
+    children: Arc<Children<A>>,
 }
 
-impl<A: Child> Seat<A> {
+impl<A: Child> Registration<A> {
     /// Stops the child for good. From now on its key would get a new one.
     pub(crate) fn leave(&self, myself: &ActorRef<A::Msg>) {
-        let mut table = self.family.table.lock();
+        let mut table = self.children.table.lock();
         if table.keys.remove(&myself.get_id()).is_some() {
-            table.slots.remove(&self.key);
+            table.entries.remove(&self.key);
         }
         myself.stop(None);
     }
@@ -162,13 +182,16 @@ impl<A: Child> Seat<A> {
         &self,
         myself: &ActorRef<A::Msg>,
         work: impl Future<Output = ()> + Send + 'static,
-    ) -> Helper {
+    ) -> Helper
+    where
+        A: HasHelpers,
+    {
         let myself = myself.clone();
         // An `async` block would hold `work` twice.
         AbortOnDropHandle::new(tokio::spawn(AssertUnwindSafe(work).catch_unwind().map(
             move |end| {
                 if end.is_err() {
-                    let _ = myself.send_message(A::poison());
+                    let _ = myself.send_message(A::helper_panicked());
                 }
             },
         )))
@@ -178,7 +201,7 @@ impl<A: Child> Seat<A> {
 pub(crate) type Helper = AbortOnDropHandle<()>;
 
 /// The supervising actor. Its one message is the key of a child whose backoff is over.
-struct Parent<A: Child>(Arc<Family<A>>);
+struct Parent<A: Child>(Arc<Children<A>>);
 
 impl<A: Child> Actor for Parent<A> {
     type Msg = A::Key;
@@ -195,14 +218,15 @@ impl<A: Child> Actor for Parent<A> {
         key: A::Key,
         (): &mut (),
     ) -> Result<(), ActorProcessingErr> {
-        let Table { slots, keys } = &mut *self.0.table.lock();
-        if let Some(slot) = slots.get_mut(&key)
+        let Table { entries, keys } = &mut *self.0.table.lock();
+        if let Some(entry) = entries.get_mut(&key)
             && let Some(actor) = self.0.spawn(&key, myself.get_cell())
         {
-            let _ = actor.send_message(A::restarted(slot.crashes));
+            let _ = actor.send_message(A::restarted(entry.crashes));
+            metrics::counter!("a2a_mesh_actor_restarts_total", "actor" => A::kind(&key))
+                .increment(1);
             keys.insert(actor.get_id(), key);
-            (slot.actor, slot.started) = (Some(actor), Instant::now());
-            metrics::counter!("a2a_mesh_actor_restarts_total", "actor" => A::KIND).increment(1);
+            (entry.actor, entry.started) = (Some(actor), Instant::now());
         }
         Ok(())
     }
@@ -221,14 +245,14 @@ impl<A: Child> Actor for Parent<A> {
         let mut table = self.0.table.lock();
         // A child that left has no key any more.
         let Some(key) = table.keys.remove(&child.get_id()) else { return Ok(()) };
-        let Some(slot) = table.slots.get_mut(&key) else { return Ok(()) };
-        if slot.started.elapsed() >= STABLE_AFTER {
-            slot.crashes = 0;
+        let Some(entry) = table.entries.get_mut(&key) else { return Ok(()) };
+        if entry.started.elapsed() >= STABLE_AFTER {
+            entry.crashes = 0;
         }
-        let delay = RESTART.delay(slot.crashes, ambient::entropy());
-        (slot.actor, slot.crashes) = (None, slot.crashes + 1);
+        let delay = RESTART.delay(entry.crashes, entropy::draw());
+        (entry.actor, entry.crashes) = (None, entry.crashes + 1);
         let cause = cause.map_or_else(|| "killed".to_owned(), |error| error.to_string());
-        tracing::error!(actor = A::KIND, %key, cause, ?delay, "actor crashed; restarting it");
+        tracing::error!(actor = A::kind(&key), %key, cause, ?delay, "actor crashed; restarting it");
         myself.send_after(delay, move || key);
         Ok(())
     }
@@ -251,42 +275,41 @@ mod tests {
 
     impl Child for Probe {
         type Key = u8;
-        const KIND: &'static str = "probe";
+
+        fn kind(_: &Self::Key) -> &'static str {
+            "probe"
+        }
 
         fn restarted(crashes: u32) -> Do {
             Do::Say(format!("restart {crashes}"))
-        }
-
-        fn poison() -> Do {
-            Do::Panic
         }
     }
 
     impl Actor for Probe {
         type Msg = Do;
-        type State = Seat<Self>;
-        type Arguments = Seat<Self>;
+        type State = Registration<Self>;
+        type Arguments = Registration<Self>;
 
         async fn pre_start(
             &self,
             _: ActorRef<Do>,
-            seat: Seat<Self>,
-        ) -> Result<Seat<Self>, ActorProcessingErr> {
-            Ok(seat)
+            registration: Registration<Self>,
+        ) -> Result<Registration<Self>, ActorProcessingErr> {
+            Ok(registration)
         }
 
         async fn handle(
             &self,
             myself: ActorRef<Do>,
             message: Do,
-            seat: &mut Seat<Self>,
+            registration: &mut Registration<Self>,
         ) -> Result<(), ActorProcessingErr> {
             match message {
-                Do::Say(text) => self.0.send((seat.key, text))?,
+                Do::Say(text) => self.0.send((registration.key, text))?,
                 Do::Panic => panic!("planted"),
                 Do::Leave => {
-                    seat.leave(&myself);
-                    self.0.send((seat.key, "left".into()))?;
+                    registration.leave(&myself);
+                    self.0.send((registration.key, "left".into()))?;
                 }
             }
             Ok(())

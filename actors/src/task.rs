@@ -1,19 +1,166 @@
-//! One task on one node: its stored record, the state machine that decides, and its actor.
+//! One task on one node: the state [`machine`] that decides, and the [`actor`] that drives it.
+//!
+//! [`TaskActors`] is the way in. It starts a task's actor when there is a request for it.
 
 mod activity;
 pub(crate) mod actor;
 mod batches;
-pub(crate) mod feed;
 mod history;
-mod holds;
 pub mod machine;
 mod naming;
 pub mod notice;
 mod observer;
-pub(crate) mod reading;
-mod record;
-mod view;
+mod permits;
 
-pub(crate) use record::conversation;
-pub use record::{Phase, Record};
-pub use view::{MOVED, View};
+use std::sync::Arc;
+use std::time::Duration;
+
+use a2a_mesh_proto::{Error, ErrorKind, Setting, TaskId};
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::timeout;
+
+use self::actor::{Message, Refusal, Reply, Request, TaskActor};
+use self::machine::Policy;
+use crate::admission::{self, Admission};
+use crate::audit::Audit;
+use crate::catalog::Catalog;
+use crate::memory::Memory;
+use crate::peer::Directory;
+use crate::placement::Placement;
+use crate::settings;
+use crate::store::feed::{Feeds, Follower};
+use crate::store::{Record, Store, View};
+use crate::supervisor::{Supervisor, Undelivered};
+
+/// Requests that may wait in task actors' mailboxes, which have no bound of their own.
+const MAX_PENDING_REQUESTS: usize = 16_384;
+/// How often a request is sent again because its actor left without reading it.
+const MAX_REDELIVERIES: usize = 64;
+/// How long a home waits to hear what its worker has done. After this it goes by its own copy.
+const CATCH_UP_WAIT: Duration = Duration::from_secs(2);
+
+/// The parts of the node that a task's actor works with. None of them knows of task actors.
+pub(crate) struct Environment {
+    pub(crate) policy: Policy,
+    pub(crate) settings: settings::Tasks,
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) feeds: Feeds,
+    pub(crate) memory: Memory,
+    pub(crate) directory: Arc<Directory>,
+    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) placement: Arc<Placement>,
+    pub(crate) admission: Arc<Admission>,
+    pub(crate) audit: Arc<dyn Audit>,
+}
+
+pub(crate) struct TaskActors {
+    env: Arc<Environment>,
+    actors: Supervisor<TaskActor>,
+    max_actors: usize,
+    requests: Arc<Semaphore>,
+}
+
+impl TaskActors {
+    pub(crate) async fn start(
+        env: Environment,
+        max_actors: usize,
+    ) -> Result<Self, ractor::SpawnErr> {
+        let env = Arc::new(env);
+        let actors = Supervisor::start(TaskActor(env.clone()), max_actors).await?;
+        Ok(Self {
+            env,
+            actors,
+            max_actors,
+            requests: Arc::new(Semaphore::new(MAX_PENDING_REQUESTS)),
+        })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.actors.len()
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.len() >= self.max_actors
+    }
+
+    pub(crate) fn too_many(&self) -> Error {
+        let limit = self.max_actors;
+        let message = format!("the node has too many tasks (limits.max_active_tasks = {limit})");
+        admission::refuse(Setting::MaxActiveTasks, message)
+    }
+
+    /// Begins to follow the task's new events, at `owner`'s expense.
+    pub(crate) fn follow(&self, id: &TaskId, owner: &str) -> Follower {
+        self.env.feeds.join(id, self.env.store.clone(), self.env.memory.of(owner))
+    }
+
+    /// Has the task's actor handle `request`. Returns the task as it then stands in the store.
+    pub(crate) async fn ask(
+        &self,
+        id: &TaskId,
+        request: Request,
+    ) -> Result<(Record, View), Refusal> {
+        for _ in 0..MAX_REDELIVERIES {
+            let permit = self.requests.clone().try_acquire_owned().map_err(|_| {
+                admission::count_refusal("requests");
+                ErrorKind::Overloaded.because("too many requests are waiting for the store")
+            })?;
+            let (sender, answer) = oneshot::channel();
+            let message = Message::Ask(request.clone(), Reply { sender, _permit: permit });
+            let delivery = match request {
+                Request::Wake
+                | Request::Recover(_)
+                | Request::CatchUp { .. }
+                | Request::Cancel(_) => self.actors.insist(id, message),
+                Request::Open { .. } | Request::Start { .. } => self.actors.tell(id, message),
+            };
+            match delivery {
+                Ok(()) => {}
+                Err(Undelivered::Down) => break,
+                Err(Undelivered::NoPermit) => return Err(self.too_many().into()),
+            }
+            match answer.await {
+                Ok(answer) => return answer,
+                // A new task's actor never leaves early. It crashed, and may have stored the task.
+                Err(_) if request.new_task().is_some() => break,
+                Err(_) => {}
+            }
+        }
+        Err(ErrorKind::Unavailable.because(format_args!("task {id} is restarting")).into())
+    }
+
+    /// Has the task go on from where the store has it. Returns whether it could.
+    pub(crate) async fn wake(&self, id: &TaskId) -> bool {
+        let woken = self.ask(id, Request::Wake).await;
+        woken
+            .inspect_err(|error| tracing::error!(task = %id, %error, "cannot resume a task"))
+            .is_ok()
+    }
+
+    /// While a home is out of reach, a worker may take answers and cancels for a task that waits
+    /// for input. So the home asks whether the worker is ahead before it speaks of such a task.
+    /// Returns whether the stored task has changed.
+    pub(crate) async fn catch_up(&self, record: &Record, view: &View) -> bool {
+        let directory = &self.env.directory;
+        let cursor = view.cursor.sequence;
+        let is_waiting_here = record.home == self.env.policy.node && view.state().is_interrupted();
+        let Some(worker) = record.worker.filter(|it| is_waiting_here && directory.is_up(*it))
+        else {
+            return false;
+        };
+        let catch_up = async {
+            let session = directory.session(worker).await.ok()?;
+            session.is_ahead(record.id.as_str(), cursor).await.ok()?.then_some(())?;
+            let mut follower = self.follow(&record.id, &record.owner);
+            let (_, view) = self.ask(&record.id, Request::CatchUp { cursor }).await.ok()?;
+            follower.resume(cursor, view.cursor.sequence);
+            follower.next().await.ok()
+        };
+        matches!(timeout(CATCH_UP_WAIT, catch_up).await, Ok(Some(_)))
+    }
+
+    /// Kills the actors. What they have not finished is in the store.
+    pub(crate) async fn stop(&self) {
+        self.actors.stop().await;
+    }
+}

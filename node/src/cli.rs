@@ -11,8 +11,8 @@ mod import;
 mod inspect;
 mod mcp;
 mod members;
-mod old_flags;
 mod output;
+mod plugin_flags;
 mod probe;
 mod route;
 mod run;
@@ -23,7 +23,7 @@ mod trace;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub(crate) use self::output::note;
 use self::output::say;
@@ -38,12 +38,12 @@ use crate::config::Config;
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// The node's config file. The other commands find the node by it
-    #[arg(long, short, global = true, env = "A2A_MESH_CONFIG", value_name = "FILE")]
-    config: Option<PathBuf>,
     /// Report as JSON
     #[arg(long, global = true)]
     json: bool,
+    /// Taken for the sake of openclaw-a2a-gateway's scripts. There is no colour to turn off.
+    #[arg(long, global = true, hide = true)]
+    no_color: bool,
 }
 
 #[derive(Subcommand)]
@@ -110,11 +110,34 @@ struct Context {
     json: bool,
 }
 
+/// `--config` goes before or after any command. It is no global argument, because after `bench`
+/// its short form may also mean the concurrency.
+fn command_line() -> clap::Command {
+    let config = Arg::new("config")
+        .long("config")
+        .value_name("FILE")
+        .value_parser(clap::value_parser!(PathBuf))
+        .help_heading(None)
+        .help("The node's config file. The other commands find the node by it");
+    let outer = config.clone().short('c').env("A2A_MESH_CONFIG");
+    Cli::command().arg(outer).mut_subcommands(|command| {
+        let short = (command.get_name() != "bench").then_some('c');
+        command.arg(config.clone().short(short))
+    })
+}
+
+/// Also returns the config file.
+fn parse() -> Result<(Cli, Option<PathBuf>), clap::Error> {
+    let matches = command_line().try_get_matches()?;
+    let cli = Cli::from_arg_matches(&matches)?;
+    let levels = matches.subcommand().map(|(_, inner)| inner).into_iter().chain([&matches]);
+    let given = levels.filter_map(|level| level.get_one("config")).next().cloned();
+    let short = if let Command::Bench(args) = &cli.command { args.config() } else { None };
+    Ok((cli, short.or(given)))
+}
+
 pub(crate) async fn main() -> anyhow::Result<ExitCode> {
-    let Cli { command, config: path, json } = match Cli::try_parse_from(old_flags::translate(
-        std::env::args_os(),
-        std::env::var_os("A2A_PEER_URL"),
-    )) {
+    let (Cli { command, json, .. }, path) = match parse() {
         Ok(cli) => cli,
         Err(error) => {
             error.print()?;
@@ -142,8 +165,8 @@ pub(crate) async fn main() -> anyhow::Result<ExitCode> {
         Command::Stream(args) => send::stream(&context()?, args).await,
         Command::Status(args) => send::status(&context()?, args).await,
         Command::Cancel(args) => send::cancel(&context()?, args).await,
-        Command::Card(args) => probe::card(&context()?, &args).await,
-        Command::Health(args) => probe::health(&context()?, &args).await,
+        Command::Card(args) => probe::card(&context()?, args).await,
+        Command::Health(args) => probe::health(&context()?, args).await,
         Command::Trace(args) => trace::run(&context()?, args).await,
         Command::Bench(args) => bench::run(&context()?, args).await,
         Command::Doctor => doctor::run(path.as_deref(), json).await,
@@ -155,7 +178,7 @@ pub(crate) async fn main() -> anyhow::Result<ExitCode> {
         Command::Restore(args) => backup::restore(&context()?.config, &args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "a2a-mesh", &mut script);
+            clap_complete::generate(shell, &mut command_line(), "a2a-mesh", &mut script);
             output::put(&String::from_utf8_lossy(&script));
             Ok(ExitCode::SUCCESS)
         }
@@ -166,6 +189,6 @@ pub(crate) async fn main() -> anyhow::Result<ExitCode> {
 mod tests {
     #[test]
     fn every_commands_flags_fit_together() {
-        <super::Cli as super::CommandFactory>::command().debug_assert();
+        super::command_line().debug_assert();
     }
 }

@@ -7,12 +7,12 @@ mod tasks;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
+use a2a_mesh_common::settings::names::agent_name;
 use anyhow::Context;
 use serde_json::{Value, json};
 
 use self::settings::Settings;
 pub(crate) use self::tasks::tasks;
-use crate::config::agent_name;
 
 /// Whoever has one of the plugin's tokens. It knew no callers apart, so all share their tasks.
 const PEERS_CALLER: &str = "peers";

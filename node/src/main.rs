@@ -1,31 +1,11 @@
-//! The `a2a-mesh` binary.
+//! The `a2a-mesh` binary: the command line, and the assembly of a node from the crates beside it.
 
-mod admin;
-mod audit;
-mod backend;
-mod bulky;
 mod cli;
-mod client;
 mod config;
-mod confine;
-mod data_dir;
 mod dns_sd;
-mod frontend;
-mod guard;
-mod http_client;
 mod import;
-mod listener;
-mod mcp;
-mod mesh;
 mod node;
-mod screen;
-mod source;
-mod stats;
-mod store;
 mod telemetry;
-mod tls;
-mod web_page;
-mod webhooks;
 
 use std::process::ExitCode;
 
@@ -35,7 +15,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     // Before any thread starts, since a process with several cannot enter a user namespace.
-    if let Some(failure) = confine::enter_if_asked() {
+    if let Some(failure) = a2a_mesh_backends::enter_if_asked() {
         return failure;
     }
     // With two providers linked, rustls will not choose one itself.

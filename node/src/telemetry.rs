@@ -3,12 +3,13 @@
 use std::io::IsTerminal;
 use std::time::Duration;
 
+use a2a_mesh_actors::tables;
+use a2a_mesh_proto::Setting;
 use metrics::{counter, describe_counter, describe_gauge, describe_histogram};
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
+use serde::Deserialize;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
-
-use crate::config::{Log, LogFormat};
 
 /// Histograms keep every sample until the next upkeep.
 const UPKEEP_EVERY: Duration = Duration::from_secs(5);
@@ -19,6 +20,20 @@ const TURN_SECONDS: [f64; 18] = [
 ];
 const COMMIT_SECONDS: [f64; 14] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
+
+tables! {
+    Log {
+        level: String = "info".into(),
+        format: LogFormat = LogFormat::Text,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
 
 /// A bare level is for this program's own lines. Libraries warn of much that the node handles and
 /// reports itself, so they are heard only through a full `tracing` filter.
@@ -51,17 +66,17 @@ pub(crate) fn start_metrics() -> anyhow::Result<PrometheusHandle> {
         .set_buckets(&TURN_SECONDS)?
         .set_buckets_for_metric(commits, &COMMIT_SECONDS)?
         .install_recorder()?;
-    let upkeep = handle.clone();
-    tokio::spawn(async move {
-        loop {
-            tokio::time::sleep(UPKEEP_EVERY).await;
-            upkeep.run_upkeep();
-        }
-    });
     describe();
     start_at_zero();
     metrics::gauge!("a2a_mesh_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
     Ok(handle)
+}
+
+pub(crate) async fn upkeep(metrics: PrometheusHandle) {
+    loop {
+        tokio::time::sleep(UPKEEP_EVERY).await;
+        metrics.run_upkeep();
+    }
 }
 
 fn describe() {
@@ -99,7 +114,7 @@ fn describe() {
     );
     describe_histogram!(
         "a2a_mesh_queue_wait_seconds",
-        "From a turn's arrival at its worker to its slot"
+        "From a turn's arrival at its worker to its start"
     );
     describe_histogram!(
         "a2a_mesh_store_commit_seconds",
@@ -117,13 +132,13 @@ fn start_at_zero() {
     {
         counter!(format!("a2a_mesh_{name}_total")).absolute(0);
     }
-    let limits = crate::audit::SETTINGS.map(|(setting, _)| setting.trim_start_matches("limits."));
+    let limits: Vec<_> = Setting::ALL.iter().map(|setting| setting.label()).collect();
     let labelled: [(&str, &'static str, &[&'static str]); 8] = [
         ("reloads", "outcome", &["ok", "failed"]),
         ("refusals", "limit", &limits),
         ("refusals", "limit", &["requests", "max_connections", "header_timeout"]),
         ("pushes", "outcome", &["delivered", "failed", "stale"]),
-        ("actor_restarts", "actor", &["task", "peer", "breaker", "poller", "swarm"]),
+        ("actor_restarts", "actor", &["task", "peer", "breaker", "chore", "poller", "swarm"]),
         ("hole_punches", "outcome", &["direct", "failed"]),
         ("peer_changes", "state", &["alive", "suspect", "dead", "left"]),
         ("gossip_bytes", "direction", &["published", "received"]),

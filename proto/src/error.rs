@@ -1,9 +1,13 @@
 //! The one error that every frontend encodes and every client decodes.
 
+mod setting;
+
 use std::fmt::Display;
 
 use serde_json::Value;
 use tonic::Code;
+
+pub use self::setting::Setting;
 
 /// Messages quote input, and input can be megabytes long.
 const MAX_MESSAGE_BYTES: usize = 2048;
@@ -13,6 +17,8 @@ const MAX_MESSAGE_BYTES: usize = 2048;
 pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
+    /// The limit or guard that refused the request, if one did.
+    pub setting: Option<Setting>,
 }
 
 impl Error {
@@ -100,7 +106,7 @@ impl ErrorKind {
             message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
             message.push('…');
         }
-        Error { kind: self, message }
+        Error { kind: self, message, setting: None }
     }
 
     /// Whether the same call may well succeed later.

@@ -205,7 +205,7 @@ fn unfit(why: String) -> Error {
         .because(format_args!("protobuf cannot carry this value; use a JSON binding: {why}"))
 }
 
-pub fn encode_error(version: Version, Error { kind, message }: &Error) -> Status {
+pub fn encode_error(version: Version, Error { kind, message, .. }: &Error) -> Status {
     let details = ErrorDetails::with_error_info(kind.reason(), kind.domain(), []);
     let message = match version {
         Version::V1 => message.clone(),

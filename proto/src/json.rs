@@ -278,7 +278,7 @@ pub fn check_depth(text: &[u8], limit: usize) -> Result<(), Error> {
         }
         if depth > limit {
             let problem = format!("the JSON nests deeper than limits.max_json_depth ({limit})");
-            return Err(ErrorKind::InvalidRequest.because(problem));
+            return Err(crate::Setting::MaxJsonDepth.refuses(problem));
         }
     }
     Ok(())

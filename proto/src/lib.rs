@@ -19,6 +19,6 @@ mod tests;
 pub mod wire;
 
 pub use dialect::push_body;
-pub use error::{Error, ErrorKind};
+pub use error::{Error, ErrorKind, Setting};
 pub use id::{NodeId, TaskId};
 pub use protocol::{Binding, FileBytes, Version};

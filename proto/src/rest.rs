@@ -176,7 +176,7 @@ pub fn decode_response(
 }
 
 pub fn encode_error(version: Version, error: &Error) -> String {
-    let Error { kind, message } = error;
+    let Error { kind, message, .. } = error;
     json::encode(&match version {
         Version::V03 => json!({ "code": kind.jsonrpc_code(), "message": message }),
         Version::V1 => json!({ "error": {

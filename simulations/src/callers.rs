@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use a2a_mesh_actors::backoff::Backoff;
-use a2a_mesh_actors::service::{Body, Call, ItemStream, Target};
+use a2a_mesh_actors::catalog::Target;
+use a2a_mesh_actors::service::{Body, Call, ItemStream};
 use a2a_mesh_proto::a2a::{
-    Item, Message, Part, Request, Response, Role, SendConfiguration, SendRequest, TaskRequest,
-    TaskState,
+    Item, Message, Part, PushConfig, Request, Response, Role, SendConfiguration, SendRequest,
+    TaskRequest, TaskState,
 };
 use a2a_mesh_proto::event::EventId;
 use a2a_mesh_proto::{ErrorKind, Version};
@@ -73,7 +74,14 @@ impl<'a> Caller<'a> {
         let target = targets.min_by_key(|it| load.get(&key(it)).copied().unwrap_or_default());
         let target = target.unwrap_or(&workload.targets[first]);
         *load.entry(key(target)).or_default() += 1;
-        Self { stage, number, order, target, dice: dice.into(), story: Mutex::default() }
+        Self {
+            stage,
+            number,
+            order,
+            target,
+            dice: dice.into(),
+            story: Story { target: target.clone(), ..Story::default() }.into(),
+        }
     }
 
     pub(crate) async fn perform(&self) {
@@ -123,6 +131,29 @@ impl<'a> Caller<'a> {
                 while self.read(&mut open).await.is_some() {}
             }
         }
+        if self.webhook().is_some() {
+            let pushed = || self.stage.testbed.pushed(self.number);
+            let is_told = || pushed().iter().any(|state| state.is_terminal());
+            for retry in (0..).take_while(|_| !is_told() && !self.stage.time_left().is_zero()) {
+                if self.is_hopeless(home, retry) {
+                    break;
+                }
+                self.pause(retry).await;
+            }
+            self.story.lock().pushed = Some(pushed());
+        }
+    }
+
+    /// Asks the home for a task that should have been deleted by now.
+    pub(crate) async fn look_after_ttl(&self) {
+        let Some((id, home)) = self.story.lock().task.clone() else { return };
+        self.ask(home, Op::Get, None, Request::Get(TaskRequest::new(&id))).await;
+        let mut story = self.story.lock();
+        story.after_ttl = story.notes.pop();
+    }
+
+    fn webhook(&self) -> Option<String> {
+        self.stage.testbed.webhook(self.number).filter(|_| self.order.has_webhook)
     }
 
     /// A send that may have arrived is repeated at the same node, which then knows it again.
@@ -233,8 +264,12 @@ impl<'a> Caller<'a> {
             parts: vec![Part::text(prompt(self.number, turn))],
             ..Message::default()
         };
+        let push = self
+            .webhook()
+            .filter(|_| turn == 1)
+            .map(|url| PushConfig { url, ..PushConfig::default() });
         let configuration =
-            SendConfiguration { return_immediately, ..SendConfiguration::default() };
+            SendConfiguration { return_immediately, push, ..SendConfiguration::default() };
         SendRequest { message, configuration, ..SendRequest::default() }
     }
 

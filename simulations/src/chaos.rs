@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_actors::service::{Body, Call};
-use a2a_mesh_proto::a2a::Request;
+use a2a_mesh_proto::a2a::{Request, TaskState};
 use anyhow::{Context, bail};
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -216,6 +216,19 @@ impl Testbed for Lab {
 
     async fn call(&self, node: usize, call: Call, request: Request) -> Result<Body, Failure> {
         self.client.call(node, &call, &request).await
+    }
+
+    async fn revoke(&self, by: usize, node: usize) -> bool {
+        let request = json!({ "name": self.plan.hosts[node].name });
+        self.client.admin(by, "/api/revocations", Some(request)).await.is_some()
+    }
+
+    fn webhook(&self, _: usize) -> Option<String> {
+        None
+    }
+
+    fn pushed(&self, _: usize) -> Vec<TaskState> {
+        Vec::new()
     }
 
     async fn is_up(&self, node: usize, peer: usize) -> Option<bool> {

@@ -2,6 +2,7 @@
 
 mod outcomes;
 mod streams;
+mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -20,7 +21,7 @@ use crate::testbed::Failure;
 /// How long after a fault the mesh may still be finding its feet.
 const AFTERMATH: Duration = Duration::from_secs(20);
 
-/// The first seven are the promises, in their order.
+/// The first eight are the promises, in their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Checker {
@@ -31,6 +32,9 @@ pub(crate) enum Checker {
     Streams,
     Separate,
     Bounded,
+    LeastTrust,
+    /// A webhook hears of its task's end.
+    Pushed,
     /// With the faults over, nodes agree and tasks end.
     Settles,
     NoPanic,
@@ -61,7 +65,7 @@ struct Case<'a> {
 /// Says what is wrong with a case, if anything is.
 type Check = fn(&Case) -> Option<String>;
 
-const CHECKS: [(Checker, Check); 12] = [
+const CHECKS: [(Checker, Check); 16] = [
     (Checker::Stored, |case| case.forgotten()),
     (Checker::AtMostOnce, |case| case.repeated_turn()),
     (Checker::Truthful, |case| case.changed_end()),
@@ -73,6 +77,10 @@ const CHECKS: [(Checker, Check); 12] = [
     (Checker::Streams, |case| case.wrong_sum()),
     (Checker::Separate, |case| case.leaked()),
     (Checker::Bounded, |case| case.unanswered()),
+    (Checker::AnyNode, |case| case.unlisted()),
+    (Checker::Bounded, |case| case.unpurged()),
+    (Checker::LeastTrust, |case| case.run_by_revoked()),
+    (Checker::Pushed, |case| case.unpushed()),
     (Checker::Settles, |case| case.unfinished()),
 ];
 
@@ -90,6 +98,7 @@ pub(crate) fn check(plan: &Plan, history: &History) -> Vec<Violation> {
     }
     for (checker, found) in [
         (Checker::Separate, shared_context(plan, history)),
+        (Checker::Separate, upkeep::listed_to_stranger(plan, history)),
         (Checker::Bounded, crowded_agent(plan, history)),
     ] {
         found.into_iter().for_each(|(task, problem)| add(checker, Some(task), problem));
@@ -201,7 +210,7 @@ impl Case<'_> {
     }
 
     /// Once all has settled every core node serves the home's copy. Before that, a get must be
-    /// served if nothing is wrong with the asked node, the worker or any link.
+    /// served if nothing is wrong with the asked node, the worker, any link or any disk.
     fn unserved(&self) -> Option<String> {
         let (status, output) = self.last_word()?;
         let last = self.notes(&[Op::Audit]).last()?;
@@ -225,7 +234,13 @@ impl Case<'_> {
                 && !self.history.has_lost_disk(run.node, run.began)
                 && [note.node, run.node].into_iter().all(is_steady)
                 && !spans.any(|it| {
-                    matches!(it.effect, Effect::OneWay | Effect::Loss(_) | Effect::Delay(_))
+                    matches!(
+                        it.effect,
+                        Effect::OneWay
+                            | Effect::Loss(_)
+                            | Effect::Delay(_)
+                            | Effect::FailingDisk(_)
+                    )
                 })
         };
         let mut refusals =

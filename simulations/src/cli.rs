@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use a2a_mesh_actors::planted::Bug;
 use anyhow::Context;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use tracing_subscriber::EnvFilter;
@@ -18,7 +19,7 @@ use tracing_subscriber::fmt::format::Writer;
 use crate::plan::Plan;
 use crate::report::{Report, table};
 use crate::scenario::{SHIPPED, Scenario, Variant};
-use crate::simulated::{self, Bug, kernel};
+use crate::simulated::{self, kernel};
 
 /// Runs an a2a-mesh through faults, in virtual time or as real processes.
 ///

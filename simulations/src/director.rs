@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::bail;
 use futures::future::{join_all, try_join_all};
-use futures::stream::FuturesUnordered;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::stream::{self, FuturesUnordered};
+use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::sync::MutexGuard;
 use tokio::time::{Instant, timeout};
@@ -17,7 +17,8 @@ use tokio_util::sync::CancellationToken;
 use crate::agents::Agents;
 use crate::callers::{Caller, Load};
 use crate::clock::Clock;
-use crate::history::{Change, History, Sample};
+use crate::history::{Change, History, Revocation, Sample};
+use crate::lists;
 use crate::plan::{Effect, Plan, Span};
 use crate::testbed::{Gauges, Stop, Testbed};
 
@@ -49,8 +50,16 @@ pub(crate) async fn conduct(
     testbed: Arc<dyn Testbed>,
 ) -> anyhow::Result<History> {
     let turns = plan.nodes().map(|_| Default::default()).collect();
-    let (load, history, running, active) = Default::default();
-    let stage = Stage { plan, clock, testbed, load, history, turns, running, active };
+    let stage = Stage {
+        plan,
+        clock,
+        testbed,
+        turns,
+        load: Load::default(),
+        history: Mutex::default(),
+        running: Mutex::default(),
+        active: Default::default(),
+    };
     stage.form().await?;
     stage.clock.start();
 
@@ -62,8 +71,15 @@ pub(crate) async fn conduct(
     let (played, _) = futures::join!(play, is_over.run_until_cancelled(stage.keep_sampling()));
     let (callers, ()) = played?;
     stream::iter(&callers).for_each_concurrent(AUDITS_AT_ONCE, Caller::audit).await;
-    let tasks = callers.into_iter().map(|caller| caller.story.into_inner()).collect();
-    Ok(History { tasks, runs: agents.runs(), ..stage.history.into_inner() })
+    let stories = || Vec::from_iter(callers.iter().map(|caller| caller.story.lock().clone()));
+    let listings = lists::read(&stage.plan, &*stage.testbed, &stories()).await;
+    if let Some(wait) = stage.plan.scenario.settings.purged_after() {
+        stage.clock.sleep(wait).await;
+        stream::iter(&callers).for_each_concurrent(AUDITS_AT_ONCE, Caller::look_after_ttl).await;
+    }
+    let tasks = stories();
+    drop(callers);
+    Ok(History { tasks, listings, runs: agents.runs(), ..stage.history.into_inner() })
 }
 
 impl Stage {
@@ -163,6 +179,7 @@ impl Stage {
                 Stop::Kill
             }
             Effect::Join => return self.join(node).await,
+            Effect::Revoke => return self.revoke(node, span).await,
             Effect::Pause => return self.pause(node, span).await,
             _ => return Ok(()),
         };
@@ -210,6 +227,33 @@ impl Stage {
         started
     }
 
+    /// Tries the running core nodes until one confirms. The revoked node goes on running.
+    async fn revoke(&self, node: usize, span: &Span) -> anyhow::Result<()> {
+        while !self.time_left().is_zero() {
+            let running = self.running.lock().clone();
+            for by in running.into_iter().filter(|by| !self.plan.hosts[*by].zone.invited) {
+                if self.testbed.revoke(by, node).await {
+                    let at = self.clock.now();
+                    self.history.lock().revocations.push(Revocation { at, by, node });
+                    return Ok(());
+                }
+            }
+            self.clock.sleep(WATCH_EVERY).await;
+        }
+        self.skip(span, node, "was revoked by no core node");
+        Ok(())
+    }
+
+    fn is_member(&self, node: usize) -> bool {
+        let is_revoked = self.history.lock().revocations.iter().any(|it| it.node == node);
+        self.running.lock().contains(&node) && !is_revoked
+    }
+
+    /// The running nodes that have not been revoked.
+    fn members(&self) -> BTreeSet<usize> {
+        self.plan.nodes().filter(|node| self.is_member(*node)).collect()
+    }
+
     async fn pause(&self, node: usize, span: &Span) -> anyhow::Result<()> {
         if let Some(_turn) = self.turn(node, span).await {
             self.note(node, Change::Paused);
@@ -238,9 +282,7 @@ impl Stage {
     async fn time_until_all_hold(&self, subject: usize, is_up: bool) -> Duration {
         let began = self.clock.now();
         for node in self.plan.nodes().filter(|node| *node != subject) {
-            while self.running.lock().contains(&node)
-                && self.testbed.is_up(node, subject).await != Some(is_up)
-            {
+            while self.is_member(node) && self.testbed.is_up(node, subject).await != Some(is_up) {
                 self.clock.sleep(WATCH_EVERY).await;
             }
         }
@@ -249,7 +291,7 @@ impl Stage {
 
     /// The first node that does not see every running node alive, with all of its agents.
     async fn disagreement(&self) -> Option<String> {
-        let running = self.running.lock().clone();
+        let running = self.members();
         let replicas: usize = running.iter().map(|it| self.plan.hosts[*it].agents.len()).sum();
         let peers = running.len().saturating_sub(1);
         for node in running {

@@ -17,6 +17,9 @@ pub(crate) struct History {
     pub(crate) tasks: Vec<Story>,
     pub(crate) runs: Vec<Run>,
     pub(crate) changes: Vec<(Duration, usize, Change)>,
+    /// Once the mesh has settled.
+    pub(crate) listings: Vec<Listing>,
+    pub(crate) revocations: Vec<Revocation>,
     pub(crate) samples: Vec<Sample>,
     /// From a crash until every other node holds the node to be down.
     pub(crate) detections: Vec<Duration>,
@@ -33,6 +36,22 @@ pub(crate) struct History {
     pub(crate) panics: Vec<String>,
     /// When each node polled for outside agents. Only a simulation notes it.
     pub(crate) polls: Vec<Vec<Duration>>,
+}
+
+/// All pages of one caller's list at one node.
+pub(crate) struct Listing {
+    pub(crate) caller: String,
+    pub(crate) node: usize,
+    /// As a workload names it.
+    pub(crate) target: String,
+    pub(crate) ids: Result<Vec<String>, Failure>,
+}
+
+pub(crate) struct Revocation {
+    /// When the core node `by` confirmed it.
+    pub(crate) at: Duration,
+    pub(crate) by: usize,
+    pub(crate) node: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +80,12 @@ pub(crate) struct Story {
     /// The task's id and its home, once a send has been answered.
     pub(crate) task: Option<(String, usize)>,
     pub(crate) notes: Vec<Note>,
+    /// As its workload names it.
+    pub(crate) target: String,
+    /// The states that its webhook was told of, if it has one.
+    pub(crate) pushed: Option<Vec<TaskState>>,
+    /// What its home answered to a get after `tasks.ttl`, if the run went on for that long.
+    pub(crate) after_ttl: Option<Note>,
 }
 
 #[derive(Clone, Debug)]
@@ -202,6 +227,9 @@ impl History {
         }
         for (at, node, change) in self.changes.iter().filter(|it| !it.0.is_zero()) {
             lines.push((*at, format!("{} {change}", name(*node))));
+        }
+        for Revocation { at, by, node } in &self.revocations {
+            lines.push((*at, format!("{} has revoked {}", name(*by), name(*node))));
         }
         for run in self.runs.iter().filter(|run| order.is_none_or(|order| order == run.order)) {
             let Run { number, order, turn, agent, verdict, .. } = run;

@@ -15,6 +15,7 @@ mod clock;
 mod director;
 mod figures;
 mod history;
+mod lists;
 mod plan;
 #[cfg(target_os = "linux")]
 mod program;

@@ -30,7 +30,9 @@ pub(crate) const SHIPPED: &[(&str, &str)] = &shipped![
     "thousand-nodes",
     "random",
     "smoke",
+    "upkeep",
     "planted",
+    "planted-upkeep",
     "compare-affinity",
     "compare-breakers",
     "compare-discovery",
@@ -113,11 +115,12 @@ tables! {
         through: Vec<String> = Vec::new(),
         callers: Vec<String> = vec!["ci".into(), "ops".into()],
         styles: Vec<Style> = vec![Style::Stream, Style::Blocking, Style::Poll],
-        /// This and the next three are shares of the tasks.
+        /// This and the next four are shares of the tasks.
         conversations: f64 = 0.1,
         questions: f64 = 0.1,
         cancels: f64 = 0.05,
         keys: f64 = 0.1,
+        pushes: f64 = 0.0,
     }
 
     Expect {
@@ -200,6 +203,10 @@ pub(crate) enum Kind {
     Loss,
     Delay,
     Skew,
+    FullDisk,
+    FailingDisk,
+    FailingWebhook,
+    Revoke,
     SlowAgent,
     FailingAgent,
     HungAgent,
@@ -247,7 +254,7 @@ impl Scenario {
     }
 
     fn check(&self) -> anyhow::Result<()> {
-        self.settings.check()?;
+        self.settings.check(self.duration.saturating_add(self.settle))?;
         ensure!(!self.duration.is_zero(), "duration must be more than 0");
         ensure!(!self.zones.is_empty(), "it needs a zone, such as zones.dc.nodes = 3");
         let callers = self.workloads.values().flat_map(|it| &it.callers);
@@ -276,8 +283,8 @@ impl Scenario {
             );
         }
         for (name, it) in &self.workloads {
-            let keys = ["conversations", "questions", "cancels", "keys"];
-            let values = [it.conversations, it.questions, it.cancels, it.keys];
+            let keys = ["conversations", "questions", "cancels", "keys", "pushes"];
+            let values = [it.conversations, it.questions, it.cancels, it.keys, it.pushes];
             shares
                 .extend(keys.map(|key| format!("workloads.{name}.{key}")).into_iter().zip(values));
             ensure!(

@@ -1,26 +1,31 @@
 //! The mesh in virtual time. Each node runs the real actors in a process of the [`kernel`], with
-//! models for its network ([`wire`], [`swarm`], [`gossip`], [`session`]), [`disk`] and [`backend`].
+//! models for its network ([`wire`], [`swarm`], [`gossip`], [`session`]), [`store`],
+//! [`backend`] and [`webhooks`].
 
 mod backend;
-mod bugs;
 mod disk;
 mod gossip;
 pub(crate) mod kernel;
+mod keys;
 mod node;
 mod session;
+mod store;
 mod swarm;
+mod webhooks;
 mod wire;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
-use a2a_mesh_actors::breaker::Phase;
+use a2a_mesh_actors::breaker;
 use a2a_mesh_actors::membership::{Heard, Member, State, Verified};
+use a2a_mesh_actors::planted::{self, Bug};
 use a2a_mesh_actors::service::{Body, Call};
-use a2a_mesh_proto::a2a::{Item, Request, Response};
+use a2a_mesh_proto::a2a::{Item, Request, Response, TaskState};
 use a2a_mesh_proto::event::EventId;
 use a2a_mesh_proto::{Error, NodeId};
 use anyhow::Context;
@@ -31,7 +36,6 @@ use rand::RngExt;
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::bugs::Bug;
 use self::disk::Disk;
 use self::kernel::{Mailbox, Pid};
 use self::node::Node;
@@ -39,7 +43,7 @@ use crate::agents::Agents;
 use crate::clock::Clock;
 use crate::director::conduct;
 use crate::history::History;
-use crate::plan::{Path, Plan};
+use crate::plan::{Effect, Path, Plan};
 use crate::testbed::{Failure, Gauges, Stop, Testbed};
 
 /// Each way between a caller and a node.
@@ -60,6 +64,7 @@ pub(crate) fn now() -> Duration {
 /// Returns what was seen, and a hash of it and of every event of the kernel.
 pub(crate) fn run(plan: &Arc<Plan>, bug: Option<Bug>) -> anyhow::Result<(History, String)> {
     note_panics();
+    planted::plant(bug);
     let clock = Arc::new(Clock::simulated());
     CLOCK.set(Some(clock.clone()));
     let agents = Arc::new(Agents::new(plan.clone(), clock.clone()));
@@ -67,7 +72,8 @@ pub(crate) fn run(plan: &Arc<Plan>, bug: Option<Bug>) -> anyhow::Result<(History
         plan: plan.clone(),
         clock: clock.clone(),
         agents: agents.clone(),
-        bug,
+        pushed: Mutex::default(),
+        ids: AtomicU64::default(),
         seeds: plan.seeds().collect(),
         hosts: plan.nodes().map(|_| Host::new()).collect(),
         places: Mutex::default(),
@@ -105,7 +111,9 @@ struct World {
     plan: Arc<Plan>,
     clock: Arc<Clock>,
     agents: Arc<Agents>,
-    bug: Option<Bug>,
+    /// By order, the states that its webhook has been told of.
+    pushed: Mutex<BTreeMap<usize, Vec<TaskState>>>,
+    ids: AtomicU64,
     seeds: Vec<usize>,
     hosts: Vec<Host>,
     /// The host of every key that there has been.
@@ -134,8 +142,16 @@ impl Host {
 }
 
 impl World {
-    fn has(&self, bug: Bug) -> bool {
-        self.bug == Some(bug)
+    /// For a connection or a dial. Never zero.
+    fn next_id(&self) -> u64 {
+        self.ids.fetch_add(1, Relaxed) + 1
+    }
+
+    /// Those of the faults that are under way at `host`.
+    fn effects_on(&self, host: usize) -> Vec<Effect> {
+        let active = self.active.lock();
+        let spans = active.iter().map(|span| &self.plan.spans[*span]);
+        spans.filter(|span| span.nodes.contains(&host)).map(|span| span.effect.clone()).collect()
     }
 
     fn node(&self, host: usize) -> Option<Arc<Node>> {
@@ -164,13 +180,15 @@ impl World {
     }
 
     /// The life of a node's process. `started` is told when the node serves, or why it cannot.
-    async fn boot(self: Arc<Self>, host: usize, started: Line<anyhow::Result<()>>) {
+    async fn boot(self: Arc<Self>, host: usize, started: Channel<anyhow::Result<()>>) {
         let node = match Node::start(self.clone(), host).await {
             Ok(node) => node,
             Err(error) => return started.send(Err(error)),
         };
         if self.begins_formed() {
-            self.first_records.lock().extend(gossip::verify(node.signed_record()));
+            self.first_records
+                .lock()
+                .extend(node.identity.signatures.verify_record(node.identity.signed()));
             kernel::sleep(ROLL_CALL).await;
             for verified in self.first_records.lock().iter().cloned() {
                 node.peers.learn(Heard { verified, down_for: None });
@@ -183,9 +201,9 @@ impl World {
 }
 
 /// Leads from a node's process to a task of the callers'.
-struct Line<T>(Pid, tokio::sync::mpsc::UnboundedSender<T>);
+struct Channel<T>(Pid, tokio::sync::mpsc::UnboundedSender<T>);
 
-impl<T: 'static> Line<T> {
+impl<T: 'static> Channel<T> {
     fn open() -> (Self, Mailbox<T>) {
         let mailbox = Mailbox::new();
         (Self(kernel::current(), mailbox.sender.clone()), mailbox)
@@ -229,16 +247,16 @@ impl Drop for Connection {
     }
 }
 
-async fn answer(node: Arc<Node>, call: Call, request: Request, line: Line<Letter>) {
-    match node.call(call, request).await {
-        Err(error) => line.send(Letter::Refused(error)),
-        Ok(Body::One(response)) => line.send(Letter::One(response)),
+async fn answer(node: Arc<Node>, call: Call, request: Request, channel: Channel<Letter>) {
+    match node.service.caller_side.call(&call, request).await.map(|answer| answer.body) {
+        Err(error) => channel.send(Letter::Refused(error)),
+        Ok(Body::One(response)) => channel.send(Letter::One(response)),
         Ok(Body::Stream(mut items)) => {
-            line.send(Letter::Opened);
+            channel.send(Letter::Opened);
             while let Some(item) = items.next().await {
-                line.send(Letter::Item(Some(item.into())));
+                channel.send(Letter::Item(Some(item.into())));
             }
-            line.send(Letter::Item(None));
+            channel.send(Letter::Item(None));
         }
     }
 }
@@ -254,8 +272,8 @@ impl Testbed for Simulator {
             *world.hosts[host].id.lock() = id;
             world.places.lock().insert(id, host);
         }
-        let (line, mut mailbox) = Line::open();
-        let pid = kernel::spawn(&world.plan.hosts[host].name, world.clone().boot(host, line))?;
+        let (channel, mut mailbox) = Channel::open();
+        let pid = kernel::spawn(&world.plan.hosts[host].name, world.clone().boot(host, channel))?;
         world.set_skew(host, pid);
         mailbox.receiver.recv().await.context("the node did not start")?
     }
@@ -263,17 +281,16 @@ impl Testbed for Simulator {
     async fn stop(&self, host: usize, how: Stop) -> anyhow::Result<()> {
         let node = self.0.node(host).context("the node is not running")?;
         if how == Stop::Drain {
-            let ((line, mut mailbox), this) = (Line::open(), node.clone());
+            let ((channel, mut mailbox), this) = (Channel::open(), node.clone());
             let drain = async move {
                 this.shut_down().await;
-                line.send(());
+                channel.send(());
             };
             kernel::inside(node.pid, Duration::ZERO, || _ = tokio::spawn(drain));
             mailbox.receiver.recv().await;
         }
         kernel::kill(node.pid);
         node.ended.cancel();
-        node.save_members(kernel::steady_clock());
         let Host { id, disk, node, .. } = &self.0.hosts[host];
         node.lock().take();
         if how == Stop::LoseDisk {
@@ -295,9 +312,10 @@ impl Testbed for Simulator {
     }
 
     async fn call(&self, host: usize, call: Call, request: Request) -> Result<Body, Failure> {
-        let (node, (line, mailbox)) = (self.0.node(host).ok_or(Failure::NotSent)?, Line::open());
+        let (node, (channel, mailbox)) =
+            (self.0.node(host).ok_or(Failure::NotSent)?, Channel::open());
         let (pid, reset, hung_up) = (node.pid, node.ended.clone(), CancellationToken::new());
-        let serve = hung_up.clone().run_until_cancelled_owned(answer(node, call, request, line));
+        let serve = hung_up.clone().run_until_cancelled_owned(answer(node, call, request, channel));
         kernel::inside(pid, CALLER_HOP, || _ = tokio::spawn(serve));
         let mut connection = Connection { mailbox, pid, reset, hung_up };
         let next = |mut connection: Connection| async move {
@@ -310,6 +328,25 @@ impl Testbed for Simulator {
             Some(Letter::Opened) => Ok(Body::Stream(stream::unfold(connection, next).boxed())),
             _ => Err(Failure::Broken),
         }
+    }
+
+    async fn revoke(&self, by: usize, host: usize) -> bool {
+        let id = *self.0.hosts[host].id.lock();
+        let Some(issuer) = self.0.node(by).filter(|_| id != NO_KEY) else { return false };
+        let (channel, mut mailbox) = Channel::open();
+        let ended = issuer.ended.clone();
+        kernel::inside(issuer.pid, CALLER_HOP, move || {
+            tokio::spawn(async move { channel.send(issuer.revoke(id).await.is_ok()) });
+        });
+        ended.run_until_cancelled(mailbox.receiver.recv()).await == Some(Some(true))
+    }
+
+    fn webhook(&self, order: usize) -> Option<String> {
+        Some(webhooks::url(order))
+    }
+
+    fn pushed(&self, order: usize) -> Vec<TaskState> {
+        self.0.pushed.lock().get(&order).cloned().unwrap_or_default()
     }
 
     async fn is_up(&self, host: usize, peer: usize) -> Option<bool> {
@@ -327,14 +364,20 @@ impl Testbed for Simulator {
     }
 
     async fn relay_of(&self, host: usize) -> Option<usize> {
-        let relay = *self.0.node(host)?.swarm.lock().relays.first()?;
+        let relay = *self.0.node(host)?.swarm().relays.in_use().first()?;
         self.0.host_of(relay)
     }
 
     async fn gauges(&self, host: usize) -> Option<Gauges> {
         let node = self.0.node(host)?;
         let mut gauges = Gauges {
-            replicas: node.service.agents().filter(|agent| agent.is_available()).count(),
+            replicas: node
+                .service
+                .catalog
+                .agents()
+                .iter()
+                .filter(|agent| agent.is_available())
+                .count(),
             gossip_received: node.gossip_received.load(Relaxed),
             upkeep_sent: Some(self.0.hosts[host].upkeep_sent.load(Relaxed)),
             ..Gauges::default()
@@ -348,10 +391,11 @@ impl Testbed for Simulator {
             gauges.replicas +=
                 member.verified.record.agents.iter().filter(|it| it.available).count();
         }
-        for gate in kernel::with_clock_of(node.pid, || node.service.gates()) {
-            let phases = [Phase::Desensitized, Phase::Open, Phase::Recovering];
+        for health in kernel::with_clock_of(node.pid, || node.service.placement.all_health()) {
+            let states =
+                [breaker::State::Desensitized, breaker::State::Open, breaker::State::Recovering];
             gauges.breakers = std::array::from_fn(|at| {
-                gauges.breakers[at] + usize::from(phases[at] == gate.phase)
+                gauges.breakers[at] + usize::from(states[at] == health.state)
             });
         }
         Some(gauges)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use a2a_mesh_actors::service::{Body, Call};
 use a2a_mesh_proto::Error;
-use a2a_mesh_proto::a2a::Request;
+use a2a_mesh_proto::a2a::{Request, TaskState};
 use async_trait::async_trait;
 
 #[async_trait]
@@ -14,11 +14,18 @@ pub(crate) trait Testbed: Send + Sync + 'static {
     /// Returns when the node's process has ended.
     async fn stop(&self, node: usize, how: Stop) -> anyhow::Result<()>;
     fn set_paused(&self, node: usize, is_paused: bool) -> anyhow::Result<()>;
-    /// Makes links and clocks what these spans of the plan say.
+    /// Makes links, clocks and disks what these spans of the plan say.
     async fn set_faults(&self, active: &BTreeSet<usize>) -> anyhow::Result<()>;
 
     /// Callers stand beside every node: no fault of a link comes between them.
     async fn call(&self, node: usize, call: Call, request: Request) -> Result<Body, Failure>;
+
+    /// Has the core node `by` revoke the invited `node`. Returns whether it has confirmed that.
+    async fn revoke(&self, by: usize, node: usize) -> bool;
+    /// The URL of an order's webhook. Absent if this testbed has none.
+    fn webhook(&self, order: usize) -> Option<String>;
+    /// The states that this webhook has been told of so far.
+    fn pushed(&self, order: usize) -> Vec<TaskState>;
 
     /// Whether `node` holds `peer` to be up. Absent if it does not answer, or knows no such peer.
     async fn is_up(&self, node: usize, peer: usize) -> Option<bool>;

@@ -36,7 +36,8 @@ fn a_seed_gives_the_same_trace_alone_and_in_a_sweep_and_another_seed_does_not() 
 }
 
 #[test]
-fn the_scenario_for_planted_bugs_passes_without_one() {
+fn the_scenarios_for_planted_bugs_pass_without_one() {
+    assert_eq!(run(&["planted-upkeep"])["passed"], true);
     assert_eq!(run(&["planted"])["passed"], true);
 }
 
@@ -89,10 +90,10 @@ fn a_breaker_that_a_partition_opened_closes_when_its_peer_is_back() {
 }
 
 macro_rules! planted {
-    ($($test:ident: $bug:literal => $checker:literal,)*) => {$(
+    ($scenario:literal, $($test:ident: $bug:literal => $checker:literal,)*) => {$(
         #[test]
         fn $test() {
-            let report = run(&["planted", "--plant", $bug]);
+            let report = run(&[$scenario, "--plant", $bug]);
             let violations = report["violations"].as_array().unwrap();
             assert!(violations.iter().any(|it| it["checker"] == $checker), "{report}");
         }
@@ -100,6 +101,17 @@ macro_rules! planted {
 }
 
 planted! {
+    "planted-upkeep",
+    a_write_that_failed_and_is_acknowledged_is_caught: "ignore-disk-error" => "stored",
+    a_push_that_is_not_retried_is_caught: "drop-push" => "pushed",
+    a_task_that_is_missing_from_a_list_is_caught: "skip-listed" => "any-node",
+    a_task_that_is_purged_early_is_caught: "purge-early" => "stored",
+    a_task_that_is_never_purged_is_caught: "never-purge" => "bounded",
+    a_revoked_node_that_is_given_tasks_is_caught: "ignore-revocation" => "least-trust",
+}
+
+planted! {
+    "planted",
     a_write_that_is_acknowledged_before_its_sync_is_caught: "sync-late" => "stored",
     a_turn_that_runs_again_after_a_crash_is_caught: "run-again" => "at-most-once",
     a_failure_that_is_passed_off_as_success_is_caught: "hide-failure" => "truthful",
@@ -190,11 +202,12 @@ fn a_mistake_in_a_scenario_is_named() {
             "faults = [{ kind = 'hung-agent', agent = 'coder', nodes = ['dc-1'] }]",
             "none of its nodes",
         ),
+        ("faults = [{ kind = 'revoke', nodes = ['dc-1'] }]", "none of its nodes is invited"),
         ("faults = [{ kind = 'loss' }]", "in fault 1 (loss): it needs `rate`"),
         ("faults = [{ kind = 'crash', by = '1s' }]", "it takes no `by`"),
         ("faults = [{ kind = 'crash', at = '1h' }]", "it begins after the scenario's duration"),
         ("settings.tasks.sweep_interval = '0s'", "tasks.sweep_interval must be more than zero"),
-        ("settings.tasks.ttl = '1s'", "settings.tasks.ttl cannot be set"),
+        ("settings.tasks.ttl = '1s'", "settings.tasks.ttl must be longer than duration and settle"),
     ] {
         let (code, text) = sim(&["run", "smoke", "--set", change]);
         assert!(code == 2 && text.contains(complaint), "{change}: {text}");

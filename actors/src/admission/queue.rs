@@ -1,5 +1,5 @@
-//! The order in which waiting turns get slots: callers take turns, and the turns of one
-//! conversation run one at a time, in order. One that waits for its conversation holds no slot.
+//! The order in which queued turns run. Callers are served round-robin, and the turns of one
+//! conversation run one at a time, in order.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,24 +8,32 @@ use a2a_mesh_proto::NodeId;
 type Conversation = (String, String);
 
 pub(super) struct Queue<T> {
-    slots: usize,
+    concurrency: usize,
     running: usize,
     joined: u64,
-    /// The payload is taken when the turn is called.
+    /// The payload is taken when the turn begins to run.
     turns: BTreeMap<u64, (Conversation, Option<T>)>,
-    /// Each one's turns, running or not.
+    /// Each conversation's turns, running or not.
     conversations: BTreeMap<Conversation, BTreeSet<u64>>,
-    /// By caller, the turns that lack only a slot.
+    /// By caller, the turns that are first in their conversation and not yet running.
     ready: BTreeMap<String, BTreeSet<u64>>,
     last_caller: String,
     /// For some turns, the worker of the turn before them.
-    notes: BTreeMap<u64, NodeId>,
+    previous_workers: BTreeMap<u64, NodeId>,
 }
 
 impl<T> Queue<T> {
-    pub(super) fn new(slots: usize) -> Self {
-        let (turns, conversations, ready, last_caller, notes) = Default::default();
-        Self { slots, running: 0, joined: 0, turns, conversations, ready, last_caller, notes }
+    pub(super) fn new(concurrency: usize) -> Self {
+        Self {
+            concurrency,
+            running: 0,
+            joined: 0,
+            turns: BTreeMap::new(),
+            conversations: BTreeMap::new(),
+            ready: BTreeMap::new(),
+            last_caller: String::new(),
+            previous_workers: BTreeMap::new(),
+        }
     }
 
     pub(super) fn join(&mut self, caller: &str, conversation: &str, payload: T) -> u64 {
@@ -42,7 +50,7 @@ impl<T> Queue<T> {
 
     pub(super) fn leave(&mut self, number: u64) {
         let Some((conversation, waiting)) = self.turns.remove(&number) else { return };
-        self.notes.remove(&number);
+        self.previous_workers.remove(&number);
         self.running -= usize::from(waiting.is_none());
         self.unready(&conversation.0, number);
         let Some(turns) = self.conversations.get_mut(&conversation) else { return };
@@ -56,14 +64,14 @@ impl<T> Queue<T> {
         }
     }
 
-    /// The next turn that gets a slot.
+    /// The next turn that may run.
     pub(super) fn poll_next(&mut self) -> Option<T> {
         let later = self
             .ready
             .range::<String, _>(&self.last_caller..)
             .find(|(caller, _)| **caller != self.last_caller);
         let (caller, turns) =
-            later.or(self.ready.first_key_value()).filter(|_| self.running < self.slots)?;
+            later.or(self.ready.first_key_value()).filter(|_| self.running < self.concurrency)?;
         let (caller, number) = (caller.clone(), *turns.first()?);
         self.unready(&caller, number);
         (self.last_caller, self.running) = (caller, self.running + 1);
@@ -77,22 +85,22 @@ impl<T> Queue<T> {
         }
     }
 
-    pub(super) fn note(&mut self, number: u64, worker: NodeId) {
+    pub(super) fn tell_next(&mut self, number: u64, worker: NodeId) {
         let turns = self
             .turns
             .get(&number)
             .and_then(|(conversation, _)| self.conversations.get(conversation));
-        self.notes.extend(
+        self.previous_workers.extend(
             turns.and_then(|turns| turns.range(number + 1..).next()).map(|next| (*next, worker)),
         );
     }
 
-    pub(super) fn take_note(&mut self, number: u64) -> Option<NodeId> {
-        self.notes.remove(&number)
+    pub(super) fn take_previous_worker(&mut self, number: u64) -> Option<NodeId> {
+        self.previous_workers.remove(&number)
     }
 
-    pub(super) fn set_slots(&mut self, slots: usize) {
-        self.slots = slots;
+    pub(super) fn set_concurrency(&mut self, concurrency: usize) {
+        self.concurrency = concurrency;
     }
 
     pub(super) fn counts(&self) -> (usize, usize) {

@@ -2,7 +2,7 @@
 //!
 //! Owner: the supervisor in [`Breakers`], which spawns it at the replica's first outcome. It leaves
 //! when the replica is no longer known, or its node has come back from the dead.
-//! State: none of its own. It is the only writer of its entry, which requests read directly.
+//! State: its entry in a table. It is the only writer of that entry, and requests read it directly.
 //! Bounds: a message for each turn that ends, handled without waiting.
 //! After a crash: the entry stands, less the outcomes that came meanwhile.
 
@@ -14,19 +14,28 @@ use a2a_mesh_proto::NodeId;
 use parking_lot::RwLock;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 
-use super::{Breaker, BreakerSettings, Gate, Outcome};
-use crate::ambient;
-use crate::supervisor::{Child, Seat, Supervisor};
+use super::{Breaker, BreakerSettings, Health, Outcome};
+use crate::clock;
+use crate::supervisor::{Child, Registration, Supervisor};
 
 /// Past this, further replicas count as healthy.
 const MAX_BREAKERS: usize = 16_384;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct ReplicaId(pub(crate) String, pub(crate) NodeId);
+pub(crate) struct ReplicaId {
+    pub(crate) agent: String,
+    pub(crate) node: NodeId,
+}
+
+impl ReplicaId {
+    pub(crate) fn new(agent: &str, node: NodeId) -> Self {
+        Self { agent: agent.to_owned(), node }
+    }
+}
 
 impl fmt::Display for ReplicaId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} on {}", self.0, self.1)
+        write!(f, "{} on {}", self.agent, self.node)
     }
 }
 
@@ -41,14 +50,14 @@ impl Breakers {
         Ok(Self { actors: Supervisor::start(shared.clone(), MAX_BREAKERS).await?, shared })
     }
 
-    pub(crate) fn gate(&self, replica: &ReplicaId) -> Gate {
+    pub(crate) fn health(&self, replica: &ReplicaId) -> Health {
         let breaker = self.shared.table.read().get(replica).copied().unwrap_or_default();
-        breaker.gate(&self.shared.settings, ambient::now())
+        breaker.health(&self.shared.settings, clock::now())
     }
 
-    pub(crate) fn gates(&self) -> Vec<Gate> {
-        let (settings, now) = (&self.shared.settings, ambient::now());
-        self.shared.table.read().values().map(|breaker| breaker.gate(settings, now)).collect()
+    pub(crate) fn all(&self) -> Vec<Health> {
+        let (settings, now) = (&self.shared.settings, clock::now());
+        self.shared.table.read().values().map(|breaker| breaker.health(settings, now)).collect()
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -78,59 +87,58 @@ enum Message {
     Outcome(Outcome),
     Leave,
     Restarted,
-    Poison,
 }
 
 impl Child for BreakerActor {
     type Key = ReplicaId;
-    const KIND: &'static str = "breaker";
+
+    fn kind(_: &Self::Key) -> &'static str {
+        "breaker"
+    }
 
     fn restarted(_: u32) -> Message {
         Message::Restarted
-    }
-
-    fn poison() -> Message {
-        Message::Poison
     }
 }
 
 impl Actor for BreakerActor {
     type Msg = Message;
-    type State = Seat<Self>;
-    type Arguments = Seat<Self>;
+    type State = Registration<Self>;
+    type Arguments = Registration<Self>;
 
     async fn pre_start(
         &self,
         _: ActorRef<Message>,
-        seat: Seat<Self>,
-    ) -> Result<Seat<Self>, ActorProcessingErr> {
-        Ok(seat)
+        registration: Registration<Self>,
+    ) -> Result<Registration<Self>, ActorProcessingErr> {
+        Ok(registration)
     }
 
     async fn handle(
         &self,
         myself: ActorRef<Message>,
         message: Message,
-        seat: &mut Seat<Self>,
+        registration: &mut Registration<Self>,
     ) -> Result<(), ActorProcessingErr> {
         match message {
             Message::Outcome(outcome) => {
-                let (mut breaker, now) =
-                    (self.table.read().get(&seat.key).copied().unwrap_or_default(), ambient::now());
-                let before = breaker.gate(&self.settings, now).phase;
+                let (mut breaker, now) = (
+                    self.table.read().get(&registration.key).copied().unwrap_or_default(),
+                    clock::now(),
+                );
+                let before = breaker.health(&self.settings, now).state;
                 breaker.record(outcome, &self.settings, now);
-                self.table.write().insert(seat.key.clone(), breaker);
-                let after = breaker.gate(&self.settings, now).phase;
+                self.table.write().insert(registration.key.clone(), breaker);
+                let after = breaker.health(&self.settings, now).state;
                 if after != before {
-                    tracing::info!(replica = %seat.key, "breaker is {}", after.name());
+                    tracing::info!(replica = %registration.key, "breaker is {}", after.name());
                 }
             }
             Message::Leave => {
-                self.table.write().remove(&seat.key);
-                seat.leave(&myself);
+                self.table.write().remove(&registration.key);
+                registration.leave(&myself);
             }
             Message::Restarted => {}
-            Message::Poison => return Err("the breaker's helper panicked".into()),
         }
         Ok(())
     }

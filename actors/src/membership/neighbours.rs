@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 
 use a2a_mesh_proto::NodeId;
 
+use super::relays::RELAYS_WANTED;
 use super::{Member, Membership, State};
 
 const RINGS: usize = 3;
-pub const RELAYS_WANTED: usize = 2;
 /// How many relays are tried at once by a node that lacks one.
 const RELAY_CANDIDATES: usize = 3;
 

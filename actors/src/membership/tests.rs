@@ -2,17 +2,18 @@ use std::collections::BTreeSet;
 
 use sha2::{Digest, Sha256};
 
+use super::reconcile::Occasion;
 use super::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
 const SUSPECT_TIMEOUT: Duration = Duration::from_secs(4);
 const START: Timestamp = Timestamp::UNIX_EPOCH;
 
-fn id(number: u32) -> NodeId {
+pub(super) fn id(number: u32) -> NodeId {
     NodeId(Sha256::digest(number.to_be_bytes()).into())
 }
 
-fn membership(number: u32) -> Membership {
+pub(crate) fn membership(number: u32) -> Membership {
     Membership::new(MembershipSettings {
         node: id(number),
         behind_nat: false,
@@ -21,14 +22,14 @@ fn membership(number: u32) -> Membership {
     })
 }
 
-fn up(number: u32, incarnation: u64, revision: u64) -> Heard {
+pub(super) fn up(number: u32, incarnation: u64, revision: u64) -> Heard {
     let record = NodeRecord { incarnation, revision, ..NodeRecord::default() };
     Heard {
         verified: Verified {
             node: id(number),
             is_core: true,
             certified: Vec::new(),
-            record,
+            record: record.into(),
             signed: Signed::default(),
         },
         down_for: None,
@@ -63,7 +64,7 @@ fn an_answer_to_a_suspicion_says_nothing_new_about_where_its_author_is() {
     membership.handle_timeout(START.plus(SUSPECT_TIMEOUT));
     assert_eq!(membership.learn(up(1, 1, 2), START), Learned::Whereabouts, "back from the dead");
     let mut moved = up(1, 1, 3);
-    moved.verified.record.addresses.push("/ip4/10.0.0.1/tcp/1".into());
+    Arc::make_mut(&mut moved.verified.record).addresses.push("/ip4/10.0.0.1/tcp/1".into());
     assert_eq!(membership.learn(moved, START), Learned::Whereabouts);
 }
 
@@ -85,18 +86,18 @@ fn a_suspect_dies_unless_it_answers_with_a_newer_record() {
 
 #[test]
 fn a_disagreement_is_put_to_the_node_itself_unless_this_one_has_been_away() {
-    let outcome = |ours: Heard, theirs: Heard, standing| {
+    let outcome = |ours: Heard, theirs: Heard, occasion| {
         let mut membership = membership(0);
         membership.learn(ours, START);
-        let (_, gossip) = membership.merge(theirs, standing, START);
+        let (_, gossip) = membership.merge(theirs, occasion, START);
         (state(&membership, 1), gossip.is_some())
     };
     let (alive, dead) = (|| up(1, 1, 0), || down(1, Duration::ZERO));
-    assert_eq!(outcome(dead(), alive(), Standing::Returning), (State::Alive, false));
-    assert_eq!(outcome(alive(), dead(), Standing::Returning), (State::Dead, false));
-    assert_eq!(outcome(dead(), alive(), Standing::Meeting), (State::Dead, true));
-    assert_eq!(outcome(alive(), dead(), Standing::Meeting), (State::Alive, false));
-    assert_eq!(outcome(alive(), dead(), Standing::Settled), (State::Suspect, true));
+    assert_eq!(outcome(dead(), alive(), Occasion::Returning), (State::Alive, false));
+    assert_eq!(outcome(alive(), dead(), Occasion::Returning), (State::Dead, false));
+    assert_eq!(outcome(dead(), alive(), Occasion::Meeting), (State::Dead, true));
+    assert_eq!(outcome(alive(), dead(), Occasion::Meeting), (State::Alive, false));
+    assert_eq!(outcome(alive(), dead(), Occasion::Settled), (State::Suspect, true));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 //!
 //! Owner: the supervisor in [`Peers`], which spawns it when a session is wanted. It leaves when
 //! none is.
-//! State: a [`Link`], and the helper that opens and holds the session.
+//! State: a [`Redial`], and the helper that opens and holds the session.
 //! Bounds: calls go straight to the session, so only news of the peer reaches the mailbox.
 //! After a crash: the session is dropped and opened again.
 
@@ -13,11 +13,11 @@ use a2a_mesh_proto::NodeId;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::time::{sleep, timeout};
 
-use super::link::{Connect, Input, Link};
+use super::redial::{Connect, Input, Redial};
 use super::{Directory, PeerError, PeerResult, Peers, Session};
-use crate::ambient;
-use crate::membership::Standing;
-use crate::supervisor::{Child, Helper, Seat};
+use crate::entropy;
+use crate::membership::reconcile::Occasion;
+use crate::supervisor::{Child, HasHelpers, Helper, Registration};
 
 /// Gossip reaches only those who are listening at the time; reconciliation catches up the rest.
 /// The second one comes soon, for what was said while the new connection was joining the gossip.
@@ -36,40 +36,45 @@ pub(super) enum Message {
     /// From the helper with this number.
     Opened(u64, Arc<dyn Session>),
     Closed(u64),
-    Poison,
+    HelperPanicked,
 }
 
 pub(super) struct State {
-    seat: Seat<PeerActor>,
-    link: Link,
+    registration: Registration<PeerActor>,
+    redial: Redial,
     helper: Option<Helper>,
     helpers: u64,
 }
 
 impl Child for PeerActor {
     type Key = NodeId;
-    const KIND: &'static str = "peer";
+
+    fn kind(_: &Self::Key) -> &'static str {
+        "peer"
+    }
 
     fn restarted(_: u32) -> Message {
         Message::Review
     }
+}
 
-    fn poison() -> Message {
-        Message::Poison
+impl HasHelpers for PeerActor {
+    fn helper_panicked() -> Message {
+        Message::HelperPanicked
     }
 }
 
 impl Actor for PeerActor {
     type Msg = Message;
     type State = State;
-    type Arguments = Seat<Self>;
+    type Arguments = Registration<Self>;
 
     async fn pre_start(
         &self,
         _: ActorRef<Message>,
-        seat: Seat<Self>,
+        registration: Registration<Self>,
     ) -> Result<State, ActorProcessingErr> {
-        Ok(State { seat, link: Link::default(), helper: None, helpers: 0 })
+        Ok(State { registration, redial: Redial::default(), helper: None, helpers: 0 })
     }
 
     async fn handle(
@@ -78,17 +83,16 @@ impl Actor for PeerActor {
         message: Message,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
-        let (directory, node) = (&self.0, state.seat.key);
+        let (directory, node) = (&self.0, state.registration.key);
         let peers = directory.peers().ok_or("the peers have not started")?;
         if !directory.is_wanted(node) {
             directory.set_session(node, None);
-            state.seat.leave(&myself);
+            state.registration.leave(&myself);
             return Ok(());
         }
-        let incarnation =
-            directory.membership().get(node).map_or(0, |it| it.verified.record.incarnation);
+        let incarnation = directory.membership().incarnation(node);
         let input = match message {
-            Message::Poison => return Err("the session's helper panicked".into()),
+            Message::HelperPanicked => return Err("the session's helper panicked".into()),
             Message::Opened(from, _) | Message::Closed(from) if from != state.helpers => {
                 return Ok(());
             }
@@ -106,7 +110,7 @@ impl Actor for PeerActor {
                 Input::Closed
             }
         };
-        let Some(Connect { after, keeps_session }) = state.link.handle(input, ambient::entropy())
+        let Some(Connect { after, keeps_session }) = state.redial.handle(input, entropy::draw())
         else {
             return Ok(());
         };
@@ -115,7 +119,7 @@ impl Actor for PeerActor {
         }
         state.helpers += 1;
         let (actor, number) = (myself.clone(), state.helpers);
-        state.helper = Some(state.seat.helper(&myself, async move {
+        state.helper = Some(state.registration.helper(&myself, async move {
             sleep(after).await;
             let opened = |session| _ = actor.send_message(Message::Opened(number, session));
             if let Err(error) = hold_session(&peers, node, opened).await {
@@ -133,34 +137,19 @@ async fn hold_session(
     opened: impl FnOnce(Arc<dyn Session>),
 ) -> PeerResult<()> {
     let session = in_time(peers.0.network.connect(node)).await?;
-    let standing =
-        if peers.0.directory.is_isolated() { Standing::Returning } else { Standing::Meeting };
-    reconcile(peers, node, &*session, standing).await?;
+    let occasion =
+        if peers.0.directory.is_isolated() { Occasion::Returning } else { Occasion::Meeting };
+    peers.reconcile(node, &*session, occasion).await?;
     opened(session.clone());
     let mut pause = RECONCILE_SOON;
     while timeout(pause, session.closed()).await.is_err() {
-        reconcile(peers, node, &*session, Standing::Settled).await?;
+        peers.reconcile(node, &*session, Occasion::Settled).await?;
         pause = RECONCILE_EVERY;
     }
     Ok(())
 }
 
-async fn reconcile(
-    peers: &Peers,
-    node: NodeId,
-    session: &dyn Session,
-    standing: Standing,
-) -> PeerResult<()> {
-    let ask = |in_full| {
-        let summary = peers.0.directory.membership().summary(node, in_full);
-        in_time(session.reconcile(summary))
-    };
-    let news = ask(false).await?;
-    peers.merge(if news.differs { ask(true).await? } else { news }, standing);
-    Ok(())
-}
-
-async fn in_time<T>(call: impl Future<Output = PeerResult<T>>) -> PeerResult<T> {
+pub(super) async fn in_time<T>(call: impl Future<Output = PeerResult<T>>) -> PeerResult<T> {
     let silent = || Err(PeerError::Unavailable(format!("no answer in {CALL_TIMEOUT:?}")));
     timeout(CALL_TIMEOUT, call).await.unwrap_or_else(|_| silent())
 }

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use a2a_mesh_proto::wire::{ReconcileRequest, Sighting};
 use a2a_mesh_proto::{NodeId, TaskId};
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
@@ -15,7 +14,7 @@ use tokio::time::Instant;
 
 use super::actor::Message;
 use super::{PeerError, PeerResult, Peers, Session, Shared};
-use crate::ambient;
+use crate::clock;
 use crate::membership::{Membership, State, Tie};
 
 /// How long a session that is no neighbour's stays open after its last use.
@@ -25,7 +24,7 @@ const BRIEFLY: Duration = Duration::from_secs(5);
 
 pub struct Directory {
     membership: RwLock<Membership>,
-    links: Mutex<Links>,
+    sessions: Mutex<Sessions>,
     signal: Arc<Signal>,
     /// Unset on a node that is in no mesh. Weak, because the peers hold the directory.
     pub(super) peers: OnceLock<Weak<Shared>>,
@@ -38,7 +37,7 @@ struct Signal {
     raised: Notify,
 }
 
-/// One reader's place among a directory's changes.
+/// Remembers which of a directory's changes one reader has seen.
 pub struct Changes {
     signal: Arc<Signal>,
     seen: u64,
@@ -59,20 +58,20 @@ impl Changes {
 }
 
 #[derive(Default)]
-struct Links {
-    sessions: BTreeMap<NodeId, Arc<dyn Session>>,
+struct Sessions {
+    open: BTreeMap<NodeId, Arc<dyn Session>>,
     ties: BTreeMap<NodeId, Tie>,
-    /// Each lease holds a clone of the token. With none left, the session is wanted until the time.
+    /// Each [`OpenSession`] holds a clone of the token. With none left, the session is wanted until the time.
     demand: BTreeMap<NodeId, (Arc<()>, Instant)>,
 }
 
 /// A session, which stays open for as long as this is held.
-pub struct Lease {
+pub struct OpenSession {
     session: Arc<dyn Session>,
     _token: Arc<()>,
 }
 
-impl Deref for Lease {
+impl Deref for OpenSession {
     type Target = dyn Session;
 
     fn deref(&self) -> &Self::Target {
@@ -82,8 +81,12 @@ impl Deref for Lease {
 
 impl Directory {
     pub fn new(membership: Membership) -> Arc<Self> {
-        let (links, signal, peers) = Default::default();
-        Arc::new(Self { membership: RwLock::new(membership), links, signal, peers })
+        Arc::new(Self {
+            membership: RwLock::new(membership),
+            sessions: Mutex::default(),
+            signal: Arc::default(),
+            peers: OnceLock::new(),
+        })
     }
 
     pub fn membership(&self) -> RwLockReadGuard<'_, Membership> {
@@ -92,10 +95,23 @@ impl Directory {
 
     /// Signals each later change of a record, of a peer's state or of this node's agents.
     pub fn changes(&self) -> Changes {
-        Changes { signal: self.signal.clone(), seen: self.signal.count.load(Ordering::SeqCst) }
+        Changes { signal: self.signal.clone(), seen: self.version() }
     }
 
-    pub(crate) fn touch(&self) {
+    /// Rises with each of those changes.
+    pub(crate) fn version(&self) -> u64 {
+        self.signal.count.load(Ordering::SeqCst)
+    }
+
+    pub fn is_up(&self, node: NodeId) -> bool {
+        self.membership().is_up(node)
+    }
+
+    pub(crate) fn is_core(&self, node: NodeId) -> bool {
+        self.membership().get(node).is_some_and(|member| member.verified.is_core)
+    }
+
+    pub(crate) fn announce_change(&self) {
         self.signal.count.fetch_add(1, Ordering::SeqCst);
         self.signal.raised.notify_waiters();
     }
@@ -109,14 +125,14 @@ impl Directory {
     }
 
     /// Waits for a session with `node`, which is opened if need be. Callers bound the wait.
-    pub async fn session(&self, node: NodeId) -> PeerResult<Lease> {
+    pub async fn session(&self, node: NodeId) -> PeerResult<OpenSession> {
         let mut changes = self.changes();
         let token = self.want(node, LINGER);
         loop {
             if self.membership().is_revoked(node) {
                 return Err(PeerError::Lost("the worker has been revoked".into()));
-            } else if let Some(session) = self.links.lock().sessions.get(&node) {
-                return Ok(Lease { session: session.clone(), _token: token });
+            } else if let Some(session) = self.sessions.lock().open.get(&node) {
+                return Ok(OpenSession { session: session.clone(), _token: token });
             } else if let Some(peers) = self.peers() {
                 let _ = peers.0.actors.tell(&node, Message::Review);
             }
@@ -126,20 +142,15 @@ impl Directory {
 
     /// Whether the node is in a mesh, and has a session with none of it.
     pub fn is_isolated(&self) -> bool {
-        self.peers.get().is_some() && self.links.lock().sessions.is_empty()
+        self.peers.get().is_some() && self.sessions.lock().open.is_empty()
     }
 
     /// Whether the home of `task`, which this node does not know, may be one that it has yet to
     /// hear of: either of the two may have just joined, or they may be on two sides of a partition.
     pub(crate) fn may_lack_home_of(&self, task: &TaskId) -> bool {
-        let is_recent = |at| self.membership().would_remember(at, ambient::now());
+        let is_recent = |at| self.membership().would_remember(at, clock::now());
         self.is_isolated()
             || (self.peers.get().is_some() && task.minted_at().is_some_and(is_recent))
-    }
-
-    /// The records that `asker` lacks or judges otherwise. Absent if it must list its own first.
-    pub fn news_for(&self, asker: NodeId, summary: &ReconcileRequest) -> Option<Vec<Sighting>> {
-        self.membership().answer(asker, summary, ambient::now())
     }
 
     /// The name of `node`, for messages.
@@ -152,8 +163,7 @@ impl Directory {
     /// Changes the membership, and makes its changes of state known.
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut Membership, Timestamp) -> T) -> T {
         let mut membership = self.membership.write();
-        let (result, changes) =
-            (change(&mut membership, ambient::now()), membership.poll_changes());
+        let (result, changes) = (change(&mut membership, clock::now()), membership.poll_changes());
         drop(membership);
         for (node, state) in changes {
             metrics::counter!("a2a_mesh_peer_changes_total", "state" => state.name()).increment(1);
@@ -162,14 +172,14 @@ impl Directory {
                 State::Left => tracing::info!(peer = self.name(node), "peer has left"),
                 _ => tracing::info!(peer = self.name(node), "peer is {}", state.name()),
             }
-            self.touch();
+            self.announce_change();
         }
         result
     }
 
     fn want(&self, node: NodeId, time: Duration) -> Arc<()> {
-        let (mut links, until) = (self.links.lock(), Instant::now() + time);
-        let demand = links.demand.entry(node).or_insert_with(|| (Arc::default(), until));
+        let (mut sessions, until) = (self.sessions.lock(), Instant::now() + time);
+        let demand = sessions.demand.entry(node).or_insert_with(|| (Arc::default(), until));
         demand.1 = demand.1.max(until);
         demand.0.clone()
     }
@@ -180,34 +190,34 @@ impl Directory {
 
     pub(super) fn choose_ties(&self, round: u64) {
         let ties = self.membership().ties(round);
-        self.links.lock().ties = ties;
+        self.sessions.lock().ties = ties;
     }
 
     /// The peers that a session is wanted with.
     pub(super) fn wanted(&self) -> BTreeSet<NodeId> {
-        let mut links = self.links.lock();
-        links
+        let mut sessions = self.sessions.lock();
+        sessions
             .demand
             .retain(|_, (token, until)| Arc::strong_count(token) > 1 || *until > Instant::now());
-        links.ties.keys().chain(links.demand.keys()).copied().collect()
+        sessions.ties.keys().chain(sessions.demand.keys()).copied().collect()
     }
 
     pub(super) fn is_wanted(&self, node: NodeId) -> bool {
-        let links = self.links.lock();
-        links.ties.contains_key(&node) || links.demand.contains_key(&node)
+        let sessions = self.sessions.lock();
+        sessions.ties.contains_key(&node) || sessions.demand.contains_key(&node)
     }
 
     pub(super) fn is_neighbour(&self, node: NodeId) -> bool {
-        self.links.lock().ties.get(&node) == Some(&Tie::Neighbour)
+        self.sessions.lock().ties.get(&node) == Some(&Tie::Neighbour)
     }
 
     pub(super) fn set_session(&self, node: NodeId, session: Option<Arc<dyn Session>>) {
         match session {
             Some(session) => {
-                self.links.lock().sessions.insert(node, session);
-                self.touch();
+                self.sessions.lock().open.insert(node, session);
+                self.announce_change();
             }
-            None => _ = self.links.lock().sessions.remove(&node),
+            None => _ = self.sessions.lock().open.remove(&node),
         }
     }
 }

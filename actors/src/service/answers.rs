@@ -4,7 +4,7 @@ use a2a_mesh_proto::Error;
 use a2a_mesh_proto::a2a::{Artifact, Item, Response, Task};
 use futures::StreamExt;
 
-use super::{Answer, Body, ItemStream};
+use super::call::{Answer, Body, ItemStream};
 use crate::memory::Account;
 use crate::task::notice;
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_proto::NodeId;
+use a2a_mesh_proto::a2a::TaskState;
 use a2a_mesh_proto::event::{Cause, Event, Turn, Update};
 use a2a_mesh_proto::wire::{Handover, StartRequest, Verdict};
 use futures::future::BoxFuture;
@@ -16,24 +17,23 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::actor::Message;
 use super::machine::{Action, Input, Opening};
-use super::{Record, batches, naming};
+use super::{Environment, batches, naming};
 use crate::agent::Agent;
-use crate::ambient::{self, TimeExt, millis};
-use crate::backend::{Job, Report, Reports, Standing, Stop, backend_context};
+use crate::backend::{Job, Report, Reports, Stop, StoredTask, backend_context};
 use crate::backoff::Backoff;
-use crate::chain;
-use crate::membership::Member;
-use crate::memory::{COPIES, LARGE_BYTES, Purse};
+use crate::clock::{self, TimeExt, millis};
+use crate::memory::{COPIES, LARGE_BYTES, MemoryScope};
 use crate::peer::PeerError;
-use crate::service::Core;
-use crate::store::StoreError;
+use crate::planted::Bug;
+use crate::store::{Record, StoreError};
+use crate::{chain, entropy};
 
 /// A worker answers an offer from memory, so one that takes this long is frozen or cut off.
 const OFFER_TIMEOUT: Duration = Duration::from_secs(2);
 /// A node that has just started holds its peers to be dead until it hears of them.
 const FIRST_NEWS: Duration = Duration::from_secs(5);
 /// How long a start that does not get through holds up the next turn of its conversation.
-const LANE_HOLD: Duration = Duration::from_secs(10);
+const CONVERSATION_HOLD: Duration = Duration::from_secs(10);
 /// For the retry budget.
 const PATIENCE: Backoff = Backoff::from_millis(100, 2_000);
 
@@ -48,13 +48,13 @@ pub(crate) enum Progress {
 }
 
 pub(super) struct Activity {
-    pub(super) core: Arc<Core>,
+    pub(super) env: Arc<Environment>,
     pub(super) actor: ActorRef<Message>,
     pub(super) number: u64,
     pub(super) record: Record,
-    pub(super) standing: Standing,
+    pub(super) stored: StoredTask,
     pub(super) stop: Arc<Stop>,
-    pub(super) memory: Purse,
+    pub(super) memory: MemoryScope,
     pub(super) is_in_backlog: bool,
     /// No replica has had the task before.
     pub(super) is_first_try: bool,
@@ -63,23 +63,21 @@ pub(super) struct Activity {
 }
 
 impl Activity {
-    /// `ready` is the wait for the conversation's lane, or for a slot.
+    /// `ready` is the wait in whichever queue the turn is in.
     pub(super) async fn carry_out(self, action: Action, ready: BoxFuture<'static, bool>) {
-        let agent = self.core.agent(&self.record.agent);
+        let agent = self.env.catalog.agent(&self.record.agent);
         let gone = || format!("agent {} is no longer configured on its node", self.record.agent);
         match (action, agent) {
             (Action::Route { after }, _) => {
                 if !ready.await {
-                    let _ = timeout(after, self.core.directory.changes().changed()).await;
+                    let _ = timeout(after, self.env.directory.changes().changed()).await;
                 }
                 self.tell(Progress::Route).await;
             }
             (Action::Retry { after }, _) => {
                 sleep(after).await;
-                for waits in
-                    (0..).take_while(|_| !self.core.budget.lock().try_spend(ambient::now()))
-                {
-                    sleep(PATIENCE.delay(waits, ambient::entropy())).await;
+                for waits in (0..).take_while(|_| !self.env.admission.try_retry()) {
+                    sleep(PATIENCE.delay(waits, entropy::draw())).await;
                 }
                 metrics::counter!("a2a_mesh_failovers_total", "agent" => self.record.agent.clone())
                     .increment(1);
@@ -132,7 +130,7 @@ impl Activity {
     }
 
     async fn offer(&self, worker: NodeId, handover: Handover) -> Option<(Verdict, String)> {
-        let offer = async { self.core.directory.session(worker).await?.offer(handover).await };
+        let offer = async { self.env.directory.session(worker).await?.offer(handover).await };
         let reply = timeout(OFFER_TIMEOUT, offer).await.ok()?.ok()?;
         Some((reply.verdict(), reply.reason))
     }
@@ -145,7 +143,7 @@ impl Activity {
     ) -> Result<Infallible, PeerError> {
         let mut start = std::pin::pin!(async {
             let began = Instant::now();
-            let session = self.core.directory.session(worker).await?;
+            let session = self.env.directory.session(worker).await?;
             if let Some(opening) = opening {
                 let events = self.read(opening).await;
                 let events = events.map_err(|error| PeerError::Unavailable(error.to_string()))?;
@@ -154,7 +152,7 @@ impl Activity {
             request.remaining_ms = request.remaining_ms.saturating_sub(millis(began.elapsed()));
             Ok::<_, PeerError>((session.start(request).await?, session))
         });
-        let started = match timeout(LANE_HOLD, &mut start).await {
+        let started = match timeout(CONVERSATION_HOLD, &mut start).await {
             Ok(started) => started,
             Err(_) => {
                 self.tell(Progress::Stalled).await;
@@ -167,6 +165,7 @@ impl Activity {
         }
         let (mut batches, _session) = started?;
         while let Some(batch) = batches.next().await.transpose()? {
+            let batch = crate::peer::Batch::try_from(batch)?;
             let bytes: usize = batch.events.iter().map(|it| it.update.size()).sum();
             let _counted = self
                 .memory
@@ -184,7 +183,7 @@ impl Activity {
             Opening::Held(events) => events,
             Opening::Stored { after, until, bytes } => {
                 self.memory.cover(bytes).await;
-                let page = self.core.store.events_after(&self.record.id, after, usize::MAX).await?;
+                let page = self.env.store.events_after(&self.record.id, after, usize::MAX).await?;
                 page.events
                     .into_iter()
                     .map(|(_, event)| event)
@@ -201,14 +200,12 @@ impl Activity {
     /// Returns when `worker` is down and another replica could take over. If none can, waiting for
     /// the worker is the quickest way to a result.
     async fn death_of(&self, worker: NodeId) {
-        let (Record { agent, owner, .. }, mut changes) =
-            (&self.record, self.core.directory.changes());
-        let is_up = || self.core.directory.membership().get(worker).is_some_and(Member::is_up);
+        let mut changes = self.env.directory.changes();
+        let is_up = || self.env.directory.is_up(worker);
         if !is_up() {
             sleep(FIRST_NEWS).await;
         }
-        while is_up() || !self.core.candidates(agent, Some(owner)).iter().any(|it| it.is_available)
-        {
+        while is_up() || self.available_replicas().is_empty() {
             changes.changed().await;
         }
     }
@@ -223,22 +220,28 @@ impl Activity {
     }
 
     fn has_other_replicas(&self) -> bool {
-        let replicas = self.core.candidates(&self.record.agent, Some(&self.record.owner));
-        replicas.iter().any(|it| it.is_available && it.node != self.core.policy.node)
+        self.available_replicas().iter().any(|node| *node != self.env.policy.node)
+    }
+
+    fn available_replicas(&self) -> Vec<NodeId> {
+        let index = self.env.catalog.index();
+        let allowed =
+            index.named(&self.record.agent).filter(|it| it.allows(Some(&self.record.owner)));
+        allowed.filter(|it| it.is_available()).map(|it| it.node).collect()
     }
 
     /// Returns when the node drains, if the turn has anywhere else to go. If not, it stays stored.
     async fn must_return(&self) {
-        self.core.draining.cancelled().await;
+        self.env.admission.draining.cancelled().await;
         let Record { home, turn, .. } = &self.record;
-        if *turn > 1 || (*home == self.core.policy.node && !self.has_other_replicas()) {
+        if *turn > 1 || (*home == self.env.policy.node && !self.has_other_replicas()) {
             std::future::pending().await
         }
     }
 
     fn is_allowed(&self, agent: &Agent) -> bool {
         agent.allows(&self.record.owner)
-            && (agent.settings.share || self.record.home == self.core.policy.node)
+            && (agent.settings.share || self.record.home == self.env.policy.node)
     }
 
     fn job(&self) -> Job {
@@ -250,10 +253,10 @@ impl Activity {
             agents_context: String::new(),
             handle: handle.clone(),
             turn: *turn,
-            is_handed: *home != self.core.policy.node,
+            is_handed: *home != self.env.policy.node,
             chain: Vec::new(),
-            standing: self.standing.clone(),
-            remaining: ambient::now().time_to(*deadline),
+            stored: self.stored.clone(),
+            remaining: clock::now().time_to(*deadline),
             stop: self.stop.clone(),
             memory: self.memory.clone(),
         }
@@ -272,10 +275,7 @@ impl Activity {
         let mut reports = self.noting_silence(agent.backend.run(job, turn));
         let first = reports.next().await;
         match &first {
-            Some(Report::NotSent(problem)) => {
-                agent.mark_down(problem);
-                self.core.directory.touch();
-            }
+            Some(Report::NotSent(problem)) => self.env.catalog.mark_down(agent, problem),
             // Only once, or a turn would go round replicas that are all busy.
             Some(Report::Busy { reason, .. }) if self.is_first_try && self.has_other_replicas() => {
                 return self.feed(Input::Returned(reason.clone())).await;
@@ -299,9 +299,9 @@ impl Activity {
         else {
             return Err(StoreError::Damaged("the turn has no message".into()));
         };
-        let (store, mut job) = (&*self.core.store, self.job());
+        let (store, mut job) = (&*self.env.store, self.job());
         job.chain = chain::of([&turn.metadata, &turn.message.metadata]);
-        job.chain.push(chain::link(&self.record.agent, self.core.policy.node));
+        job.chain.push(chain::link(&self.record.agent, self.env.policy.node));
         if !agent.backend.has_own_ids() {
             return Ok((job, turn));
         }
@@ -324,18 +324,18 @@ impl Activity {
     fn is_forgotten(&self, since: Timestamp) -> bool {
         self.record.turn == 1
             && !self.record.has_minted_context()
-            && since.time_to(ambient::time_of_day(ambient::now())) > self.core.tasks.names_ttl()
+            && since.time_to(clock::time_of_day(clock::now())) > self.env.settings.names_ttl()
     }
 
     /// Adds a notice wherever `reports` pause for longer than `tasks.silent_after`.
     fn noting_silence(&self, mut reports: Reports) -> Reports {
-        let limit = self.core.tasks.silent_after;
+        let limit = self.env.settings.silent_after;
         Box::pin(async_stream::stream! {
             loop {
                 let next = match timeout(limit, reports.next()).await {
                     Ok(next) => next,
                     Err(_) => {
-                        let since = ambient::time_of_day(ambient::now()).minus(limit);
+                        let since = clock::time_of_day(clock::now()).minus(limit);
                         yield Report::Notice(Cause::Silent, format!("the agent has said nothing since {since:.0}"));
                         reports.next().await
                     }
@@ -350,10 +350,22 @@ impl Activity {
         let cut_short = || Report::Lost("the backend stopped reporting".into());
         let reports = reports.chain(futures::stream::once(async { cut_short() }));
         let commit = |mut batch: Vec<Report>| async move {
-            naming::restore_references(&*self.core.store, &self.record, &mut batch).await;
+            batch.iter_mut().for_each(plant_bugs);
+            naming::restore_references(&*self.env.store, &self.record, &mut batch).await;
             self.feed(Input::Reported(batch)).await;
             self.memory.empty();
         };
         batches::commit_all(reports, commit).await;
+    }
+}
+
+fn plant_bugs(report: &mut Report) {
+    if let Report::Status(status) = report
+        && status.state == TaskState::Failed
+    {
+        assert!(!Bug::Panic.is_planted(), "planted");
+        if Bug::HideFailure.is_planted() {
+            status.state = TaskState::Completed;
+        }
     }
 }

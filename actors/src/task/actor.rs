@@ -1,8 +1,8 @@
 //! The actor that drives one task's [`Machine`].
 //!
-//! Owner: the task service's supervisor, which spawns it for a request. It leaves as soon as the
+//! Owner: the supervisor in [`super::TaskActors`], which spawns it for a request. It leaves as soon as the
 //! task is idle, so a task that waits for input holds no actor. One that is watched does.
-//! State: the machine, what it holds of queues, one activity and one timer.
+//! State: the machine, its permits, one activity and one timer.
 //! Bounds: each request holds a permit, and the activity waits for each input to be handled.
 //! After a crash: the activity is dropped, and the machine recovers from the store.
 
@@ -11,33 +11,35 @@ use std::time::Duration;
 
 use a2a_mesh_proto::event::{Cause, Turn};
 use a2a_mesh_proto::json::Object;
-use a2a_mesh_proto::{Error, TaskId};
+use a2a_mesh_proto::{Error, Setting, TaskId};
+use futures::FutureExt;
 use jiff::Timestamp;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::Environment;
 use super::activity::{Activity, Progress};
-use super::holds::Holds;
 use super::machine::{Action, Input, Machine, NewTask, Start};
 use super::observer::Observer;
-use super::{Phase, Record, View, reading};
-use crate::admission::{Place, Ticket};
-use crate::ambient::{self, TimeExt};
-use crate::backend::{Standing, Stop};
+use super::permits::Permits;
+use crate::admission::{self, Permit};
+use crate::backend::{Stop, StoredTask};
 use crate::backoff::Backoff;
 use crate::breaker::ReplicaId;
-use crate::memory::{Lease, Purse};
+use crate::clock::{self, TimeExt};
+use crate::entropy;
+use crate::memory::{Charge, MemoryScope};
 use crate::peer::PeerError;
-use crate::push::Subscription;
-use crate::service::Core;
-use crate::store::{StoreError, Write};
-use crate::supervisor::{Child, Helper, Seat};
+use crate::placement::Choice;
+use crate::planted::Bug;
+use crate::store::{Phase, Record, StoreError, Subscription, View, Write, reading};
+use crate::supervisor::{Child, HasHelpers, Helper, Registration};
 
 const STORE_RETRY: Backoff = Backoff::from_millis(100, 2_000);
 
 #[derive(Clone)]
-pub(crate) struct TaskActor(pub(crate) Arc<Core>);
+pub(crate) struct TaskActor(pub(crate) Arc<Environment>);
 
 pub(crate) enum Message {
     Ask(Request, Reply),
@@ -47,59 +49,65 @@ pub(crate) enum Message {
     /// From the activity with this number, which goes on when the sender is dropped.
     Progress(u64, Progress, oneshot::Sender<()>),
     Timeout,
-    Poison,
+    HelperPanicked,
 }
 
 /// Cheap to clone, since a request that meets a leaving actor is sent again.
 #[derive(Clone)]
 pub(crate) enum Request {
     Open {
-        opening: Arc<Opening>,
-        room: Parcel,
+        new_turn: Arc<NewTurn>,
+        /// Of a new task, from its admission.
+        permit: SharedPermit,
     },
     /// With the caller's metadata.
     Cancel(Option<Object>),
     Start {
         start: Arc<Start>,
-        place: Parcel,
+        /// Of the local agent, from the accepted offer.
+        permit: SharedPermit,
     },
-    /// The token is cancelled once the task has its place in the queues, which may be long before
+    /// The token is cancelled once the task has joined the queues, which may be long before
     /// the answer.
     Recover(CancellationToken),
     /// Lets the task see that its deadline has come.
     Wake,
     /// Copies what the worker has done on its own since the event `cursor`.
-    CatchUp {
-        cursor: u64,
-    },
+    CatchUp { cursor: u64 },
 }
 
-pub(crate) struct Opening {
+pub(crate) struct NewTurn {
     /// Absent for a later turn of the stored task.
     pub(crate) task: Option<NewTask>,
     pub(crate) turn: Turn,
     pub(crate) deadline: Duration,
     pub(crate) push: Option<Subscription>,
     /// Held until the task is stored, even if its caller has gone.
-    pub(crate) _locks: Vec<Ticket>,
+    pub(crate) _locks: Vec<Permit>,
 }
 
 impl Request {
     pub(crate) fn new_task(&self) -> Option<&NewTask> {
         match self {
-            Self::Open { opening, .. } => opening.task.as_ref(),
+            Self::Open { new_turn, .. } => new_turn.task.as_ref(),
             _ => None,
         }
     }
 }
 
-/// A place on its way to the actor.
+/// Lets a cloned request hand over its one permit.
 #[derive(Clone, Default)]
-pub(crate) struct Parcel(Arc<parking_lot::Mutex<Option<Place>>>);
+pub(crate) struct SharedPermit(Arc<parking_lot::Mutex<Option<Permit>>>);
 
-impl From<Option<Place>> for Parcel {
-    fn from(place: Option<Place>) -> Self {
-        Self(Arc::new(place.into()))
+impl From<Option<Permit>> for SharedPermit {
+    fn from(permit: Option<Permit>) -> Self {
+        Self(Arc::new(permit.into()))
+    }
+}
+
+impl SharedPermit {
+    fn take(&self) -> Option<Permit> {
+        self.0.lock().take()
     }
 }
 
@@ -123,10 +131,10 @@ impl From<StoreError> for Refusal {
 }
 
 pub(crate) struct Driver {
-    core: Arc<Core>,
+    env: Arc<Environment>,
     myself: ActorRef<Message>,
-    seat: Seat<TaskActor>,
-    holds: Holds,
+    registration: Registration<TaskActor>,
+    permits: Permits,
     observer: Observer,
     activity: Option<Helper>,
     activities: u64,
@@ -136,19 +144,24 @@ pub(crate) struct Driver {
     reply: Option<Reply>,
     recovering: Option<DropGuard>,
     /// While the machine has the whole of a large task.
-    filled: Option<(Lease, Ticket)>,
+    filled: Option<(Charge, Permit)>,
 }
 
 impl Child for TaskActor {
     type Key = TaskId;
-    const KIND: &'static str = "task";
+
+    fn kind(_: &Self::Key) -> &'static str {
+        "task"
+    }
 
     fn restarted(crashes: u32) -> Message {
         Message::Restarted { crashes }
     }
+}
 
-    fn poison() -> Message {
-        Message::Poison
+impl HasHelpers for TaskActor {
+    fn helper_panicked() -> Message {
+        Message::HelperPanicked
     }
 }
 
@@ -156,18 +169,18 @@ impl Actor for TaskActor {
     type Msg = Message;
     /// Boxed, since ractor moves the state about as it starts and stops an actor.
     type State = (Box<Driver>, Option<Box<Machine>>);
-    type Arguments = Seat<Self>;
+    type Arguments = Registration<Self>;
 
     async fn pre_start(
         &self,
         myself: ActorRef<Message>,
-        seat: Seat<Self>,
+        registration: Registration<Self>,
     ) -> Result<Self::State, ActorProcessingErr> {
         let driver = Driver {
-            core: self.0.clone(),
+            env: self.0.clone(),
             myself,
-            seat,
-            holds: Holds::default(),
+            registration,
+            permits: Permits::default(),
             observer: Observer::new(),
             activity: None,
             activities: 0,
@@ -187,7 +200,7 @@ impl Actor for TaskActor {
         (driver, task): &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
         match (message, task.as_mut()) {
-            (Message::Poison, _) => return Err("the task's activity panicked".into()),
+            (Message::HelperPanicked, _) => return Err("the task's activity panicked".into()),
             (Message::Restarted { crashes }, _) => *task = Box::pin(driver.load(crashes)).await?,
             (Message::Ask(request, reply), _) => {
                 driver.reply = Some(reply);
@@ -205,12 +218,12 @@ impl Actor for TaskActor {
                     Progress::Input(input) => input,
                     Progress::Route => driver.route(machine),
                     Progress::Stalled => {
-                        driver.holds.pass_lane(machine.record());
-                        driver.holds.backlog = None;
+                        driver.permits.release_conversation(machine.record());
+                        driver.permits.backlog = None;
                         return Ok(());
                     }
                     Progress::Called => {
-                        driver.holds.backlog = None;
+                        driver.permits.backlog = None;
                         return Ok(());
                     }
                 };
@@ -223,7 +236,7 @@ impl Actor for TaskActor {
             (Message::Progress(..) | Message::Timeout, _) => {}
         }
         if task.as_deref().is_none_or(Machine::is_idle) {
-            driver.seat.leave(&myself);
+            driver.registration.leave(&myself);
         }
         Ok(())
     }
@@ -231,19 +244,19 @@ impl Actor for TaskActor {
 
 impl Driver {
     async fn load(&mut self, crashes: u32) -> Result<Option<Box<Machine>>, StoreError> {
-        let Some((record, view)) = self.core.store.load(&self.seat.key).await? else {
+        let Some((record, view)) = self.env.store.load(&self.registration.key).await? else {
             return Ok(None);
         };
         let mut machine =
-            Machine::load(self.core.policy, record, view, ambient::entropy(), ambient::now());
+            Machine::load(self.env.policy, record, view, entropy::draw(), clock::now());
         if machine.needs_whole_to_recover() {
             self.fill(&mut machine).await?;
         }
         if crashes > 0 {
             // The crash may have fallen between a commit and its publication.
-            self.core.feeds.publish(&self.seat.key, Arc::default(), &self.core.memory, "");
+            self.env.feeds.publish(&self.registration.key, Arc::default(), &self.env.memory, "");
         }
-        self.holds.take(&self.core, machine.record());
+        self.permits.acquire(&self.env, machine.record());
         let now = now_for(&mut machine);
         machine.recover(crashes, now);
         self.settle(&mut machine).await;
@@ -255,24 +268,22 @@ impl Driver {
         task: &mut Option<Box<Machine>>,
         request: Request,
     ) -> Result<(Record, View), Refusal> {
-        let (policy, seed) = (self.core.policy, ambient::entropy());
-        if let Request::Recover(has_its_place) = &request {
-            self.recovering = Some(has_its_place.clone().drop_guard());
+        let (policy, seed) = (self.env.policy, entropy::draw());
+        if let Request::Recover(has_joined) = &request {
+            self.recovering = Some(has_joined.clone().drop_guard());
         }
         if task.is_none() {
             *task = match request.new_task() {
-                Some(new) => {
-                    Some(Machine::create(policy, new.clone(), seed, ambient::now()).into())
-                }
+                Some(new) => Some(Machine::create(policy, new.clone(), seed, clock::now()).into()),
                 None => Box::pin(self.load(0)).await?,
             };
         }
         let machine = match (&mut *task, &request) {
             (Some(machine), _) => machine,
             (task, Request::Start { start, .. }) => {
-                task.insert(Machine::copy(policy, start, seed, ambient::now()).into())
+                task.insert(Machine::copy(policy, start, seed, clock::now()).into())
             }
-            (None, _) => return Err(Error::task_not_found(&self.seat.key).into()),
+            (None, _) => return Err(Error::task_not_found(&self.registration.key).into()),
         };
         if matches!(&request, Request::Start { start, .. } if machine.needs_whole_to_start(start)) {
             Box::pin(self.fill(machine)).await?;
@@ -284,25 +295,28 @@ impl Driver {
             Request::Wake | Request::Recover(_) => machine.handle(Input::Timeout, now),
             Request::CatchUp { cursor } => machine.catch_up_with_worker(cursor, now),
             Request::Cancel(metadata) => machine.cancel(metadata, now)?,
-            Request::Open { opening, room } => {
-                machine.open(opening.turn.clone(), opening.deadline, now)?;
-                push = opening.push.clone().map(|push| Subscription { cursor, ..push });
-                self.holds.room = room.0.lock().take();
-                self.holds.take(&self.core, machine.record());
+            Request::Open { new_turn, permit } => {
+                machine.open(new_turn.turn.clone(), new_turn.deadline, now)?;
+                push = new_turn.push.clone().map(|push| Subscription { cursor, ..push });
+                self.permits.home = permit.take();
+                self.permits.acquire(&self.env, machine.record());
             }
-            Request::Start { start, place } => {
+            Request::Start { start, permit } => {
                 let mut start = Start::clone(&start);
                 if machine.is_new(&start) {
-                    let agent = self.core.offered(&start.handover).map_err(PeerError::Refused)?;
-                    let place =
-                        place.0.lock().take().or_else(|| agent.try_place(&start.handover.owner));
+                    let agent = self
+                        .env
+                        .catalog
+                        .shared_agent(&start.handover)
+                        .map_err(PeerError::Refused)?;
+                    let permit = permit.take().or_else(|| agent.try_admit(&start.handover.owner));
                     // A turn that comes with its cancel is never queued.
-                    if place.is_none() && !start.cancel {
-                        return Err(PeerError::Unavailable(agent.full()).into());
+                    if permit.is_none() && !start.cancel {
+                        return Err(PeerError::Unavailable(agent.queue_is_full()).into());
                     }
                     // A later attempt waits its turn like any other.
-                    self.holds = Holds::default();
-                    self.holds.place = place;
+                    self.permits = Permits::default();
+                    self.permits.agent = permit;
                     start.remaining = start.remaining.min(agent.settings.deadline);
                 }
                 machine.start(start, now)?;
@@ -314,7 +328,7 @@ impl Driver {
             // Nobody has been told of this turn, so the stored task stands as it was.
             *task = None;
             if was_watched {
-                self.holds = Holds::default();
+                self.permits = Permits::default();
                 *task = Box::pin(self.load(0)).await?;
             }
             return Err(error.into());
@@ -326,10 +340,10 @@ impl Driver {
         for retry in 0.. {
             match machine.needs_whole(&input) {
                 true if let Err(error) = Box::pin(self.fill(machine)).await => {
-                    tracing::warn!(task = %self.seat.key, %error, "cannot read a task");
-                    tokio::time::sleep(STORE_RETRY.delay(retry, ambient::entropy())).await;
+                    tracing::warn!(task = %self.registration.key, %error, "cannot read a task");
+                    tokio::time::sleep(STORE_RETRY.delay(retry, entropy::draw())).await;
                     // Its deadline needs no reading.
-                    if machine.poll_timeout().is_some_and(|due| due <= ambient::now()) {
+                    if machine.poll_timeout().is_some_and(|due| due <= clock::now()) {
                         break;
                     }
                 }
@@ -342,9 +356,9 @@ impl Driver {
     }
 
     async fn fill(&mut self, machine: &mut Machine) -> Result<(), StoreError> {
-        let (record, store) = (machine.record(), &*self.core.store);
+        let (record, store) = (machine.record(), &*self.env.store);
         let (whole, held) =
-            reading::whole(store, record, machine.view(), &self.core.memory.of(&record.owner))
+            reading::whole(store, record, machine.view(), &self.env.memory.of(&record.owner))
                 .await?;
         machine.fill(whole);
         self.filled = Some(held);
@@ -352,7 +366,7 @@ impl Driver {
     }
 
     fn poll_write(&mut self, machine: &mut Machine) -> Option<Write> {
-        let write = machine.poll_write(ambient::now());
+        let write = machine.poll_write(clock::now());
         (self.recovering, self.filled) = (None, None);
         write
     }
@@ -367,7 +381,7 @@ impl Driver {
                 if let Some(reply) = self.reply.take() {
                     let _ = reply.sender.send(Err(error.into()));
                 }
-                tokio::time::sleep(STORE_RETRY.delay(retry, ambient::entropy())).await;
+                tokio::time::sleep(STORE_RETRY.delay(retry, entropy::draw())).await;
                 retry = retry.saturating_add(1);
             }
         }
@@ -390,54 +404,79 @@ impl Driver {
     /// Answers at once the actions that need no waiting, so that their changes share one commit.
     fn advance(&mut self, machine: &mut Machine) -> Option<Action> {
         for (node, outcome) in machine.poll_outcomes() {
-            self.core.breakers.record(&ReplicaId(machine.record().agent.clone(), node), outcome);
+            self.env
+                .placement
+                .breakers
+                .record(&ReplicaId::new(&machine.record().agent, node), outcome);
         }
         let record = machine.record();
-        if record.phase == Phase::Watching && !self.holds.may_watch(&self.core, record) {
+        if record.phase == Phase::Watching && !self.permits.may_watch(&self.env, record) {
             tracing::warn!(task = %record.id, "too many tasks are auth-required (limits.max_active_tasks); this one goes on only when its caller sends a message");
-            metrics::counter!("a2a_mesh_refusals_total", "limit" => "max_active_tasks")
-                .increment(1);
-            machine.stop_watching(ambient::now());
+            admission::count_refusal(Setting::MaxActiveTasks.label());
+            machine.stop_watching(clock::now());
         }
         loop {
             let (action, record) = (machine.poll_action()?, machine.record());
             let input = match action {
-                Action::Route { after: Duration::ZERO } if self.holds.has_lane() => {
+                Action::Route { after: Duration::ZERO }
+                    if self.permits.is_first_in_conversation() =>
+                {
                     self.route(machine)
                 }
                 Action::Route { after } if !after.is_zero() => {
-                    self.holds.join_backlog(&self.core, record);
+                    self.permits.join_backlog(&self.env, record);
                     return Some(action);
                 }
-                Action::Admit if self.holds.queue_up(&self.core, record) => Input::Admitted,
+                Action::Admit if self.permits.join_agent_queue(&self.env, record) => {
+                    Input::Admitted
+                }
                 Action::Retry { .. } => {
-                    self.holds.adjust(&self.core, machine, true);
+                    self.permits.adjust(&self.env, machine, true);
                     return Some(action);
                 }
                 action => return Some(action),
             };
-            machine.handle(input, ambient::now());
+            machine.handle(input, clock::now());
         }
     }
 
     fn route(&mut self, machine: &mut Machine) -> Input {
-        if let Some(replica) = self.holds.lane.as_ref().and_then(Ticket::take_note) {
-            machine
-                .follow_conversation(replica, ambient::now().plus(self.core.routing().sticky_wait));
+        let placement = &self.env.placement;
+        if let Some(worker) =
+            self.permits.conversation.as_ref().and_then(Permit::take_previous_worker)
+        {
+            machine.follow_conversation(worker, clock::now().plus(placement.routing().sticky_wait));
         }
-        Input::Routed(self.core.route(machine.record(), &mut self.holds.place))
+        let record = machine.record();
+        let choice = Choice {
+            conversation: &record.conversation(),
+            is_shared: !record.has_minted_context(),
+            preferred: record.worker.or(record.preferred),
+            entropy: entropy::draw(),
+        };
+        let mut replicas = placement.order_replicas(&record.agent, &record.owner, choice);
+        self.permits.try_local_replica(&self.env, record, &mut replicas);
+        Input::Routed(replicas)
     }
 
     async fn commit(&mut self, machine: &Machine, write: &Write) -> Result<(), StoreError> {
-        self.core.store.commit(write.clone()).await?;
-        // Before anyone hears of the end, so that their next task finds the room free.
-        self.holds.adjust(&self.core, machine, false);
+        if Bug::SyncLate.is_planted() {
+            let (store, write) = (self.env.store.clone(), write.clone());
+            let late = tokio::time::sleep(Duration::from_secs(5));
+            tokio::spawn(late.then(async move |()| store.commit(write).await));
+        } else if let Err(error) = self.env.store.commit(write.clone()).await
+            && !Bug::IgnoreDiskError.is_planted()
+        {
+            return Err(error);
+        }
+        // Before anyone hears of the end, so that their next task finds the permits free.
+        self.permits.adjust(&self.env, machine, false);
         if !write.events.is_empty() {
-            self.observer.stored(&self.core, machine, &write.events);
-            self.core.feeds.publish(
+            self.observer.stored(&self.env, machine, &write.events);
+            self.env.feeds.publish(
                 &write.id,
                 write.events.clone(),
-                &self.core.memory,
+                &self.env.memory,
                 &machine.record().owner,
             );
         }
@@ -453,11 +492,11 @@ impl Driver {
             self.stop.request(machine.record().cancel_metadata.clone());
         }
         if let Some(action) = action {
-            self.observer.acts(&self.core, machine.record(), &action);
+            self.observer.acts(&self.env, machine.record(), &action);
             self.activities += 1;
             let view = machine.view();
-            let standing = match action {
-                Action::Run(_) | Action::Reattach => Standing {
+            let stored = match action {
+                Action::Run(_) | Action::Reattach => StoredTask {
                     status: view.task.status.clone(),
                     has_artifacts: view.has_artifacts,
                     extensions: view.extensions.clone(),
@@ -468,38 +507,39 @@ impl Driver {
                         .chain(machine.record().headers.clone())
                         .collect(),
                 },
-                _ => Standing::default(),
+                _ => StoredTask::default(),
             };
             let activity = Activity {
-                standing,
-                is_in_backlog: self.holds.backlog.is_some(),
+                stored,
+                is_in_backlog: self.permits.backlog.is_some(),
                 is_first_try: machine.record().turn == 1 && view.take_backs == 0,
-                core: self.core.clone(),
+                env: self.env.clone(),
                 actor: self.myself.clone(),
                 number: self.activities,
                 record: machine.record().clone(),
                 stop: self.stop.clone(),
-                memory: Purse::new(self.core.memory.of(&machine.record().owner)),
+                memory: MemoryScope::new(self.env.memory.of(&machine.record().owner)),
                 may_move: machine.may_start_over(Cause::UnknownOutcome),
             };
             self.activity = Some(
-                self.seat.helper(&self.myself, activity.carry_out(action, self.holds.ready())),
+                self.registration
+                    .helper(&self.myself, activity.carry_out(action, self.permits.ready())),
             );
         }
         let due = machine.poll_timeout();
         if due != self.timer.as_ref().map(|(due, _)| *due) {
             let actor = self.myself.clone();
             let ring = |due| async move {
-                tokio::time::sleep(ambient::now().time_to(due)).await;
+                tokio::time::sleep(clock::now().time_to(due)).await;
                 let _ = actor.send_message(Message::Timeout);
             };
-            self.timer = due.map(|due| (due, self.seat.helper(&self.myself, ring(due))));
+            self.timer = due.map(|due| (due, self.registration.helper(&self.myself, ring(due))));
         }
     }
 }
 
 /// The time to give `machine`.
 fn now_for(machine: &mut Machine) -> Timestamp {
-    machine.set_skew(ambient::skew());
-    ambient::now()
+    machine.set_skew(clock::skew());
+    clock::now()
 }

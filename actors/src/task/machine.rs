@@ -14,7 +14,7 @@ mod outcomes;
 mod reports;
 mod search;
 #[cfg(test)]
-pub(super) mod tests;
+mod tests;
 mod worker;
 
 use std::time::Duration;
@@ -30,13 +30,14 @@ use rand::rngs::SmallRng;
 
 pub use self::home::NewTask;
 pub use self::worker::Start;
-use super::view::{Mark, SMALL_BYTES};
-use super::{Phase, Record, View, notice};
-use crate::ambient::TimeExt;
+use super::notice;
 use crate::backend::Report;
 use crate::breaker::Outcome;
+use crate::clock::TimeExt;
 use crate::peer::{Batch, PeerError};
-use crate::store::{Head, Names, Stage, Write};
+use crate::planted::Bug;
+use crate::store::view::{Mark, SMALL_BYTES};
+use crate::store::{Head, Names, Phase, Record, Stage, View, Write};
 
 /// How long a backend gets to stop work whose task has already ended.
 const STOP_WAIT: Duration = Duration::from_secs(10);
@@ -81,9 +82,9 @@ pub enum Action {
         opening: Option<Opening>,
         after: Duration,
     },
-    /// Answer with [`Input::Admitted`] when the local agent has a free slot.
+    /// Answer with [`Input::Admitted`] when the local agent may run the turn.
     Admit,
-    /// The same after this long, for a turn that the agent did not take. It keeps its slot.
+    /// The same after this long, for a turn that the agent did not take. It keeps its permit.
     Pause(Duration),
     /// Feed [`Input::Reported`]; a stream that ends early is a [`Report::Lost`].
     Run(Opening),
@@ -237,6 +238,9 @@ impl Machine {
             Phase::Handed { .. } => self.call_worker(Duration::ZERO, now),
             Phase::Watching if self.remote_worker().is_some() => {
                 self.call_worker(Duration::ZERO, now)
+            }
+            Phase::Running { .. } if Bug::RunAgain.is_planted() => {
+                self.action = Some(Action::Run(self.opening()))
             }
             Phase::Running { attached: true } | Phase::Watching => self.reattach(),
             Phase::Running { attached: false } => {

@@ -2,9 +2,8 @@
 
 use a2a_mesh_proto::a2a::Message;
 
-use super::Record;
 use crate::backend::{Report, backend_context};
-use crate::store::{NameLookup, Store, StoreError};
+use crate::store::{NameLookup, Record, Store, StoreError};
 
 /// For one report. Further references stay as the agent gave them.
 const MAX_LOOKUPS: usize = 1024;

@@ -4,10 +4,10 @@ use a2a_mesh_proto::event::{Event, Update};
 use jiff::Timestamp;
 use metrics::{counter, histogram};
 
-use super::Record;
+use super::Environment;
 use super::machine::{Action, Machine};
-use crate::ambient::{self, TimeExt};
-use crate::service::Core;
+use crate::clock::{self, TimeExt};
+use crate::store::Record;
 
 /// Lives as long as the task's actor, and so for one turn.
 pub(super) struct Observer {
@@ -20,17 +20,17 @@ pub(super) struct Observer {
 
 impl Observer {
     pub(super) fn new() -> Self {
-        Self { began: ambient::now(), has_output: false, is_routed: false, saw_the_opening: false }
+        Self { began: clock::now(), has_output: false, is_routed: false, saw_the_opening: false }
     }
 
     /// `events` have been stored.
-    pub(super) fn stored(&mut self, core: &Core, machine: &Machine, events: &[Event]) {
+    pub(super) fn stored(&mut self, env: &Environment, machine: &Machine, events: &[Event]) {
         let (record, view) = (machine.record(), machine.view());
-        let (is_home, agent) = (record.home == core.policy.node, || record.agent.clone());
+        let (is_home, agent) = (record.home == env.policy.node, || record.agent.clone());
         // A worker cannot go by the home's clock.
         let took = match view.opened.filter(|_| is_home && !self.saw_the_opening) {
-            Some(opened) => opened.time_to(ambient::time_of_day(ambient::now())),
-            None => self.began.time_to(ambient::now()),
+            Some(opened) => opened.time_to(clock::time_of_day(clock::now())),
+            None => self.began.time_to(clock::now()),
         };
         for Event { update, .. } in events {
             match update {
@@ -51,7 +51,7 @@ impl Observer {
             }
         }
         if view.state().ends_turn() && events.iter().any(|event| event.update.ends_turn()) {
-            core.audit.turn_ended(record, view, took);
+            env.audit.turn_ended(record, view, took);
             if is_home {
                 histogram!("a2a_mesh_turn_duration_seconds", "agent" => agent()).record(took);
             }
@@ -62,18 +62,19 @@ impl Observer {
     }
 
     /// `action` is about to be carried out.
-    pub(super) fn acts(&mut self, core: &Core, record: &Record, action: &Action) {
+    pub(super) fn acts(&mut self, env: &Environment, record: &Record, action: &Action) {
         let placement = match action {
             Action::Run(_) => {
-                let waited = self.began.time_to(ambient::now());
+                let waited = self.began.time_to(clock::now());
                 histogram!("a2a_mesh_queue_wait_seconds", "agent" => record.agent.clone())
                     .record(waited);
                 "local"
             }
             Action::Start { worker, opening: Some(_), .. } if !self.is_routed => {
-                let membership = core.directory.membership();
-                let is_near =
-                    membership.get(*worker).is_some_and(|it| it.verified.record.zone == core.zone);
+                let membership = env.directory.membership();
+                let is_near = membership
+                    .get(*worker)
+                    .is_some_and(|it| it.verified.record.zone == env.placement.zone);
                 if is_near { "zone" } else { "remote" }
             }
             Action::Retry { .. } => {
@@ -82,7 +83,7 @@ impl Observer {
             }
             _ => return,
         };
-        if record.home == core.policy.node {
+        if record.home == env.policy.node {
             self.is_routed = true;
             counter!("a2a_mesh_routed_total", "agent" => record.agent.clone(), "placement" => placement).increment(1);
         }

@@ -2,18 +2,23 @@
 
 use std::time::Duration;
 
+use a2a_mesh_common::data_dir::ADMIN_TOKEN_FILE;
+use a2a_mesh_common::http_client::{self, redacted, root_cause};
+use a2a_mesh_common::settings::read_text;
 use anyhow::{Context as _, anyhow, bail};
 use reqwest::{Client, RequestBuilder, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::connect::{local_url, parse_url};
-use crate::config::{Config, read_text};
-use crate::data_dir::ADMIN_TOKEN_FILE;
-use crate::http_client::{self, redacted, root_cause};
-use crate::tls;
+use crate::config::Config;
 
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The listener has refused the call, for this reason.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}; give the node's --config, or set A2A_MESH_ADMIN_TOKEN")]
+pub(super) struct NeedsToken(String);
 
 #[derive(clap::Args, Default)]
 #[group(skip)]
@@ -63,7 +68,7 @@ impl Args {
             .map_or_else(|| local_url("http", config.admin.listen), parse_url)?
             .join(path)?;
         let shown = redacted(&url);
-        let request = request(http_client::builder(&tls::client(config)?).build()?, url)
+        let request = request(http_client::builder(&config.tls_client()?).build()?, url)
             .timeout(ADMIN_TIMEOUT);
         let response = self
             .token(config)?
@@ -80,12 +85,10 @@ impl Args {
         let (status, body) =
             (response.status(), response.json::<serde_json::Value>().await.unwrap_or_default());
         if let Some(error) = body["error"].as_str() {
-            let cure = if status == 401 {
-                "; give the node's --config, or set A2A_MESH_ADMIN_TOKEN"
-            } else {
-                ""
-            };
-            bail!("{error}{cure}");
+            if status == 401 {
+                bail!(NeedsToken(error.into()));
+            }
+            bail!("{error}");
         }
         T::deserialize(body)
             .ok()

@@ -3,12 +3,12 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
+use a2a_mesh_audit::{Entry, Kind};
 use anyhow::Context as _;
 use jiff::Timestamp;
 
 use super::Context;
 use super::output::{note, say_json, table};
-use crate::audit::{self, Entry, Kind};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -34,7 +34,7 @@ pub(super) struct Args {
 
 pub(super) fn run(context: &Context, args: &Args) -> anyhow::Result<ExitCode> {
     let (path, mut unreadable) = (context.config.audit_path(), 0);
-    let lines = audit::newest_first(&path)
+    let lines = a2a_mesh_audit::newest_first(&path)
         .with_context(|| format!("cannot read {}; give the node's --config", path.display()))?;
     let since = args
         .since

@@ -5,12 +5,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use a2a_mesh_common::data_dir::{ADMISSION_FILE, DataDir, KEY_FILE, LOCK_FILE};
+use a2a_mesh_store::{NodeStore, STORE_FILE};
 use anyhow::{Context, ensure};
 
 use super::output::say;
 use crate::config::Config;
-use crate::data_dir::{ADMISSION_FILE, DataDir, KEY_FILE, STORE_FILE};
-use crate::store::Sqlite;
 
 /// The key comes last: a folder that has it is whole.
 const FILES: [&str; 3] = [STORE_FILE, ADMISSION_FILE, KEY_FILE];
@@ -34,14 +34,13 @@ pub(super) fn backup(config: &Config, BackupArgs { out }: &BackupArgs) -> anyhow
     let has_key = DataDir::stored_key(&data)?.is_some();
     ensure!(has_key, "{} is no node's data folder; give the node's --config", data.display());
     // Or a nightly backup would replace the last good one.
-    Sqlite::check(&data.join(STORE_FILE), false)
-        .map_err(|error| DataDir::unusable(&data, &error))?;
+    NodeStore::check(&data)?;
     let draft = || {
         tempfile::NamedTempFile::new_in(out.parent().unwrap_or(&out))
             .with_context(|| format!("cannot write {}", out.display()))
     };
     let (store, mut archive) = (draft()?, tar::Builder::new(draft()?));
-    Sqlite::copy(&data.join(STORE_FILE), store.path()).context("cannot copy the store")?;
+    NodeStore::copy(&data, store.path()).context("cannot copy the store")?;
     for name in FILES {
         let path = if name == STORE_FILE { store.path().into() } else { data.join(name) };
         if path.exists() {
@@ -63,7 +62,8 @@ pub(super) fn restore(
 ) -> anyhow::Result<ExitCode> {
     let path = config.data_dir();
     let _locked = DataDir::open(&path)?;
-    let is_empty = FILES.iter().chain(&["tasks.db-wal"]).all(|name| !path.join(name).exists());
+    let is_empty =
+        !NodeStore::exists_in(&path) && FILES.iter().all(|name| !path.join(name).exists());
     ensure!(is_empty, "{} holds a node already; move that folder away first", path.display());
     let unpacked = tempfile::tempdir_in(&path)?;
     unpack(from, unpacked.path())
@@ -73,7 +73,7 @@ pub(super) fn restore(
     for name in FILES.into_iter().filter(|name| unpacked.path().join(name).exists()) {
         std::fs::rename(unpacked.path().join(name), path.join(name))?;
     }
-    for name in FILES.into_iter().chain(["lock"]).filter(|name| path.join(name).exists()) {
+    for name in FILES.into_iter().chain([LOCK_FILE]).filter(|name| path.join(name).exists()) {
         std::os::unix::fs::chown(path.join(name), Some(owner.uid()), None)?;
     }
     File::open(&path)?.sync_all()?;
@@ -90,7 +90,7 @@ fn unpack(backup: &Path, folder: &Path) -> anyhow::Result<()> {
         // Its own error would quote the file.
         let mut entry = entry.ok().context("it is damaged, or no tar file")?;
         if let Some(name) = FILES.into_iter().find(|name| *entry.path_bytes() == *name.as_bytes()) {
-            let mut file = crate::data_dir::private_file().open(folder.join(name))?;
+            let mut file = a2a_mesh_common::data_dir::private_file().open(folder.join(name))?;
             ensure!(std::io::copy(&mut entry, &mut file)? == entry.size(), "{name} is cut short");
             file.sync_all()?;
         }
@@ -99,5 +99,5 @@ fn unpack(backup: &Path, folder: &Path) -> anyhow::Result<()> {
         DataDir::stored_key(folder)?.is_some() && folder.join(STORE_FILE).exists(),
         "it lacks the key or the store"
     );
-    Ok(Sqlite::void_invites(&folder.join(STORE_FILE))?)
+    Ok(NodeStore::void_invites(folder)?)
 }

@@ -1,11 +1,14 @@
 //! `bench`: many tasks at once, each followed to its end.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use a2a_mesh_client::{Client, Extras};
 use a2a_mesh_proto::a2a::{Message, Part, TaskState};
+use anyhow::Context as _;
 use futures::StreamExt;
 use indicatif::ProgressBar;
 use serde_json::json;
@@ -13,8 +16,8 @@ use serde_json::json;
 use super::Context;
 use super::connect::Connection;
 use super::output::{millis, say, say_json};
-use super::send::{converse, parse_timeout, request};
-use crate::client::{Client, Extras};
+use super::plugin_flags::{PluginFlags, needs_target, parse_timeout};
+use super::send::{converse, request};
 
 /// Failures often quote their task, and then no two are alike.
 const MAX_CAUSES: usize = 10;
@@ -22,10 +25,10 @@ const MAX_CAUSES: usize = 10;
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// An agent's name, skill.<id>, an alias, or the URL of any A2A agent
-    target: String,
-    /// The text of every message
-    #[arg(default_value = "ping")]
-    text: String,
+    #[arg(required_unless_present_any = ["peer", "peer_url"])]
+    target: Option<String>,
+    /// The text of every message [default: ping]
+    text: Option<String>,
     /// How many tasks to run
     #[arg(long, short = 'n', default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
     requests: u32,
@@ -35,12 +38,39 @@ pub(super) struct Args {
     /// Count a task as failed after this long
     #[arg(long, default_value = "60s", value_parser = parse_timeout)]
     timeout: Duration,
+    /// A number is the concurrency, as in openclaw-a2a-gateway. Anything else is the config file.
+    #[arg(short, hide = true)]
+    c: Vec<String>,
+    #[arg(long, short, hide = true, allow_hyphen_values = true)]
+    message: Option<String>,
+    #[command(flatten)]
+    plugin: PluginFlags,
     #[command(flatten)]
     connection: Connection,
 }
 
-pub(super) async fn run(context: &Context, args: Args) -> anyhow::Result<ExitCode> {
-    let client = args.connection.client(&context.config, Some(&args.target))?;
+impl Args {
+    pub(super) fn config(&self) -> Option<PathBuf> {
+        self.c.iter().find(|value| value.parse::<u64>().is_err()).map(Into::into)
+    }
+
+    /// Puts what the plugin's flags say into today's. Returns the target.
+    fn resolve(&mut self) -> anyhow::Result<String> {
+        if let Some(number) = self.c.iter().find_map(|value| value.parse::<u64>().ok()) {
+            let concurrency = u16::try_from(number).ok().filter(|it| *it > 0);
+            self.concurrency = concurrency.context("the concurrency must be from 1 to 65535")?;
+        }
+        self.timeout = self.plugin.timeout_ms.unwrap_or(self.timeout);
+        let words = self.target.iter().chain(&self.text);
+        let (target, text) = self.plugin.resolve(words, self.message.as_ref(), false)?;
+        self.text = text.cloned();
+        needs_target(target)
+    }
+}
+
+pub(super) async fn run(context: &Context, mut args: Args) -> anyhow::Result<ExitCode> {
+    let target = args.resolve()?;
+    let client = args.connection.client(&context.config, Some(&target))?;
     client.discovery().await?;
     let progress = ProgressBar::new(args.requests.into());
     let (mut latencies, mut causes) = (Vec::new(), BTreeMap::<String, u32>::new());
@@ -88,7 +118,10 @@ pub(super) async fn run(context: &Context, args: Args) -> anyhow::Result<ExitCod
 
 /// The latency of a task that completed, or what became of it instead.
 async fn one_task(client: &Arc<Client>, args: &Args) -> Result<Duration, String> {
-    let send = request(Message { parts: vec![Part::text(&args.text)], ..Message::default() });
+    let send = request(Message {
+        parts: vec![Part::text(args.text.as_deref().unwrap_or("ping"))],
+        ..Message::default()
+    });
     let began = Instant::now();
     let (mut outcome, items) =
         converse(client, send, Extras::default()).await.map_err(|error| error.to_string())?;

@@ -4,12 +4,12 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use a2a_mesh_client::{Client, ClientSettings, Origin};
 use a2a_mesh_proto::FileBytes;
 use anyhow::{Context as _, anyhow};
 use url::Url;
 
-use super::send::parse_timeout;
-use crate::client::{Client, ClientSettings, Origin};
+use super::plugin_flags::parse_millis;
 use crate::config::Config;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -29,7 +29,7 @@ pub(super) struct Connection {
     #[arg(long, value_name = "NAME")]
     caller: Option<String>,
     /// The longest pause between polls
-    #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
+    #[arg(long, aliases = ["poll-ms", "pollMs"], value_name = "TIME", value_parser = parse_millis)]
     poll: Option<Duration>,
 }
 
@@ -39,7 +39,7 @@ impl Connection {
         config: &Config,
         target: Option<&str>,
     ) -> anyhow::Result<Arc<Client>> {
-        Client::new(self.settings(config, target)?)
+        Ok(Client::new(self.settings(config, target)?)?)
     }
 
     /// `target` is an agent's name, `skill.<id>`, an alias or a URL. With none it is the node itself.
@@ -64,10 +64,10 @@ impl Connection {
             (Some(alias), _) => (alias.url.clone(), alias.token.as_ref()),
             (None, Some(url)) if url.contains([':', '/']) => (parse_url(url)?, None),
             (None, _) => {
-                let mut url = self
-                    .node
-                    .as_deref()
-                    .map_or_else(|| local_url(config.scheme(), config.server.listen), parse_url)?;
+                let mut url = self.node.as_deref().map_or_else(
+                    || local_url(config.server.scheme(), config.server.listen),
+                    parse_url,
+                )?;
                 let base = target.map(|name| {
                     name.strip_prefix("skill.").map_or(["agents", name], |id| ["skills", id])
                 });
@@ -100,7 +100,7 @@ impl Connection {
                 .transpose()?,
         };
         Ok(ClientSettings {
-            tls: crate::tls::client(config)?,
+            tls: config.tls_client()?,
             url,
             token,
             api_key: None,

@@ -4,15 +4,15 @@ use std::path::Path;
 use std::process::{ExitCode, Stdio};
 use std::time::Duration;
 
+use a2a_mesh_admin::AgentEntry;
+use a2a_mesh_backends::Means;
 use anyhow::{Context as _, anyhow, bail};
 use tokio::process::Command;
 
 use super::admin_api;
 use super::output::say;
 use super::run::Signals;
-use crate::admin::AgentEntry;
 use crate::config::Config;
-use crate::confine::Means;
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const START_POLL: Duration = Duration::from_millis(50);

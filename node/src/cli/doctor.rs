@@ -7,12 +7,12 @@ mod mesh;
 use std::path::Path;
 use std::process::ExitCode;
 
+use a2a_mesh_admin::NodeEntry;
 use serde::Serialize;
 use serde_json::json;
 
 use super::admin_api;
 use super::output::{say, say_json};
-use crate::admin::NodeEntry;
 use crate::config::Config;
 use crate::node::Parts;
 
@@ -74,10 +74,7 @@ pub(super) async fn run(path: Option<&Path>, json: bool) -> anyhow::Result<ExitC
 
 async fn examine(config: &Config) -> Vec<Finding> {
     let parts = Parts::new(config).map_err(|error| format!("{error:#}"));
-    let nodes = admin_api::Args::default()
-        .get::<Vec<NodeEntry>>(config, "api/nodes")
-        .await
-        .map_err(|error| error.to_string());
+    let nodes = admin_api::Args::default().get::<Vec<NodeEntry>>(config, "api/nodes").await;
     let mut findings = vec![
         Finding::of(
             "config",

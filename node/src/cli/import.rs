@@ -4,11 +4,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use a2a_mesh_common::settings::read_text;
 use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::output::{say, say_json};
-use crate::config::{Config, read_text};
+use crate::config::Config;
 use crate::import::{self, OWN_TOKEN_FILE, Translation};
 
 const PREFACE: &str = "# Made by `a2a-mesh import` from the settings of openclaw-a2a-gateway.\n\n";

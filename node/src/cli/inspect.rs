@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::process::ExitCode;
 
+use a2a_mesh_admin::{AgentEntry, NodeEntry};
 use anyhow::Context as _;
 use serde_json::json;
 
 use super::Context;
 use super::admin_api::Args;
 use super::output::{say, say_json, table};
-use crate::admin::{AgentEntry, NodeEntry};
 use crate::config::Config;
 use crate::node::Parts;
 

@@ -3,6 +3,8 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use a2a_mesh_common::http_client::{self, redacted, root_cause};
+use a2a_mesh_frontend::mcp::{self, Server, Status, ToolCall, Toolbox};
 use futures::TryStreamExt;
 use http::header::CONTENT_TYPE;
 use rmcp::ServiceExt;
@@ -14,8 +16,6 @@ use url::Url;
 
 use super::connect::Connection;
 use crate::config::Config;
-use crate::http_client::{self, redacted, root_cause};
-use crate::mcp::{self, Server, Status, ToolCall, Toolbox};
 
 struct Node {
     http: reqwest::Client,

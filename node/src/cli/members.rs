@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use a2a_mesh_actors::membership::ANY_AGENT;
+use a2a_mesh_network::{GrantRequest, InviteRequest, addresses};
 use a2a_mesh_proto::NodeId;
 use anyhow::Error;
 use libp2p::Multiaddr;
@@ -12,9 +13,7 @@ use serde_json::json;
 
 use super::output::{note, say, say_json, table};
 use super::{Context, admin_api};
-use crate::config::addresses;
 use crate::dns_sd::{Multicast, Service, Source, Unicast};
-use crate::mesh::{GrantRequest, InviteRequest};
 
 /// What one `--address` means. Under its own name, clap does not take it for a list of flags.
 type Addresses = Vec<Multiaddr>;
@@ -66,8 +65,10 @@ pub(super) struct DiscoverArgs {
     #[arg(long, value_name = "IP:PORT")]
     dns_server: Option<SocketAddr>,
     /// How long to listen on the local network
-    #[arg(long, default_value = "2s", value_parser = super::send::parse_timeout)]
+    #[arg(long, default_value = "2s", value_parser = super::plugin_flags::parse_timeout)]
     timeout: Duration,
+    #[arg(long, alias = "timeoutMs", hide = true, value_parser = super::plugin_flags::parse_millis)]
+    timeout_ms: Option<Duration>,
 }
 
 pub(super) async fn invite(context: &Context, args: InviteArgs) -> anyhow::Result<ExitCode> {

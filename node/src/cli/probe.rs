@@ -4,6 +4,8 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use a2a_mesh_client::{CallError, Client, Extras, Origin};
+use a2a_mesh_common::http_client::redacted;
 use a2a_mesh_proto::ErrorKind;
 use a2a_mesh_proto::a2a::{Interface, Request, Skill, TaskRequest};
 use anyhow::{anyhow, ensure};
@@ -14,9 +16,7 @@ use tokio::time::timeout;
 use super::Context;
 use super::connect::Connection;
 use super::output::{millis, say, say_json, table};
-use super::send::parse_timeout;
-use crate::client::{CallError, Client, Extras, Origin};
-use crate::http_client::redacted;
+use super::plugin_flags::{PluginFlags, parse_timeout};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -26,19 +26,33 @@ pub(super) struct Args {
     #[arg(long, default_value = "30s", value_parser = parse_timeout)]
     timeout: Duration,
     #[command(flatten)]
+    plugin: PluginFlags,
+    #[command(flatten)]
     connection: Connection,
+}
+
+impl Args {
+    /// Puts what the plugin's flags say into today's.
+    fn resolved(mut self) -> anyhow::Result<Self> {
+        let (target, extra) = self.plugin.resolve(&self.target, None, false)?;
+        ensure!(extra.is_none(), "the target is given twice");
+        self.target = target;
+        self.timeout = self.plugin.timeout_ms.unwrap_or(self.timeout);
+        Ok(self)
+    }
 }
 
 #[derive(clap::Args)]
 pub(super) struct HealthArgs {
     /// Check every alias of the config
-    #[arg(long, conflicts_with = "target")]
+    #[arg(long, conflicts_with_all = ["target", "peer", "peer_url"])]
     all: bool,
     #[command(flatten)]
     one: Args,
 }
 
-pub(super) async fn card(context: &Context, args: &Args) -> anyhow::Result<ExitCode> {
+pub(super) async fn card(context: &Context, args: Args) -> anyhow::Result<ExitCode> {
+    let args = args.resolved()?;
     let client = args.connection.client(&context.config, args.target.as_deref())?;
     let discovery = timeout(args.timeout, client.discovery())
         .await
@@ -130,10 +144,11 @@ pub(super) fn is_healthy(checks: &[Check]) -> bool {
 
 pub(super) async fn health(
     Context { config, json }: &Context,
-    HealthArgs { all, one }: &HealthArgs,
+    HealthArgs { all, one }: HealthArgs,
 ) -> anyhow::Result<ExitCode> {
+    let one = one.resolved()?;
     ensure!(!all || !config.aliases.is_empty(), "--all: the config has no [[aliases]]");
-    let targets = if *all {
+    let targets = if all {
         config.aliases.iter().map(|it| Some(&*it.name)).collect()
     } else {
         vec![one.target.as_deref()]
@@ -151,7 +166,7 @@ pub(super) async fn health(
         are_healthy &= is_healthy(&checks);
         reports.push(json!({ "target": target, "healthy": is_healthy(&checks), "checks": checks }));
         if !json {
-            target.filter(|_| *all).into_iter().for_each(say);
+            target.filter(|_| all).into_iter().for_each(say);
             let row = |it: Check| {
                 [it.name, it.url, format!("{:.1} ms", it.ms), it.problem.unwrap_or("ok".into())]
             };

@@ -2,9 +2,10 @@
 
 use std::process::ExitCode;
 
+use a2a_mesh_admin::{RouteEntry, RouteQuery};
+
 use super::output::{say_json, table};
 use super::{Context, admin_api};
-use crate::admin::{RouteEntry, RouteQuery};
 
 #[derive(clap::Args)]
 pub(super) struct Args {

@@ -6,9 +6,9 @@ use std::process::ExitCode;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Mutex;
 
-use crate::config::{Config, LogFormat};
+use crate::config::Config;
 use crate::node::Node;
-use crate::telemetry;
+use crate::telemetry::{self, LogFormat};
 
 #[derive(clap::Args)]
 pub(super) struct Args {

@@ -9,24 +9,27 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
+use a2a_mesh_client::{Client, Extras, Following, News, Question};
 use a2a_mesh_proto::a2a::{Item, Request, Response, SendRequest, TaskRequest, TaskState};
 use anyhow::bail;
 
-pub(super) use self::message::{MessageArgs, parse_timeout, request};
+pub(super) use self::message::{MessageArgs, request};
 pub(super) use self::outcome::Outcome;
 use super::Context;
 use super::connect::Connection;
 use super::output::{note, say, say_json};
-use crate::client::{Client, Extras, Following, News, Question};
+use super::plugin_flags::{PluginFlags, parse_timeout};
 
 #[derive(clap::Args)]
 pub(super) struct SendArgs {
     /// Print the task's id and return, without waiting for the answer
-    #[arg(long)]
+    #[arg(long, alias = "nonBlocking")]
     non_blocking: bool,
     /// With --non-blocking: print the id on stderr, and then poll for the answer
     #[arg(long)]
     wait: bool,
+    #[arg(long, hide = true, conflicts_with_all = ["non_blocking", "wait"])]
+    stream: bool,
     #[command(flatten)]
     rest: StreamArgs,
 }
@@ -46,7 +49,7 @@ pub(super) struct StatusArgs {
     #[arg(long)]
     wait: bool,
     /// Stop waiting after this long, such as 90s or 5m
-    #[arg(long, value_parser = message::parse_timeout)]
+    #[arg(long, value_parser = parse_timeout)]
     timeout: Option<Duration>,
     /// Save the files of the answer in this folder
     #[arg(long, value_name = "DIR")]
@@ -58,19 +61,25 @@ pub(super) struct StatusArgs {
 #[derive(clap::Args)]
 pub(super) struct TaskArgs {
     /// The task's id. For a task outside the mesh, put its agent's alias or URL first
-    #[arg(value_name = "[TARGET] TASK", num_args = 1..=2, required = true)]
+    #[arg(value_name = "[TARGET] TASK", num_args = 1..=2, required_unless_present = "task_id")]
     words: Vec<String>,
+    #[arg(long, alias = "taskId", hide = true)]
+    task_id: Option<String>,
+    #[command(flatten)]
+    plugin: PluginFlags,
     #[command(flatten)]
     connection: Connection,
 }
 
 impl TaskArgs {
     fn resolve(&self, context: &Context) -> anyhow::Result<(Arc<Client>, TaskRequest)> {
-        let Some((id, target)) = self.words.split_last() else { bail!("give the task's id") };
-        Ok((
-            self.connection.client(&context.config, target.first().map(|it| &**it))?,
-            TaskRequest::new(id),
-        ))
+        let (id, before) = match (&self.task_id, self.words.split_last()) {
+            (Some(id), _) => (id, &self.words[..]),
+            (None, Some(last_and_rest)) => last_and_rest,
+            (None, None) => bail!("give the task's id"),
+        };
+        let (target, _) = self.plugin.resolve(before, Some(id), self.task_id.is_some())?;
+        Ok((self.connection.client(&context.config, target.as_deref())?, TaskRequest::new(id)))
     }
 }
 
@@ -103,12 +112,15 @@ fn take_up(client: &Arc<Client>, outcome: &Outcome) -> News {
 }
 
 pub(super) async fn send(context: &Context, args: SendArgs) -> anyhow::Result<ExitCode> {
+    if args.stream {
+        return stream(context, args.rest).await;
+    }
     let StreamArgs { message, save } = args.rest;
-    let client = message.connection.client(&context.config, Some(&message.target))?;
+    let client = message.client(&context.config)?;
     let mut send = message.request()?;
     if !args.non_blocking {
         let (mut outcome, items) = converse(&client, send, message.extras()).await?;
-        outcome.follow(items, message.timeout, |_, _| {}).await?;
+        outcome.follow(items, message.timeout(), |_, _| {}).await?;
         return report(context, outcome, save);
     }
     send.configuration.return_immediately = true;
@@ -118,7 +130,7 @@ pub(super) async fn send(context: &Context, args: SendArgs) -> anyhow::Result<Ex
     let mut outcome = Outcome::of(item);
     if !outcome.state().ends_turn() && args.wait {
         note(format_args!("task {}", outcome.task.id));
-        outcome.follow(take_up(&client, &outcome), message.timeout, |_, _| {}).await?;
+        outcome.follow(take_up(&client, &outcome), message.timeout(), |_, _| {}).await?;
     } else if !args.wait && !context.json && !outcome.task.id.is_empty() {
         say(&outcome.task.id);
         return Ok(outcome.exit_code());
@@ -130,7 +142,7 @@ pub(super) async fn stream(
     context: &Context,
     StreamArgs { message, save }: StreamArgs,
 ) -> anyhow::Result<ExitCode> {
-    let client = message.connection.client(&context.config, Some(&message.target))?;
+    let client = message.client(&context.config)?;
     let (mut outcome, items) = converse(&client, message.request()?, message.extras()).await?;
     let mut last_note = String::new();
     let show = |outcome: &mut Outcome, item: &Item| {
@@ -147,7 +159,7 @@ pub(super) async fn stream(
             note(format_args!("{state}{reason}"));
         }
     };
-    outcome.follow(items, message.timeout, show).await?;
+    outcome.follow(items, message.timeout(), show).await?;
     if !context.json {
         outcome.print_rest();
     }
@@ -159,7 +171,13 @@ pub(super) async fn status(context: &Context, args: StatusArgs) -> anyhow::Resul
     let mut outcome =
         Outcome::of(Item::Task(client.task(Request::Get(task.clone()), &Extras::default()).await?));
     if args.wait && !outcome.state().ends_turn() {
-        outcome.follow(take_up(&client, &outcome), args.timeout, |_, _| {}).await?;
+        outcome
+            .follow(
+                take_up(&client, &outcome),
+                args.task.plugin.timeout_ms.or(args.timeout),
+                |_, _| {},
+            )
+            .await?;
     }
     if !context.json && outcome.state() == TaskState::Completed {
         note(format_args!("task {} is completed", task.id));

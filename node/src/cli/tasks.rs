@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
+use a2a_mesh_admin::{TaskDetail, TaskEntry};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::output::{say, say_json, table};
 use super::{Context, admin_api};
-use crate::admin::{TaskDetail, TaskEntry};
 
 #[derive(clap::Args)]
 pub(super) struct Args {

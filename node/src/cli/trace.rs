@@ -45,8 +45,7 @@ impl Waterfall {
 }
 
 pub(super) async fn run(context: &Context, args: MessageArgs) -> anyhow::Result<ExitCode> {
-    let (client, send) =
-        (args.connection.client(&context.config, Some(&args.target))?, args.request()?);
+    let (client, send) = (args.client(&context.config)?, args.request()?);
     let mut waterfall = Waterfall { began: Instant::now(), spans: Vec::new() };
     waterfall.enter("fetch card");
     client.discovery().await?;
@@ -57,7 +56,7 @@ pub(super) async fn run(context: &Context, args: MessageArgs) -> anyhow::Result<
         (_, state) if !state.ends_turn() => waterfall.enter(state.name()),
         _ => {}
     };
-    outcome.follow(items, args.timeout, mark).await?;
+    outcome.follow(items, args.timeout(), mark).await?;
     let (total, spans, state) = (waterfall.close(), waterfall.spans, outcome.state());
     let transport =
         client.discovery().await?.best_transport().map(ToString::to_string).unwrap_or_default();

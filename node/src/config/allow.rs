@@ -1,7 +1,9 @@
 //! Finds the entries of allow lists that can never match.
 
-use super::{Config, ConfigError, check_agent_name, check_label};
-use crate::frontend::ANONYMOUS;
+use a2a_mesh_common::settings::ConfigError;
+use a2a_mesh_common::settings::names::{ANONYMOUS, check_agent_name, check_label};
+
+use super::Config;
 
 impl Config {
     /// Each list with its name, and whether other nodes' callers can meet it.

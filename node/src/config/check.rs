@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use a2a_mesh_actors::settings;
+use a2a_mesh_common::settings::names::{
+    ANONYMOUS, check_agent_name, check_label, host_and_port, is_http,
+};
 use bytesize::ByteSize;
 use url::Url;
 
 use super::Config;
-use crate::frontend::ANONYMOUS;
 
-const MAX_NAME_BYTES: usize = 64;
 /// A whole task has to fit in one frame between nodes, even as base64.
 const MAX_TASK_SIZE: ByteSize = ByteSize::mib(180);
 /// The starts of the names of headers that carry credentials, or that a node writes itself.
@@ -36,7 +37,7 @@ impl Config {
         self.mesh
             .listen
             .iter()
-            .try_for_each(|address| crate::mesh::socket_of(address).map(drop))?;
+            .try_for_each(|address| a2a_mesh_network::socket_of(address).map(drop))?;
         if self.discovery.advertise && self.server.listen.ip().is_loopback() {
             return Err(
                 "discovery.advertise needs a server.listen that other hosts can reach".into()
@@ -115,12 +116,7 @@ impl Config {
                 ));
             }
         }
-        if self
-            .admin
-            .public_address
-            .as_ref()
-            .is_some_and(|it| super::addresses::host_and_port(it).is_none())
-        {
+        if self.admin.public_address.as_ref().is_some_and(|it| host_and_port(it).is_none()) {
             return Err("admin.public_address must be like dc-1.example.com:18802".into());
         } else if !self.plugin.metrics_path.is_empty() && !self.plugin.metrics_path.starts_with('/')
         {
@@ -180,43 +176,4 @@ impl Config {
         }
         Ok(())
     }
-}
-
-pub(crate) fn check_label(what: &str, name: &str) -> Result<(), String> {
-    check_name(
-        what,
-        name,
-        |c| c.is_ascii_alphanumeric() || "._-@".contains(c),
-        "letters, digits and . _ - @",
-    )
-}
-
-pub(crate) fn check_agent_name(what: &str, name: &str) -> Result<(), String> {
-    check_name(what, name, |c| matches!(c, 'a'..='z' | '0'..='9' | '_' | '-'), "a-z, 0-9, _ and -")
-}
-
-/// The nearest thing to `name` that an agent may be called.
-pub(crate) fn agent_name(name: &str) -> String {
-    let lower = name.to_lowercase();
-    let words = lower
-        .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-        .filter(|word| !word.is_empty());
-    let name: String = words.collect::<Vec<_>>().join("-").chars().take(MAX_NAME_BYTES).collect();
-    if name.is_empty() { "agent".into() } else { name }
-}
-
-fn check_name(
-    what: &str,
-    name: &str,
-    is_allowed: fn(char) -> bool,
-    alphabet: &str,
-) -> Result<(), String> {
-    if name.is_empty() || name.len() > MAX_NAME_BYTES || !name.chars().all(is_allowed) {
-        return Err(format!("{what} {name:?} must be 1 to {MAX_NAME_BYTES} of {alphabet}"));
-    }
-    Ok(())
-}
-
-pub(super) fn is_http(url: &Url) -> bool {
-    matches!(url.scheme(), "http" | "https")
 }

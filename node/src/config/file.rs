@@ -2,14 +2,13 @@
 
 use std::path::Path;
 
-use super::{AgentConfig, Config, Kind};
+use a2a_mesh_backends::{AgentConfig, Kind};
+use a2a_mesh_common::settings::{ConfigError, read_text};
+
+use super::Config;
 
 /// The least share of its letters that a slip leaves in place.
 const NEAR: f64 = 0.65;
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct ConfigError(pub(crate) String);
 
 impl Config {
     /// With no file, the node serves an echo agent on loopback.
@@ -20,7 +19,7 @@ impl Config {
             let folder = std::env::current_dir().unwrap_or_default();
             return Ok(Self { agents: vec![echo], folder, ..Self::default() });
         };
-        let text = read_text(path).map_err(ConfigError)?;
+        let text = read_text(path)?;
         let mut config: Self = toml::from_str(&text).map_err(|error| {
             let start = error.span().map_or(0, |span| span.start);
             let line = 1 + text.bytes().take(start).filter(|byte| *byte == b'\n').count();
@@ -34,17 +33,8 @@ impl Config {
     }
 }
 
-/// Decodes UTF-8, or what a byte-order mark names.
-pub(crate) fn read_text(path: &Path) -> Result<String, String> {
-    let bytes =
-        std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.into_owned()),
-        _ => Err(format!("{} is not UTF-8 text; save it as UTF-8", path.display())),
-    }
-}
-
 /// Turns serde's list of every valid key into the one that was probably meant, if one is near.
+/// serde gives a format nothing but the text of an error, so there is no type to go by.
 fn explain(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     if message.starts_with("unknown field")

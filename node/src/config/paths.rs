@@ -2,7 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{AgentConfig, Config, Secret};
+use a2a_mesh_backends::AgentConfig;
+use a2a_mesh_common::settings::Secret;
+
+use super::Config;
 
 impl Config {
     /// What no program that the node runs may see, apart from the data folder and the audit log.
@@ -17,7 +20,7 @@ impl Config {
             [&it.token, &it.api_key, &it.password].into_iter().flatten().chain(it.env.values())
         }
         ([&self.mesh.secret, &self.admin.token, &self.admin.metrics_token].into_iter().flatten())
-            .chain(self.callers.iter().flat_map(super::Caller::tokens))
+            .chain(self.callers.iter().flat_map(|caller| caller.tokens()))
             .chain(self.aliases.iter().flat_map(|alias| &alias.token))
             .chain(self.agents.iter().flat_map(of_agent))
     }

@@ -1,6 +1,10 @@
 //! Which settings a running node can change.
 
-use super::{Admin, Config, ConfigError, Server};
+use a2a_mesh_admin::AdminConfig;
+use a2a_mesh_common::settings::ConfigError;
+use a2a_mesh_frontend::settings::Server;
+
+use super::Config;
 
 impl Config {
     /// This config with the reloadable settings of `new`, and the tables of `new` in which
@@ -8,13 +12,13 @@ impl Config {
     pub(crate) fn reloaded(&self, new: Self) -> Result<(Self, Vec<&'static str>), ConfigError> {
         // Cards and clients depend on whether there is TLS, so only its files may change.
         let tls = self.server.tls.clone().map(|old| new.server.tls.clone().unwrap_or(old));
-        let Admin { token, metrics_token, .. } = new.admin.clone();
+        let AdminConfig { token, metrics_token, .. } = new.admin.clone();
         let merged = Self {
             callers: new.callers.clone(),
             agents: new.agents.clone(),
             routing: new.routing.clone(),
             server: Server { tls, ..self.server.clone() },
-            admin: Admin { token, metrics_token, ..self.admin.clone() },
+            admin: AdminConfig { token, metrics_token, ..self.admin.clone() },
             ..self.clone()
         };
         // The new file may be safe only with a listener that the node does not have.

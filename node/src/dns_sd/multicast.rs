@@ -80,7 +80,7 @@ impl Advertiser {
             ("protocol", "jsonrpc"),
             ("path", CARD_PATH),
             ("node", &node),
-            ("scheme", config.scheme()),
+            ("scheme", config.server.scheme()),
         ];
         let address =
             if listen.ip().is_unspecified() { String::new() } else { listen.ip().to_string() };

@@ -4,24 +4,24 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use a2a_mesh_actors::discovery::Poller;
-use a2a_mesh_actors::service::TaskService;
+use a2a_mesh_backends::Backends;
+use a2a_mesh_common::guard::Guard;
+use a2a_mesh_common::http_client::redacted;
+use a2a_mesh_common::settings::names::agent_name;
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 use url::Url;
 
 use super::{Service, Source};
-use crate::backend::Backends;
-use crate::config::{Config, agent_name};
-use crate::guard::Guard;
-use crate::http_client::redacted;
 
 /// The polls in a row that may miss a service before it is dropped. Multicast gets lost.
 const MAX_MISSES: u8 = 3;
 
 pub(crate) struct Registry {
-    config: Arc<Config>,
+    /// Whether other nodes are told of the agents that it finds.
+    share: bool,
     backends: Backends,
-    service: Arc<TaskService>,
+    service: Arc<a2a_mesh_actors::service::Service>,
     guard: Guard,
     state: Mutex<State>,
     /// The names that are listed and not called, each with the reason.
@@ -37,13 +37,13 @@ struct State {
 
 impl Registry {
     pub(crate) fn new(
-        config: Arc<Config>,
+        share: bool,
         backends: Backends,
-        service: Arc<TaskService>,
+        service: Arc<a2a_mesh_actors::service::Service>,
         guard: Guard,
     ) -> Arc<Self> {
         Arc::new(Self {
-            config,
+            share,
             backends,
             service,
             guard,
@@ -79,31 +79,27 @@ impl Registry {
         *self.refused.lock() = refused;
         if adopted.keys().any(|name| !wanted.contains_key(name)) {
             self.service
-                .remove_agents(|agent| agent.discovered && !wanted.contains_key(&agent.name));
+                .catalog
+                .remove(|agent| agent.discovered && !wanted.contains_key(&agent.name));
         }
         for (name, url) in wanted.iter().filter(|(name, url)| adopted.get(*name) != Some(url)) {
-            self.service.add_agent(self.backends.discovered(name, url, &self.config)?);
+            self.service.add_agent(self.backends.discovered(name, url, self.share)?);
         }
         *adopted = wanted;
         Ok(())
     }
 
     fn is_member(&self, service: &Service) -> bool {
-        let membership = self.service.directory().membership();
-        let mut nodes =
-            membership.members().map(|member| member.node()).chain([self.service.node()]);
+        let membership = self.service.directory.membership();
+        let mut nodes = membership.members().map(|member| member.node()).chain([self.service.node]);
         nodes.any(|node| Some(node.short()) == service.node)
     }
 
     /// Anyone on a network can advertise any name, and must not become a replica of a real agent.
     fn is_configured(&self, name: &str) -> bool {
-        self.service.agents().any(|agent| agent.settings.name == name && !agent.settings.discovered)
-            || self
-                .service
-                .directory()
-                .membership()
-                .replicas_of(name)
-                .any(|replica| !replica.agent.discovered)
+        let is_local = self.service.catalog.agent(name).is_some_and(|it| !it.settings.discovered);
+        let membership = self.service.directory.membership();
+        is_local || membership.replicas().any(|it| it.agent.name == name && !it.agent.discovered)
     }
 }
 

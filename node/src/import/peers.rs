@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use a2a_mesh_actors::settings::Pattern;
+use a2a_mesh_common::settings::names::{agent_name, check_label};
 use serde_json::{Value, json};
 
 use super::OWN_CALLER;
 use super::settings::Settings;
-use crate::config::{agent_name, check_label};
-use a2a_mesh_actors::settings::Pattern;
 
 #[derive(Default)]
 pub(super) struct Peers {

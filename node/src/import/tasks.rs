@@ -4,18 +4,19 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use a2a_mesh_actors::store::{Head, Stage, Store, Write};
-use a2a_mesh_actors::task::{Phase, Record};
+use a2a_mesh_actors::store::{Head, Phase, Record, Stage, Store, Write};
+use a2a_mesh_common::data_dir::{DataDir, node_of};
+use a2a_mesh_common::settings::names::ANONYMOUS;
+use a2a_mesh_common::settings::read_text;
 use a2a_mesh_proto::a2a::{Message, Operation, Response, Role, Task, TaskState, TaskStatus};
 use a2a_mesh_proto::event::{Cause, Chunk, Event, EventId, StatusChange, Turn, Update};
 use a2a_mesh_proto::{NodeId, Version, jsonrpc};
+use a2a_mesh_store::NodeStore;
 use anyhow::Context;
 use jiff::Timestamp;
 
 use super::PEERS_CALLER;
-use crate::config::{Config, read_text};
-use crate::data_dir::DataDir;
-use crate::frontend::ANONYMOUS;
+use crate::config::Config;
 
 /// Returns how many it has stored, and how many were there already.
 pub(crate) async fn tasks(
@@ -33,8 +34,8 @@ pub(crate) async fn tasks(
                 return Ok((0, 0));
             }
         };
-    let (key, store) = data_dir.key_and_store(false)?;
-    let node = crate::mesh::node_of(&key);
+    let (key, store) = NodeStore::open(&data_dir, false)?;
+    let node = node_of(&key);
     let owner = if config.server.anonymous { ANONYMOUS } else { PEERS_CALLER };
     let mut files: Vec<_> = files
         .flatten()
@@ -57,12 +58,12 @@ pub(crate) async fn tasks(
             }
         }
     }
-    store.checkpoint().await;
+    store.consolidate().await;
     Ok((imported, known))
 }
 
 fn read(path: &Path) -> Result<Task, String> {
-    let text = read_text(path)?;
+    let text = read_text(path).map_err(|error| error.to_string())?;
     serde_json::from_str::<serde::de::IgnoredAny>(&text).map_err(|error| error.to_string())?;
     match jsonrpc::decode_response(
         Version::V03,

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use a2a_mesh_actors::agent::Agent;
+use a2a_mesh_actors::membership::check_record_size;
+use a2a_mesh_admin::Tokens;
+use a2a_mesh_backends::Backends;
+use a2a_mesh_common::guard::{Guard, Redirects};
+use a2a_mesh_common::http_client;
+use a2a_mesh_common::screen::Screen;
+use a2a_mesh_frontend::{Callers, HttpWebhooks};
+use a2a_mesh_network::MeshSecret;
 use rustls::ServerConfig;
 
-use crate::admin::Tokens;
-use crate::backend::Backends;
 use crate::config::Config;
-use crate::frontend::Callers;
-use crate::guard::{Guard, Redirects};
-use crate::mesh::{self, MeshSecret};
-use crate::screen::Screen;
-use crate::webhooks::HttpWebhooks;
-use crate::{http_client, tls};
 
 pub(crate) struct Parts {
     pub(super) secret: Option<MeshSecret>,
@@ -33,18 +33,25 @@ pub(super) struct Reloadable {
 
 impl Parts {
     pub(crate) fn new(config: &Config) -> anyhow::Result<Self> {
-        let (tls, outbound) = (tls::client(config)?, &config.outbound);
+        let (tls, outbound) = (config.tls_client()?, &config.outbound);
         let guard = |setting, list, redirects| {
             Guard::new(setting, Clone::clone(list), redirects, http_client::builder(&tls))
         };
         let screen = Arc::new(Screen::new(
-            config,
+            &config.limits,
+            config.server.media_types.clone(),
+            &config.server.forward_headers,
             guard("outbound.files", &outbound.files, Redirects::Any)?,
         ));
         let webhooks = guard("outbound.webhooks", &outbound.webhooks, Redirects::SameRequest)?;
-        let backends = Backends { screen, tls: tls.clone(), sessions: Default::default() };
+        let backends = Backends {
+            settings: config.for_backends(),
+            screen,
+            tls: tls.clone(),
+            sessions: Default::default(),
+        };
         Ok(Self {
-            secret: MeshSecret::of(config)?,
+            secret: config.mesh_secret()?,
             discovered: guard("outbound.agents", &outbound.agents, Redirects::SameRequest)?,
             webhooks: HttpWebhooks { guard: webhooks, timeout: config.push.timeout },
             reloadable: Reloadable::new(config, &backends, None)?,
@@ -59,14 +66,19 @@ impl Reloadable {
         backends: &Backends,
         earlier: Option<&Callers>,
     ) -> anyhow::Result<Self> {
-        let agents = config.agents.iter().map(|agent| backends.agent(agent, config));
+        let agents = config.agents.iter().map(|agent| backends.agent(agent));
         let agents = agents.collect::<Result<Vec<_>, _>>()?;
-        mesh::check_record_size(&agents)?;
+        check_record_size(&agents)?;
         Ok(Self {
-            callers: Callers::new(config, earlier)?,
-            tokens: Tokens::new(config)?,
+            callers: Callers::new(&config.for_frontend(), earlier)?,
+            tokens: Tokens::new(&config.for_admin())?,
             agents,
-            certificate: tls::server(config)?,
+            certificate: config
+                .server
+                .tls
+                .as_ref()
+                .map(|tls| tls.server(&config.folder))
+                .transpose()?,
         })
     }
 }

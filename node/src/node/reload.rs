@@ -3,14 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use a2a_mesh_backends::Backends;
 use anyhow::{Context, ensure};
 
 use super::Node;
 use super::parts::Reloadable;
-use crate::backend::Backends;
 use crate::config::Config;
-use crate::mesh::MeshSecret;
-use crate::tls;
 
 impl Node {
     pub(crate) fn reload(&self, path: Option<&Path>) {
@@ -32,12 +30,16 @@ impl Node {
         if let Some(invited) = &self.config.invited {
             file.accept(invited);
         }
-        let has_new_secret = MeshSecret::of(&file)? != self.secret;
+        let has_new_secret = file.mesh_secret()? != self.secret;
         let (config, mut ignored) = self.config.reloaded(file)?;
         ignored.extend((has_new_secret && !ignored.contains(&"mesh")).then_some("mesh"));
         let (earlier, backends) = (
             self.frontend.callers.load_full(),
-            Backends { tls: tls::client(&config)?, ..self.backends.clone() },
+            Backends {
+                settings: config.for_backends(),
+                tls: config.tls_client()?,
+                ..self.backends.clone()
+            },
         );
         let Reloadable { callers, tokens, agents, certificate } =
             Reloadable::new(&config, &backends, Some(&earlier))?;
@@ -58,8 +60,8 @@ impl Node {
         self.admin.tokens.store(Arc::new(tokens));
         self.certificate.store(certificate);
         agents.into_iter().for_each(|agent| service.add_agent(agent));
-        service.set_routing(config.routing());
-        service.remove_agents(|agent| {
+        service.placement.set_routing(config.routing());
+        service.catalog.remove(|agent| {
             !agent.discovered && config.agents.iter().all(|it| it.name != agent.name)
         });
         if !ignored.is_empty() {

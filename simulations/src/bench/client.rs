@@ -14,7 +14,8 @@ use bytes::Bytes;
 use futures::future::try_join_all;
 use futures::{Stream, StreamExt};
 use http_body_util::{BodyExt, Full};
-use hyper_util::client::legacy::{Client, connect::HttpConnector};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use sse_stream::SseStream;
 

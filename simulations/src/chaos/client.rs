@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use a2a_mesh_actors::breaker::Phase;
-use a2a_mesh_actors::service::{Body, Call, Target};
+use a2a_mesh_actors::breaker;
+use a2a_mesh_actors::catalog::Target;
+use a2a_mesh_actors::service::{Body, Call};
 use a2a_mesh_proto::a2a::{Request, Response};
 use a2a_mesh_proto::{ErrorKind, Version, jsonrpc};
 use axum::http;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http_body_util::{BodyExt, Full};
-use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::client::legacy;
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use serde::Deserialize;
 use serde_json::Value;
@@ -140,8 +142,12 @@ impl Client {
             alive: sum("peers", "alive"),
             suspect: sum("peers", "suspect"),
             replicas: agents.iter().filter(|agent| agent["available"] == true).count(),
-            breakers: [Phase::Desensitized, Phase::Open, Phase::Recovering]
-                .map(|it| sum("breaker_state", it.name())),
+            breakers: [
+                breaker::State::Desensitized,
+                breaker::State::Open,
+                breaker::State::Recovering,
+            ]
+            .map(|it| sum("breaker_state", it.name())),
             gossip_received: sum("gossip_bytes_total", "received") as u64,
             upkeep_sent: None,
         })

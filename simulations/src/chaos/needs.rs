@@ -51,8 +51,13 @@ impl Means {
         {
             left_out.push(format!("the latency of zone {name}, for lack of /dev/net/tun"));
         }
+        if plan.orders.iter().any(|order| order.has_webhook) {
+            left_out.push("push notifications, for lack of simulated webhooks".into());
+        }
         for span in &plan.spans {
             let lack = match span.effect {
+                Effect::FullDisk | Effect::FailingDisk(_) => "a simulated disk",
+                Effect::FailingWebhook(_) => "simulated webhooks",
                 Effect::Delay(_) if !has_tun => "/dev/net/tun",
                 Effect::Skew(_) if faketime.is_none() => "libfaketime",
                 _ => continue,

@@ -4,6 +4,7 @@ use std::num::NonZero;
 use std::ops::Range;
 use std::thread;
 
+use a2a_mesh_actors::planted::Bug;
 use anyhow::{anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
@@ -12,7 +13,6 @@ use serde_json::{Value, json};
 use super::{Source, say};
 use crate::figures::{Figure, Figures};
 use crate::report::table;
-use crate::simulated::Bug;
 
 /// What is kept of each run.
 struct Digest {

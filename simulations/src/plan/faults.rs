@@ -64,6 +64,14 @@ pub(crate) enum Effect {
     Loss(f64),
     Delay(Duration),
     Skew(SignedDuration),
+    /// Nothing can be stored, though things can be deleted.
+    FullDisk,
+    /// This share of the reads and writes fails.
+    FailingDisk(f64),
+    /// This share of the nodes' push notifications fails.
+    FailingWebhook(f64),
+    /// The nodes are shut out of the mesh for good, and go on running.
+    Revoke,
     /// With no name, it strikes every agent of the nodes.
     Agent(Option<String>, Sickness),
     Overload(f64),
@@ -87,7 +95,10 @@ impl Span {
     pub(crate) fn upsets_the_mesh(&self) -> bool {
         match self.effect {
             Effect::Agent(_, sickness) => sickness == Sickness::Stopped,
-            Effect::Overload(_) => false,
+            Effect::Overload(_)
+            | Effect::FullDisk
+            | Effect::FailingDisk(_)
+            | Effect::FailingWebhook(_) => false,
             _ => true,
         }
     }
@@ -96,7 +107,12 @@ impl Span {
         let Self { kind, nodes, others, .. } = self;
         let amount = match &self.effect {
             Effect::Overload(factor) => return format!("{kind} ×{factor:.1}"),
-            Effect::Loss(rate) | Effect::Agent(_, Sickness::Failing(rate)) if *rate < 1.0 => {
+            Effect::Loss(rate)
+            | Effect::FailingDisk(rate)
+            | Effect::FailingWebhook(rate)
+            | Effect::Agent(_, Sickness::Failing(rate))
+                if *rate < 1.0 =>
+            {
                 format!(" {:.0}%", rate * 100.0)
             }
             Effect::Agent(_, Sickness::Slow(factor)) => format!(" ×{factor:.1}"),
@@ -150,6 +166,10 @@ fn expand(
         nodes.retain(|node| plan.hosts[*node].is_behind_nat());
         ensure!(!nodes.is_empty(), "none of its nodes is behind NAT");
     }
+    if kind == Kind::Revoke {
+        nodes.retain(|node| plan.hosts[*node].zone.invited);
+        ensure!(!nodes.is_empty(), "none of its nodes is invited");
+    }
     if let Some(agent) = &fault.agent {
         nodes.retain(|node| plan.hosts[*node].agents.contains(agent));
         ensure!(!nodes.is_empty(), "none of its nodes has the agent {agent}");
@@ -164,7 +184,11 @@ fn expand(
     for (place, nodes) in (0..).zip(groups) {
         let mut from = fault.at + fault.stagger.unwrap_or_default() * place;
         ensure!(from < end, "with its stagger it goes past the scenario's duration");
-        let until = if kind == Kind::Join { from } else { from.saturating_add(lasts).min(end) };
+        let until = if matches!(kind, Kind::Join | Kind::Revoke) {
+            from
+        } else {
+            from.saturating_add(lasts).min(end)
+        };
         let others = match (&fault.others, &effect) {
             (Some(others), _) => plan.select(others)?,
             (_, Effect::OneWay | Effect::Loss(_) | Effect::Delay(_)) => {
@@ -193,7 +217,7 @@ fn check_keys(fault: &Fault) -> anyhow::Result<()> {
     let keys: [(_, _, &[Kind]); 6] = [
         ("others", fault.others.is_some(), &[Partition, OneWay, Flap, Loss, Delay]),
         ("agent", fault.agent.is_some(), &[SlowAgent, FailingAgent, HungAgent, StoppedAgent]),
-        ("rate", fault.rate.is_some(), &[Loss, FailingAgent]),
+        ("rate", fault.rate.is_some(), &[Loss, FailingAgent, FailingDisk, FailingWebhook]),
         ("factor", fault.factor.is_some(), &[SlowAgent, Overload]),
         ("by", fault.by.is_some(), &[Delay, Skew]),
         ("period", fault.period.is_some(), &[Flap]),
@@ -207,6 +231,7 @@ fn check_keys(fault: &Fault) -> anyhow::Result<()> {
         ("stagger", fault.stagger.is_some(), Overload),
         ("stagger", fault.stagger.is_some(), Random),
         ("for", fault.lasts.is_some(), Join),
+        ("for", fault.lasts.is_some(), Revoke),
     ] {
         ensure!(!is_given || fault.kind != kind, "it takes no `{key}`");
     }
@@ -250,6 +275,10 @@ fn effect(fault: &Fault) -> anyhow::Result<Option<Effect>> {
         Kind::Loss => Effect::Loss(rate()?),
         Kind::Delay => Effect::Delay(by()?.try_into().context("`by` may not be negative")?),
         Kind::Skew => Effect::Skew(by()?),
+        Kind::FullDisk => Effect::FullDisk,
+        Kind::FailingDisk => Effect::FailingDisk(rate()?),
+        Kind::FailingWebhook => Effect::FailingWebhook(rate()?),
+        Kind::Revoke => Effect::Revoke,
         Kind::SlowAgent => agent(Sickness::Slow(factor()?)),
         Kind::FailingAgent => agent(Sickness::Failing(rate()?)),
         Kind::HungAgent => agent(Sickness::Hung),

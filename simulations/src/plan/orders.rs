@@ -28,6 +28,7 @@ pub(crate) struct Order {
     /// The agent asks for input once.
     pub(crate) has_question: bool,
     pub(crate) has_key: bool,
+    pub(crate) has_webhook: bool,
     pub(crate) cancel_after: Option<Duration>,
     pub(crate) is_snooped: bool,
 }
@@ -44,6 +45,7 @@ pub(super) fn draw(plan: &Plan) -> anyhow::Result<Vec<Order>> {
         let through: Arc<[_]> = through.filter(|node| !plan.hosts[*node].zone.invited).collect();
         ensure!(!through.is_empty(), "workloads.{name}.through has no core node");
         let (mut dice, mut at) = (plan.dice(format_args!("workload {name}")), Duration::ZERO);
+        let mut push_dice = plan.dice(format_args!("pushes of {name}"));
         loop {
             let gap = -(1.0 - dice.random::<f64>()).ln() / (workload.rate * factor(at));
             at = at.saturating_add(Duration::try_from_secs_f64(gap).unwrap_or(Duration::MAX));
@@ -66,6 +68,7 @@ pub(super) fn draw(plan: &Plan) -> anyhow::Result<Vec<Order>> {
                 },
                 has_question: dice.random_bool(workload.questions),
                 has_key: dice.random_bool(workload.keys),
+                has_webhook: push_dice.random_bool(workload.pushes),
                 cancel_after: dice.random_bool(workload.cancels).then_some(cancel_after),
                 is_snooped: dice.random_bool(SNOOPED),
             });

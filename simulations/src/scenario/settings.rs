@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use a2a_mesh_actors::backoff::Backoff;
-use a2a_mesh_actors::push::PushSettings;
 use a2a_mesh_actors::service::ServiceSettings;
-use a2a_mesh_actors::settings::{self, Breaker, Quorum, Retry, Routing, Tasks};
+use a2a_mesh_actors::settings::{self, Breaker, Push, Quorum, Retry, Routing, Tasks};
 use a2a_mesh_actors::tables;
 use a2a_mesh_actors::task::machine::Policy;
 use a2a_mesh_proto::NodeId;
@@ -47,11 +45,18 @@ tables! {
 }
 
 impl Settings {
-    pub(super) fn check(&self) -> anyhow::Result<()> {
+    /// How long after its end a task must be gone. Absent if the scenario has not set `tasks.ttl`,
+    /// since nobody would wait for the default.
+    pub(crate) fn purged_after(&self) -> Option<Duration> {
+        let Tasks { ttl, sweep_interval, .. } = self.tasks;
+        (ttl != Tasks::default().ttl).then(|| ttl.saturating_add(sweep_interval.saturating_mul(2)))
+    }
+
+    pub(super) fn check(&self, run_time: Duration) -> anyhow::Result<()> {
         let Self { tasks, routing, breaker, retry, discovery, .. } = self;
         ensure!(
-            tasks.ttl == Tasks::default().ttl,
-            "settings.tasks.ttl cannot be set, since the checkers read every task at the end"
+            tasks.ttl > run_time,
+            "settings.tasks.ttl must be longer than duration and settle together, since the checkers read every task at the end"
         );
         for (key, is_zero) in [
             ("mesh.suspect_timeout", self.mesh.suspect_timeout.is_zero()),
@@ -79,12 +84,8 @@ impl Settings {
             max_bytes_in_flight: 16 * MAX_TASK_BYTES,
             in_flight_wait: Duration::MAX,
             zone: zone.to_owned(),
-            tasks: Tasks { ttl: Duration::MAX, ..self.tasks },
-            push: PushSettings {
-                retry: Backoff::from_millis(1_000, 300_000),
-                decay_rate: 0.001,
-                min_importance: 0.1,
-            },
+            tasks: self.tasks.clone(),
+            push: Push::default(),
             routing: self.routing.clone(),
             breaker: self.breaker,
             retry: self.retry.clone(),

@@ -9,8 +9,8 @@ use a2a_mesh_proto::event::{Chunk, Turn};
 use async_trait::async_trait;
 use futures::{FutureExt, StreamExt, stream};
 
-use super::{Bug, World, kernel};
-use crate::agents::{Step, prompt};
+use super::{World, kernel};
+use crate::agents::Step;
 
 /// Each way between a node and its agent. A node that crashes on the way back cannot reattach.
 const HOP: Duration = Duration::from_millis(2);
@@ -58,12 +58,7 @@ impl Driver {
                     Step::Chunk { artifact, append } => {
                         yield Report::Chunk(Chunk { artifact, append, ..Chunk::default() });
                     }
-                    Step::Status(TaskState::Failed, _) if self.world.has(Bug::HideFailure) => {
-                        yield Report::state(TaskState::Completed);
-                        return;
-                    }
                     Step::Status(state, message) => {
-                        assert!(!(state == TaskState::Failed && self.world.has(Bug::Panic)), "planted");
                         yield Report::Status(Status { state, message, ..Status::default() });
                         return;
                     }
@@ -84,9 +79,6 @@ impl Backend for Driver {
             return stream::iter([Report::Lost("the turn has no handle".into())]).boxed();
         };
         let run = self.world.agents.run(number);
-        if self.world.has(Bug::RunAgain) {
-            return self.clone().hand(job, prompt(run.order, run.turn)).flatten_stream().boxed();
-        }
         let now = self.world.clock.now();
         let (output, artifacts) = (run.output(now), run.artifacts(now));
         let first = [

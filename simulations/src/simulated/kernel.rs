@@ -14,7 +14,7 @@ use std::rc::Rc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use a2a_mesh_actors::Simulated;
+use a2a_mesh_actors::{clock, entropy};
 use jiff::{SignedDuration, Timestamp};
 use rand::{Rng, SeedableRng};
 use tokio::runtime::{Builder, Runtime};
@@ -149,7 +149,7 @@ fn step(pid: Pid, process: &Process, action: impl FnOnce()) {
     // In whole milliseconds, as tokio's timers are: between two, a sleep of zero would wait.
     let millis = now.as_millis() as u64;
     let behind = Duration::from_millis(millis - process.millis.replace(millis));
-    Simulated::new(EPOCH + now, process.skew.get(), seed).during(|| {
+    let run = || {
         process.runtime.block_on(async {
             if !behind.is_zero() {
                 tokio::time::advance(behind).await;
@@ -167,7 +167,8 @@ fn step(pid: Pid, process: &Process, action: impl FnOnce()) {
             };
             std::future::poll_fn(idle).await;
         });
-    });
+    };
+    clock::stopped_at(EPOCH + now, process.skew.get(), || entropy::seeded(seed, run));
 }
 
 fn process(pid: Pid) -> Option<Rc<Process>> {
@@ -240,8 +241,11 @@ pub(crate) fn wall_clock() -> Timestamp {
 
 /// Reads a process's state by its own clock, without running it.
 pub(crate) fn with_clock_of<T>(pid: Pid, read: impl FnOnce() -> T) -> T {
-    Simulated::new(steady_clock(), process(pid).map(|it| it.skew.get()).unwrap_or_default(), 0)
-        .during(read)
+    clock::stopped_at(
+        steady_clock(),
+        process(pid).map(|it| it.skew.get()).unwrap_or_default(),
+        read,
+    )
 }
 
 fn wall_clock_of(process: &Process) -> Timestamp {

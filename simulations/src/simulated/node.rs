@@ -8,27 +8,28 @@ use std::time::Duration;
 use a2a_mesh_actors::admission::Saturation;
 use a2a_mesh_actors::agent::{Agent, AgentSettings};
 use a2a_mesh_actors::audit::Audit;
-use a2a_mesh_actors::discovery::{Discovery, Poller};
-use a2a_mesh_actors::membership::ANY_AGENT;
-use a2a_mesh_actors::membership::{Heard, Membership, MembershipSettings};
-use a2a_mesh_actors::peer::{Directory, Peers};
-use a2a_mesh_actors::push::{Subscription, Webhooks};
-use a2a_mesh_actors::service::TaskService;
-use a2a_mesh_actors::task::{Record, View};
-use a2a_mesh_proto::wire::{Certificate, NodeRecord, Role};
-use a2a_mesh_proto::{Error, ErrorKind, NodeId};
+use a2a_mesh_actors::chores;
+use a2a_mesh_actors::discovery::{self, Poller};
+use a2a_mesh_actors::membership::signatures::Invited;
+use a2a_mesh_actors::membership::{ANY_AGENT, Membership, MembershipSettings};
+use a2a_mesh_actors::peer::{Directory, Identity, Peers};
+use a2a_mesh_actors::service::{Ports, Service};
+use a2a_mesh_actors::store::{Record, StoreError, View};
+use a2a_mesh_proto::NodeId;
+use a2a_mesh_proto::wire::NodeRecord;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::backend::Driver;
-use super::disk::Volume;
-use super::gossip::{Seen, sign, verify};
+use super::gossip::Seen;
 use super::kernel::{self, Pid};
 use super::session::Dialer;
+use super::store::SimulatedStore;
 use super::swarm::Swarm;
-use super::{Bug, World};
+use super::webhooks::Receivers;
+use super::{World, keys};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(30);
 /// For the last gossip to leave, and again for the connections to close.
@@ -39,10 +40,14 @@ pub(super) struct Node {
     pub(super) host: usize,
     pub(super) pid: Pid,
     pub(super) id: NodeId,
-    pub(super) service: Arc<TaskService>,
+    pub(super) service: Arc<Service>,
     pub(super) peers: Peers,
-    discovery: Discovery,
-    pub(super) record: Mutex<NodeRecord>,
+    pub(super) identity: Arc<Identity>,
+    store: Arc<SimulatedStore>,
+    /// Cancelled at the start of a shutdown.
+    discovering: CancellationToken,
+    /// Cancelled at its end.
+    in_mesh: CancellationToken,
     pub(super) swarm: Mutex<Swarm>,
     pub(super) seen: Mutex<Seen>,
     pub(super) gossip_received: AtomicU64,
@@ -54,116 +59,117 @@ impl Node {
     /// To be called in the node's process. It does nothing on the mesh before [`Self::serve`].
     pub(super) async fn start(world: Arc<World>, host: usize) -> anyhow::Result<Arc<Self>> {
         let (place, settings) = (&world.plan.hosts[host], &world.plan.scenario.settings);
-        let (id, disk) = (*world.hosts[host].id.lock(), world.hosts[host].disk.clone());
+        let id = *world.hosts[host].id.lock();
         let directory = Directory::new(Membership::new(MembershipSettings {
             node: id,
             behind_nat: place.is_behind_nat(),
             suspect_timeout: settings.mesh.suspect_timeout,
             forget_after: settings.mesh.forget_after,
         }));
-        let service = TaskService::start(
+        let store = Arc::new(SimulatedStore::new(world.clone(), host));
+        let ports = Ports {
+            store: store.clone(),
+            directory: directory.clone(),
+            webhooks: Arc::new(Receivers { world: world.clone(), host }),
+            audit: Arc::new(NoAudit),
+        };
+        let agents = place.agents.iter().map(|name| agent(&world, host, name)).collect();
+        let service = Service::start(
             settings.service(id, &place.zone_name, !place.zone.invited),
-            Arc::new(Volume::new(disk.clone(), place.zone.sync, world.has(Bug::SyncLate))),
-            place.agents.iter().map(|name| agent(&world, host, name)).collect(),
-            directory.clone(),
-            Arc::new(Absent),
-            Arc::new(Absent),
+            agents,
+            ports,
         );
         let service = Arc::new(service.await?);
         service.recover().await?;
 
-        let peers =
-            Peers::start(directory, Arc::new(Dialer { world: world.clone(), host })).await?;
-        let (incarnation, members) = {
-            let mut disk = disk.lock();
-            disk.incarnation =
-                (disk.incarnation + 1).max(kernel::wall_clock().as_millisecond() as u64);
-            (disk.incarnation, disk.members.clone())
-        };
-        for (record, seen) in members {
-            let down_for =
-                seen.duration_until(kernel::steady_clock()).try_into().unwrap_or_default();
-            if let Some(verified) = verify(record) {
-                peers.learn(Heard { verified, down_for: Some(down_for) });
-            }
-        }
-        let agents = service.agents().map(|agent| agent.profile().record.clone()).collect();
-        let record = NodeRecord { incarnation, agents, ..first_record(&world, host, id) };
-        let browser: Arc<dyn Poller> = Arc::new(Browser(world.clone(), host));
-        let discovery = Discovery::start(settings.discovery, vec![browser]).await?;
-        let (swarm, seen, gossip_received, ended) = Default::default();
-        let (pid, record) = (kernel::current(), record.into());
+        let identity =
+            Arc::new(Identity::new(id, keys::signatures(), first_record(&world, host, id)));
+        identity.update(addresses(host), &[], service.catalog.shared_records());
+        let dialer = Arc::new(Dialer { world: world.clone(), host });
+        let peers = Peers::start(directory, dialer, identity.clone()).await?;
+        peers.recall(&*store).await?;
         Ok(Arc::new(Self {
             world,
             host,
-            pid,
+            pid: kernel::current(),
             id,
             service,
             peers,
-            discovery,
-            record,
-            swarm,
-            seen,
-            gossip_received,
-            ended,
+            identity,
+            store,
+            discovering: CancellationToken::new(),
+            in_mesh: CancellationToken::new(),
+            swarm: Mutex::default(),
+            seen: Mutex::default(),
+            gossip_received: AtomicU64::default(),
+            ended: CancellationToken::new(),
         }))
     }
 
     pub(super) fn directory(&self) -> &Directory {
-        self.service.directory()
+        &self.service.directory
     }
 
     /// Runs until the process ends.
     pub(super) async fn serve(self: Arc<Self>) {
-        futures::join!(
-            self.peers.keep_watch(),
-            self.drive_swarm(),
-            self.service.keep_house(),
-            self.discovery.sense(self.directory()),
-        );
+        let Service { chores, directory, .. } = &*self.service;
+        chores::members::start(chores, &self.in_mesh, &self.peers, self.store.clone());
+        self.service.start_chores();
+        let browser: Arc<dyn Poller> = Arc::new(Browser(self.world.clone(), self.host));
+        let quorum = self.world.plan.scenario.settings.discovery;
+        discovery::start(chores, &self.discovering, quorum, directory.clone(), vec![browser]);
+        self.drive_swarm().await;
+    }
+
+    /// Gossips this node's record if it has changed.
+    pub(super) fn announce(&self) {
+        let relays = self.swarm().relays.in_use();
+        let agents = self.service.catalog.shared_records();
+        if let Some(news) = self.identity.update(addresses(self.host), &relays, agents) {
+            self.publish(news);
+        }
+    }
+
+    pub(super) async fn revoke(&self, node: NodeId) -> Result<(), StoreError> {
+        self.peers.spread_revocation(node, keys::authority().revoke(node));
+        self.peers.save(&*self.store).await
     }
 
     pub(super) async fn shut_down(&self) {
-        self.discovery.stop().await;
+        self.discovering.cancel();
         self.service
             .shut_down(sleep(self.world.plan.scenario.settings.node.shutdown_timeout))
             .await;
+        self.in_mesh.cancel();
         self.peers.stop().await;
-        self.revise(|record| !std::mem::replace(&mut record.left, true));
+        self.identity.leave().into_iter().for_each(|goodbye| self.publish(goodbye));
         sleep(GOODBYE).await;
-        self.swarm.lock().close(|_| true);
-    }
-
-    /// A real node saves them within half a second of each change.
-    pub(super) fn save_members(&self, now: jiff::Timestamp) {
-        let membership = self.directory().membership();
-        let members =
-            membership.members().map(|it| (it.verified.signed.clone(), it.last_seen(now)));
-        self.world.hosts[self.host].disk.lock().members = members.collect();
+        self.swarm().close(|_| true);
+        let _ = self.peers.save(&*self.store).await;
     }
 }
 
 fn first_record(world: &World, host: usize, id: NodeId) -> NodeRecord {
     let place = &world.plan.hosts[host];
-    let role = if place.zone.invited { Role::Invited } else { Role::Core };
-    let certificate = Certificate {
-        node: id.0.to_vec().into(),
-        role: role.into(),
-        agents: vec![ANY_AGENT.into()],
-        ..Default::default()
-    };
-    // Nothing reads the addresses. They give the record its size.
-    let ip = format!("/ip4/10.0.{}.{}", host / 250, host % 250);
+    let invited = Invited { name: place.name.clone(), agents: vec![ANY_AGENT.into()] };
+    let mut disk = world.hosts[host].disk.lock();
+    disk.incarnation = (disk.incarnation + 1).max(kernel::wall_clock().as_millisecond() as u64);
     NodeRecord {
-        certificate: Some(sign(&certificate)),
+        certificate: Some(keys::authority().certify(id, place.zone.invited.then_some(invited))),
+        incarnation: disk.incarnation,
         name: place.name.clone(),
         zone: place.zone_name.clone(),
         version: env!("CARGO_PKG_VERSION").into(),
-        addresses: vec![format!("{ip}/tcp/18803"), format!("{ip}/udp/18803/quic-v1")],
         relay: place.is_relay(),
         behind_nat: place.is_behind_nat(),
         ..NodeRecord::default()
     }
+}
+
+/// Nothing reads them. They give the record its size.
+fn addresses(host: usize) -> Vec<String> {
+    let ip = format!("/ip4/10.0.{}.{}", host / 250, host % 250);
+    vec![format!("{ip}/tcp/18803"), format!("{ip}/udp/18803/quic-v1")]
 }
 
 fn agent(world: &Arc<World>, host: usize, name: &str) -> Agent {
@@ -175,7 +181,7 @@ fn agent(world: &Arc<World>, host: usize, name: &str) -> Agent {
         skills: agent.skills.clone(),
         allow: None,
         share: true,
-        max_concurrent: agent.max_concurrent * if world.has(Bug::ExceedLimit) { 10 } else { 1 },
+        max_concurrent: agent.max_concurrent,
         max_queued: agent.max_queued,
         deadline: world.plan.scenario.settings.tasks.deadline,
         probe_interval: PROBE_INTERVAL,
@@ -201,20 +207,10 @@ impl Poller for Browser {
     }
 }
 
-/// There are no webhooks, and no audit log.
-struct Absent;
+struct NoAudit;
 
-impl Audit for Absent {
+impl Audit for NoAudit {
     fn turn_ended(&self, _: &Record, _: &View, _: Duration) {}
-}
 
-#[async_trait]
-impl Webhooks for Absent {
-    async fn check(&self, _: &str) -> Result<(), Error> {
-        Err(ErrorKind::PushNotificationNotSupported.because("a simulation has no webhooks"))
-    }
-
-    async fn post(&self, _: &Subscription, _: String) -> Result<(), String> {
-        Err("a simulation has no webhooks".into())
-    }
+    fn peer_refused(&self, _: NodeId, _: &str, _: &str, _: &str) {}
 }

@@ -2,27 +2,26 @@
 //! `mesh.proto`; HTTP/2 and gRPC around them are left out.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use a2a_mesh_actors::membership::{Gossip, Heard};
-use a2a_mesh_actors::peer::{Batch, Network, News, PeerError, PeerResult, Session};
+use a2a_mesh_actors::membership::detector::InUse;
+use a2a_mesh_actors::membership::signatures::Credentials;
+use a2a_mesh_actors::peer::{Network, PeerError, PeerResult, Session};
+use a2a_mesh_actors::service::ServeError;
 use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::event::Event;
 use a2a_mesh_proto::wire::{
     CallReply, CallRequest, CardReply, CardRequest, Events, Handover, HoldsReply, HoldsRequest,
     IsAheadReply, IsAheadRequest, OfferReply, OfferRequest, ReconcileReply, ReconcileRequest,
-    Sighting, StartRequest,
+    StartRequest,
 };
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt};
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 
 use super::World;
-use super::gossip::verify;
-use super::kernel::{self, Mailbox};
+use super::kernel::Mailbox;
 use super::node::Node;
 use super::wire::End;
 
@@ -38,26 +37,25 @@ impl Network for Dialer {
     async fn connect(&self, peer: NodeId) -> PeerResult<Arc<dyn Session>> {
         let node = self.world.node(self.host).ok_or_else(broken)?;
         let end = node.connection(peer).await.ok_or_else(broken)?;
-        let _in_use = end.sessions.clone();
-        let served = end.round_trip(|_, far| far.closed.child_token()).await.ok_or_else(broken)?;
-        Ok(Arc::new(PeerSession {
-            world: self.world.clone(),
-            host: self.host,
-            calls: Calls { end, served },
-            _in_use,
-        }))
+        let _in_use = node.swarm().hold(&end);
+        let serve = |node: &Arc<Node>, far: &Arc<End>| {
+            let served = far.closed.child_token();
+            let in_use = node.swarm().hold(far);
+            tokio::spawn(served.clone().cancelled_owned().map(|()| drop(in_use)));
+            served
+        };
+        let served = end.round_trip(serve).await.ok_or_else(broken)?;
+        Ok(Arc::new(PeerSession { calls: Calls { end, served }, _in_use }))
     }
 
-    fn gossip(&self, gossip: Gossip) {
-        self.world.node(self.host).inspect(|node| node.publish(gossip));
+    fn gossip(&self, message: Bytes) {
+        self.world.node(self.host).inspect(|node| node.publish(message));
     }
 }
 
 struct PeerSession {
-    world: Arc<World>,
-    host: usize,
     calls: Calls,
-    _in_use: Arc<()>,
+    _in_use: InUse,
 }
 
 /// Calls that the peer serves until this is dropped.
@@ -102,7 +100,7 @@ impl PeerSession {
     async fn streaming<Q, R, F>(
         &self,
         request: Q,
-        serve: impl FnOnce(Arc<Node>, NodeId, Q) -> F + Send + 'static,
+        serve: impl FnOnce(Arc<Node>, Arc<End>, Q) -> F + Send + 'static,
     ) -> PeerResult<Replies<R>>
     where
         Q: Message + Default,
@@ -121,7 +119,7 @@ impl PeerSession {
                     far.send(move |_, _| _ = reply.send(letter));
                 };
                 let mut replies =
-                    match async { serve(node, far.peer, decode(request)?).await }.await {
+                    match async { serve(node, far.clone(), decode(request)?).await }.await {
                         Ok(replies) => replies,
                         Err(error) => return answer(Some(Err(error))),
                     };
@@ -146,80 +144,58 @@ impl PeerSession {
 #[async_trait]
 impl Session for PeerSession {
     async fn offer(&self, handover: Handover) -> PeerResult<OfferReply> {
-        self.unary(OfferRequest { handover: Some(handover) }, |node, far, request| async move {
-            Ok(node.service.offer(far.peer, &request.handover.unwrap_or_default()))
-        })
+        self.unary(
+            OfferRequest { handover: Some(handover) },
+            async |node: Arc<Node>, far: Arc<End>, request: OfferRequest| {
+                let handover = request.handover.unwrap_or_default();
+                node.service.peer_side.offer(credentials(&far)?, &handover).map_err(failure)
+            },
+        )
         .await
     }
 
-    async fn start(&self, request: StartRequest) -> PeerResult<Replies<Batch>> {
-        let serve = |node: Arc<Node>, home, request| async move {
-            let encode = |Batch { events, latest, remaining }| Events {
-                events: events.iter().map(Into::into).collect(),
-                latest,
-                remaining_ms: remaining.as_millis() as u64,
-            };
-            Ok(node.service.start_turn(home, request).await?.map_ok(encode).boxed())
-        };
-        let decode = |batch: PeerResult<Events>| {
-            let Events { events, latest, remaining_ms } = batch?;
-            let events = events.iter().map(Event::try_from).collect::<Result<_, _>>();
-            let events = events.map_err(|error| PeerError::Lost(error.message))?;
-            Ok(Batch { events, latest, remaining: Duration::from_millis(remaining_ms) })
-        };
-        Ok(self.streaming(request, serve).await?.map(decode).boxed())
+    async fn start(&self, request: StartRequest) -> PeerResult<Replies<Events>> {
+        self.streaming(request, async |node: Arc<Node>, far: Arc<End>, request| {
+            node.service.peer_side.start(credentials(&far)?, request).await.map_err(failure)
+        })
+        .await
     }
 
     async fn is_ahead(&self, task: &str, cursor: u64) -> PeerResult<bool> {
         let request = IsAheadRequest { task_id: task.into(), cursor };
         let reply =
-            self.unary(request, |node, far, IsAheadRequest { task_id, cursor }| async move {
-                let ahead = node.service.is_ahead(far.peer, &task_id.as_str().into(), cursor).await;
-                Ok(IsAheadReply { ahead: ahead.map_err(unavailable)? })
+            self.unary(request, async |node: Arc<Node>, far: Arc<End>, request: IsAheadRequest| {
+                let id = request.task_id.as_str().into();
+                let ahead =
+                    node.service.peer_side.is_ahead(credentials(&far)?, &id, request.cursor).await;
+                Ok(IsAheadReply { ahead: ahead.map_err(failure)? })
             });
         Ok(reply.await?.ahead)
     }
 
     async fn holds(&self, request: HoldsRequest) -> PeerResult<HoldsReply> {
-        self.unary(request, |node, _, request| async move {
-            node.service.holds(request).await.map_err(unavailable)
+        self.unary(request, async |node: Arc<Node>, far: Arc<End>, request| {
+            node.service.peer_side.holds(credentials(&far)?, request).await.map_err(failure)
         })
         .await
     }
 
     async fn call(&self, request: CallRequest) -> PeerResult<Replies<CallReply>> {
-        self.streaming(request, |node, _, request| async move {
-            Ok(node.service.serve_call(request).await.map(Ok).boxed())
+        self.streaming(request, async |node: Arc<Node>, far: Arc<End>, request| {
+            let replies = node.service.peer_side.call(credentials(&far)?, request).await;
+            Ok(replies.map_err(failure)?.map(Ok).boxed())
         })
         .await
     }
 
-    async fn reconcile(&self, summary: ReconcileRequest) -> PeerResult<News> {
-        let record = self.world.node(self.host).map(|node| node.signed_record());
-        let request = ReconcileRequest { record, ..summary };
+    async fn reconcile(&self, request: ReconcileRequest) -> PeerResult<ReconcileReply> {
         self.calls.end.count_upkeep(request.encoded_len());
-        let reply = self.unary(request, |node, far, mut summary: ReconcileRequest| async move {
-            let verified = summary.record.take().and_then(verify).ok_or_else(broken)?;
-            node.peers.meet(Heard { verified, down_for: None });
-            summary.known.iter().for_each(|doubted| node.refute(doubted));
-            let news = node.directory().news_for(far.peer, &summary);
-            let (differs, mut records) = (news.is_none(), news.unwrap_or_default());
-            records.push(Sighting { record: Some(node.signed_record()), down_for_ms: None });
-            let time_ms = kernel::wall_clock().as_millisecond();
-            let reply = ReconcileReply { records, time_ms, differs, ..Default::default() };
+        self.unary(request, async |node: Arc<Node>, far: Arc<End>, request| {
+            let reply = node.peers.answer_reconcile(request).map_err(unavailable)?;
             far.count_upkeep(reply.encoded_len());
             Ok(reply)
-        });
-        let hear = |Sighting { record, down_for_ms }| {
-            let down_for = down_for_ms.map(Duration::from_millis);
-            Some(Heard { verified: verify(record?)?, down_for })
-        };
-        let ReconcileReply { records, differs, .. } = reply.await?;
-        Ok(News {
-            records: records.into_iter().filter_map(hear).collect(),
-            differs,
-            ..News::default()
         })
+        .await
     }
 
     async fn metrics(&self) -> PeerResult<String> {
@@ -229,7 +205,7 @@ impl Session for PeerSession {
     async fn card(&self, digest: &[u8]) -> PeerResult<Vec<u8>> {
         let request = CardRequest { digest: digest.to_vec().into() };
         let reply = self.unary(request, |node, _, request| async move {
-            let card = node.service.card_by_digest(&request.digest);
+            let card = node.service.peer_side.card(&request.digest);
             Ok(CardReply { card: card.ok_or_else(|| unavailable("no such card"))?.into() })
         });
         Ok(reply.await?.card.into())
@@ -246,6 +222,17 @@ fn encode(message: &impl Message) -> Bytes {
 
 fn decode<T: Message + Default>(bytes: Bytes) -> PeerResult<T> {
     T::decode(bytes).map_err(unavailable)
+}
+
+fn credentials(far: &End) -> PeerResult<&Credentials> {
+    far.credentials.get().ok_or_else(broken)
+}
+
+fn failure(error: ServeError) -> PeerError {
+    match error {
+        ServeError::Failed(error) => error,
+        ServeError::NotCore => unavailable(error),
+    }
 }
 
 fn unavailable(why: impl ToString) -> PeerError {

@@ -1,14 +1,17 @@
-//! A model of a node's libp2p swarm, with the timings of the real one: dialling, relays, pings and
-//! the closing of idle connections. [`super::gossip`] has the rest.
+//! A model of libp2p under a node: dialling, relays, pings and hole punching, with its timings.
+//! What to make of them is decided by the node's own [`a2a_mesh_actors::membership`].
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_actors::backoff::Backoff;
-use a2a_mesh_actors::membership::{Member, RELAYS_WANTED};
+use a2a_mesh_actors::membership::detector::{CHECK_EVERY, FailureDetector, InUse, PING_EVERY};
+use a2a_mesh_actors::membership::relays::Relays;
+use a2a_mesh_actors::membership::seeds::Seeds;
+use a2a_mesh_actors::{clock, entropy};
 use a2a_mesh_proto::NodeId;
-use rand::{Rng, RngExt};
+use a2a_mesh_proto::wire::Hello;
+use parking_lot::MutexGuard;
 use tokio::time::{sleep, timeout};
 
 use super::kernel;
@@ -16,52 +19,55 @@ use super::node::Node;
 use super::wire::End;
 use crate::scenario::Nat;
 
-const TICK: Duration = Duration::from_millis(250);
-const PING_EVERY: Duration = Duration::from_secs(1);
 const PING_BYTES: usize = 32;
-const SUSPECT_AFTER: Duration = Duration::from_secs(3);
-const CLOSE_AFTER: Duration = Duration::from_secs(10);
-const IDLE_AFTER: Duration = Duration::from_secs(10);
-/// A longer gap between two ticks means that this node was the one that stood still.
-const STALL: Duration = Duration::from_millis(1500);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// QUIC repeats its first packet after this long, and then doubles the wait.
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-const REDIAL_SEED: Backoff = Backoff::from_millis(200, 5_000);
 
 #[derive(Default)]
 pub(super) struct Swarm {
-    links: Vec<Link>,
-    /// Peers whose present silence has been reported.
-    reported: BTreeSet<NodeId>,
-    /// Where this node holds a reservation.
-    pub(super) relays: Vec<NodeId>,
-}
-
-struct Link {
-    end: Arc<End>,
-    heard: Duration,
-    used: Duration,
-    is_pinging: bool,
+    detector: FailureDetector<u64, Arc<End>>,
+    pub(super) relays: Relays,
+    /// The relays in use when the rest of the node was last told.
+    told: Vec<NodeId>,
+    /// Their addresses are hosts.
+    seeds: Seeds<usize, u64>,
 }
 
 impl Swarm {
-    fn open(&self) -> impl Iterator<Item = &Link> {
-        self.links.iter().filter(|link| !link.end.closed.is_cancelled())
-    }
-
-    /// One that answers before one that does not, direct before relayed, and then the newest.
     pub(super) fn best(&self, peer: NodeId) -> Option<Arc<End>> {
-        let rank = |it: &&Link| (kernel::now() - it.heard < SUSPECT_AFTER, !it.end.is_relayed());
-        self.open().filter(|link| link.end.peer == peer).max_by_key(rank).map(|it| it.end.clone())
+        self.detector.best(peer, clock::now()).map(|(_, it)| it.transport.clone())
     }
 
     pub(super) fn peers(&self) -> BTreeSet<NodeId> {
-        self.open().map(|link| link.end.peer).collect()
+        self.ends().map(|end| end.peer).collect()
     }
 
-    pub(super) fn close(&mut self, is_unwanted: impl Fn(NodeId) -> bool) {
-        self.open().filter(|link| is_unwanted(link.end.peer)).for_each(|link| link.end.close());
+    pub(super) fn hold(&self, end: &End) -> InUse {
+        self.detector.hold(end.id)
+    }
+
+    pub(super) fn close(&self, is_unwanted: impl Fn(&End) -> bool) {
+        self.ends().filter(|end| is_unwanted(end)).for_each(End::close);
+    }
+
+    fn ends(&self) -> impl Iterator<Item = &Arc<End>> {
+        self.detector.connections().map(|(_, it)| &it.transport)
+    }
+
+    /// A reservation ends with the last connection to its relay.
+    fn forget_closed(&mut self) {
+        let closed: Vec<_> = self.ends().filter(|end| end.closed.is_cancelled()).cloned().collect();
+        for end in closed {
+            self.detector.closed(end.id);
+            self.forget_relay(end.peer);
+        }
+    }
+
+    fn forget_relay(&mut self, peer: NodeId) {
+        if self.ends().all(|end| end.peer != peer) {
+            self.relays.ended(peer);
+        }
     }
 }
 
@@ -75,152 +81,133 @@ impl Drop for Dialling {
 }
 
 impl Node {
+    /// It has only the connections that are open.
+    pub(super) fn swarm(&self) -> MutexGuard<'_, Swarm> {
+        let mut swarm = self.swarm.lock();
+        swarm.forget_closed();
+        swarm
+    }
+
     /// Runs until the process ends.
     pub(super) async fn drive_swarm(self: &Arc<Self>) {
-        let ticks = async {
-            let mut last = kernel::now();
+        let checks = async {
             loop {
-                self.tick(kernel::now() - std::mem::replace(&mut last, kernel::now()) > STALL);
-                sleep(TICK).await;
+                self.check_connections();
+                self.review_relays();
+                sleep(CHECK_EVERY).await;
             }
         };
         let changes = async {
             let mut changes = self.directory().changes();
             loop {
                 self.close_outdated();
-                self.reserve();
+                self.review_relays();
                 self.announce();
                 changes.changed().await;
             }
         };
-        let seeds = self.world.seeds.iter().filter(|seed| **seed != self.host);
-        let seeds = futures::future::join_all(seeds.map(|seed| self.keep_seed(*seed)));
-        futures::join!(ticks, changes, seeds);
+        futures::join!(checks, changes, self.dial_seeds());
     }
 
-    fn tick(self: &Arc<Self>, has_stalled: bool) {
-        let (now, mut swarm) = (kernel::now(), self.swarm.lock());
-        swarm.links.retain(|link| !link.end.closed.is_cancelled());
-        for index in 0..swarm.links.len() {
-            let end = swarm.links[index].end.clone();
-            let is_used = end.is_used() || self.is_relaying(&swarm, end.peer);
-            let link = &mut swarm.links[index];
-            link.heard = if has_stalled { now } else { link.heard };
-            link.used = if is_used { now } else { link.used };
-            if now - link.heard >= CLOSE_AFTER || now - link.used >= IDLE_AFTER {
-                end.close();
-            } else if !link.is_pinging && now - link.heard >= PING_EVERY - TICK / 2 {
-                link.is_pinging = true;
-                ping(&end);
-            }
-        }
-        let is_silent = |link: &Link| now - link.heard >= SUSPECT_AFTER;
-        let answers = |peer| swarm.links.iter().any(|it| it.end.peer == peer && !is_silent(it));
-        let silent = swarm.links.iter().filter(|link| is_silent(link)).map(|link| link.end.peer);
-        let silent: BTreeSet<_> = silent.filter(|peer| !answers(*peer)).collect();
-        let lost = &silent - &swarm.reported;
-        swarm.reported = silent;
+    fn check_connections(&self) {
+        let mut swarm = self.swarm();
+        let Swarm { detector, relays, .. } = &mut *swarm;
+        let membership = self.directory().membership();
+        let findings = detector.check(clock::now(), |peer| relays.is_relaying(&membership, peer));
+        drop(membership);
+        swarm.close(|end| findings.to_close.contains(&end.id));
+        swarm.ends().for_each(ping_if_due);
         drop(swarm);
-        lost.into_iter().for_each(|peer| self.peers.lost(peer));
-        self.reserve();
+        findings.silent.into_iter().for_each(|peer| self.peers.lost(peer));
     }
 
     fn close_outdated(&self) {
-        let (swarm, membership) = (self.swarm.lock(), self.directory().membership());
-        let is_outdated = |end: &End| {
-            membership
-                .get(end.peer)
-                .is_some_and(|it| it.verified.record.incarnation > end.incarnation)
-        };
-        swarm.open().filter(|link| is_outdated(&link.end)).for_each(|link| link.end.close());
+        let mut swarm = self.swarm();
+        for (_, outdated) in swarm.detector.take_outdated(&self.directory().membership()) {
+            outdated.transport.close();
+            swarm.forget_relay(outdated.peer);
+        }
     }
 
-    /// Whether a connection to `peer` carries a reservation or a circuit, for either side.
-    fn is_relaying(&self, swarm: &Swarm, peer: NodeId) -> bool {
-        let is_client = |it: &Member| it.verified.record.relays().any(|relay| relay == self.id);
-        let carries_circuit = |it: &Link| {
-            it.end.is_relayed()
-                && self.world.host_of(peer).is_some_and(|at| it.end.passes_through(at))
-        };
-        swarm.relays.contains(&peer)
-            || swarm.open().any(carries_circuit)
-            || self.directory().membership().get(peer).is_some_and(is_client)
-    }
-
-    /// Behind NAT, keeps reservations at relays that are connected already.
-    fn reserve(&self) {
+    /// A relay accepts every reservation, and at once.
+    fn review_relays(&self) {
         if !self.world.plan.hosts[self.host].is_behind_nat() {
             return;
         }
-        let is_relay = |node| {
-            let membership = self.directory().membership();
-            membership.get(node).is_some_and(|it| it.is_up() && it.verified.record.relay)
-        };
-        let mut swarm = self.swarm.lock();
-        let (before, connected) = (swarm.relays.clone(), swarm.peers());
-        swarm.close(|peer| before.contains(&peer) && !is_relay(peer));
-        swarm.relays.retain(|relay| connected.contains(relay) && is_relay(*relay));
-        let mut others: Vec<_> =
-            connected.into_iter().filter(|it| is_relay(*it) && !before.contains(it)).collect();
-        while swarm.relays.len() < RELAYS_WANTED && !others.is_empty() {
-            swarm
-                .relays
-                .push(others.remove(kernel::draw(|dice| dice.random_range(0..others.len()))));
+        let mut swarm = self.swarm();
+        let membership = self.directory().membership();
+        let lost = swarm.relays.take_lost(&membership);
+        swarm.close(|end| lost.contains(&end.peer));
+        for relay in swarm.relays.to_ask(&membership, swarm.peers(), entropy::draw()) {
+            swarm.relays.asked(relay);
+            swarm.relays.made(relay);
         }
-        let relays = swarm.relays.clone();
-        drop(swarm);
-        if relays != before {
-            self.peers.set_relays(relays);
+        let in_use = swarm.relays.in_use();
+        let has_changed = std::mem::replace(&mut swarm.told, in_use.clone()) != in_use;
+        drop((swarm, membership));
+        if has_changed {
+            self.peers.set_relays(in_use);
             self.announce();
         }
     }
 
-    /// Dials a bootstrap address for as long as its node is neither connected nor known to be up.
-    async fn keep_seed(self: &Arc<Self>, seed: usize) {
-        let known = self.world.begins_formed().then(|| *self.world.hosts[seed].id.lock());
-        let (mut known, mut failures) = (known, 0);
-        if known.is_some() {
+    async fn dial_seeds(self: &Arc<Self>) {
+        for seed in self.world.seeds.iter().filter(|seed| **seed != self.host) {
+            let seeds = &mut self.swarm().seeds;
+            seeds.add(*seed, true);
+            if self.world.begins_formed() {
+                seeds.dialling(seed, 0);
+                seeds.reached(0, *self.world.hosts[*seed].id.lock());
+            }
+        }
+        if self.world.begins_formed() {
             // In a mesh that has formed, a node is not alone when it first looks at its seeds.
             sleep(CONNECT_TIMEOUT).await;
         }
         loop {
-            let is_up = |node| self.directory().membership().get(node).is_some_and(Member::is_up);
-            let is_near = known.is_some_and(|node| {
-                self.swarm.lock().best(node).is_some()
-                    || (!self.directory().is_isolated() && is_up(node))
-            });
-            if is_near {
-                sleep(TICK).await;
-            } else if let Some(end) = self.dial(seed, None).await {
-                (known, failures) = (Some(end.peer), 0);
-                self.established(&end, true);
-            } else {
-                sleep(REDIAL_SEED.delay(failures, kernel::draw(Rng::next_u64))).await;
-                failures += 1;
+            for seed in self.due_seeds() {
+                let dial = self.world.next_id();
+                self.swarm().seeds.dialling(&seed, dial);
+                tokio::spawn(self.clone().dial_seed(seed, dial));
             }
+            sleep(CHECK_EVERY).await;
+        }
+    }
+
+    fn due_seeds(&self) -> Vec<usize> {
+        let is_isolated = self.directory().is_isolated();
+        let swarm = self.swarm();
+        let is_connected = |peer| swarm.best(peer).is_some();
+        swarm.seeds.due(clock::now(), is_isolated, &self.directory().membership(), is_connected)
+    }
+
+    async fn dial_seed(self: Arc<Self>, seed: usize, dial: u64) {
+        match self.dial(seed, None).await {
+            Some(end) => self.swarm().seeds.reached(dial, end.peer),
+            None => _ = self.swarm().seeds.failed(dial, "", clock::now(), entropy::draw()),
         }
     }
 
     /// The best connection to `peer`, which is dialled if there is none.
     pub(super) async fn connection(self: &Arc<Self>, peer: NodeId) -> Option<Arc<End>> {
         self.close_outdated();
-        if let Some(end) = self.swarm.lock().best(peer) {
+        if let Some(end) = self.swarm().best(peer) {
             return Some(end);
         }
-        let Some(end) = self.dial(self.world.host_of(peer)?, Some(peer)).await else {
-            return self.swarm.lock().best(peer);
-        };
-        self.established(&end, false);
-        Some(end)
+        let dialled = self.dial(self.world.host_of(peer)?, Some(peer)).await;
+        dialled.or_else(|| self.swarm().best(peer))
     }
 
+    /// With no `peer`, whoever is at `host` will do.
     async fn dial(self: &Arc<Self>, host: usize, peer: Option<NodeId>) -> Option<Arc<End>> {
         let dial = async {
             let mut wait = FIRST_RETRY;
             loop {
                 match self.way_to(host) {
                     Some((far, _)) if peer.is_some_and(|peer| peer != far.id) => return None,
-                    Some((far, relay)) => return self.shake_hands(&far, relay.as_deref()).await,
+                    Some((far, relay)) => {
+                        return self.shake_hands(&far, relay.as_deref(), peer.is_none()).await;
+                    }
                     None => sleep(wait).await,
                 }
                 wait *= 2;
@@ -239,39 +226,49 @@ impl Node {
         let membership = self.directory().membership();
         let relays = membership.get(far.id)?.verified.record.relays();
         let relay = relays
-            .filter(|relay| membership.get(*relay).is_some_and(Member::is_up))
+            .filter(|relay| membership.is_up(*relay))
             .filter_map(|relay| self.world.node(self.world.host_of(relay)?))
-            .filter(|relay| {
-                kernel::is_running(relay.pid) && relay.swarm.lock().best(far.id).is_some()
-            })
+            .filter(|relay| kernel::is_running(relay.pid) && relay.swarm().best(far.id).is_some())
             .find(|it| is_open(&[self.host, it.host, host, it.host, self.host]))?;
         Some((far, Some(relay)))
     }
 
     /// One round trip for QUIC, and one for the certificates.
-    async fn shake_hands(&self, far: &Node, relay: Option<&Node>) -> Option<Arc<End>> {
+    async fn shake_hands(
+        self: &Arc<Self>,
+        far: &Node,
+        relay: Option<&Node>,
+        is_news: bool,
+    ) -> Option<Arc<End>> {
         let [near, far] = End::pair(self, far, relay);
         let mut dialling = Dialling(Some(near.clone()));
         near.round_trip(|_, _| ()).await?;
-        near.round_trip(move |node, _| node.established(&far, true)).await?;
-        dialling.0.take()
+        let hello = self.identity.hello();
+        let answer = near.round_trip(move |node, _| {
+            node.admit(&far, hello, true).then(|| node.identity.hello())
+        });
+        let is_admitted = self.admit(&near, answer.await??, is_news);
+        dialling.0.take_if(|_| is_admitted)
     }
 
-    /// A connection that a peer actor asked for is no news to it.
-    fn established(self: &Arc<Self>, end: &Arc<End>, is_news: bool) {
-        let (now, mut swarm) = (kernel::now(), self.swarm.lock());
-        let is_shortcut =
-            !end.is_relayed() && swarm.best(end.peer).is_some_and(|it| it.is_relayed());
-        swarm.links.push(Link { end: end.clone(), heard: now, used: now, is_pinging: false });
-        drop(swarm);
-        if is_shortcut {
+    /// Takes the connection into use if the peer's `hello` passes. One that a peer actor asked for
+    /// is no news to it.
+    fn admit(self: &Arc<Self>, end: &Arc<End>, hello: Hello, is_news: bool) -> bool {
+        let peer = (end.peer, hello.incarnation);
+        let Ok(credentials) = self.identity.admit(&self.directory().membership(), end.peer, hello)
+        else {
+            return false;
+        };
+        end.credentials.get_or_init(|| credentials);
+        if self.swarm().detector.opened(end.id, peer, end.via(), end.clone(), clock::now()) {
             self.peers.moved(end.peer);
         } else if is_news {
             self.peers.connected(end.peer);
         }
-        if end.is_relayed() && is_news {
+        if end.via().is_some() && is_news {
             tokio::spawn(self.clone().punch_hole(end.clone()));
         }
+        true
     }
 
     /// The node that was dialled through its relay dials back.
@@ -282,21 +279,22 @@ impl Node {
         let far =
             self.world.node(host).filter(|_| can && plan.scenario.settings.mesh.hole_punching)?;
         relayed.round_trip(|_, _| ()).await?;
-        let direct = timeout(CONNECT_TIMEOUT, self.shake_hands(&far, None)).await.ok()??;
-        self.established(&direct, true);
-        Some(())
+        timeout(CONNECT_TIMEOUT, self.shake_hands(&far, None, true)).await.ok()?.map(drop)
     }
 }
 
-fn ping(end: &Arc<End>) {
+/// Pings go out at the checks, so each goes at the check nearest to its time.
+fn ping_if_due(end: &Arc<End>) {
+    let sent = kernel::now();
+    if end.next_ping.lock().take_if(|due| *due <= sent + CHECK_EVERY / 2).is_none() {
+        return;
+    }
     end.count_upkeep(PING_BYTES);
-    end.send(|_, far| {
+    end.send(move |_, far| {
         far.count_upkeep(PING_BYTES);
-        far.send(|node, near| {
-            let mut swarm = node.swarm.lock();
-            for link in swarm.links.iter_mut().filter(|link| Arc::ptr_eq(&link.end, near)) {
-                (link.heard, link.is_pinging) = (kernel::now(), false);
-            }
+        far.send(move |node, near| {
+            *near.next_ping.lock() = Some(kernel::now() + PING_EVERY);
+            node.swarm.lock().detector.heard(near.id, kernel::now() - sent, clock::now());
         });
     });
 }

@@ -6,6 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use a2a_mesh_actors::membership::detector::PING_EVERY;
+use a2a_mesh_actors::membership::signatures::Credentials;
 use a2a_mesh_proto::NodeId;
 use parking_lot::Mutex;
 use rand::RngExt;
@@ -31,13 +33,16 @@ pub(super) struct End {
     pid: Pid,
     /// From this node to the peer, with the relay between them if there is one.
     route: Vec<usize>,
-    relay: Option<Pid>,
+    relay: Option<(Pid, NodeId)>,
     far: OnceLock<(Pid, Weak<End>)>,
     pub(super) peer: NodeId,
-    pub(super) incarnation: u64,
+    /// The same at both ends.
+    pub(super) id: u64,
+    /// The peer's, once its handshake has passed.
+    pub(super) credentials: OnceLock<Credentials>,
+    /// When the next ping is due. Absent while one is under way.
+    pub(super) next_ping: Mutex<Option<Duration>>,
     pub(super) closed: CancellationToken,
-    /// Each session on the connection, from either side, holds a clone.
-    pub(super) sessions: Arc<()>,
     /// Frames, each with the time at which it arrives if nothing is lost.
     outgoing: Mutex<VecDeque<(Duration, Frame)>>,
 }
@@ -45,18 +50,19 @@ pub(super) struct End {
 impl End {
     /// Returns the dialler's end, and the other.
     pub(super) fn pair(near: &Node, far: &Node, relay: Option<&Node>) -> [Arc<Self>; 2] {
-        let sessions = Arc::new(());
+        let id = near.world.next_id();
         let end = |own: &Node, peer: &Node| {
             Arc::new(Self {
                 world: own.world.clone(),
                 pid: own.pid,
                 route: [Some(own), relay, Some(peer)].iter().flatten().map(|it| it.host).collect(),
-                relay: relay.map(|it| it.pid),
+                relay: relay.map(|it| (it.pid, it.id)),
                 far: OnceLock::new(),
                 peer: peer.id,
-                incarnation: peer.record.lock().incarnation,
+                id,
+                credentials: OnceLock::new(),
+                next_ping: Some(kernel::now() + PING_EVERY).into(),
                 closed: CancellationToken::new(),
-                sessions: sessions.clone(),
                 outgoing: Mutex::default(),
             })
         };
@@ -66,16 +72,9 @@ impl End {
         ends
     }
 
-    pub(super) fn is_relayed(&self) -> bool {
-        self.relay.is_some()
-    }
-
-    pub(super) fn is_used(&self) -> bool {
-        Arc::strong_count(&self.sessions) > 2
-    }
-
-    pub(super) fn passes_through(&self, host: usize) -> bool {
-        self.is_relayed() && self.route[1] == host
+    /// The relay that it goes through.
+    pub(super) fn via(&self) -> Option<NodeId> {
+        self.relay.map(|(_, node)| node)
     }
 
     /// Adds a message to the traffic that keeps the mesh together.
@@ -106,7 +105,7 @@ impl End {
 
     fn deliver(self: Arc<Self>, losses: u32) {
         let path = self.world.path(&self.route);
-        let is_lost = !self.relay.is_none_or(kernel::is_running)
+        let is_lost = !self.relay.is_none_or(|(pid, _)| kernel::is_running(pid))
             || (path.loss > 0.0 && kernel::draw(|dice| dice.random_bool(path.loss)));
         if is_lost {
             if kernel::is_alive(self.pid) && !self.closed.is_cancelled() {

@@ -11,9 +11,9 @@ use jiff::Timestamp;
 
 use super::search::Search;
 use super::{Action, Machine, Policy};
-use crate::ambient::{TimeExt, millis};
+use crate::clock::{TimeExt, millis};
 use crate::peer::{Batch, PeerError};
-use crate::task::{Phase, Record, View};
+use crate::store::{Phase, Record, View};
 
 #[derive(Clone, Debug)]
 pub struct NewTask {
@@ -107,7 +107,7 @@ impl Machine {
             return refuse(&format!("is {state}; it takes a message when it asks for input"));
         }
         if self.view.bytes() + turn.size() > self.policy.max_task_bytes {
-            return Err(ErrorKind::TooLarge.because(self.too_large()));
+            return Err(a2a_mesh_proto::Setting::MaxTaskSize.refuses(self.too_large()));
         }
         Ok(())
     }

@@ -5,9 +5,9 @@ use a2a_mesh_proto::event::{Cause, StatusChange};
 use jiff::Timestamp;
 
 use super::Machine;
-use crate::ambient::TimeExt;
 use crate::breaker::Outcome;
-use crate::task::Phase;
+use crate::clock::TimeExt;
+use crate::store::Phase;
 
 impl Machine {
     /// Call it before `change` is applied. What the caller brought about counts for nothing.

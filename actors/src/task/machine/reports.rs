@@ -11,9 +11,9 @@ use jiff::Timestamp;
 
 use super::{Action, Machine};
 use crate::backend::{Report, Status, Taken};
-use crate::store::Names;
-use crate::task::view::SMALL_BYTES;
-use crate::task::{Phase, history, notice};
+use crate::store::view::SMALL_BYTES;
+use crate::store::{Names, Phase};
+use crate::task::{history, notice};
 
 impl Machine {
     pub(super) fn reported(&mut self, reports: Vec<Report>, now: Timestamp) {

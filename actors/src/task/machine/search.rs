@@ -13,7 +13,7 @@ use rand::Rng;
 use super::{Action, Machine};
 use crate::backoff::Backoff;
 use crate::breaker::Outcome;
-use crate::task::Phase;
+use crate::store::Phase;
 
 /// Between rounds of offers, and between calls to a worker.
 const RETRY: Backoff = Backoff::from_millis(50, 2_000);

@@ -131,10 +131,6 @@ fn handed(is_idempotent: bool) -> (Node, Start, Node) {
     (home, start, worker)
 }
 
-pub(in crate::task) fn record() -> Record {
-    handed(false).0.record
-}
-
 fn running(is_idempotent: bool) -> (Node, Start, Node) {
     let (home, start, mut worker) = handed(is_idempotent);
     assert_eq!(worker.start(&start), Ok(Some(Action::Admit)));

@@ -11,9 +11,9 @@ use a2a_mesh_proto::{NodeId, TaskId};
 use jiff::Timestamp;
 
 use super::{Action, Input, Machine, NewTask, Policy};
-use crate::ambient::TimeExt;
+use crate::clock::TimeExt;
 use crate::peer::PeerError;
-use crate::task::Phase;
+use crate::store::Phase;
 
 /// A home's `Start` call, decoded.
 #[derive(Clone, Debug)]

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use a2a_mesh_admin::{AgentEntry, NodeEntry};
+use a2a_mesh_backends::{AgentConfig, Backends, Kind, Means};
+use a2a_mesh_common::data_dir::DataDir;
+
 use super::Finding;
-use crate::admin::{AgentEntry, NodeEntry};
-use crate::backend::{self, Backends};
 use crate::cli::{admin_api, probe};
-use crate::config::{AgentConfig, Config, Kind};
-use crate::confine::{Means, Plan};
-use crate::data_dir::DataDir;
+use crate::config::Config;
 
 const ANSWER_WAIT: Duration = Duration::from_secs(10);
 
@@ -18,12 +18,11 @@ pub(super) async fn examine(
     is_running: bool,
 ) -> Vec<Finding> {
     let mut findings: Vec<_> =
-        futures::future::join_all(config.agents.iter().map(|agent| legs(agent, config, backends)))
-            .await;
+        futures::future::join_all(config.agents.iter().map(|agent| legs(agent, backends))).await;
     let own = DataDir::stored_key(&config.data_dir())
         .ok()
         .flatten()
-        .map(|key| crate::mesh::node_of(&key));
+        .map(|key| a2a_mesh_common::data_dir::node_of(&key));
     if is_running
         && let Ok(replicas) =
             admin_api::Args::default().get::<Vec<AgentEntry>>(config, "api/agents").await
@@ -55,14 +54,11 @@ pub(super) fn unknown_names(config: &Config, nodes: &[NodeEntry]) -> Vec<Finding
     routed.filter(|name| !is_agent(name)).map(warning).collect()
 }
 
-async fn legs(agent: &AgentConfig, config: &Config, backends: &Backends) -> Vec<Finding> {
+async fn legs(agent: &AgentConfig, backends: &Backends) -> Vec<Finding> {
     let leg = |leg: &str, outcome| Finding::of(format!("agent {}: {leg}", agent.name), outcome);
-    let Some(Ok(client)) =
-        agent.card_url.as_ref().map(|url| backend::client(agent, url, config, &backends.tls))
-    else {
-        let probed = async {
-            backends.backend(agent, config).map_err(|error| error.to_string())?.probe().await
-        };
+    let Ok(client) = backends.client(agent) else {
+        let probed =
+            async { backends.backend(agent).map_err(|error| error.to_string())?.probe().await };
         return vec![match agent.kind {
             Some(Kind::OpenClaw) => leg(
                 "gateway",
@@ -74,8 +70,7 @@ async fn legs(agent: &AgentConfig, config: &Config, backends: &Backends) -> Vec<
                 if agent.confine != Some(false)
                     && let Ok(means) = Means::available() =>
             {
-                let plan = Plan::new(config, &agent.working_dir(&config.folder));
-                match (probed.await, plan.ok().and_then(|it| it.hindrance())) {
+                match (probed.await, backends.hindrance(agent)) {
                     (Ok(_), Some(why)) => Finding::warning(
                         &format!("agent {}: program", agent.name),
                         format!("it can be run, confined by {means}, but {why}"),

@@ -3,19 +3,19 @@
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
+use a2a_mesh_admin::NodeEntry;
+use a2a_mesh_common::data_dir::{DataDir, node_of};
+use a2a_mesh_common::http_client::{self, root_cause};
+use a2a_mesh_common::listener::Port;
+use a2a_mesh_store::NodeStore;
 use bytesize::ByteSize;
 use jiff::Timestamp;
 use rustix::fs::{Access, access, statvfs};
 
 use super::Finding;
-use crate::admin::NodeEntry;
+use crate::cli::admin_api::NeedsToken;
 use crate::cli::connect::local_url;
 use crate::config::Config;
-use crate::data_dir::{DataDir, STORE_FILE};
-use crate::http_client::{self, root_cause};
-use crate::listener::Port;
-use crate::store::Sqlite;
-use crate::{mesh, tls};
 
 const LOW_SPACE: ByteSize = ByteSize::gib(1);
 /// The mesh needs no common clock. Certificates, the order of lists and whoever reads logs do.
@@ -36,8 +36,7 @@ pub(super) fn disk(config: &Config) -> Finding {
         nearest.is_dir().then_some(()).ok_or_else(|| unusable(&"a file is in the way"))?;
         access(nearest, Access::WRITE_OK).map_err(|error| unusable(&error))?;
         if DataDir::stored_key(&data).map_err(|error| format!("{error:#}"))?.is_some() {
-            Sqlite::check(&data.join(STORE_FILE), false)
-                .map_err(|error| DataDir::unusable(&data, &error).to_string())?;
+            NodeStore::check(&data).map_err(|error| error.to_string())?;
         }
         let free = statvfs(nearest)
             .map(|it| ByteSize::b(it.f_bavail * it.f_frsize))
@@ -62,8 +61,8 @@ pub(super) fn disk(config: &Config) -> Finding {
 }
 
 /// `nodes` is what the admin listener has answered.
-pub(super) async fn ports(config: &Config, nodes: &Result<Vec<NodeEntry>, String>) -> Finding {
-    let own = DataDir::stored_key(&config.data_dir()).ok().flatten().map(|key| mesh::node_of(&key));
+pub(super) async fn ports(config: &Config, nodes: &anyhow::Result<Vec<NodeEntry>>) -> Finding {
+    let own = DataDir::stored_key(&config.data_dir()).ok().flatten().map(|key| node_of(&key));
     let outcome = match nodes {
         Ok(nodes) => match nodes.iter().find(|it| it.state == "self" && Some(it.id) != own) {
             Some(other) => Err(format!(
@@ -84,7 +83,7 @@ pub(super) async fn ports(config: &Config, nodes: &Result<Vec<NodeEntry>, String
                     "free, so the node is not running; start it with `a2a-mesh run`",
                 );
             }
-            Err(taken) if why.contains("token") => Err(format!("{why} ({taken})")),
+            Err(taken) if why.is::<NeedsToken>() => Err(format!("{why} ({taken})")),
             Err(taken) => Err(taken.to_string()),
         },
     };
@@ -92,9 +91,9 @@ pub(super) async fn ports(config: &Config, nodes: &Result<Vec<NodeEntry>, String
 }
 
 async fn answers(config: &Config) -> anyhow::Result<String> {
-    let url =
-        local_url(config.scheme(), config.server.listen)?.join(".well-known/agent-card.json")?;
-    http_client::builder(&tls::client(config)?)
+    let url = local_url(config.server.scheme(), config.server.listen)?
+        .join(".well-known/agent-card.json")?;
+    http_client::builder(&config.tls_client()?)
         .build()?
         .get(url)
         .timeout(ANSWER_WAIT)
@@ -113,7 +112,11 @@ fn are_free(config: &Config) -> anyhow::Result<()> {
     {
         Port::take(setting, address)?;
     }
-    if config.is_member() { mesh::check_ports(config) } else { Ok(()) }
+    if config.is_member() {
+        Ok(a2a_mesh_network::check_ports(&config.mesh.listen)?)
+    } else {
+        Ok(())
+    }
 }
 
 pub(super) fn clock(nodes: &[NodeEntry]) -> Finding {
@@ -135,7 +138,7 @@ pub(super) fn clock(nodes: &[NodeEntry]) -> Finding {
 }
 
 pub(super) fn certificate(config: &Config) -> Option<Finding> {
-    let expiry = tls::expiry(config)?;
+    let expiry = config.server.tls.as_ref()?.expiry(&config.folder)?;
     let (left, detail) =
         (Timestamp::now().duration_until(expiry), format!("it expires at {expiry}"));
     Some(match left.as_hours() {

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use a2a_mesh_admin::NodeEntry;
 use libp2p::Multiaddr;
 use libp2p::multiaddr::Protocol;
 use tokio::net::TcpStream;
 
 use super::Finding;
-use crate::admin::NodeEntry;
 use crate::config::Config;
 
 const CONNECT_WAIT: Duration = Duration::from_secs(3);
@@ -60,7 +60,7 @@ pub(super) async fn examine(config: &Config, nodes: Option<&[NodeEntry]>) -> Vec
     };
     let relays: Vec<_> =
         nodes.iter().filter(|it| own.relays.contains(&it.id)).map(|it| &*it.name).collect();
-    let relay = match (config.is_behind_nat_if(is_invited), &relays[..]) {
+    let relay = match (config.mesh.is_behind_nat(is_invited), &relays[..]) {
         (false, _) => Ok("none is needed, since peers dial this node".into()),
         (true, []) => Err("the node is behind NAT and has none; it needs a core node that it can dial, with mesh.relay on".into()),
         (true, relays) => Ok(format!("reached through {}", relays.join(" and "))),

@@ -1,22 +1,27 @@
 //! The message that a command line describes.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_actors::chain;
+use a2a_mesh_backends::{CHAIN_VARIABLE, TRACE_VARIABLE};
+use a2a_mesh_client::{Client, Extras};
+use a2a_mesh_common::media::media_type;
+use a2a_mesh_common::screen::TRACEPARENT;
 use a2a_mesh_proto::a2a::{Content, Message, Part, Role, SendRequest};
 use a2a_mesh_proto::json::{self, Json, Object};
 use anyhow::{Context as _, bail};
 
-use crate::backend::{CHAIN_VARIABLE, TRACE_VARIABLE, media_type};
 use crate::cli::connect::Connection;
-use crate::client::Extras;
-use crate::screen::TRACEPARENT;
+use crate::cli::plugin_flags::{PluginFlags, needs_target, parse_timeout};
+use crate::config::Config;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct MessageArgs {
     /// An agent's name, skill.<id>, / for the node's rules, an alias, or the URL of any A2A agent
-    pub(in crate::cli) target: String,
+    #[arg(required_unless_present_any = ["peer", "peer_url", "message", "file_path"])]
+    target: Option<String>,
     /// The message's text; - reads it from stdin
     text: Option<String>,
     /// Attach a file, or refer to one by its http(s) URL. May be repeated
@@ -26,13 +31,13 @@ pub(in crate::cli) struct MessageArgs {
     #[arg(long, value_name = "JSON")]
     data: Vec<String>,
     /// Answer this task, which waits for input
-    #[arg(long, value_name = "ID")]
+    #[arg(long, aliases = ["task-id", "taskId"], value_name = "ID")]
     task: Option<String>,
     /// Select one of the agents of an OpenClaw
-    #[arg(long, value_name = "ID")]
+    #[arg(long, alias = "agentId", value_name = "ID")]
     agent_id: Option<String>,
     /// Continue this conversation
-    #[arg(long, value_name = "ID")]
+    #[arg(long, aliases = ["context-id", "contextId"], value_name = "ID")]
     context: Option<String>,
     /// A tag for the node's routing rules. May be repeated
     #[arg(long)]
@@ -42,21 +47,32 @@ pub(in crate::cli) struct MessageArgs {
     idempotency_key: Option<http::HeaderValue>,
     /// Stop waiting after this long, such as 90s or 5m. The task goes on
     #[arg(long, value_parser = parse_timeout)]
-    pub(in crate::cli) timeout: Option<Duration>,
+    timeout: Option<Duration>,
+    #[arg(long, short, hide = true, allow_hyphen_values = true)]
+    message: Option<String>,
+    #[arg(long, aliases = ["filePath", "file-uri", "fileUri"], hide = true)]
+    file_path: Vec<String>,
     #[command(flatten)]
-    pub(in crate::cli) connection: Connection,
-}
-
-/// A bare number is milliseconds, as in openclaw-a2a-gateway. A small one was probably meant as seconds.
-pub(in crate::cli) fn parse_timeout(text: &str) -> Result<Duration, String> {
-    match text.parse() {
-        Ok(..1000) => Err(format!("give a unit, as in {text}s or {text}ms")),
-        Ok(millis) => Ok(Duration::from_millis(millis)),
-        Err(_) => humantime::parse_duration(text).map_err(|error| error.to_string()),
-    }
+    plugin: PluginFlags,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 impl MessageArgs {
+    fn target_and_text(&self) -> anyhow::Result<(Option<String>, Option<&String>)> {
+        let is_script = self.message.is_some() || !self.file_path.is_empty();
+        self.plugin.resolve(self.target.iter().chain(&self.text), self.message.as_ref(), is_script)
+    }
+
+    pub(in crate::cli) fn client(&self, config: &Config) -> anyhow::Result<Arc<Client>> {
+        let (target, _) = self.target_and_text()?;
+        self.connection.client(config, Some(&needs_target(target)?))
+    }
+
+    pub(in crate::cli) fn timeout(&self) -> Option<Duration> {
+        self.plugin.timeout_ms.or(self.timeout)
+    }
+
     pub(in crate::cli) fn extras(&self) -> Extras {
         let headers = std::env::var(TRACE_VARIABLE)
             .into_iter()
@@ -66,7 +82,7 @@ impl MessageArgs {
     }
 
     pub(in crate::cli) fn request(&self) -> anyhow::Result<SendRequest> {
-        let text = match self.text.as_deref() {
+        let text = match self.target_and_text()?.1.map(String::as_str) {
             Some("-") => Some(
                 std::io::read_to_string(std::io::stdin())
                     .context("cannot read stdin as UTF-8 text")?,
@@ -76,6 +92,7 @@ impl MessageArgs {
         let attached = self
             .file
             .iter()
+            .chain(&self.file_path)
             .map(|file| file_part(file))
             .chain(self.data.iter().map(|data| data_part(data)));
         let parts = text
@@ -127,9 +144,10 @@ fn file_part(file: &str) -> anyhow::Result<Part> {
 }
 
 fn data_part(data: &str) -> anyhow::Result<Part> {
-    let text = data
-        .strip_prefix('@')
-        .map_or_else(|| Ok(data.into()), |path| crate::config::read_text(path.as_ref()));
+    let text = data.strip_prefix('@').map_or_else(
+        || Ok(data.into()),
+        |path| a2a_mesh_common::settings::read_text(path.as_ref()),
+    );
     let value = json::decode(text.map_err(anyhow::Error::msg)?.as_bytes(), "").context("--data")?;
     Ok(Part::new(Content::Data(value)))
 }

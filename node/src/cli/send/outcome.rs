@@ -4,7 +4,10 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use a2a_mesh_actors::task::{MOVED, notice};
+use a2a_mesh_actors::store::MOVED;
+use a2a_mesh_actors::task::notice;
+use a2a_mesh_backends::{INCOMPLETE, safe_name};
+use a2a_mesh_client::{Doubt, Ending, Heard, News};
 use a2a_mesh_proto::a2a::{Artifact, Content, Item, Message, Part, Role, Task, TaskState};
 use a2a_mesh_proto::event::Cause;
 use a2a_mesh_proto::json::{Json, Object};
@@ -12,9 +15,7 @@ use anyhow::{Context as _, bail};
 use futures::StreamExt;
 
 use super::printer::{Printer, plain};
-use crate::backend::{INCOMPLETE, safe_name};
 use crate::cli::output::{note, say_json};
-use crate::client::{Doubt, Ending, Heard, News};
 
 const WAITING_FOR_INPUT: u8 = 2;
 const TIMED_OUT: u8 = 3;

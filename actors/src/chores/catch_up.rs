@@ -1,0 +1,54 @@
+//! Catches up with each worker that comes back, for the sake of subscribers and webhooks.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use a2a_mesh_proto::NodeId;
+
+use crate::membership::{Member, State};
+use crate::peer::Directory;
+use crate::placement::Placement;
+use crate::store::{Store, StoreError};
+use crate::task::TaskActors;
+
+#[derive(Clone)]
+pub(crate) struct CatchUp {
+    pub(crate) directory: Arc<Directory>,
+    pub(crate) placement: Arc<Placement>,
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) tasks: Arc<TaskActors>,
+}
+
+impl CatchUp {
+    pub(crate) async fn run(self) {
+        let mut changes = self.directory.changes();
+        let mut were_up = BTreeSet::new();
+        loop {
+            // A suspect has not come back, and has not gone either.
+            let is_up = |it: &&Member| {
+                it.state == State::Alive || (it.is_up() && were_up.contains(&it.node()))
+            };
+            let are_up: BTreeSet<_> =
+                self.directory.membership().members().filter(is_up).map(Member::node).collect();
+            let returned: Vec<_> = are_up.difference(&were_up).copied().collect();
+            if !returned.is_empty() {
+                // Their silence has counted against their agents, which may be well.
+                self.placement.breakers.retain(|replica| !returned.contains(&replica.node));
+                if let Err(error) = self.catch_up_with(returned).await {
+                    tracing::warn!(%error, "cannot catch up with a worker");
+                }
+            }
+            were_up = are_up;
+            changes.changed().await;
+        }
+    }
+
+    async fn catch_up_with(&self, workers: Vec<NodeId>) -> Result<(), StoreError> {
+        for id in self.store.interrupted_at(workers).await? {
+            if let Some((record, view)) = self.store.load(&id).await? {
+                self.tasks.catch_up(&record, &view).await;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,165 @@
+//! Certificates and signed records: who is a member, and who said what.
+//!
+//! The cryptography is behind [`Sign`] and [`Verify`], so that a simulator can leave it out.
+
+use a2a_mesh_proto::NodeId;
+use a2a_mesh_proto::wire::{self, Certificate, Exclusion, NodeRecord, Revocation, Role, Signed};
+use prost::Message;
+
+use super::{Grant, Verified};
+
+/// Fits in one gossip message, and bounds what the table of members can hold.
+pub const MAX_RECORD_BYTES: usize = 256 * 1024;
+
+// What is signed begins with its purpose, so that no signature can serve another.
+const CERTIFICATE: &[u8] = b"a2a-mesh certificate\0";
+const GRANT: &[u8] = b"a2a-mesh grant\0";
+const RECORD: &[u8] = b"a2a-mesh record\0";
+const REVOCATION: &[u8] = b"a2a-mesh revocation\0";
+
+/// A private key.
+pub trait Sign: Send + Sync {
+    /// Signs `purpose` followed by `body`.
+    fn sign(&self, purpose: &[u8], body: &[u8]) -> [u8; 64];
+}
+
+pub trait Verify: Send + Sync {
+    fn is_signed_by(&self, signer: Signer, purpose: &[u8], signed: &Signed) -> bool;
+}
+
+#[derive(Clone, Copy)]
+pub enum Signer {
+    /// The key that follows from the mesh secret.
+    Mesh,
+    Node(NodeId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Untrusted {
+    #[error("it has another mesh secret")]
+    OtherMesh,
+    #[error("its certificate is another node's")]
+    OtherNode,
+    #[error("its certificate has a role from a later release")]
+    UnknownRole,
+    #[error("another node runs with its key")]
+    Twin,
+    #[error("it has been revoked")]
+    Revoked,
+    #[error("its signature does not match")]
+    Forged,
+    #[error("its message is malformed or too large")]
+    Malformed,
+}
+
+/// What a certificate says.
+#[derive(Clone, Debug)]
+pub struct Credentials {
+    pub node: NodeId,
+    /// Absent for a core node.
+    pub invited: Option<Invited>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Invited {
+    pub name: String,
+    /// The agent names that it may offer, until a grant says otherwise.
+    pub agents: Vec<String>,
+}
+
+impl Untrusted {
+    /// How a peer is told.
+    pub fn exclusion(self) -> Exclusion {
+        match self {
+            Self::OtherMesh => Exclusion::OtherMesh,
+            Self::Revoked => Exclusion::Revoked,
+            _ => Exclusion::Unspecified,
+        }
+    }
+}
+
+/// The mesh's key, which only core nodes have.
+pub struct Authority(pub Box<dyn Sign>);
+
+impl Authority {
+    pub fn certify(&self, node: NodeId, invited: Option<Invited>) -> Signed {
+        let role = if invited.is_some() { Role::Invited } else { Role::Core }.into();
+        let (name, agents) = invited.map(|it| (it.name, it.agents)).unwrap_or_default();
+        let certificate = Certificate { node: node.0.to_vec().into(), role, name, agents };
+        sign(&*self.0, CERTIFICATE, &certificate)
+    }
+
+    pub fn grant(&self, grant: &wire::Grant) -> Signed {
+        sign(&*self.0, GRANT, grant)
+    }
+
+    pub fn revoke(&self, node: NodeId) -> Signed {
+        sign(&*self.0, REVOCATION, &Revocation { node: node.0.to_vec().into() })
+    }
+}
+
+/// What every member has: its own key, and the means to check others' signatures.
+pub struct Signatures {
+    pub key: Box<dyn Sign>,
+    pub verifier: Box<dyn Verify>,
+}
+
+impl Signatures {
+    pub fn credentials(&self, certificate: &Signed) -> Result<Credentials, Untrusted> {
+        if !self.verifier.is_signed_by(Signer::Mesh, CERTIFICATE, certificate) {
+            return Err(Untrusted::OtherMesh);
+        }
+        let certificate =
+            Certificate::decode(&*certificate.body).map_err(|_| Untrusted::Malformed)?;
+        let node = NodeId::from_slice(&certificate.node).ok_or(Untrusted::Malformed)?;
+        let invited = match certificate.role() {
+            Role::Core => None,
+            Role::Invited => Some(Invited { name: certificate.name, agents: certificate.agents }),
+            Role::Unspecified => return Err(Untrusted::UnknownRole),
+        };
+        Ok(Credentials { node, invited })
+    }
+
+    /// The node that `revocation` shuts out.
+    pub fn verify_revocation(&self, revocation: &Signed) -> Option<NodeId> {
+        self.verifier.is_signed_by(Signer::Mesh, REVOCATION, revocation).then_some(())?;
+        NodeId::from_slice(&Revocation::decode(&*revocation.body).ok()?.node)
+    }
+
+    pub fn verify_grant(&self, signed: Signed) -> Option<Grant> {
+        self.verifier.is_signed_by(Signer::Mesh, GRANT, &signed).then_some(())?;
+        let wire::Grant { node, name, agents, version } =
+            wire::Grant::decode(&*signed.body).ok()?;
+        Some(Grant { node: NodeId::from_slice(&node)?, name, agents, version, signed })
+    }
+
+    pub fn sign_record(&self, record: &NodeRecord) -> Signed {
+        sign(&*self.key, RECORD, record)
+    }
+
+    pub fn verify_record(&self, signed: Signed) -> Result<Verified, Untrusted> {
+        if signed.body.len() > MAX_RECORD_BYTES {
+            return Err(Untrusted::Malformed);
+        }
+        let mut record = NodeRecord::decode(&*signed.body).map_err(|_| Untrusted::Malformed)?;
+        let certificate = record.certificate.as_ref().ok_or(Untrusted::Malformed)?;
+        let Credentials { node, invited } = self.credentials(certificate)?;
+        if !self.verifier.is_signed_by(Signer::Node(node), RECORD, &signed) {
+            return Err(Untrusted::Forged);
+        }
+        if let Some(invited) = &invited {
+            record.name = invited.name.clone();
+            record.relay = false;
+            // Prometheus would take its token to that address.
+            record.admin_address.clear();
+        }
+        let is_core = invited.is_none();
+        let certified = invited.map(|it| it.agents).unwrap_or_default();
+        Ok(Verified { node, is_core, certified, record: record.into(), signed })
+    }
+}
+
+fn sign(key: &dyn Sign, purpose: &[u8], message: &impl Message) -> Signed {
+    let body = message.encode_to_vec();
+    Signed { signature: key.sign(purpose, &body).to_vec().into(), body: body.into() }
+}

@@ -1,0 +1,201 @@
+//! Where a turn goes: to [which agent](agents), by the routing [`rules`], and to
+//! [which of its replicas](replicas), by their health and load.
+
+mod agents;
+mod load;
+mod replicas;
+mod rules;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use a2a_mesh_proto::a2a::SendRequest;
+use a2a_mesh_proto::{Error, NodeId};
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+
+use self::agents::Contender;
+pub(crate) use self::load::HandedTurn;
+use self::load::Load;
+use self::replicas::Candidate;
+pub(crate) use self::replicas::Choice;
+pub use self::rules::Subject;
+use crate::admission::Capacity;
+use crate::breaker::{Breakers, Health, ReplicaId};
+use crate::catalog::{Catalog, Index, Replica, Target};
+use crate::rendezvous;
+use crate::settings::{self, Routing};
+
+pub struct Placement {
+    catalog: Arc<Catalog>,
+    /// This node's, whose replicas are preferred.
+    pub(crate) zone: String,
+    routing: RwLock<Arc<Routing>>,
+    pub(crate) breakers: Breakers,
+    pub(crate) load: Load,
+}
+
+/// One replica that a request could go to, and why.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    pub rule: Option<String>,
+    pub agent: String,
+    /// The agent's. Agents are drawn in proportion to it.
+    pub score: f64,
+    pub node: NodeId,
+    pub available: bool,
+    pub in_zone: bool,
+    pub breaker: String,
+    pub success_rate: f64,
+    pub latency_ms: Option<f64>,
+    pub load: f64,
+}
+
+impl Placement {
+    pub(crate) async fn start(
+        catalog: Arc<Catalog>,
+        zone: String,
+        routing: Routing,
+        breaker: settings::Breaker,
+    ) -> Result<Self, ractor::SpawnErr> {
+        Ok(Self {
+            catalog,
+            zone,
+            routing: Arc::new(routing).into(),
+            breakers: Breakers::start(breaker).await?,
+            load: Load::default(),
+        })
+    }
+
+    pub(crate) fn routing(&self) -> Arc<Routing> {
+        self.routing.read().clone()
+    }
+
+    pub fn set_routing(&self, routing: Routing) {
+        self.catalog.set_default_agent(routing.default_agent.clone());
+        *self.routing.write() = Arc::new(routing);
+    }
+
+    /// Draws the agent for the first task of a `conversation`.
+    pub(crate) fn choose_agent(
+        &self,
+        caller: &str,
+        target: &Target,
+        send: &SendRequest,
+        conversation: &str,
+    ) -> Result<String, Error> {
+        let has_rules = !self.routing().rules.is_empty();
+        let subject = if has_rules { Subject::of(send) } else { Subject::default() };
+        let contenders = self.contenders(Some(caller), target, &subject)?;
+        let score = |it: &Contender| rendezvous::score(conversation, it.agent.as_bytes(), it.score);
+        let drawn = contenders.into_iter().min_by(|a, b| score(a).total_cmp(&score(b)));
+        Ok(drawn.map(|it| it.agent).unwrap_or_default())
+    }
+
+    /// The available replicas of `agent` that `caller` may use, the best first.
+    pub(crate) fn order_replicas(&self, agent: &str, caller: &str, choice: Choice) -> Vec<NodeId> {
+        replicas::order(&self.candidates(&self.catalog.index(), agent, Some(caller)), choice)
+    }
+
+    /// What each replica of `agent` that `caller` may use could take.
+    pub(crate) fn capacities(&self, agent: &str, caller: &str) -> Vec<Capacity> {
+        let capacity = |replica: &Replica| Capacity {
+            turns: replica.record().max_concurrent as usize + replica.record().max_queued as usize,
+            is_available: replica.is_available(),
+            handed: self.handed(agent, replica.node),
+        };
+        let index = self.catalog.index();
+        index.named(agent).filter(|it| it.allows(Some(caller))).map(capacity).collect()
+    }
+
+    /// Every agent that a call to `target` could reach, whatever it says.
+    pub(crate) fn reachable(&self, caller: &str, target: &Target) -> Vec<String> {
+        let index = self.catalog.index();
+        let mut names =
+            BTreeSet::from_iter(index.matching(Some(caller), target).unwrap_or_default());
+        if *target == Target::Default {
+            for rule in &self.routing().rules {
+                let allowed = agents::led_to(&index, rule).filter(|it| it.allows(Some(caller)));
+                names.extend(allowed.map(|it| it.record().name.clone()));
+            }
+        }
+        names.into_iter().collect()
+    }
+
+    /// Where a new conversation could go. It sends nothing.
+    pub fn explain(
+        &self,
+        caller: Option<&str>,
+        target: &Target,
+        subject: &Subject,
+    ) -> Result<Vec<Explanation>, Error> {
+        let explain = |Contender { agent, rule, score, replicas }| {
+            replicas.into_iter().map(move |replica: Candidate| Explanation {
+                rule: rule.clone(),
+                agent: agent.clone(),
+                score,
+                node: replica.node,
+                available: replica.is_available,
+                in_zone: replica.is_in_zone,
+                breaker: replica.health.state.name().into(),
+                success_rate: replica.health.success_rate,
+                latency_ms: replica.health.latency.map(|it| it.as_micros() as f64 / 1000.0),
+                load: replica.load,
+            })
+        };
+        Ok(self.contenders(caller, target, subject)?.into_iter().flat_map(explain).collect())
+    }
+
+    /// The turns that this node has handed to a replica on a peer, and not seen end.
+    pub fn handed(&self, agent: &str, node: NodeId) -> usize {
+        self.load.of(&ReplicaId::new(agent, node))
+    }
+
+    pub fn health(&self, agent: &str, node: NodeId) -> Health {
+        self.breakers.health(&ReplicaId::new(agent, node))
+    }
+
+    /// Of every replica that has had an outcome.
+    pub fn all_health(&self) -> Vec<Health> {
+        self.breakers.all()
+    }
+
+    /// Stops the breakers of replicas that are no longer known.
+    pub(crate) fn forget_unknown_replicas(&self) {
+        let index = self.catalog.index();
+        let known: BTreeSet<_> =
+            index.all().iter().map(|it| (&it.record().name, it.node)).collect();
+        self.breakers.retain(|replica| known.contains(&(&replica.agent, replica.node)));
+    }
+
+    fn contenders(
+        &self,
+        caller: Option<&str>,
+        target: &Target,
+        subject: &Subject,
+    ) -> Result<Vec<Contender>, Error> {
+        let index = self.catalog.index();
+        let candidates = |agent: &str| self.candidates(&index, agent, caller);
+        agents::contenders(&index, &self.routing(), caller, target, subject, candidates)
+    }
+
+    /// The replicas of `agent` that `caller` may use, available or not.
+    fn candidates(&self, index: &Index, agent: &str, caller: Option<&str>) -> Vec<Candidate> {
+        let candidate = |replica: &Replica| {
+            let id = ReplicaId::new(agent, replica.node);
+            let turns = match replica.local() {
+                Some(agent) => agent.running() + agent.queued(),
+                None => self.load.of(&id),
+            };
+            Candidate {
+                node: replica.node,
+                is_available: replica.is_available(),
+                is_in_zone: replica.is_in_zone(&self.zone),
+                health: self.breakers.health(&id),
+                load: turns as f64 / f64::from(replica.record().max_concurrent.max(1)),
+            }
+        };
+        index.named(agent).filter(|it| it.allows(caller)).map(candidate).collect()
+    }
+}

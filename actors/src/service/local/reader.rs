@@ -1,0 +1,265 @@
+//! Reads tasks from the store for their callers: gets, lists and subscriptions.
+
+use std::sync::Arc;
+
+use a2a_mesh_proto::a2a::{Item, ListRequest, Task, TaskPage, TaskRequest, TaskState};
+use a2a_mesh_proto::event::EventId;
+use a2a_mesh_proto::{Error, ErrorKind, NodeId};
+use futures::StreamExt;
+use tokio_util::sync::CancellationToken;
+
+use crate::admission::shutting_down;
+use crate::memory::{COPIES, Charge, LARGE_BYTES, Memory};
+use crate::planted::Bug;
+use crate::service::call::{Call, ItemStream, ends_subscription, ends_task};
+use crate::service::pages::{DEFAULT_PAGE_SIZE, read_token, token};
+use crate::store::feed::Follower;
+use crate::store::reading::{Reading, Wanted};
+use crate::store::{Holder, Phase, Query, Record, Store, View};
+use crate::task::TaskActors;
+
+/// A subscriber gets more new output than this as chunks, and not in the task that comes first.
+const MOST_OUTPUT_AT_ONCE: usize = 1 << 20;
+
+/// What to do when the caller's share of the memory is taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Patience {
+    RefuseSoon,
+    /// The call has changed the task, and a refusal would say that it has not.
+    Wait,
+}
+
+#[derive(Clone)]
+pub(crate) struct Reader {
+    pub(crate) node: NodeId,
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) tasks: Arc<TaskActors>,
+    pub(crate) memory: Memory,
+    /// Cancelled at the end of a shutdown. Waits and streams end.
+    pub(crate) closed: CancellationToken,
+}
+
+impl Reader {
+    /// Every operation on an existing task starts here, so each one checks the owner.
+    pub(crate) async fn load(&self, caller: &str, id: &str) -> Result<(Record, View), Error> {
+        let read = async || {
+            let stored = self.store.load(&id.into()).await?;
+            let (record, view) = stored
+                .filter(|(record, _)| record.owner == caller || Bug::MergeCallers.is_planted())
+                .ok_or_else(|| Error::task_not_found(id))?;
+            if view.is_void_copy(&record, self.node) {
+                Err(Error::task_not_found(id))
+            } else {
+                Ok((record, view))
+            }
+        };
+        let (record, view) = read().await?;
+        if Box::pin(self.tasks.catch_up(&record, &view)).await {
+            read().await
+        } else {
+            Ok((record, view))
+        }
+    }
+
+    pub(super) async fn get(&self, call: &Call, get: &TaskRequest) -> Result<Task, Error> {
+        let (record, view) = self.load(&call.caller, &get.id).await?;
+        let reading = Reading::new(view, Wanted::with_history(get.history_length));
+        let mut task = self.show_once(call, &record, reading, Patience::RefuseSoon).await?;
+        if Bug::NeverEnd.is_planted() && task.status.state == TaskState::Failed {
+            task.status.state = TaskState::Working;
+        }
+        Ok(task)
+    }
+
+    /// Starts with a snapshot, or else with the events that a returning subscriber has missed.
+    pub(super) async fn subscribe(&self, call: &Call, id: &str) -> Result<ItemStream, Error> {
+        let mut follower = self.tasks.follow(&id.into(), &call.caller);
+        let (record, mut view) = self.load(&call.caller, id).await?;
+        view.shed();
+        follower.resume(view.cursor.sequence, view.cursor.sequence);
+        let latest = view.cursor.sequence;
+        let is_last = ends_subscription(call.version);
+        // A subscriber who has been reading from the worker may be ahead of the home.
+        let may_lag = matches!(record.phase, Phase::Handed { .. })
+            || (record.phase == Phase::Watching && record.worker != Some(self.node));
+        let skipped =
+            |seen: u64| u64::from(Bug::SkipEvent.is_planted() && seen > 0 && seen < latest);
+        match call.last_event.map(|id| id.sequence + skipped(id.sequence)) {
+            Some(seen) if seen > latest && !may_lag => {
+                Err(Error::invalid("Last-Event-ID", "is not an event of this task"))
+            }
+            Some(seen) if seen < latest || !view.state().is_terminal() => {
+                follower.resume(seen.min(latest), latest);
+                // Skipped here, so that the stream still ends with the task if `seen` never comes.
+                let is_last = if seen > latest { ends_task } else { is_last };
+                let is_new = move |item: &Result<(EventId, _), _>| {
+                    std::future::ready(!matches!(item, Ok((id, _)) if id.sequence <= seen))
+                };
+                Ok(self.items(record, follower, is_last).filter(is_new).boxed())
+            }
+            _ if view.state().is_terminal() => {
+                let message = format!("task {id} is {}; get it instead", view.state());
+                Err(ErrorKind::UnsupportedOperation.because(message))
+            }
+            _ => {
+                let (mut cursor, all) = (view.cursor, Wanted::with_history(None));
+                let reading = if view.bytes() - view.after_said.bytes > MOST_OUTPUT_AT_ONCE {
+                    cursor = view.after_said.cursor;
+                    follower.resume(cursor.sequence, latest);
+                    Reading::before_last_output(view, all)
+                } else {
+                    Reading::new(view, all)
+                };
+                let (task, charge) =
+                    self.show(call, &record, reading, Patience::RefuseSoon).await?;
+                Ok(starting_with(
+                    (cursor, Item::Task(task)),
+                    charge,
+                    self.items(record, follower, is_last),
+                ))
+            }
+        }
+    }
+
+    /// Streams what `follower` brings, up to an item that `is_last`.
+    pub(super) fn items(
+        &self,
+        record: Record,
+        mut follower: Follower,
+        is_last: fn(&Item) -> bool,
+    ) -> ItemStream {
+        let closed = self.closed.clone();
+        Box::pin(async_stream::try_stream! {
+            loop {
+                let events = closed.run_until_cancelled(follower.next()).await;
+                for event in events.ok_or_else(shutting_down)??.iter() {
+                    let Some(item) = View::item(&record, &event.update) else { continue };
+                    let is_last = is_last(&item);
+                    yield (event.id, item);
+                    if is_last {
+                        return;
+                    }
+                }
+            }
+        })
+    }
+
+    /// The page ends before it passes `most_bytes`, but has at least one task.
+    pub(crate) async fn list(
+        &self,
+        call: &Call,
+        agents: Option<Vec<String>>,
+        holder: Holder,
+        list: &ListRequest,
+        most_bytes: usize,
+    ) -> Result<TaskPage, Error> {
+        let page_size = list.page_size.unwrap_or(DEFAULT_PAGE_SIZE);
+        let not_ours = || Error::invalid("pageToken", "is not one that a node gave out");
+        let query = Query {
+            owner: call.caller.clone(),
+            agents,
+            holder,
+            context_id: Some(list.context_id.clone()).filter(|id| !id.is_empty()),
+            state: Some(list.status).filter(|state| *state != TaskState::Unspecified),
+            since: list.status_timestamp_after,
+            before: (!list.page_token.is_empty())
+                .then(|| read_token(&list.page_token).ok_or_else(not_ours))
+                .transpose()?,
+            // One more shows whether another page follows.
+            limit: page_size as usize + 1,
+        };
+        let (mut found, total_size) = self.store.list(query).await?;
+        if Bug::SkipListed.is_planted() && !found.is_empty() {
+            found.remove(0);
+        }
+        let mut page = TaskPage { page_size, total_size, ..TaskPage::default() };
+        let wanted = Wanted { history: list.history_length, artifacts: list.include_artifacts };
+        let (mut readings, mut bytes, mut last) = (Vec::new(), 0, None);
+        for (index, position) in found.into_iter().enumerate() {
+            // The sweep may have deleted it in the meantime.
+            let stored =
+                if index < page_size as usize { self.store.load(&position.1).await? } else { None };
+            let reading = stored.map(|(record, view)| (record, Reading::new(view, wanted)));
+            let size = reading.as_ref().map_or(0, |(_, reading)| reading.bytes());
+            if index == page_size as usize || (bytes + size > most_bytes && !readings.is_empty()) {
+                page.next_page_token = last.as_ref().map(token).unwrap_or_default();
+                break;
+            }
+            bytes += size;
+            last = Some(position);
+            readings.extend(reading);
+        }
+        self.reserve_memory(call, bytes, Patience::RefuseSoon)
+            .await?
+            .into_iter()
+            .for_each(|it| call.memory.keep(it));
+        let account = self.memory.of(&call.caller);
+        for (record, reading) in readings {
+            match reading.task(&*self.store, &record, &account).await {
+                Err(error) if error.kind == ErrorKind::TaskNotFound => {}
+                task => page.tasks.push(task?),
+            }
+        }
+        Ok(page)
+    }
+
+    async fn reserve_memory(
+        &self,
+        call: &Call,
+        bytes: usize,
+        patience: Patience,
+    ) -> Result<Option<Charge>, Error> {
+        if bytes <= LARGE_BYTES {
+            return Ok(None);
+        }
+        let account = self.memory.of(&call.caller);
+        Ok(Some(match patience {
+            Patience::RefuseSoon => account.reserve_soon(bytes * COPIES).await?,
+            Patience::Wait => {
+                let reserved = self.closed.run_until_cancelled(account.reserve(bytes * COPIES));
+                reserved.await.ok_or_else(shutting_down)?
+            }
+        }))
+    }
+
+    /// Makes the task that a caller is shown, once there is memory for it. The charge covers the task until it has been encoded.
+    pub(super) async fn show(
+        &self,
+        call: &Call,
+        record: &Record,
+        reading: Reading,
+        patience: Patience,
+    ) -> Result<(Task, Option<Charge>), Error> {
+        let charge = self.reserve_memory(call, reading.bytes(), patience).await?;
+        let task = reading.task(&*self.store, record, &self.memory.of(&call.caller)).await?;
+        Ok((task, charge))
+    }
+
+    /// For an answer that is no stream.
+    pub(super) async fn show_once(
+        &self,
+        call: &Call,
+        record: &Record,
+        reading: Reading,
+        patience: Patience,
+    ) -> Result<Task, Error> {
+        let (task, charge) = self.show(call, record, reading, patience).await?;
+        charge.into_iter().for_each(|it| call.memory.keep(it));
+        Ok(task)
+    }
+}
+
+/// `first`, whose `charge` ends when the next item is asked for, and then `rest`.
+pub(super) fn starting_with(
+    first: (EventId, Item),
+    charge: Option<Charge>,
+    rest: ItemStream,
+) -> ItemStream {
+    Box::pin(async_stream::stream! {
+        yield Ok(first);
+        drop(charge);
+        for await item in rest {
+            yield item;
+        }
+    })
+}

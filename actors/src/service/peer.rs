@@ -1,0 +1,268 @@
+//! The side of the service that other nodes call. What a peer may ask depends on its certificate.
+//!
+//! A home hands over a turn in two steps: an [offer](PeerSide::offer), which runs nothing, and then
+//! a [start](PeerSide::start).
+
+mod calls;
+mod offers;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use a2a_mesh_proto::event::Event;
+use a2a_mesh_proto::wire::{
+    CallReply, CallRequest, Events, Handover, HoldsReply, HoldsRequest, OfferReply, StartRequest,
+    Verdict,
+};
+use a2a_mesh_proto::{NodeId, TaskId, json};
+use futures::stream::BoxStream;
+use parking_lot::Mutex;
+
+use self::offers::{Needs, Offers};
+use super::local::LocalTasks;
+use crate::admission::Admission;
+use crate::audit::Audit;
+use crate::catalog::Catalog;
+use crate::clock::{self, TimeExt};
+use crate::locate::Locator;
+use crate::membership::signatures::Credentials;
+use crate::peer::{Batch, PeerError, PeerResult};
+use crate::store::StoreError;
+use crate::task::actor::{Refusal, Request};
+use crate::task::machine::Start;
+
+pub struct PeerSide {
+    local: Arc<LocalTasks>,
+    catalog: Arc<Catalog>,
+    admission: Arc<Admission>,
+    locator: Arc<Locator>,
+    audit: Arc<dyn Audit>,
+    offers: Mutex<Offers>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServeError {
+    #[error("only a core node may ask this")]
+    NotCore,
+    #[error(transparent)]
+    Failed(#[from] PeerError),
+}
+
+impl From<StoreError> for ServeError {
+    fn from(error: StoreError) -> Self {
+        Self::Failed(PeerError::Unavailable(error.to_string()))
+    }
+}
+
+impl PeerSide {
+    pub(super) fn new(
+        local: Arc<LocalTasks>,
+        catalog: Arc<Catalog>,
+        admission: Arc<Admission>,
+        locator: Arc<Locator>,
+        audit: Arc<dyn Audit>,
+    ) -> Self {
+        Self { local, catalog, admission, locator, audit, offers: Mutex::default() }
+    }
+
+    /// Whether this node would take the turn. It answers from memory.
+    pub fn offer(&self, home: &Credentials, handover: &Handover) -> Result<OfferReply, ServeError> {
+        self.check_owner(home, "Offer", &handover.owner)?;
+        let refusal = self.accept(home.node, handover).err();
+        let (verdict, reason) = refusal.unwrap_or((Verdict::Accepted, String::new()));
+        if verdict == Verdict::Refused {
+            self.audit.peer_refused(home.node, "Offer", &handover.owner, &handover.agent);
+        }
+        Ok(OfferReply { verdict: verdict.into(), reason })
+    }
+
+    fn accept(&self, home: NodeId, handover: &Handover) -> Result<(), (Verdict, String)> {
+        let reader = &self.local.reader;
+        let id = task_id(home, handover).map_err(|why| (Verdict::Refused, why.to_string()))?;
+        let agent = self.catalog.shared_agent(handover).map_err(|why| (Verdict::Refused, why))?;
+        self.admission.check_not_draining().map_err(|why| (Verdict::Unavailable, why.message))?;
+        if !agent.is_available() {
+            return Err((Verdict::Unavailable, format!("agent {} is down", handover.agent)));
+        } else if reader.tasks.is_full() {
+            return Err((Verdict::Full, reader.tasks.too_many().message));
+        }
+        let needs = Needs {
+            agent: &agent,
+            owner: &handover.owner,
+            account: reader.memory.of(&handover.owner),
+            bytes: usize::try_from(handover.bytes).unwrap_or(usize::MAX),
+        };
+        self.offers.lock().accept(id, needs, clock::now())
+    }
+
+    /// Takes the turn if it is new, and streams the events after the home's cursor to its end.
+    pub async fn start(
+        &self,
+        home: &Credentials,
+        request: StartRequest,
+    ) -> Result<BoxStream<'static, PeerResult<Events>>, ServeError> {
+        let Handover { owner, agent, .. } = request.handover.clone().unwrap_or_default();
+        self.check_owner(home, "Start", &owner)?;
+        let started = self.start_turn(home.node, request).await;
+        if let Err(PeerError::Refused(_)) = started {
+            self.audit.peer_refused(home.node, "Start", &owner, &agent);
+        }
+        Ok(started?)
+    }
+
+    async fn start_turn(
+        &self,
+        home: NodeId,
+        request: StartRequest,
+    ) -> PeerResult<BoxStream<'static, PeerResult<Events>>> {
+        let handover = request.handover.unwrap_or_default();
+        let id = task_id(home, &handover)?;
+        let opening =
+            request.opening.into_iter().map(|it| Event::try_from(&it)).collect::<Result<_, _>>();
+        let mut follower = self.local.reader.tasks.follow(&id, &handover.owner);
+        let start = Arc::new(Start {
+            home,
+            handover,
+            context_id: request.context_id,
+            opening: opening.map_err(|error| PeerError::Refused(error.message))?,
+            cursor: request.cursor,
+            remaining: Duration::from_millis(request.remaining_ms),
+            input_wait: Duration::from_millis(request.input_wait_ms),
+            cancel: request.cancel,
+            cancel_metadata: json::decode(&request.cancel_metadata, "").ok(),
+            key: Some(request.key).filter(|key| !key.is_empty()),
+        });
+        let accepted = self.offers.lock().take(&id);
+        let (permit, _memory) = accepted.map(|it| (it.permit, it.memory)).unzip();
+        let (record, view) = self
+            .local
+            .reader
+            .tasks
+            .ask(&id, Request::Start { start, permit: permit.into() })
+            .await
+            .map_err(|refusal| match refusal {
+                Refusal::Peer(error) => error,
+                Refusal::Caller(error) => PeerError::Unavailable(error.message),
+            })?;
+        follower.resume(request.cursor, view.cursor.sequence);
+        let (latest, remaining) = (view.cursor.sequence, clock::now().time_to(record.deadline));
+        let closed = self.local.reader.closed.clone();
+        Ok(Box::pin(async_stream::try_stream! {
+            while let Some(events) = closed.run_until_cancelled(follower.next()).await {
+                let events = events.map_err(|error| PeerError::Unavailable(error.to_string()))?;
+                let is_last = events.iter().any(|it| it.update.ends_turn() && it.id.sequence >= latest);
+                yield Batch { events, latest, remaining }.into();
+                if is_last {
+                    break;
+                }
+            }
+        }))
+    }
+
+    /// Whether this node's copy of a task of `home` has events after `cursor`.
+    pub async fn is_ahead(
+        &self,
+        home: &Credentials,
+        id: &TaskId,
+        cursor: u64,
+    ) -> Result<bool, ServeError> {
+        let store = &self.local.reader.store;
+        Ok(id.was_minted_by(home.node) && store.events_after(id, cursor, 0).await?.next_bytes > 0)
+    }
+
+    /// What this node knows of a conversation or an idempotency key.
+    pub async fn holds(
+        &self,
+        peer: &Credentials,
+        request: HoldsRequest,
+    ) -> Result<HoldsReply, ServeError> {
+        self.check_owner(peer, "Holds", &request.owner)?;
+        if !request.claim.is_empty() || request.witness.is_some() {
+            self.check_core(peer, "Holds", &request.owner)?;
+        }
+        Ok(self.locator.holds(request).await?)
+    }
+
+    /// A caller's call that a core node has passed on.
+    pub async fn call(
+        &self,
+        peer: &Credentials,
+        request: CallRequest,
+    ) -> Result<BoxStream<'static, CallReply>, ServeError> {
+        self.check_core(peer, "Call", &request.caller)?;
+        Ok(calls::serve(&self.local, &self.catalog, request).await)
+    }
+
+    /// The card of a shared agent here, for a peer that has its digest.
+    pub fn card(&self, digest: &[u8]) -> Option<String> {
+        let shared = self.catalog.agents().into_iter().filter(|agent| agent.settings.share);
+        let mut profiles = shared.map(|agent| agent.profile());
+        profiles.find(|it| it.record.card_digest == digest).map(|it| json::encode(&it.card))
+    }
+
+    /// `operation` and `caller` are for the audit log.
+    pub fn check_core(
+        &self,
+        peer: &Credentials,
+        operation: &str,
+        caller: &str,
+    ) -> Result<(), ServeError> {
+        if peer.invited.is_some() {
+            self.audit.peer_refused(peer.node, operation, caller, "");
+            return Err(ServeError::NotCore);
+        }
+        Ok(())
+    }
+
+    fn check_owner(&self, peer: &Credentials, operation: &str, owner: &str) -> PeerResult<()> {
+        if !speaks_for(peer, owner) {
+            self.audit.peer_refused(peer.node, operation, owner, "");
+            return Err(PeerError::Refused("the caller is not one of that node's".into()));
+        }
+        Ok(())
+    }
+
+    /// Drops the offers and claims that their homes have not followed up.
+    pub(super) fn release_stale(&self) {
+        self.offers.lock().release_stale(clock::now());
+        self.locator.release_stale_claims();
+    }
+}
+
+/// An invited node speaks only for its own callers, whose names begin with its name and a slash.
+fn speaks_for(peer: &Credentials, owner: &str) -> bool {
+    let node = owner.split_once('/').map(|(node, _)| node);
+    peer.invited.as_ref().is_none_or(|invited| node == Some(&invited.name))
+}
+
+/// A node may hand over only ids of its own making, so it cannot take another node's.
+fn task_id(home: NodeId, handover: &Handover) -> PeerResult<TaskId> {
+    let id = TaskId::from(handover.task_id.as_str());
+    let foreign = || PeerError::Refused("the task id was not made by the calling node".into());
+    id.was_minted_by(home).then_some(id).ok_or_else(foreign)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::examples::node;
+    use crate::membership::signatures::Invited;
+
+    #[test]
+    fn an_invited_node_speaks_for_its_own_callers_and_a_core_node_for_any() {
+        let owners = ["box/ci", "ci", "box", "box-2/ci"];
+        let core = Credentials { node: node(1), invited: None };
+        let invited = Some(Invited { name: "box".into(), agents: Vec::new() });
+        let edge = Credentials { node: node(2), invited };
+        assert_eq!(owners.map(|owner| speaks_for(&core, owner)), [true; 4]);
+        assert_eq!(owners.map(|owner| speaks_for(&edge, owner)), [true, false, false, false]);
+    }
+
+    #[test]
+    fn a_node_cannot_hand_over_another_nodes_task() {
+        let id = TaskId::mint(node(1), jiff::Timestamp::UNIX_EPOCH, 0);
+        let handover = Handover { task_id: id.to_string(), ..Handover::default() };
+        assert_eq!(task_id(node(1), &handover), Ok(id));
+        assert!(matches!(task_id(node(2), &handover), Err(PeerError::Refused(_))));
+    }
+}

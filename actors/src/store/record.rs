@@ -1,0 +1,135 @@
+//! What a node stores about a task beside its events.
+//!
+//! The serde form is part of the store's format: add optional fields, and rename none.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use a2a_mesh_proto::json::Object;
+use a2a_mesh_proto::{NodeId, TaskId};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// Begins a `contextId` that a node has made. Its agent is sent none, and makes its own.
+const MINTED: &str = "conv-";
+/// Began one in format 1. Agents know those conversations by a hash, as if the caller had chosen it.
+const MINTED_AND_HASHED: &str = "ctx-";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub id: TaskId,
+    pub context_id: String,
+    pub owner: String,
+    pub agent: String,
+    pub home: NodeId,
+    /// Set when the first turn is handed. Later turns go to the same node, whose agent has the task.
+    pub worker: Option<NodeId>,
+    /// Counts turns from 1.
+    pub turn: u32,
+    /// Counts the offers of this turn.
+    pub attempt: u32,
+    pub phase: Phase,
+    /// By this node's clock: the end of the turn, or of the wait for input.
+    pub deadline: Timestamp,
+    /// How long an interrupted task waits for its caller. The home decides it for both copies.
+    pub input_wait: Duration,
+    /// How long the latest turn was given. An agent that goes on by itself gets as long again.
+    #[serde(default)]
+    pub allowance: Duration,
+    /// A cancel has been asked for and not yet answered.
+    pub cancel: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cancel_metadata: Option<Object>,
+    /// Those of the latest turn that go on to the agent. They may be credentials, so they are in no
+    /// event: the store keeps them apart and sealed, until the task has ended.
+    #[serde(skip)]
+    pub headers: BTreeMap<String, String>,
+    /// The backend's name for the work.
+    pub handle: Option<String>,
+    /// The digest by which a retry of the send finds this task.
+    pub key: Option<String>,
+    pub is_idempotent: bool,
+    /// How often the first turn has been taken back from a worker.
+    pub retries: u32,
+    /// The replica that the first turn is offered to first.
+    pub preferred: Option<NodeId>,
+    /// Set if that replica has the conversation. No other gets the turn before this time.
+    pub bound_until: Option<Timestamp>,
+}
+
+impl Record {
+    pub(crate) fn minted_context(id: &TaskId) -> String {
+        format!("{MINTED}{id}")
+    }
+
+    pub fn task_of_minted_context(context_id: &str) -> Option<TaskId> {
+        [MINTED, MINTED_AND_HASHED]
+            .iter()
+            .find_map(|it| context_id.strip_prefix(it))
+            .map(Into::into)
+    }
+
+    pub fn has_minted_context(&self) -> bool {
+        Self::task_of_minted_context(&self.context_id).is_some_and(|first| first == self.id)
+    }
+
+    /// When the conversation began, if it is one whose context the agent makes.
+    pub(crate) fn agents_context_since(&self) -> Option<Timestamp> {
+        TaskId::from(self.context_id.strip_prefix(MINTED)?).minted_at()
+    }
+
+    pub(crate) fn conversation(&self) -> String {
+        conversation(&self.owner, &self.context_id)
+    }
+}
+
+pub(crate) fn conversation(owner: &str, context_id: &str) -> String {
+    format!("{owner}\0{context_id}")
+}
+
+/// Where the current turn is. Each phase is synced before the act that it permits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    /// Given to nobody yet.
+    Queued,
+    /// The worker, another node, may have it. `confirmed` once it has sent an event.
+    Handed { confirmed: bool },
+    /// This node's agent may have it. `attached` once the handle is known to lead to this turn.
+    Running { attached: bool },
+    /// The task is `auth-required`, and its agent may go on at any time. The worker listens to the
+    /// agent, and the home to the worker.
+    Watching,
+    /// Nothing is in flight: the task is interrupted or terminal.
+    Idle,
+}
+
+#[cfg(test)]
+impl Record {
+    /// A task whose first turn is queued.
+    pub(crate) fn example() -> Self {
+        Self {
+            id: "task".into(),
+            context_id: "context".into(),
+            owner: "ci".into(),
+            agent: "coder".into(),
+            home: NodeId([1; 32]),
+            worker: None,
+            turn: 1,
+            attempt: 0,
+            phase: Phase::Queued,
+            deadline: Timestamp::MAX,
+            input_wait: Duration::MAX,
+            allowance: Duration::MAX,
+            cancel: false,
+            cancel_metadata: None,
+            headers: BTreeMap::new(),
+            handle: None,
+            key: None,
+            is_idempotent: false,
+            retries: 0,
+            preferred: None,
+            bound_until: None,
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! `/metrics`: the registry's counters and histograms, and gauges that are read from the node now.
+//!
+//! The gauges are written out here, so none can drift, and none outlives the agent that it is about.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use a2a_mesh_actors::{breaker, membership};
+use a2a_mesh_network::Scrape;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use metrics_exporter_prometheus::formatting::sanitize_label_value;
+
+use super::{Admin, path_name};
+
+pub(super) async fn render(State(admin): State<Arc<Admin>>) -> Response {
+    respond(admin.metrics().await)
+}
+
+pub(super) fn respond(text: String) -> Response {
+    ([("content-type", "text/plain; version=0.0.4")], text).into_response()
+}
+
+#[async_trait::async_trait]
+impl Scrape for Admin {
+    async fn metrics(&self) -> String {
+        let mut page = Page { text: self.metrics.render(), family: "" };
+        if let Ok(length) = self.store.outbox_length().await {
+            page.gauge("push_outbox", "Webhooks with notifications that are not delivered yet")
+                .value(length as f64);
+        }
+        page.gauge("active_tasks", "Tasks that have an actor")
+            .value(self.service.active_tasks() as f64);
+        page.gauge("actors", "Supervised actors of each kind that comes and goes");
+        for (kind, count) in self.service.actors() {
+            page.sample(&[("actor", kind)], count as f64);
+        }
+        page.gauge("bytes_in_flight", "What is taken of the memory budget")
+            .value(self.service.memory.in_flight() as f64);
+        self.write_agents(&mut page);
+        self.write_breakers(&mut page);
+        self.write_peers(&mut page);
+        #[cfg(target_os = "linux")]
+        write_process(&mut page);
+        page.text
+    }
+}
+
+impl Admin {
+    fn write_agents(&self, page: &mut Page) {
+        let agents = self.service.catalog.agents();
+        page.gauge("agent_available", "Whether an agent of this node answered its last probe");
+        for agent in &agents {
+            page.sample(&[("agent", &agent.settings.name)], agent.is_available().into());
+        }
+        page.gauge("agent_slots", "The turns that an agent of this node may run at once");
+        for agent in &agents {
+            page.sample(&[("agent", &agent.settings.name)], agent.settings.max_concurrent as f64);
+        }
+        page.gauge("agent_turns", "Turns at this node's agents, running or queued");
+        for agent in &agents {
+            for (state, turns) in [("running", agent.running()), ("queued", agent.queued())] {
+                page.sample(&[("agent", &agent.settings.name), ("state", state)], turns as f64);
+            }
+        }
+    }
+
+    fn write_breakers(&self, page: &mut Page) {
+        let service = &self.service;
+        let mut replicas: BTreeSet<_> = service
+            .catalog
+            .agents()
+            .into_iter()
+            .map(|agent| (agent.settings.name.clone(), service.node))
+            .collect();
+        replicas.extend(
+            service.directory.membership().replicas().map(|it| (it.agent.name.clone(), it.node())),
+        );
+        page.gauge("breaker_state", "1 for the state that a replica's breaker is in");
+        for (agent, id) in replicas {
+            let (state, node) =
+                (service.placement.health(&agent, id).state, self.audit.name_of(id));
+            for it in breaker::State::ALL {
+                page.sample(
+                    &[
+                        ("agent", &agent),
+                        ("node", &node),
+                        ("node_id", &id.short()),
+                        ("state", it.name()),
+                    ],
+                    (it == state).into(),
+                );
+            }
+        }
+    }
+
+    fn write_peers(&self, page: &mut Page) {
+        page.gauge("peers", "Known peers");
+        for state in membership::State::ALL {
+            let peers = self
+                .service
+                .directory
+                .membership()
+                .members()
+                .filter(|it| it.state == state)
+                .count();
+            page.sample(&[("state", state.name())], peers as f64);
+        }
+        page.gauge("connections", "Open connections to peers");
+        for is_relayed in [false, true] {
+            page.sample(
+                &[("path", path_name(is_relayed))],
+                self.mesh().map_or(0, |mesh| mesh.connections(is_relayed)) as f64,
+            );
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn write_process(page: &mut Page) -> Option<()> {
+    let process = procfs::process::Process::myself().ok()?;
+    let (stat, seconds) =
+        (process.stat().ok()?, |ticks: u64| ticks as f64 / procfs::ticks_per_second() as f64);
+    page.family("process_cpu_seconds_total", "counter", "CPU time, in user and system mode")
+        .value(seconds(stat.utime + stat.stime));
+    page.gauge("process_resident_memory_bytes", "Resident memory")
+        .value((stat.rss * procfs::page_size()) as f64);
+    let started = procfs::boot_time_secs().ok()? as f64 + seconds(stat.starttime);
+    page.gauge("process_start_time_seconds", "When the process started, since 1970").value(started);
+    let (open, most) = (
+        process.fd_count().ok()?,
+        rustix::process::getrlimit(rustix::process::Resource::Nofile).current?,
+    );
+    page.gauge("process_open_fds", "Open file descriptors").value(open as f64);
+    page.gauge("process_max_fds", "The limit on open file descriptors").value(most as f64);
+    Some(())
+}
+
+struct Page {
+    text: String,
+    /// The one that samples belong to now.
+    family: &'static str,
+}
+
+impl Page {
+    fn family(&mut self, name: &'static str, kind: &str, help: &str) -> &mut Self {
+        self.family = name;
+        let _ = writeln!(self.text, "# HELP a2a_mesh_{name} {help}\n# TYPE a2a_mesh_{name} {kind}");
+        self
+    }
+
+    fn gauge(&mut self, name: &'static str, help: &str) -> &mut Self {
+        self.family(name, "gauge", help)
+    }
+
+    fn value(&mut self, value: f64) {
+        let _ = writeln!(self.text, "a2a_mesh_{} {value}", self.family);
+    }
+
+    fn sample(&mut self, labels: &[(&str, &str)], value: f64) {
+        let labels: Vec<_> = labels
+            .iter()
+            .map(|(name, text)| format!("{name}=\"{}\"", sanitize_label_value(text)))
+            .collect();
+        let _ = writeln!(self.text, "a2a_mesh_{}{{{}}} {value}", self.family, labels.join(","));
+    }
+}

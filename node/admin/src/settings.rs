@@ -1,0 +1,28 @@
+//! What the admin listener goes by.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use a2a_mesh_actors::tables;
+use a2a_mesh_common::settings::Secret;
+
+pub struct Settings {
+    pub admin: AdminConfig,
+    /// The config's, which relative paths start from.
+    pub folder: PathBuf,
+    pub audit_path: PathBuf,
+    pub node_name: String,
+    pub zone: String,
+    /// The node's name, if it is an invited one.
+    pub invited_as: Option<String>,
+    pub has_callers: bool,
+}
+
+tables! {
+    pub AdminConfig {
+        listen: SocketAddr = (Ipv4Addr::LOCALHOST, 18802).into(),
+        token: Option<Secret> = None,
+        metrics_token: Option<Secret> = None,
+        public_address: Option<String> = None,
+    }
+}

@@ -1,0 +1,159 @@
+//! The folder in which a command finds the files that it was sent, and leaves its own.
+
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use a2a_mesh_actors::backend::{Job, Report};
+use a2a_mesh_actors::memory::MemoryScope;
+use a2a_mesh_common::guard::Guard;
+use a2a_mesh_common::http_client::{self, ReadError, redacted, root_cause};
+use a2a_mesh_common::media::media_type;
+use a2a_mesh_proto::a2a::{Content, Part};
+use bytes::Bytes;
+use futures::Stream;
+use rustix::fs::{Mode, OFlags, openat};
+use tokio::fs;
+
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(120);
+/// Leaves room under the usual 255 bytes for the number that makes a name unique.
+const MAX_NAME_BYTES: usize = 200;
+
+pub(super) struct Files {
+    pub(super) root: PathBuf,
+    pub(super) guard: Guard,
+    pub(super) max_file_bytes: usize,
+}
+
+/// Deleted when it is dropped.
+pub(super) struct Folder(PathBuf);
+
+impl Folder {
+    pub(super) fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub(super) fn input(&self) -> PathBuf {
+        self.0.join("in")
+    }
+
+    pub(super) fn output(&self) -> PathBuf {
+        self.0.join("out")
+    }
+
+    pub(super) async fn delete(self) {
+        let _ = tokio::task::spawn_blocking(|| drop(self)).await;
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        a2a_mesh_common::data_dir::wipe(&self.0);
+    }
+}
+
+impl Files {
+    pub(super) async fn prepare(&self, job: &Job, parts: &[Part]) -> Result<Folder, Report> {
+        let unwritable = |error: io::Error| {
+            Report::NotSent(format!("cannot write the command's files: {error}"))
+        };
+        let folder = Folder(self.root.join(job.task.as_str()));
+        fs::create_dir_all(folder.input()).await.map_err(unwritable)?;
+        fs::create_dir_all(folder.output()).await.map_err(unwritable)?;
+        for (index, part) in parts.iter().enumerate() {
+            let (content, fallback) = match &part.content {
+                Content::Raw(bytes) => (bytes.clone(), ""),
+                Content::Url(url) => (
+                    self.download(url, &job.memory).await.map_err(Report::Invalid)?,
+                    url.split(['?', '#']).next().unwrap_or_default(),
+                ),
+                Content::Text(_) | Content::Data(_) => continue,
+            };
+            let mut name =
+                safe_name(if part.filename.is_empty() { fallback } else { &part.filename });
+            while fs::try_exists(folder.input().join(&name)).await.map_err(unwritable)? {
+                name = format!("{}-{name}", index + 1);
+            }
+            fs::write(folder.input().join(name), content).await.map_err(unwritable)?;
+        }
+        Ok(folder)
+    }
+
+    async fn download(&self, url: &str, memory: &MemoryScope) -> Result<Bytes, String> {
+        let url: url::Url =
+            url.parse().map_err(|error| format!("a file's URL is not valid: {error}"))?;
+        let shown = redacted(&url);
+        let failed = |why: String| format!("cannot fetch {shown}: {why}");
+        let request =
+            self.guard.request(http::Method::GET, url).map_err(|why| failed(why.to_string()))?;
+        let response = request
+            .timeout(DOWNLOAD_TIMEOUT)
+            .send()
+            .await
+            .map_err(|error| failed(root_cause(&error)))?;
+        if !response.status().is_success() {
+            return Err(failed(response.status().to_string()));
+        }
+        let stated = response.content_length().map_or(usize::MAX, |it| it as usize);
+        memory.cover(stated.min(self.max_file_bytes)).await;
+        http_client::read(response, self.max_file_bytes).await.map_err(|error| match error {
+            ReadError::TooLarge(_) => self.too_large(&shown),
+            ReadError::Broken(why) => failed(why),
+        })
+    }
+
+    /// The regular files that the command left, in order of name. Links are not followed.
+    pub(super) fn collect<'a>(
+        &'a self,
+        folder: &Folder,
+        memory: &'a MemoryScope,
+    ) -> impl Stream<Item = Result<Part, String>> + 'a {
+        let (top, root) = (folder.0.clone(), folder.output());
+        async_stream::try_stream! {
+            let unreadable = |error: &dyn std::fmt::Display| format!("cannot read the command's files: {error}");
+            let walk = walkdir::WalkDir::new(&root).follow_root_links(false).sort_by_file_name();
+            for entry in walk {
+                let entry = entry.map_err(|error| unreadable(&error))?;
+                if !entry.file_type().is_file() {
+                    continue;
+                }
+                let filename = entry.path().strip_prefix(&root).unwrap_or(entry.path()).to_string_lossy().into_owned();
+                let length = entry.metadata().map_err(|error| unreadable(&error))?.len() as usize;
+                if length > self.max_file_bytes {
+                    Err(self.too_large(&filename))?;
+                }
+                memory.cover(length).await;
+                let top = top.clone();
+                let read = tokio::task::spawn_blocking(move || read_inside(&top, entry.path(), length)).await;
+                let content = Content::Raw(read.map_err(io::Error::other).flatten().map_err(|error| unreadable(&error))?.into());
+                yield Part { media_type: media_type(&filename), filename, ..Part::new(content) };
+            }
+        }
+    }
+
+    fn too_large(&self, name: &str) -> String {
+        format!("{name} is larger than limits.max_file_size ({} bytes)", self.max_file_bytes)
+    }
+}
+
+/// A process that the command left behind could swap a link to the node's files in at any time.
+fn read_inside(folder: &Path, path: &Path, length: usize) -> io::Result<Vec<u8>> {
+    let mut opened = OwnedFd::from(std::fs::File::open(folder)?);
+    // Without NONBLOCK, opening a named pipe would wait for ever.
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    for name in path.strip_prefix(folder).map_err(io::Error::other)? {
+        opened = openat(opened, name, flags, Mode::empty())?;
+    }
+    let mut content = Vec::with_capacity(length);
+    std::fs::File::from(opened).take(length as u64).read_to_end(&mut content)?;
+    Ok(content)
+}
+
+/// A caller's name for a file, made unable to leave the folder, hide, or pass for an option.
+pub fn safe_name(given: &str) -> String {
+    let last = given.rsplit(['/', '\\']).next().unwrap_or_default().replace(char::is_control, "_");
+    let name = last[last.ceil_char_boundary(last.len().saturating_sub(MAX_NAME_BYTES))..]
+        .trim_start_matches(['.', '-']);
+    if name.is_empty() { "file".into() } else { name.into() }
+}

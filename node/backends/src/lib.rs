@@ -1,0 +1,84 @@
+//! The ways in which a node drives an agent. Each implements [`Backend`].
+
+mod a2a;
+mod command;
+mod configured;
+mod confine;
+mod echo;
+mod links;
+mod openclaw;
+mod settings;
+
+use std::sync::Arc;
+
+use a2a_mesh_actors::agent::Agent;
+use a2a_mesh_actors::backend::Backend;
+use a2a_mesh_client::Client;
+use a2a_mesh_common::lineage::Sessions;
+use a2a_mesh_common::screen::Screen;
+use a2a_mesh_common::settings::ConfigError;
+use url::Url;
+
+pub use self::a2a::INCOMPLETE;
+pub use self::command::{CHAIN_VARIABLE, TRACE_VARIABLE, safe_name};
+use self::configured::Configured;
+pub use self::confine::{Means, enter_if_asked};
+pub use self::settings::{AgentConfig, Kind, Settings};
+
+/// What all of a node's backends share.
+#[derive(Clone)]
+pub struct Backends {
+    pub settings: Settings,
+    pub screen: Arc<Screen>,
+    pub tls: rustls::ClientConfig,
+    pub sessions: Sessions,
+}
+
+impl Backends {
+    pub fn backend(&self, agent: &AgentConfig) -> Result<Arc<dyn Backend>, ConfigError> {
+        let kind =
+            agent.kind.ok_or_else(|| ConfigError(format!("agent {} needs a kind", agent.name)))?;
+        let inner: Arc<dyn Backend> = match kind {
+            Kind::A2a => Arc::new(a2a::A2a::new(agent, self.client(agent)?)),
+            Kind::Command => {
+                Arc::new(command::Command::new(agent, &self.settings, &self.screen.files)?)
+            }
+            Kind::OpenClaw => Arc::new(openclaw::OpenClaw::new(agent, self)?),
+            Kind::Echo => Arc::new(echo::Echo),
+        };
+        let skills = agent.skills.iter().map(|skill| skill.0.clone()).collect();
+        Ok(Arc::new(Configured { inner, screen: self.screen.clone(), skills }))
+    }
+
+    pub fn agent(&self, agent: &AgentConfig) -> Result<Agent, ConfigError> {
+        Ok(Agent::new(agent.settings(&self.settings), self.backend(agent)?))
+    }
+
+    /// An agent that DNS-SD has found.
+    pub fn discovered(
+        &self,
+        name: &str,
+        card_url: &Url,
+        share: bool,
+    ) -> Result<Agent, ConfigError> {
+        self.agent(&AgentConfig {
+            name: name.into(),
+            kind: Some(Kind::A2a),
+            card_url: Some(card_url.clone()),
+            share,
+            discovered: true,
+            ..AgentConfig::default()
+        })
+    }
+
+    /// The client through which an `a2a` agent is called.
+    pub fn client(&self, agent: &AgentConfig) -> Result<Arc<Client>, ConfigError> {
+        a2a::client(agent, &self.settings, &self.tls)
+    }
+
+    /// What confinement keeps a `command` agent from doing in its own working folder, and the cure.
+    pub fn hindrance(&self, agent: &AgentConfig) -> Option<&'static str> {
+        let working_dir = agent.working_dir(&self.settings.folder);
+        confine::Plan::new(&self.settings, &working_dir).ok()?.hindrance()
+    }
+}

@@ -1,0 +1,226 @@
+//! The settings of the backends: one `[[agents]]` entry, and what all agents share.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use a2a_mesh_actors::agent::AgentSettings;
+use a2a_mesh_actors::{admission, tables};
+use a2a_mesh_common::guard::AllowList;
+use a2a_mesh_common::settings::names::{caller_name, is_http};
+use a2a_mesh_common::settings::{Limits, Secret};
+use a2a_mesh_proto::a2a::Skill;
+use a2a_mesh_proto::{FileBytes, Version};
+use serde::Deserialize;
+use url::Url;
+
+/// What the rest of the config says about every agent.
+#[derive(Clone)]
+pub struct Settings {
+    /// The config's, which relative paths start from.
+    pub folder: PathBuf,
+    pub data_dir: PathBuf,
+    pub limits: Limits,
+    /// `outbound.agents`.
+    pub outbound: AllowList,
+    /// `tasks.deadline`.
+    pub deadline: Duration,
+    /// The node's name, if it is an invited one.
+    pub invited_as: Option<String>,
+    /// This and the next are hidden from programs, as the data folder is.
+    pub secret_files: Vec<PathBuf>,
+    pub audit_path: PathBuf,
+}
+
+impl Settings {
+    /// On an invited node, an entry with no slash means its own caller as well as core nodes'.
+    fn allow_list(&self, allow: Option<&[String]>) -> Option<Vec<String>> {
+        let Some(node) = self.invited_as.as_deref() else { return allow.map(Into::into) };
+        let everyone = ["*".to_owned()];
+        let listed = allow.unwrap_or(&everyone);
+        let own = listed.iter().filter(|entry| !entry.contains('/'));
+        Some(
+            listed.iter().cloned().chain(own.map(|entry| caller_name(Some(node), entry))).collect(),
+        )
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Echo,
+    Command,
+    A2a,
+    OpenClaw,
+}
+
+/// A skill's id, or a table that also describes it.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(untagged, deny_unknown_fields)]
+#[serde(expecting = r#"expected an id, or { id = "…", name = "…", description = "…" }"#)]
+enum SkillEntry {
+    Id(String),
+    Described {
+        id: String,
+        #[serde(default)]
+        name: String,
+        #[serde(default)]
+        description: String,
+    },
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "SkillEntry")]
+pub struct SkillConfig(pub Skill);
+
+impl From<SkillEntry> for SkillConfig {
+    fn from(entry: SkillEntry) -> Self {
+        Self(match entry {
+            SkillEntry::Id(id) => Skill { id, ..Skill::default() },
+            SkillEntry::Described { id, name, description } => {
+                Skill { id, name, description, ..Skill::default() }
+            }
+        })
+    }
+}
+
+// Flat, because serde loses the line of an error inside a tagged enum.
+tables! {
+    pub AgentConfig {
+        name: String = String::new(),
+        kind: Option<Kind> = None,
+        description: String = String::new(),
+        skills: Vec<SkillConfig> = Vec::new(),
+        allow: Option<Vec<String>> = None,
+        share: bool = true,
+        max_concurrent: u32 = 64,
+        max_queued: u32 = 1000,
+        idempotent: bool = false,
+        saturation: Option<Saturation> = None,
+        #[serde(with = "humantime_serde")]
+        deadline: Option<Duration> = None,
+        #[serde(with = "humantime_serde")]
+        probe_interval: Duration = Duration::from_secs(30),
+
+        card_url: Option<Url> = None,
+        token: Option<Secret> = None,
+        api_key: Option<Secret> = None,
+        file_bytes: Option<FileBytes> = None,
+        protocol: Option<Version> = None,
+        streaming: Option<bool> = None,
+        #[serde(with = "humantime_serde")]
+        poll_interval: Option<Duration> = None,
+        #[serde(with = "humantime_serde")]
+        lost_after: Option<Duration> = None,
+
+        agent_id: Option<String> = None,
+
+        url: Option<Url> = None,
+        password: Option<Secret> = None,
+        agent_ids: Vec<String> = Vec::new(),
+        media_dir: Option<PathBuf> = None,
+        legacy_session_keys: bool = false,
+
+        command: Vec<String> = Vec::new(),
+        env: BTreeMap<String, Secret> = BTreeMap::new(),
+        working_dir: Option<PathBuf> = None,
+        confine: Option<bool> = None,
+
+        #[serde(skip)]
+        discovered: bool = false,
+    }
+
+    pub Saturation {
+        #[serde(with = "humantime_serde")]
+        base_delay: Duration = Duration::from_secs(1),
+        km: f64 = 0.5,
+    }
+}
+
+impl AgentConfig {
+    pub fn settings(&self, settings: &Settings) -> AgentSettings {
+        AgentSettings {
+            name: self.name.clone(),
+            description: self.description.clone(),
+            skills: self.skills.iter().map(|skill| skill.0.id.clone()).collect(),
+            allow: settings.allow_list(self.allow.as_deref()),
+            share: self.share,
+            max_concurrent: self.max_concurrent as usize,
+            max_queued: self.max_queued as usize,
+            deadline: self.deadline.unwrap_or(settings.deadline),
+            probe_interval: self.probe_interval,
+            discovered: self.discovered,
+            idempotent: self.idempotent,
+            saturation: self
+                .saturation
+                .as_ref()
+                .map(|it| admission::Saturation { base_delay: it.base_delay, km: it.km }),
+        }
+    }
+
+    pub fn working_dir(&self, folder: &Path) -> PathBuf {
+        folder.join(self.working_dir.as_deref().unwrap_or(".".as_ref()))
+    }
+
+    pub fn check(&self, folder: &Path) -> Result<(), String> {
+        let kind = self.kind.ok_or(r#"needs a kind: "a2a", "command", "openclaw" or "echo""#)?;
+        let (a2a, command, openclaw) =
+            (&[Kind::A2a][..], &[Kind::Command][..], &[Kind::OpenClaw][..]);
+        let remote = &[Kind::A2a, Kind::OpenClaw][..];
+        let keys = [
+            ("card_url", a2a, self.card_url.is_some()),
+            ("token", remote, self.token.is_some()),
+            ("api_key", a2a, self.api_key.is_some()),
+            ("file_bytes", a2a, self.file_bytes.is_some()),
+            ("protocol", a2a, self.protocol.is_some()),
+            ("streaming", a2a, self.streaming.is_some()),
+            ("poll_interval", remote, self.poll_interval.is_some()),
+            ("lost_after", remote, self.lost_after.is_some()),
+            ("agent_id", remote, self.agent_id.is_some()),
+            ("url", openclaw, self.url.is_some()),
+            ("password", openclaw, self.password.is_some()),
+            ("agent_ids", openclaw, !self.agent_ids.is_empty()),
+            ("media_dir", openclaw, self.media_dir.is_some()),
+            ("legacy_session_keys", openclaw, self.legacy_session_keys),
+            ("command", command, !self.command.is_empty()),
+            ("env", command, !self.env.is_empty()),
+            ("working_dir", command, self.working_dir.is_some()),
+            ("confine", command, self.confine.is_some()),
+        ];
+        if let Some((key, owners, _)) =
+            keys.iter().find(|(_, owners, is_set)| *is_set && !owners.contains(&kind))
+        {
+            let owners: Vec<_> =
+                owners.iter().map(|owner| format!("\"{owner:?}\"").to_lowercase()).collect();
+            return Err(format!(
+                "has {key}, which is for kind {} only; remove it",
+                owners.join(" or ")
+            ));
+        }
+        let waits = [self.deadline, self.poll_interval, Some(self.probe_interval)];
+        Err(match (kind, &self.card_url) {
+            (Kind::A2a, None) => "needs a card_url",
+            (_, Some(url)) if !is_http(url) => {
+                "needs a card_url that starts with http:// or https://"
+            }
+            _ if self.url.as_ref().is_some_and(|url| !matches!(url.scheme(), "ws" | "wss")) => {
+                "needs a url that starts with ws:// or wss://"
+            }
+            (Kind::Command, _) if self.command.is_empty() => {
+                r#"needs a command, such as ["tr", "a-z", "A-Z"]"#
+            }
+            (Kind::Command, _) if self.command[0].contains(char::is_whitespace) && !self.working_dir(folder).join(&self.command[0]).exists() => {
+                r#"needs each word of its command as a string of its own, as in ["tr", "a-z", "A-Z"], or a shell: ["sh", "-c", "…"]"#
+            }
+            _ if self.saturation.as_ref().is_some_and(|it| !it.km.is_normal() || it.km < 0.0) => {
+                "needs a saturation.km of more than zero"
+            }
+            _ if self.max_concurrent == 0 => "needs a max_concurrent of at least 1",
+            _ if waits.contains(&Some(Duration::ZERO)) => {
+                "needs durations that are longer than zero"
+            }
+            _ => return Ok(()),
+        }
+        .into())
+    }
+}

@@ -1,0 +1,111 @@
+//! The answering end of a session: gRPC in front of the service's peer side.
+
+use std::sync::Arc;
+
+use a2a_mesh_actors::membership::signatures::Credentials;
+use a2a_mesh_actors::service::{PeerSide, ServeError};
+use a2a_mesh_proto::wire::peer_server::{Peer, PeerServer};
+use a2a_mesh_proto::wire::{
+    CallReply, CallRequest, CardReply, CardRequest, Events, HoldsReply, HoldsRequest, IsAheadReply,
+    IsAheadRequest, MetricsReply, MetricsRequest, OfferReply, OfferRequest, ReconcileReply,
+    ReconcileRequest, StartRequest,
+};
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::service::TowerToHyperService;
+use tokio_util::compat::FuturesAsyncReadCompatExt;
+use tonic::{Request, Response, Status};
+
+use super::Mesh;
+use super::session::{SESSION_WINDOW, STREAM_WINDOW, to_status};
+
+/// Each handed turn holds one call open, so this is far above any node's number of tasks.
+const MAX_CALLS: u32 = 100_000;
+
+pub(super) struct Server {
+    pub(super) peer: Credentials,
+    pub(super) mesh: Arc<Mesh>,
+}
+
+impl Server {
+    pub(super) async fn serve(self, stream: libp2p::Stream) {
+        let (peer, limit) = (self.peer.node, self.mesh.settings.max_message_bytes);
+        let service = PeerServer::new(self).max_decoding_message_size(limit);
+        let served = http2::Builder::new(TokioExecutor::new())
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(SESSION_WINDOW)
+            .max_concurrent_streams(MAX_CALLS)
+            // A home drops a call for each turn that it cancels or gives up on.
+            .max_pending_accept_reset_streams(MAX_CALLS as usize)
+            .serve_connection(TokioIo::new(stream.compat()), TowerToHyperService::new(service));
+        if let Err(error) = served.await {
+            tracing::debug!(%peer, %error, "a session ended");
+        }
+    }
+
+    fn side(&self) -> &PeerSide {
+        &self.mesh.service.peer_side
+    }
+}
+
+type Reply<T> = Result<Response<T>, Status>;
+
+fn reply<T>(answer: Result<T, ServeError>) -> Reply<T> {
+    answer.map(Response::new).map_err(|error| match error {
+        ServeError::NotCore => Status::permission_denied(error.to_string()),
+        ServeError::Failed(error) => to_status(error),
+    })
+}
+
+#[async_trait]
+impl Peer for Server {
+    type StartStream = BoxStream<'static, Result<Events, Status>>;
+    type CallStream = BoxStream<'static, Result<CallReply, Status>>;
+
+    async fn offer(&self, request: Request<OfferRequest>) -> Reply<OfferReply> {
+        reply(self.side().offer(&self.peer, &request.into_inner().handover.unwrap_or_default()))
+    }
+
+    async fn start(&self, request: Request<StartRequest>) -> Reply<Self::StartStream> {
+        let batches = self.side().start(&self.peer, request.into_inner()).await;
+        reply(batches.map(|batches| batches.map_err(to_status).boxed()))
+    }
+
+    async fn is_ahead(&self, request: Request<IsAheadRequest>) -> Reply<IsAheadReply> {
+        let IsAheadRequest { task_id, cursor } = request.into_inner();
+        let ahead = self.side().is_ahead(&self.peer, &task_id.as_str().into(), cursor).await;
+        reply(ahead.map(|ahead| IsAheadReply { ahead }))
+    }
+
+    async fn holds(&self, request: Request<HoldsRequest>) -> Reply<HoldsReply> {
+        reply(self.side().holds(&self.peer, request.into_inner()).await)
+    }
+
+    async fn call(&self, request: Request<CallRequest>) -> Reply<Self::CallStream> {
+        let replies = self.side().call(&self.peer, request.into_inner()).await;
+        reply(replies.map(|replies| replies.map(Ok).boxed()))
+    }
+
+    async fn reconcile(&self, request: Request<ReconcileRequest>) -> Reply<ReconcileReply> {
+        let answer = self.mesh.peers.answer_reconcile(request.into_inner());
+        answer.map(Response::new).map_err(|why| Status::invalid_argument(why.to_string()))
+    }
+
+    async fn metrics(&self, _: Request<MetricsRequest>) -> Reply<MetricsReply> {
+        reply(self.side().check_core(&self.peer, "Metrics", ""))?;
+        let node = self
+            .mesh
+            .scrape
+            .upgrade()
+            .ok_or_else(|| Status::unavailable("the node is shutting down"))?;
+        Ok(MetricsReply { text: node.metrics().await }.into())
+    }
+
+    async fn card(&self, request: Request<CardRequest>) -> Reply<CardReply> {
+        let card = self.side().card(&request.into_inner().digest);
+        Ok(CardReply { card: card.ok_or_else(|| Status::not_found("no such card"))?.into() }.into())
+    }
+}

@@ -1,0 +1,106 @@
+//! What each part of the node is told of the config.
+
+use a2a_mesh_actors::membership::MembershipSettings;
+use a2a_mesh_actors::service::ServiceSettings;
+use a2a_mesh_actors::task::machine::Policy;
+use a2a_mesh_common::settings::{ConfigError, byte_count};
+use a2a_mesh_common::tls;
+use a2a_mesh_network::MeshSecret;
+use a2a_mesh_proto::NodeId;
+
+use super::Config;
+
+impl Config {
+    pub(crate) fn for_service(&self, node: NodeId) -> ServiceSettings {
+        let Self { tasks, limits, .. } = self;
+        ServiceSettings {
+            policy: Policy {
+                node,
+                grace: tasks.grace,
+                max_task_bytes: byte_count(limits.max_task_size),
+                max_attempts: self.retry.max_attempts,
+            },
+            is_core: self.mesh.secret.is_some(),
+            max_hops: limits.max_hops,
+            max_history: limits.max_history,
+            max_active_tasks: limits.max_active_tasks,
+            max_bytes_in_flight: byte_count(limits.max_bytes_in_flight),
+            in_flight_wait: limits.in_flight_wait,
+            zone: self.node.zone.clone(),
+            tasks: tasks.clone(),
+            routing: self.routing(),
+            breaker: self.breaker,
+            retry: self.retry.clone(),
+            push: self.push,
+        }
+    }
+
+    pub(crate) fn for_membership(&self, node: NodeId) -> MembershipSettings {
+        MembershipSettings {
+            node,
+            behind_nat: self.mesh.is_behind_nat(self.invited.is_some()),
+            suspect_timeout: self.mesh.suspect_timeout,
+            forget_after: self.mesh.forget_after,
+        }
+    }
+
+    pub(crate) fn for_network(&self) -> a2a_mesh_network::Settings {
+        a2a_mesh_network::Settings {
+            mesh: self.mesh.clone(),
+            name: self.node.name.clone(),
+            zone: self.node.zone.clone(),
+            admin_address: self.admin.public_address.clone(),
+            is_invited: self.invited.is_some(),
+            max_message_bytes: byte_count(self.limits.max_peer_message_size),
+        }
+    }
+
+    pub(crate) fn for_backends(&self) -> a2a_mesh_backends::Settings {
+        a2a_mesh_backends::Settings {
+            folder: self.folder.clone(),
+            data_dir: self.data_dir(),
+            limits: self.limits.clone(),
+            outbound: self.outbound.agents.clone(),
+            deadline: self.tasks.deadline,
+            invited_as: self.invited_as(),
+            secret_files: self.secret_files(),
+            audit_path: self.audit_path(),
+        }
+    }
+
+    pub(crate) fn for_frontend(&self) -> a2a_mesh_frontend::settings::Settings {
+        a2a_mesh_frontend::settings::Settings {
+            server: self.server.clone(),
+            card: self.card.clone(),
+            delegation: self.delegation.clone(),
+            plugin: self.plugin.clone(),
+            callers: self.callers.clone(),
+            limits: self.limits.clone(),
+            breaker: self.breaker,
+            folder: self.folder.clone(),
+            node_name: self.node.name.clone(),
+            invited_as: self.invited_as(),
+        }
+    }
+
+    pub(crate) fn for_admin(&self) -> a2a_mesh_admin::Settings {
+        a2a_mesh_admin::Settings {
+            admin: self.admin.clone(),
+            folder: self.folder.clone(),
+            audit_path: self.audit_path(),
+            node_name: self.node.name.clone(),
+            zone: self.node.zone.clone(),
+            invited_as: self.invited_as(),
+            has_callers: !self.callers.is_empty(),
+        }
+    }
+
+    /// For every call that the node or a command makes.
+    pub(crate) fn tls_client(&self) -> Result<rustls::ClientConfig, ConfigError> {
+        tls::client(&self.folder, self.outbound.ca_file.as_deref(), self.server.tls.as_ref())
+    }
+
+    pub(crate) fn mesh_secret(&self) -> Result<Option<MeshSecret>, ConfigError> {
+        MeshSecret::of(&self.mesh, &self.folder)
+    }
+}

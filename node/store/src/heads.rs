@@ -1,0 +1,133 @@
+//! Tasks' rows, and the totals that must change with them.
+
+use a2a_mesh_actors::store::{Head, Record, Stage, View};
+use a2a_mesh_proto::json;
+use rusqlite::{Connection, OptionalExtension, Row, params};
+
+use super::events::Log;
+use super::headers::Seal;
+use super::{damaged, json_at};
+
+pub(super) const ACTIVE: u8 = 0;
+pub(super) const INTERRUPTED: u8 = 1;
+pub(super) const ENDED: u8 = 2;
+
+/// Returns the task's log, and whether the task has ended.
+pub(super) fn locate(sql: &Connection, id: &str) -> rusqlite::Result<Option<(Log, bool)>> {
+    sql.prepare_cached("SELECT number, stage FROM tasks WHERE id = ?")?
+        .query_row([id], |row| Ok((Log(row.get(0)?), row.get::<_, u8>(1)? == ENDED)))
+        .optional()
+}
+
+/// The task's log, its record, and its view as far as that is stored.
+pub(super) fn get(
+    sql: &Connection,
+    id: &str,
+    seal: &Seal,
+) -> rusqlite::Result<Option<(Log, Record, View)>> {
+    let read = |row: &Row| {
+        let mut record: Record = json_at(row, 1)?;
+        if let Some(sealed) = row.get_ref(3)?.as_blob_or_null()? {
+            record.headers = seal.open(sealed).map_err(|error| damaged(3, error))?;
+        }
+        let has_outline = row.get_ref(2)?.as_str_or_null()?.is_some();
+        let view = if has_outline { json_at(row, 2)? } else { View::new(&record) };
+        Ok((Log(row.get(0)?), record, view))
+    };
+    sql.prepare_cached("SELECT number, record, outline, headers FROM tasks WHERE id = ?")?
+        .query_row([id], read)
+        .optional()
+}
+
+/// A head, with what takes time to make of it.
+pub(super) struct Encoded {
+    head: Head,
+    record: String,
+    outline: Option<String>,
+    headers: Option<Vec<u8>>,
+}
+
+impl Encoded {
+    pub(super) fn new(head: Head, seal: &Seal) -> Self {
+        let (record, outline) =
+            (json::encode(&head.record), head.outline.as_ref().map(json::encode));
+        Self { record, outline, headers: seal.close(&head.record.headers), head }
+    }
+}
+
+/// `stored` is what [`locate`] gave.
+pub(super) fn put(
+    sql: &Connection,
+    stored: Option<(Log, bool)>,
+    Encoded { head, record, outline, headers }: &Encoded,
+) -> rusqlite::Result<Log> {
+    let (stage, at) = match head.stage {
+        Stage::Active => (ACTIVE, 0),
+        Stage::Interrupted { deadline } => (INTERRUPTED, deadline.as_millisecond()),
+        Stage::Ended { at } => (ENDED, at.as_millisecond()),
+    };
+    let Record { id, owner, agent, context_id, key, .. } = &head.record;
+    let owner = if head.is_void { "" } else { owner };
+    let holder = head.holder.map(|node| node.short()).unwrap_or_default();
+    let (state, updated) = (head.state as u8, head.updated.as_millisecond());
+    let log = if let Some((log, had_ended)) = stored {
+        if had_ended {
+            uncount(sql, log)?;
+        }
+        sql.prepare_cached(
+            "UPDATE tasks SET owner = ?, holder = ?, state = ?, updated = ?, stage = ?, stage_at = ?, record = ?,
+             outline = ?, headers = ?
+             WHERE number = ?",
+        )?
+        .execute(params![owner, holder, state, updated, stage, at, record, outline, headers, log.0])?;
+        log
+    } else {
+        let context_id = (!head.record.has_minted_context()).then_some(context_id);
+        let (id, key) = (id.as_str(), key.as_deref().map(key_number));
+        let row = params![
+            id, owner, agent, context_id, key, holder, state, updated, stage, at, record, outline,
+            headers
+        ];
+        Log(sql
+            .prepare_cached(
+                "INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            )?
+            .insert(row)?)
+    };
+    if stage == ENDED {
+        sql.prepare_cached(
+            "INSERT INTO totals VALUES (?, ?, ?, ?, 1) ON CONFLICT DO UPDATE SET tasks = tasks + 1",
+        )?
+        .execute(params![owner, agent, state, holder])?;
+    }
+    Ok(log)
+}
+
+/// Deletes up to `limit` tasks that ended before `cutoff`, with all that is theirs.
+pub(super) fn purge(sql: &Connection, cutoff: i64, limit: i64) -> rusqlite::Result<usize> {
+    let old: Vec<(Log, String)> = sql
+        .prepare_cached("SELECT number, id FROM tasks WHERE stage = ? AND stage_at <= ? LIMIT ?")?
+        .query_map(params![ENDED, cutoff, limit], |row| Ok((Log(row.get(0)?), row.get(1)?)))?
+        .collect::<Result<_, _>>()?;
+    for (log, id) in &old {
+        uncount(sql, *log)?;
+        log.clear(sql)?;
+        sql.prepare_cached("DELETE FROM pushes WHERE task = ?")?.execute([id])?;
+        sql.prepare_cached("DELETE FROM tasks WHERE number = ?")?.execute([log.0])?;
+    }
+    sql.prepare_cached("DELETE FROM totals WHERE tasks = 0")?.execute([])?;
+    Ok(old.len())
+}
+
+fn uncount(sql: &Connection, log: Log) -> rusqlite::Result<usize> {
+    sql.prepare_cached(
+        "UPDATE totals SET tasks = tasks - 1 WHERE (owner, agent, state, holder) =
+         (SELECT owner, agent, state, holder FROM tasks WHERE number = ?)",
+    )?
+    .execute([log.0])
+}
+
+/// The index of keys is written at random, so it is kept small. The record has the whole key.
+pub(super) fn key_number(key: &str) -> i64 {
+    key.get(..11).and_then(|start| i64::from_str_radix(start, 16).ok()).unwrap_or_default()
+}

@@ -1,0 +1,155 @@
+//! A node's store. Inside this crate it is SQLite: one group-committing `writer` and a few readers.
+
+mod clock;
+mod damage;
+mod events;
+mod files;
+mod headers;
+mod heads;
+mod invites;
+mod listing;
+mod members;
+mod names;
+mod outbox;
+mod recent;
+mod schema;
+mod space;
+mod tasks;
+mod witness;
+mod writer;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use a2a_mesh_actors::store::StoreError;
+use ed25519_dalek::SigningKey;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use rusqlite::types::Type;
+use rusqlite::{Connection, ErrorCode, Row};
+use serde::de::DeserializeOwned;
+use tokio::sync::{Notify, Semaphore};
+
+pub use self::files::{OpenError, STORE_FILE};
+use self::headers::Seal;
+pub use self::invites::StoredInvite;
+pub use self::recent::{Stored, Summary};
+use self::space::Reserve;
+use self::writer::Writer;
+
+const MAX_READERS: usize = 4;
+const PROBE_EVERY: Duration = Duration::from_millis(500);
+
+/// Implements the storage traits of [`a2a_mesh_actors::store`], and adds what operators and invites need.
+pub struct NodeStore {
+    path: PathBuf,
+    writer: Writer,
+    seal: Seal,
+    reserve: Reserve,
+    idle_readers: Arc<Mutex<Vec<Connection>>>,
+    reading: Arc<Semaphore>,
+    push_due: Notify,
+}
+
+impl NodeStore {
+    /// Also sets the steady clock to where the last run left it.
+    fn connect(path: &Path, key: &SigningKey) -> Result<Self, StoreError> {
+        let (mut connection, seal) = (schema::connect(path).map_err(failure)?, Seal::new(key));
+        schema::migrate(&mut connection, &seal)?;
+        clock::resume(&connection).map_err(failure)?;
+        let reserve = Reserve::beside(path);
+        reserve.fill();
+        Ok(Self {
+            seal,
+            reserve,
+            path: path.into(),
+            writer: Writer::start(connection)?,
+            idle_readers: Arc::default(),
+            reading: Arc::new(Semaphore::new(MAX_READERS)),
+            push_due: Notify::new(),
+        })
+    }
+
+    /// Whether the writer's thread has died. Only a restart of the node brings it back.
+    pub fn is_dead(&self) -> bool {
+        self.writer.is_dead()
+    }
+
+    /// The last write has failed, and so would the next.
+    pub fn is_failing(&self) -> bool {
+        self.writer.is_failing()
+    }
+
+    /// Tries to write for as long as the store is failing, since a node that is not ready gets no sends.
+    pub async fn retry_while_failing(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(PROBE_EVERY).await;
+            if self.is_failing() {
+                self.writer.probe().await;
+            }
+        }
+    }
+
+    /// For the end of a run: leaves all that is stored in one file, [`STORE_FILE`].
+    pub async fn consolidate(&self) {
+        let path = self.path.clone();
+        let checkpoint = move || space::checkpoint(&schema::connect(&path)?);
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(checkpoint).await {
+            tracing::warn!(%error, "cannot checkpoint the store; keep its -wal file with it");
+        }
+    }
+
+    /// Runs `query` on one snapshot of the store, off the async threads.
+    async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let permit = self.reading.clone().acquire_owned().await;
+        let (idle, path) = (self.idle_readers.clone(), self.path.clone());
+        let read = tokio::task::spawn_blocking(move || {
+            let reused = idle.lock().pop();
+            let mut connection = reused.map_or_else(|| schema::connect(&path), Ok)?;
+            let result = connection.transaction().and_then(|snapshot| query(&snapshot));
+            idle.lock().push(connection);
+            drop(permit);
+            result
+        });
+        read.await.map_err(|error| StoreError::Failed(error.to_string()))?.map_err(failure)
+    }
+}
+
+fn failure(error: rusqlite::Error) -> StoreError {
+    match (error.sqlite_error_code(), &error) {
+        (Some(ErrorCode::DiskFull), _) => StoreError::Full,
+        (Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase), _)
+        | (_, rusqlite::Error::FromSqlConversionFailure(..)) => {
+            StoreError::Damaged(error.to_string())
+        }
+        _ => StoreError::Failed(error.to_string()),
+    }
+}
+
+fn damaged(
+    column: usize,
+    error: impl std::error::Error + Send + Sync + 'static,
+) -> rusqlite::Error {
+    rusqlite::Error::FromSqlConversionFailure(column, Type::Text, error.into())
+}
+
+fn json_at<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<T> {
+    serde_json::from_str(row.get_ref(column)?.as_str()?).map_err(|error| damaged(column, error))
+}
+
+fn time_at(row: &Row, column: usize) -> rusqlite::Result<Timestamp> {
+    Timestamp::from_millisecond(row.get(column)?).map_err(|error| damaged(column, error))
+}
+
+/// SQLite's integers are signed. No count or sequence number comes near the difference.
+fn int(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+fn count_at(row: &Row, column: usize) -> rusqlite::Result<u64> {
+    row.get::<_, i64>(column).map(i64::unsigned_abs)
+}

@@ -1,0 +1,82 @@
+//! What goes on beside a task's turns: pushes, lists, the purge and revocations.
+
+use std::collections::BTreeMap;
+
+use a2a_mesh_proto::ErrorKind;
+
+use super::Case;
+use crate::history::{Answer, History, Listing};
+use crate::lists::WHOLE_NODE;
+use crate::plan::Plan;
+
+impl Case<'_> {
+    /// A webhook hears of the task's end, and of no other end.
+    pub(super) fn unpushed(&self) -> Option<String> {
+        let (status, _) = self.last_word().filter(|(status, _)| status.state.is_terminal())?;
+        let pushed = self.story.pushed.as_ref()?;
+        let mut ends = pushed.iter().filter(|state| state.is_terminal()).peekable();
+        let is_right = ends.peek().is_some() && ends.all(|state| *state == status.state);
+        (!is_right).then(|| format!("the task is {status}, but its webhook heard {pushed:?}"))
+    }
+
+    pub(super) fn unlisted(&self) -> Option<String> {
+        self.last_word()?;
+        let (id, home) = self.story.task.as_ref()?;
+        let mut own = self
+            .history
+            .listings
+            .iter()
+            .filter(|it| it.node == *home && it.caller == self.order.caller);
+        own.find_map(|Listing { target, ids, .. }| {
+            let node = &self.plan.hosts[*home].name;
+            let times = match ids {
+                _ if target != WHOLE_NODE && *target != self.story.target => return None,
+                Ok(ids) => ids.iter().filter(|it| *it == id).count(),
+                // The only nodes with the agent may have been revoked.
+                Err(_) if target != WHOLE_NODE && !self.history.revocations.is_empty() => {
+                    return None;
+                }
+                Err(failure) => {
+                    return Some(format!(
+                        "{node} gave no list for {target}: {}",
+                        Answer::Failed(failure.clone())
+                    ));
+                }
+            };
+            // Each worker that has had a turn lists its copy, and they may fall on different pages.
+            let is_right =
+                times == 1 || (times > 1 && target != WHOLE_NODE && self.may_have_two_copies());
+            (!is_right)
+                .then(|| format!("the list for {target} at {node} has the task {times} times"))
+        })
+    }
+
+    pub(super) fn unpurged(&self) -> Option<String> {
+        self.last_word().filter(|(status, _)| status.state.is_terminal())?;
+        let note = self.story.after_ttl.as_ref()?;
+        let is_gone = note.answer.error() == Some(ErrorKind::TaskNotFound);
+        (!is_gone).then(|| format!("long after tasks.ttl, {}", self.tell(note)))
+    }
+
+    /// Other nodes need time to hear of a revocation. The node that made it has no such excuse.
+    pub(super) fn run_by_revoked(&self) -> Option<String> {
+        let (_, home) = self.story.task.as_ref()?;
+        let known = self.history.revocations.iter().filter(|it| {
+            it.by == *home && it.at < self.order.at && !self.history.has_lost_disk(*home, it.at)
+        });
+        let node =
+            known.map(|it| it.node).find(|node| self.runs.iter().any(|run| run.node == *node))?;
+        Some(format!("{} ran it after its home had revoked that node", self.plan.hosts[node].name))
+    }
+}
+
+pub(super) fn listed_to_stranger(plan: &Plan, history: &History) -> Option<(usize, String)> {
+    let tasks = history.tasks.iter().enumerate();
+    let orders: BTreeMap<_, _> =
+        tasks.filter_map(|(order, story)| Some((&story.task.as_ref()?.0, order))).collect();
+    history.listings.iter().find_map(|Listing { caller, ids, .. }| {
+        let mut listed = ids.iter().flatten().filter_map(|id| orders.get(id));
+        let order = listed.find(|order| plan.orders[**order].caller != *caller)?;
+        Some((*order, format!("the task is in the list of {caller}, who does not own it")))
+    })
+}
