@@ -175,7 +175,8 @@ mod tests {
         let admission = Admission::new(100, &Retry::default());
         let take_all =
             |agent| Vec::from_iter(std::iter::from_fn(|| admission.try_admit(agent, "ci", &[UP])));
-        let (mut coder, search) = (take_all("coder"), take_all("search"));
+        let mut coder = take_all("coder");
+        let search = take_all("search");
         assert_eq!((coder.len(), search.len()), (10, 10));
         let _accepted = admission.readmit("coder", "ci");
         coder.pop();

@@ -115,7 +115,8 @@ impl Agent {
 
     pub(crate) fn withdraw(&self) {
         self.turns.set_concurrency(0);
-        let (card, problem) = (self.profile().card.clone(), "its node is shutting down".into());
+        let card = self.profile().card.clone();
+        let problem = "its node is shutting down".into();
         *self.profile.write() = Arc::new(Profile::new(&self.settings, card, Some(problem)));
     }
 
@@ -143,7 +144,8 @@ impl Agent {
     }
 
     fn set_profile(&self, probed: Result<AgentCard, String>) -> bool {
-        let (old, agent) = (self.profile(), &self.settings.name);
+        let old = self.profile();
+        let agent = &self.settings.name;
         let new = match probed {
             Ok(card) => Profile::new(&self.settings, card, None),
             Err(problem) => Profile::new(&self.settings, old.card.clone(), Some(problem)),

@@ -109,8 +109,8 @@ impl Breaker {
             }
             self.failed = Some(given_up);
         }
-        let (health, is_success) =
-            (self.health(settings, now), matches!(outcome, Outcome::Success(_)));
+        let health = self.health(settings, now);
+        let is_success = matches!(outcome, Outcome::Success(_));
         // A replica that has healed gets few turns to prove it with, so a long run counts for more.
         self.streak = if is_success { self.streak.saturating_add(1) } else { 0 };
         let step = (SUCCESS_STEP * f64::from(self.streak.saturating_sub(2).max(1))).min(1.0);

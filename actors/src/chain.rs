@@ -21,3 +21,15 @@ pub(crate) fn of(metadata: [&Option<Object>; 2]) -> Vec<String> {
     let link = |entry: Json| json::decode(entry.as_str().as_bytes(), "").unwrap_or_default();
     chains.max_by_key(Vec::len).into_iter().flatten().map(link).collect()
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn chains() {
+        a2a_mesh_fuzz::target!([r#"{"a2a-mesh/chain":["a@1",2,null]}"#], |bytes| {
+            assert!(of([&json::decode(bytes, "").ok(), &None]).len() <= bytes.len());
+        });
+    }
+}

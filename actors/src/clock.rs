@@ -46,8 +46,8 @@ pub fn skew() -> SignedDuration {
     if let Some((_, skew)) = STOPPED.get() {
         return skew;
     }
-    let (known, measure) =
-        (SKEW_MS.load(Relaxed), || Timestamp::now().as_millisecond() - now().as_millisecond());
+    let known = SKEW_MS.load(Relaxed);
+    let measure = || Timestamp::now().as_millisecond() - now().as_millisecond();
     // Twice, since a thread may be held up between its two readings.
     let has_stepped = (0..2).all(|_| measure().abs_diff(known) >= SMALLEST_STEP_MS);
     if has_stepped {

@@ -88,7 +88,8 @@ struct Polling {
 impl Polling {
     async fn run(mut self) {
         let poller = self.poller.clone();
-        let (name, mut last_problem) = (poller.name(), None);
+        let name = poller.name();
+        let mut last_problem = None;
         loop {
             let problem = poller.poll().await.err();
             let outcome = if problem.is_some() { "failed" } else { "ok" };

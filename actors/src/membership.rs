@@ -189,8 +189,9 @@ impl Membership {
 
     /// Takes in a record. Only a newer one says anything about its author's life.
     pub fn learn(&mut self, Heard { verified, down_for }: Heard, now: Timestamp) -> Learned {
-        let (node, version, has_left) =
-            (verified.node, verified.record.version(), verified.record.left);
+        let node = verified.node;
+        let version = verified.record.version();
+        let has_left = verified.record.left;
         let is_too_old = down_for.is_some_and(|time| time >= self.settings.forget_after);
         if node == self.settings.node || self.is_revoked(node) || is_too_old {
             return Learned::Nothing;
@@ -200,7 +201,8 @@ impl Membership {
             None if is_full => return Learned::Nothing,
             Some(member) if version <= member.version() => return Learned::Nothing,
             Some(member) => {
-                let (old, new) = (&member.verified.record, &verified.record);
+                let old = &member.verified.record;
+                let new = &verified.record;
                 let is_as_before = member.is_up()
                     && (old.incarnation, &old.addresses, &old.relays)
                         == (new.incarnation, &new.addresses, &new.relays);
@@ -260,7 +262,8 @@ impl Membership {
 
     fn set_state(&mut self, node: NodeId, state: State, since: Timestamp) {
         if let Some(member) = self.members.get_mut(&node).filter(|member| member.state != state) {
-            (member.state, member.since) = (state, since);
+            member.state = state;
+            member.since = since;
             self.changes.push((node, state));
         }
     }

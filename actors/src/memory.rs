@@ -1,7 +1,7 @@
 //! The one budget for whatever is large: requests, answers, streams, turns and agents' output.
 //!
 //! A caller may hold no more than it leaves free. So one can take half of the budget, the next
-//! a quarter, and there is always room for another.
+//! a quarter, and there is always some left for another.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -29,7 +29,7 @@ struct Shared {
     wait: Duration,
     held: Mutex<Held>,
     released: Notify,
-    /// Only the first of a caller's waiting requests listens for room.
+    /// Only the first of a caller's waiting requests listens for free memory.
     waiting: Limiter,
     bulk: Limiter,
     /// One holder at a time may grow past its share, or holders that all need more would wait for ever.
@@ -79,7 +79,7 @@ pub struct Charge {
 }
 
 impl Account {
-    /// Counts what is in memory already, whether or not there is room.
+    /// Counts what is in memory already, even past the budget.
     pub fn charge(&self, bytes: usize) -> Charge {
         self.take(&mut self.shared.held.lock(), bytes)
     }
@@ -87,9 +87,10 @@ impl Account {
     /// A request for more than a caller could ever have is charged less, so that it can run at all:
     /// half of what is free, and at least an eighth of the budget.
     pub fn try_reserve(&self, bytes: usize) -> Option<Charge> {
-        let (total, mut held) = (self.shared.total, self.shared.held.lock());
-        let (free, own) =
-            (total.saturating_sub(held.all), held.by_caller.get(&self.caller).copied());
+        let total = self.shared.total;
+        let mut held = self.shared.held.lock();
+        let free = total.saturating_sub(held.all);
+        let own = held.by_caller.get(&self.caller).copied();
         let bytes = bytes.min((free / 2).max(total / 8).max(own.map_or(0, |_| total / 4)));
         (own.unwrap_or_default() + 2 * bytes <= free).then(|| self.take(&mut held, bytes))
     }
@@ -112,7 +113,7 @@ impl Account {
         self.soon(self.reserve(bytes)).await
     }
 
-    /// Gives up on a wait for room once it has taken too long.
+    /// Gives up on a wait for memory once it has taken too long.
     pub async fn soon<T>(&self, wait: impl Future<Output = T>) -> Result<T, Error> {
         let why = "the caller's share of limits.max_bytes_in_flight has no room for this";
         let reserved = tokio::time::timeout(self.shared.wait, wait).await;
@@ -137,7 +138,8 @@ impl Account {
 
 impl Charge {
     pub fn shrink_to(&mut self, bytes: usize) {
-        let (Account { shared, caller }, freed) = (&self.account, self.bytes.saturating_sub(bytes));
+        let Account { shared, caller } = &self.account;
+        let freed = self.bytes.saturating_sub(bytes);
         if freed == 0 {
             return;
         }

@@ -211,9 +211,11 @@ impl Peers {
 
     /// Runs the membership's timers, and gives every peer that is wanted an actor, for ever.
     pub(crate) async fn run_timers(&self) {
-        let (began, mut changes) = (Instant::now(), self.0.directory.changes());
+        let began = Instant::now();
+        let mut changes = self.0.directory.changes();
         // The round of the last walk over all members, unless any has changed since.
-        let (mut walked, mut due) = (None, None);
+        let mut walked = None;
+        let mut due = None;
         loop {
             if !self.0.directory.is_isolated() {
                 self.keep_in_touch();

@@ -83,7 +83,7 @@ pub trait Store: Outbox + 'static {
     /// Deletes up to `limit` tasks that [`Stage::Ended`] before `cutoff`, and counts them.
     async fn purge(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError>;
 
-    /// Gives the system back the room that deleted tasks have left.
+    /// Gives the system back the disk space that deleted tasks have left.
     async fn shrink(&self) -> Result<(), StoreError>;
 }
 

@@ -226,7 +226,8 @@ impl<A: Child> Actor for Parent<A> {
             metrics::counter!("a2a_mesh_actor_restarts_total", "actor" => A::kind(&key))
                 .increment(1);
             keys.insert(actor.get_id(), key);
-            (entry.actor, entry.started) = (Some(actor), Instant::now());
+            entry.actor = Some(actor);
+            entry.started = Instant::now();
         }
         Ok(())
     }
@@ -250,7 +251,8 @@ impl<A: Child> Actor for Parent<A> {
             entry.crashes = 0;
         }
         let delay = RESTART.delay(entry.crashes, entropy::draw());
-        (entry.actor, entry.crashes) = (None, entry.crashes + 1);
+        entry.actor = None;
+        entry.crashes += 1;
         let cause = cause.map_or_else(|| "killed".to_owned(), |error| error.to_string());
         tracing::error!(actor = A::kind(&key), %key, cause, ?delay, "actor crashed; restarting it");
         myself.send_after(delay, move || key);

@@ -39,8 +39,8 @@ pub(crate) fn translate(host: &Value, aliases: &Value) -> anyhow::Result<Transla
         peers::translate(&mut old, agent["name"].as_str().unwrap_or_default());
     let (server, admin) = listeners(&mut old)?;
     let (callers, is_open) = callers(&mut old);
-    let (hosts, max_file) =
-        (allowed_hosts(&mut old), old.number("security.maxInlineFileSizeBytes"));
+    let hosts = allowed_hosts(&mut old);
+    let max_file = old.number("security.maxInlineFileSizeBytes");
     let breaker =
         |old: &mut Settings, key: &str| old.number(&format!("resilience.circuitBreaker.{key}"));
     let is_exposed = old.flag("observability.exposeMetricsEndpoint").unwrap_or(true);
@@ -189,14 +189,10 @@ fn agent(old: &mut Settings, gateway: &Value) -> Value {
         .zip(old.take("agentCard.skills").as_array().into_iter().flatten())
         .filter_map(skill)
         .collect();
-    let (scheme, port) = (
-        if gateway["tls"]["enabled"] == true { "wss" } else { "ws" },
-        gateway["port"].as_u64().unwrap_or(18789),
-    );
-    let (token, password) = (
-        old.secret("gateway.auth.token", &gateway["auth"]["token"]),
-        old.secret("gateway.auth.password", &gateway["auth"]["password"]),
-    );
+    let scheme = if gateway["tls"]["enabled"] == true { "wss" } else { "ws" };
+    let port = gateway["port"].as_u64().unwrap_or(18789);
+    let token = old.secret("gateway.auth.token", &gateway["auth"]["token"]);
+    let password = old.secret("gateway.auth.password", &gateway["auth"]["password"]);
     let needs_token = token.is_none() && password.is_none() && gateway["auth"]["mode"] != "none";
     if needs_token {
         old.note("gateway.auth has no token, so the node reads OPENCLAW_GATEWAY_TOKEN");
@@ -233,8 +229,8 @@ fn discovery(old: &mut Settings, server: &Value) -> Value {
         .as_str()
         .and_then(|it| it.parse::<SocketAddr>().ok())
         .is_some_and(|it| it.ip().is_loopback());
-    let (browses, advertises) =
-        (old.flag("discovery.enabled") == Some(true), old.flag("advertise.enabled") == Some(true));
+    let browses = old.flag("discovery.enabled") == Some(true);
+    let advertises = old.flag("advertise.enabled") == Some(true);
     let domain = old
         .text("discovery.serviceName")
         .filter(|name| !name.trim_end_matches('.').ends_with(".local"));
@@ -257,4 +253,20 @@ fn discovery(old: &mut Settings, server: &Value) -> Value {
         "explore_interval": old.duration("discovery.quorum.exploreIntervalMs", 1).or(refresh),
         "stable_interval": old.duration("discovery.quorum.stableIntervalMs", 1),
     })
+}
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn plugin_configs() {
+        let sample = r#"{"gateway":{"port":1},"plugins":{"entries":{"a2a-gateway":{"config":{
+    "server":{"host":"0.0.0.0","port":18800},"security":{"inboundAuth":"bearer","token":"t"},
+    "peers":[{"name":"B","agentCardUrl":"http://b/"}],"timeouts":{"agentResponseTimeoutMs":5},
+    "routing":{"rules":[{"name":"r","match":{"pattern":"x"},"target":{"peer":"B"}}]}}}}}}"#;
+        a2a_mesh_fuzz::target!([sample], |bytes| {
+            _ = serde_json::from_slice(bytes).map(|host: Value| translate(&host, &host));
+        });
+    }
 }

@@ -64,7 +64,8 @@ impl Node {
         let grpc_port =
             config.server.grpc_listen.map(|it| Port::take("server.grpc_listen", it)).transpose()?;
         let admin_port = Port::take("admin.listen", config.admin.listen)?;
-        let (a2a_address, admin_address) = (a2a_port.address(), admin_port.address());
+        let a2a_address = a2a_port.address();
+        let admin_address = admin_port.address();
         let keys = mesh_keys(&config, parts.secret.as_ref(), &key, &data_dir, invite).await?;
         if let Some(invited) = keys.as_ref().and_then(|it| it.invited.as_ref()) {
             config.accept(invited);
@@ -227,7 +228,8 @@ fn pollers(
     mesh: Option<Arc<Mesh>>,
     registry: &Arc<Registry>,
 ) -> Vec<Arc<dyn Poller>> {
-    let (settings, mut pollers) = (&config.discovery, Vec::<Arc<dyn Poller>>::new());
+    let settings = &config.discovery;
+    let mut pollers = Vec::<Arc<dyn Poller>>::new();
     pollers.extend(mesh.map(|mesh| mesh as _));
     if settings.mdns {
         pollers.push(Arc::new(Browser(Multicast::default(), registry.clone())));

@@ -24,7 +24,8 @@ pub enum KeyPlace {
 pub fn read(text: &[u8]) -> Result<AgentCard, Error> {
     let card = parse(text)?;
     let card = Loose(&card);
-    let (capabilities, provider) = (card.field("capabilities"), card.field("provider"));
+    let capabilities = card.field("capabilities");
+    let provider = card.field("provider");
     let read = AgentCard {
         name: card.text("name"),
         description: card.text("description"),
@@ -206,9 +207,12 @@ pub fn union(card: &AgentCard) -> Value {
         union["supportsAuthenticatedExtendedCard"] = true.into();
     }
     if let Some(bearer) = union.pointer_mut("/securitySchemes/bearer") {
-        (bearer["type"], bearer["scheme"]) = ("http".into(), "Bearer".into());
+        bearer["type"] = "http".into();
+        bearer["scheme"] = "Bearer".into();
         let key = &mut union["securitySchemes"]["apiKey"];
-        (key["type"], key["in"], key["name"]) = ("apiKey".into(), "header".into(), API_KEY.into());
+        key["type"] = "apiKey".into();
+        key["in"] = "header".into();
+        key["name"] = API_KEY.into();
         union["security"] = json!([{ "bearer": [] }, { "apiKey": [] }]);
         // It is optional, and the Go SDK cannot parse a card that has it. A 1.0 client that states
         // its version gets the other card, and Python's, which does not, reads `security`.

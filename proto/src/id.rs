@@ -81,9 +81,11 @@ mod tests {
 
     #[test]
     fn task_ids_sort_by_time_and_name_their_home() {
-        let (a, b) = (NodeId([0xaa; 32]), NodeId([0x0b; 32]));
+        let a = NodeId([0xaa; 32]);
+        let b = NodeId([0x0b; 32]);
         let at = |ms| Timestamp::from_millisecond(ms).unwrap();
-        let (early, late) = (TaskId::mint(a, at(15), u64::MAX), TaskId::mint(b, at(16), 0));
+        let early = TaskId::mint(a, at(15), u64::MAX);
+        let late = TaskId::mint(b, at(16), 0);
         assert!(early < late);
         assert_eq!(early.minted_at(), Some(at(15)));
         assert!(early.was_minted_by(a) && !early.was_minted_by(b));

@@ -150,7 +150,8 @@ impl Object {
 
     /// The fields that `other` lacks, or has with another value. Absent if there is none.
     pub fn beyond(&self, other: &Self) -> Option<Self> {
-        let (mut fields, known) = (self.fields(), other.fields());
+        let mut fields = self.fields();
+        let known = other.fields();
         fields.retain(|key, value| known.get(key) != Some(value));
         (!fields.is_empty()).then(|| Self(Json::of(&fields)))
     }
@@ -266,7 +267,8 @@ pub fn decode<T: DeserializeOwned>(text: &[u8], root: &str) -> Result<T, Error> 
 /// Refuses arrays and objects that nest more than `limit` deep. Values kept as [`Json`] are never
 /// parsed here, so the parser's own limit would not protect the agent that does parse them.
 pub fn check_depth(text: &[u8], limit: usize) -> Result<(), Error> {
-    let (mut depth, mut in_string) = (0usize, false);
+    let mut depth = 0usize;
+    let mut in_string = false;
     let mut bytes = text.iter();
     while let Some(byte) = bytes.next() {
         match byte {

@@ -107,7 +107,8 @@ struct Fault {
 }
 
 pub fn encode_error(version: Version, id: &Json, error: &Error) -> String {
-    let (code, message) = (error.kind.jsonrpc_code(), error.message.clone());
+    let code = error.kind.jsonrpc_code();
+    let message = error.message.clone();
     let data = if version == Version::V1 { error.details() } else { Value::Null };
     let fault = json::encode(&Fault { code, message, data });
     format!(r#"{{"jsonrpc":"2.0","id":{},"error":{fault}}}"#, id.as_str())

@@ -45,7 +45,9 @@ impl Route {
         let (tenant, (operation, task, config)) = found.ok_or_else(|| {
             ErrorKind::MethodNotFound.because(format_args!("no A2A operation is {method} {path}"))
         })?;
-        let (tenant, task, config) = (text(tenant), text(task), text(config));
+        let tenant = text(tenant);
+        let task = text(task);
+        let config = text(config);
         Ok(Self { version: version(path), operation, tenant, task, config })
     }
 
@@ -62,7 +64,8 @@ impl Route {
             Request::Get(it) | Request::Cancel(it) | Request::Subscribe(it) => it.id = self.task,
             Request::CreatePush(it) => it.task_id = self.task,
             Request::GetPush(it) | Request::ListPush(it) | Request::DeletePush(it) => {
-                (it.task_id, it.id) = (self.task, self.config);
+                it.task_id = self.task;
+                it.id = self.config;
             }
             _ => {}
         }

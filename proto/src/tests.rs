@@ -2,6 +2,7 @@
 
 mod arbitrary;
 mod codec;
+mod fuzz;
 mod golden;
 mod lossy;
 mod malformed;

@@ -114,7 +114,8 @@ impl Agents {
         let (order, turn) = text.strip_prefix("task ")?.split_once(" turn ")?;
         let (order, turn): (usize, u32) = (order.parse().ok()?, turn.parse().ok()?);
         let asks = self.plan.orders.get(order)?.has_question && turn == 1;
-        let (settings, began) = (self.plan.scenario.agents.get(agent)?, self.clock.now());
+        let settings = self.plan.scenario.agents.get(agent)?;
+        let began = self.clock.now();
         let State { runs, busy } = &mut *self.state.lock();
         let busy = busy.entry((node, agent.to_owned())).or_default();
         busy.retain(|run| runs[*run].ends > began);
@@ -124,7 +125,8 @@ impl Agents {
         let mut dice = self.plan.dice(text);
         let crowding = (busy.len() as f64 / settings.capacity as f64).max(1.0);
         let mut takes = settings.latency.mul_f64(dice.random_range(0.5..1.5) * crowding);
-        let (mut failure_rate, mut starts) = (settings.failure_rate, began);
+        let mut failure_rate = settings.failure_rate;
+        let mut starts = began;
         for (sickness, until) in self.plan.sicknesses(node, agent, began) {
             match sickness {
                 Sickness::Slow(factor) => takes = takes.mul_f64(factor),
@@ -157,10 +159,12 @@ impl Agents {
 
     /// Stops a run that is under way or has asked for input.
     pub(crate) fn cancel(&self, run: usize) {
-        let (now, mut state) = (self.clock.now(), self.state.lock());
+        let now = self.clock.now();
+        let mut state = self.state.lock();
         let run = &mut state.runs[run];
         if now < run.ends || run.verdict.is_interrupted() {
-            (run.ends, run.verdict) = (run.ends.min(now), TaskState::Canceled);
+            run.ends = run.ends.min(now);
+            run.verdict = TaskState::Canceled;
             run.chunks.retain(|due| *due <= now);
         }
     }
@@ -180,19 +184,20 @@ impl Agents {
         mut sent: usize,
     ) -> impl Stream<Item = Step> {
         async_stream::stream! {
-            loop {
-                let (run, now) = (self.run(number), self.clock.now());
-                for chunk in run.output(now).chunks(1).skip(sent) {
-                    yield Step::Chunk { artifact: run.artifact(chunk), append: sent > 0 };
-                    sent += 1;
+                    loop {
+        let run = self.run(number);
+        let now = self.clock.now();
+                        for chunk in run.output(now).chunks(1).skip(sent) {
+                            yield Step::Chunk { artifact: run.artifact(chunk), append: sent > 0 };
+                            sent += 1;
+                        }
+                        if now >= run.ends {
+                            let (state, message) = run.status(now);
+                            yield Step::Status(state, message);
+                            return;
+                        }
+                        self.clock.sleep_until(run.chunks.get(sent).copied().unwrap_or(run.ends)).await;
+                    }
                 }
-                if now >= run.ends {
-                    let (state, message) = run.status(now);
-                    yield Step::Status(state, message);
-                    return;
-                }
-                self.clock.sleep_until(run.chunks.get(sent).copied().unwrap_or(run.ends)).await;
-            }
-        }
     }
 }

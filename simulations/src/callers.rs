@@ -158,7 +158,8 @@ impl<'a> Caller<'a> {
 
     /// A send that may have arrived is repeated at the same node, which then knows it again.
     async fn send(&self) -> Option<Open> {
-        let (mut node, mut may_have_arrived) = (self.any_node(), false);
+        let mut node = self.any_node();
+        let mut may_have_arrived = false;
         let (op, request) = match self.order.style {
             Style::Stream => (Op::Send, Request::Stream(self.message(1, "", false))),
             Style::Blocking => (Op::BlockingSend, Request::Send(self.message(1, "", false))),
@@ -187,16 +188,22 @@ impl<'a> Caller<'a> {
     }
 
     async fn follow(&self, id: &str, home: usize, mut stream: Option<Open>) {
-        let (mut streams, mut has_replied) = (self.order.style != Style::Poll, false);
-        let (mut cursor, mut retry) = (self.cursor(), 0);
+        let mut streams = self.order.style != Style::Poll;
+        let mut has_replied = false;
+        let mut cursor = self.cursor();
+        let mut retry = 0;
         while !self.state().is_some_and(TaskState::is_terminal) {
             if self.state().is_some_and(TaskState::is_interrupted) && !has_replied {
                 self.reply(id, home).await;
-                (has_replied, retry) = (true, 0);
+                has_replied = true;
+                retry = 0;
             }
             if let Some(open) = &mut stream {
                 match self.read(open).await {
-                    Some(id) => (cursor, retry) = (id.or(cursor), 0),
+                    Some(id) => {
+                        cursor = id.or(cursor);
+                        retry = 0;
+                    }
                     None => stream = None,
                 }
                 stream.take_if(|_| self.dice.lock().random_bool(HANG_UP));
@@ -208,7 +215,8 @@ impl<'a> Caller<'a> {
                 self.pause(retry).await;
             }
             retry += 1;
-            let (node, task) = (self.home_or_any(home), TaskRequest::new(id));
+            let node = self.home_or_any(home);
+            let task = TaskRequest::new(id);
             if !streams {
                 self.ask(node, Op::Get, None, Request::Get(task)).await;
                 continue;

@@ -63,15 +63,16 @@ pub(crate) fn run(plan: &Arc<Plan>, options: &ChaosOptions) -> anyhow::Result<Hi
     let mut history = runtime.block_on(async {
         let clock = Arc::new(Clock::real());
         let agents = Arc::new(Agents::new(plan.clone(), clock.clone()));
-        let (client, agents_port) =
-            (Client::new(), agents::serve(agents.clone(), clock.clone()).await?);
+        let client = Client::new();
+        let agents_port = agents::serve(agents.clone(), clock.clone()).await?;
         scrapes.map(|listener| prometheus::relay(listener, client.clone())).transpose()?;
         let processes = plan.nodes().map(|_| Mutex::default()).collect();
-        let (plan, folder) = (plan.clone(), folder.clone());
+        let plan = plan.clone();
+        let folder = folder.clone();
         let lab =
             Lab { plan: plan.clone(), means, folder, network, client, agents_port, processes };
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
         let lab = Arc::new(lab);
         let history = tokio::select! {
             history = conduct(plan, clock, agents, lab.clone()) => history,
@@ -165,7 +166,8 @@ impl Lab {
 #[async_trait]
 impl Testbed for Lab {
     async fn start(&self, node: usize) -> anyhow::Result<()> {
-        let (host, deadline) = (&self.plan.hosts[node], Instant::now() + STARTING);
+        let host = &self.plan.hosts[node];
+        let deadline = Instant::now() + STARTING;
         fs::write(self.path(node, "node.toml"), config::of(&self.plan, node, self.agents_port))?;
         let needs_invite = host.zone.invited && !self.path(node, "data").exists();
         loop {
@@ -203,7 +205,8 @@ impl Testbed for Lab {
 
     async fn set_faults(&self, active: &BTreeSet<usize>) -> anyhow::Result<()> {
         for node in self.plan.nodes() {
-            let (file, next) = (self.path(node, "skew"), self.path(node, "skew.next"));
+            let file = self.path(node, "skew");
+            let next = self.path(node, "skew.next");
             fs::create_dir_all(self.path(node, ""))?;
             if self.plan.is_ever_skewed(node) {
                 // By a rename, so that the node never reads half of it.

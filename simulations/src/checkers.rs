@@ -131,7 +131,8 @@ fn crowded_agent(plan: &Plan, history: &History) -> Option<(usize, String)> {
         let busy = busy.entry((run.node, life, &run.agent)).or_default();
         busy.retain(|other| other.ends > run.began && other.order != run.order);
         busy.push(run);
-        let (limit, node) = (plan.agent(&run.agent).max_concurrent, &plan.hosts[run.node].name);
+        let limit = plan.agent(&run.agent).max_concurrent;
+        let node = &plan.hosts[run.node].name;
         let problem =
             || format!("{} on {node} was given more than {limit} turns at once", run.agent);
         (busy.len() > limit).then(|| (run.order, problem()))
@@ -181,7 +182,8 @@ impl Case<'_> {
     }
 
     fn tell(&self, note: &Note) -> String {
-        let (node, at) = (&self.plan.hosts[note.node].name, note.at.as_secs_f64());
+        let node = &self.plan.hosts[note.node].name;
+        let at = note.at.as_secs_f64();
         format!("at {at:.3} s {node} answered \"{}\"", note.answer)
     }
 

@@ -154,7 +154,8 @@ pub(crate) fn main() -> anyhow::Result<bool> {
         }
         #[cfg(target_os = "linux")]
         Command::Bench(options) => {
-            let (json, findings) = (options.json, crate::bench::run(options)?);
+            let json = options.json;
+            let findings = crate::bench::run(options)?;
             say(if json { findings.json().to_string() } else { findings.summary() });
             Ok(findings.meet_their_targets())
         }
@@ -184,7 +185,8 @@ impl Source {
     }
 
     fn simulate(&self, scenario: &Scenario, seed: u64, bug: Option<Bug>) -> anyhow::Result<Report> {
-        let (plan, replay) = (Arc::new(Plan::new(scenario, seed)?), self.command("run", seed, bug));
+        let plan = Arc::new(Plan::new(scenario, seed)?);
+        let replay = self.command("run", seed, bug);
         let (history, hash) = simulated::run(&plan, bug).with_context(|| replay.clone())?;
         Ok(Report::new(plan, history, Some(hash), replay))
     }

@@ -212,7 +212,8 @@ impl Stage {
     }
 
     fn skip(&self, span: &Span, node: usize, why: &str) {
-        let (Span { kind, from, .. }, name) = (span, &self.plan.hosts[node].name);
+        let Span { kind, from, .. } = span;
+        let name = &self.plan.hosts[node].name;
         self.history.lock().left_out.push(format!("{kind} at {from:.1?}, since {name} {why}"));
     }
 
@@ -314,7 +315,8 @@ impl Stage {
         let mut last: Vec<Option<(Duration, Gauges)>> = vec![None; self.plan.hosts.len()];
         for step in 0.. {
             self.clock.sleep_until(SAMPLE_EVERY * step).await;
-            let (at, running) = (self.clock.now(), self.running.lock().clone());
+            let at = self.clock.now();
+            let running = self.running.lock().clone();
             let read = |node: usize| async move { Some((node, self.testbed.gauges(node).await?)) };
             let views = join_all(running.iter().copied().map(read)).await;
             let mut sample = Sample { at, running: running.len(), ..Sample::default() };

@@ -102,7 +102,8 @@ pub(crate) fn measure(plan: &Plan, history: &History) -> Figures {
     for story in &history.tasks {
         *figures.entry(Figure::of_task(story)).or_default() += 1.0;
     }
-    let (all, end) = (0..history.tasks.len(), plan.scenario.duration);
+    let all = 0..history.tasks.len();
+    let end = plan.scenario.duration;
     let times = latencies(plan, history, all.clone());
     let longest = |times: &[Duration]| times.iter().max().map(Duration::as_secs_f64);
     let calm_until = plan.spans.first().map_or(end, |span| span.from);
@@ -182,8 +183,8 @@ fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
 
 /// The expectations that the run has missed. One that it gave no figure for is among them.
 pub(crate) fn missed(plan: &Plan, history: &History, figures: &Figures) -> Vec<String> {
-    let (expect, seconds) =
-        (&plan.scenario.expect, |it: Option<Duration>| it.map(|it| it.as_secs_f64()));
+    let expect = &plan.scenario.expect;
+    let seconds = |it: Option<Duration>| it.map(|it| it.as_secs_f64());
     let limits = [
         (Figure::SuccessRate, expect.success_rate),
         (Figure::P99, seconds(expect.p99)),
@@ -193,7 +194,8 @@ pub(crate) fn missed(plan: &Plan, history: &History, figures: &Figures) -> Vec<S
         (Figure::IdleBytesPerSecond, expect.idle_bytes_per_second),
     ];
     let miss = |(figure, limit): (Figure, Option<f64>)| {
-        let (limit, is_floor) = (limit?, figure == Figure::SuccessRate);
+        let limit = limit?;
+        let is_floor = figure == Figure::SuccessRate;
         let found = match figures.get(&figure) {
             Some(value) if if is_floor { *value >= limit } else { *value <= limit } => return None,
             Some(value) => format!("is {}", figure.show(*value)),

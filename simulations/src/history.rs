@@ -218,7 +218,8 @@ impl History {
 
     /// What happened, in order. With an `order`, the other tasks are left out.
     pub(crate) fn lines(&self, plan: &Plan, order: Option<usize>) -> Vec<String> {
-        let (name, mut lines) = (|node: usize| &plan.hosts[node].name, Vec::new());
+        let name = |node: usize| &plan.hosts[node].name;
+        let mut lines = Vec::new();
         for span in &plan.spans {
             lines.push((
                 span.from,

@@ -72,9 +72,13 @@ impl Plan {
                 agents: Vec::new(),
             })
         });
-        let (spans, orders) = Default::default();
-        let mut plan =
-            Self { scenario: scenario.clone(), seed, hosts: hosts.collect(), spans, orders };
+        let mut plan = Self {
+            scenario: scenario.clone(),
+            seed,
+            hosts: hosts.collect(),
+            spans: Default::default(),
+            orders: Default::default(),
+        };
         for (name, agent) in &scenario.agents {
             for node in plan.select(&agent.on).with_context(|| format!("in agents.{name}.on"))? {
                 plan.hosts[node].agents.push(name.clone());
@@ -141,7 +145,8 @@ impl Plan {
 
     /// `active` are places in [`Self::spans`].
     pub(crate) fn path(&self, from: usize, to: usize, active: &BTreeSet<usize>) -> Path {
-        let (a, b) = (&self.hosts[from], &self.hosts[to]);
+        let a = &self.hosts[from];
+        let b = &self.hosts[to];
         let (mut latency, mut passes) = match a.zone_name == b.zone_name && !a.is_behind_nat() {
             true => (LAN, 1.0),
             false => {

@@ -35,8 +35,8 @@ impl Report {
         trace_hash: Option<String>,
         replay: String,
     ) -> Self {
-        let (figures, violations) =
-            (figures::measure(&plan, &history), checkers::check(&plan, &history));
+        let figures = figures::measure(&plan, &history);
+        let violations = checkers::check(&plan, &history);
         let missed = figures::missed(&plan, &history, &figures);
         Self { plan, history, trace_hash, replay, figures, violations, missed }
     }
@@ -74,7 +74,9 @@ impl Report {
             .trace_hash
             .as_ref()
             .map_or("real processes".into(), |it| format!("virtual time, trace {it}"));
-        let (name, nodes, faults) = (&scenario.name, hosts.len(), spans.len());
+        let name = &scenario.name;
+        let nodes = hosts.len();
+        let faults = spans.len();
         let plural = if faults == 1 { "" } else { "s" };
         format!(
             "{name}, seed {seed}: {nodes} nodes, {faults} fault{plural} in {:?}, {how}",

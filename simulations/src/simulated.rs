@@ -136,8 +136,13 @@ const NO_KEY: NodeId = NodeId([0; 32]);
 
 impl Host {
     fn new() -> Self {
-        let (disk, node, polls, upkeep_sent) = Default::default();
-        Self { id: NO_KEY.into(), disk, node, polls, upkeep_sent }
+        Self {
+            id: NO_KEY.into(),
+            disk: Default::default(),
+            node: Default::default(),
+            polls: Default::default(),
+            upkeep_sent: Default::default(),
+        }
     }
 }
 
@@ -281,7 +286,8 @@ impl Testbed for Simulator {
     async fn stop(&self, host: usize, how: Stop) -> anyhow::Result<()> {
         let node = self.0.node(host).context("the node is not running")?;
         if how == Stop::Drain {
-            let ((channel, mut mailbox), this) = (Channel::open(), node.clone());
+            let (channel, mut mailbox) = Channel::open();
+            let this = node.clone();
             let drain = async move {
                 this.shut_down().await;
                 channel.send(());
@@ -294,7 +300,8 @@ impl Testbed for Simulator {
         let Host { id, disk, node, .. } = &self.0.hosts[host];
         node.lock().take();
         if how == Stop::LoseDisk {
-            (*id.lock(), *disk.lock()) = (NO_KEY, Disk::default());
+            *id.lock() = NO_KEY;
+            *disk.lock() = Disk::default();
         }
         Ok(())
     }
@@ -312,9 +319,11 @@ impl Testbed for Simulator {
     }
 
     async fn call(&self, host: usize, call: Call, request: Request) -> Result<Body, Failure> {
-        let (node, (channel, mailbox)) =
-            (self.0.node(host).ok_or(Failure::NotSent)?, Channel::open());
-        let (pid, reset, hung_up) = (node.pid, node.ended.clone(), CancellationToken::new());
+        let node = self.0.node(host).ok_or(Failure::NotSent)?;
+        let (channel, mailbox) = Channel::open();
+        let pid = node.pid;
+        let reset = node.ended.clone();
+        let hung_up = CancellationToken::new();
         let serve = hung_up.clone().run_until_cancelled_owned(answer(node, call, request, channel));
         kernel::inside(pid, CALLER_HOP, || _ = tokio::spawn(serve));
         let mut connection = Connection { mailbox, pid, reset, hung_up };
@@ -351,7 +360,8 @@ impl Testbed for Simulator {
 
     async fn is_up(&self, host: usize, peer: usize) -> Option<bool> {
         let places = self.0.places.lock();
-        let (node, id) = (self.0.node(host)?, *self.0.hosts[peer].id.lock());
+        let node = self.0.node(host)?;
+        let id = *self.0.hosts[peer].id.lock();
         let membership = node.directory().membership();
         match id {
             // The key went with the disk.

@@ -72,9 +72,11 @@ impl<T> Queue<T> {
             .find(|(caller, _)| **caller != self.last_caller);
         let (caller, turns) =
             later.or(self.ready.first_key_value()).filter(|_| self.running < self.concurrency)?;
-        let (caller, number) = (caller.clone(), *turns.first()?);
+        let caller = caller.clone();
+        let number = *turns.first()?;
         self.unready(&caller, number);
-        (self.last_caller, self.running) = (caller, self.running + 1);
+        self.last_caller = caller;
+        self.running += 1;
         self.turns.get_mut(&number)?.1.take()
     }
 

@@ -56,7 +56,8 @@ impl Breakers {
     }
 
     pub(crate) fn all(&self) -> Vec<Health> {
-        let (settings, now) = (&self.shared.settings, clock::now());
+        let settings = &self.shared.settings;
+        let now = clock::now();
         self.shared.table.read().values().map(|breaker| breaker.health(settings, now)).collect()
     }
 
@@ -122,10 +123,9 @@ impl Actor for BreakerActor {
     ) -> Result<(), ActorProcessingErr> {
         match message {
             Message::Outcome(outcome) => {
-                let (mut breaker, now) = (
-                    self.table.read().get(&registration.key).copied().unwrap_or_default(),
-                    clock::now(),
-                );
+                let mut breaker =
+                    self.table.read().get(&registration.key).copied().unwrap_or_default();
+                let now = clock::now();
                 let before = breaker.health(&self.settings, now).state;
                 breaker.record(outcome, &self.settings, now);
                 self.table.write().insert(registration.key.clone(), breaker);

@@ -74,9 +74,11 @@ impl PushDelivery {
     /// Delivers what is due, for ever. All its state is in the store, so a delivery that panics
     /// is simply due again.
     pub(crate) async fn run(self) {
-        let (mut deliveries, mut in_flight) = (JoinSet::new(), InFlight::default());
+        let mut deliveries = JoinSet::new();
+        let mut in_flight = InFlight::default();
         loop {
-            let (mut pause, full) = (Duration::MAX, in_flight.full());
+            let mut pause = Duration::MAX;
+            let full = in_flight.full();
             let due =
                 self.store.due(MAX_DELIVERIES + 1, full.clone()).await.unwrap_or_else(|error| {
                     tracing::warn!(%error, "cannot read the push outbox");
@@ -129,7 +131,8 @@ impl PushDelivery {
     async fn deliver(&self, subscription: &mut Subscription) -> Result<Duration, StoreError> {
         let id = TaskId::from(&*subscription.config.task_id);
         let Some((record, view)) = self.store.load(&id).await? else { return Ok(Duration::ZERO) };
-        let (account, latest) = (self.memory.of(&record.owner), view.cursor.sequence);
+        let account = self.memory.of(&record.owner);
+        let latest = view.cursor.sequence;
         let (events, charge) =
             reading::page(&*self.store, &id, subscription.cursor, &account).await?;
         let memory = MemoryScope::new(account);

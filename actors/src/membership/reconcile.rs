@@ -54,8 +54,9 @@ impl Membership {
         occasion: Occasion,
         now: Timestamp,
     ) -> (Learned, Option<Gossip>) {
-        let (node, version, is_up) =
-            (heard.verified.node, heard.verified.record.version(), heard.down_for.is_none());
+        let node = heard.verified.node;
+        let version = heard.verified.record.version();
+        let is_up = heard.down_for.is_none();
         let signed = heard.verified.signed.clone();
         let learned = self.learn(heard, now);
         let member = self.members.get(&node).filter(|member| member.version() == version);
@@ -80,8 +81,8 @@ impl Membership {
     /// Views mostly agree, and a list grows with the mesh, so a digest is tried first.
     pub fn summary(&self, peer: NodeId, in_full: bool) -> ReconcileRequest {
         let version = |member: &Member| {
-            let (node, (incarnation, revision)) =
-                (member.node().0.to_vec().into(), member.version());
+            let node = member.node().0.to_vec().into();
+            let (incarnation, revision) = member.version();
             RecordVersion { node, incarnation, revision, down: !member.is_up() }
         };
         ReconcileRequest {

@@ -88,7 +88,9 @@ impl<Address: Clone + PartialEq, Dial: Copy + PartialEq> Seeds<Address, Dial> {
 
     pub fn reached(&mut self, dial: Dial, peer: NodeId) {
         if let Some(seed) = self.finish(dial) {
-            (seed.peer, seed.failures, seed.problems) = (Some(peer), 0, Vec::new());
+            seed.peer = Some(peer);
+            seed.failures = 0;
+            seed.problems = Vec::new();
         }
     }
 

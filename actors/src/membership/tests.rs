@@ -92,7 +92,8 @@ fn a_disagreement_is_put_to_the_node_itself_unless_this_one_has_been_away() {
         let (_, gossip) = membership.merge(theirs, occasion, START);
         (state(&membership, 1), gossip.is_some())
     };
-    let (alive, dead) = (|| up(1, 1, 0), || down(1, Duration::ZERO));
+    let alive = || up(1, 1, 0);
+    let dead = || down(1, Duration::ZERO);
     assert_eq!(outcome(dead(), alive(), Occasion::Returning), (State::Alive, false));
     assert_eq!(outcome(alive(), dead(), Occasion::Returning), (State::Dead, false));
     assert_eq!(outcome(dead(), alive(), Occasion::Meeting), (State::Dead, true));
@@ -102,7 +103,8 @@ fn a_disagreement_is_put_to_the_node_itself_unless_this_one_has_been_away() {
 
 #[test]
 fn passing_a_record_on_does_not_prolong_its_life() {
-    let (mut a, mut b) = (membership(0), membership(2));
+    let mut a = membership(0);
+    let mut b = membership(2);
     a.learn(down(1, Duration::ZERO), START);
     let later = START.plus(HOUR / 2);
     let news = a.news_for(&b.summary(id(0), true).known, later);
@@ -113,7 +115,8 @@ fn passing_a_record_on_does_not_prolong_its_life() {
 
 #[test]
 fn a_digest_matches_only_while_two_nodes_agree_about_all_the_others() {
-    let (mut a, mut b) = (membership(0), membership(2));
+    let mut a = membership(0);
+    let mut b = membership(2);
     let agree =
         |a: &Membership, b: &Membership| a.answer(id(2), &b.summary(id(0), false), START).is_some();
     a.learn(up(2, 1, 0), START);

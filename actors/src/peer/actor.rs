@@ -83,7 +83,8 @@ impl Actor for PeerActor {
         message: Message,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
-        let (directory, node) = (&self.0, state.registration.key);
+        let directory = &self.0;
+        let node = state.registration.key;
         let peers = directory.peers().ok_or("the peers have not started")?;
         if !directory.is_wanted(node) {
             directory.set_session(node, None);
@@ -118,7 +119,8 @@ impl Actor for PeerActor {
             directory.set_session(node, None);
         }
         state.helpers += 1;
-        let (actor, number) = (myself.clone(), state.helpers);
+        let actor = myself.clone();
+        let number = state.helpers;
         state.helper = Some(state.registration.helper(&myself, async move {
             sleep(after).await;
             let opened = |session| _ = actor.send_message(Message::Opened(number, session));

@@ -163,7 +163,8 @@ impl Directory {
     /// Changes the membership, and makes its changes of state known.
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut Membership, Timestamp) -> T) -> T {
         let mut membership = self.membership.write();
-        let (result, changes) = (change(&mut membership, clock::now()), membership.poll_changes());
+        let result = change(&mut membership, clock::now());
+        let changes = membership.poll_changes();
         drop(membership);
         for (node, state) in changes {
             metrics::counter!("a2a_mesh_peer_changes_total", "state" => state.name()).increment(1);
@@ -178,7 +179,8 @@ impl Directory {
     }
 
     fn want(&self, node: NodeId, time: Duration) -> Arc<()> {
-        let (mut sessions, until) = (self.sessions.lock(), Instant::now() + time);
+        let mut sessions = self.sessions.lock();
+        let until = Instant::now() + time;
         let demand = sessions.demand.entry(node).or_insert_with(|| (Arc::default(), until));
         demand.1 = demand.1.max(until);
         demand.0.clone()

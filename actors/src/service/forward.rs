@@ -82,8 +82,8 @@ impl Forwarder {
 
     /// A get is a small request with an answer of any size. One that finds no memory waits without it.
     async fn read_elsewhere(&self, call: &Call, get: Request) -> Result<Answer, Error> {
-        let (answer, account) =
-            (self.find(call, get.clone()).await?, self.local.reader.memory.of(&call.caller));
+        let answer = self.find(call, get.clone()).await?;
+        let account = self.local.reader.memory.of(&call.caller);
         let bytes = if let Body::One(response) = &answer.body { response.size() } else { 0 };
         if bytes <= LARGE_BYTES || !call.memory.is_empty() {
             return Ok(answer);
@@ -97,7 +97,8 @@ impl Forwarder {
     }
 
     async fn follow_elsewhere(&self, call: &Call, request: Request) -> Result<Answer, Error> {
-        let (this, task) = (self.clone(), TaskRequest::new(request.task_id()));
+        let this = self.clone();
+        let task = TaskRequest::new(request.task_id());
         let is_send = request.operation().hands_a_turn();
         let is_last = if is_send { Item::ends_stream } else { ends_subscription(call.version) };
         let Answer { body: Body::Stream(mut items), extensions } = self.find(call, request).await?
@@ -105,10 +106,8 @@ impl Forwarder {
             return Err(unfit());
         };
         call.memory.empty();
-        let (mut again, account) = (
-            Call { version: Version::V1, ..call.clone() },
-            self.local.reader.memory.of(&call.caller),
-        );
+        let mut again = Call { version: Version::V1, ..call.clone() };
+        let account = self.local.reader.memory.of(&call.caller);
         let items = async_stream::try_stream! {
             let mut charge = None;
             loop {
@@ -142,7 +141,8 @@ impl Forwarder {
     }
 
     async fn resume(&self, call: &Call, task: &TaskRequest) -> Result<ItemStream, Error> {
-        let (began, mut retry) = (Instant::now(), 0);
+        let began = Instant::now();
+        let mut retry = 0;
         loop {
             sleep(RESUME.delay(retry, entropy::draw())).await;
             match self.find(call, Request::Subscribe(task.clone())).await {
@@ -156,7 +156,8 @@ impl Forwarder {
     }
 
     async fn find(&self, call: &Call, request: Request) -> Result<Answer, Error> {
-        let (id, operation) = (TaskId::from(request.task_id()), request.operation());
+        let id = TaskId::from(request.task_id());
+        let operation = request.operation();
         let unavailable =
             |why: &str| ErrorKind::Unavailable.because(format_args!("task {id} {why}; try again"));
         let cut_off =

@@ -77,3 +77,17 @@ mod tests {
         assert_eq!(merge(pages(), 3).next_page_token, "");
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn page_tokens() {
+        a2a_mesh_fuzz::target!(["1893456000000.task"], |bytes| {
+            if let Some(position) = read_token(&String::from_utf8_lossy(bytes)) {
+                assert_eq!(read_token(&token(&position)), Some(position));
+            }
+        });
+    }
+}

@@ -145,7 +145,8 @@ impl PeerSide {
                 Refusal::Caller(error) => PeerError::Unavailable(error.message),
             })?;
         follower.resume(request.cursor, view.cursor.sequence);
-        let (latest, remaining) = (view.cursor.sequence, clock::now().time_to(record.deadline));
+        let latest = view.cursor.sequence;
+        let remaining = clock::now().time_to(record.deadline);
         let closed = self.local.reader.closed.clone();
         Ok(Box::pin(async_stream::try_stream! {
             while let Some(events) = closed.run_until_cancelled(follower.next()).await {

@@ -31,7 +31,9 @@ impl Feeds {
     pub(crate) fn join(&self, id: &TaskId, store: Arc<dyn Store>, account: Account) -> Follower {
         let mut feeds = self.0.lock();
         let feed = feeds.entry(id.clone()).or_insert_with(|| broadcast::Sender::new(FEED_CAPACITY));
-        let (id, feeds, receiver) = (id.clone(), self.clone(), Some(feed.subscribe()));
+        let id = id.clone();
+        let feeds = self.clone();
+        let receiver = Some(feed.subscribe());
         Follower {
             id,
             feeds,
@@ -46,7 +48,7 @@ impl Feeds {
     }
 
     /// An empty batch tells followers to look in the store. So does one that is large, or that its
-    /// `owner` has no room for, since a slow follower would keep it in memory.
+    /// `owner` has no memory for, since a slow follower would keep it in memory.
     pub(crate) fn publish(&self, id: &TaskId, events: Events, memory: &Memory, owner: &str) {
         let Some(feed) = self.0.lock().get(id).cloned() else { return };
         let _ = feed.send(match events.iter().map(|it| it.update.size()).sum() {
@@ -76,7 +78,8 @@ pub(crate) struct Follower {
 impl Follower {
     /// Goes on after event `cursor` of a task that was seen, since joining, to have `latest` events.
     pub(crate) fn resume(&mut self, cursor: u64, latest: u64) {
-        (self.cursor, self.behind) = (cursor, cursor < latest);
+        self.cursor = cursor;
+        self.behind = cursor < latest;
     }
 
     /// What [`Self::next`] will return.

@@ -99,7 +99,7 @@ impl Reading {
     }
 }
 
-/// All of the task that `outline` is of. It does not wait for room, so drop it soon.
+/// All of the task that `outline` is of. It does not wait for memory, so drop it soon.
 pub(crate) async fn whole(
     store: &dyn Store,
     record: &Record,
@@ -120,9 +120,9 @@ pub(crate) async fn page(
     sequence: u64,
     account: &Account,
 ) -> Result<(Vec<(Timestamp, Event)>, Option<Charge>), StoreError> {
-    // A reader who has missed little does not wait for room.
-    let (mut max_bytes, mut charge) =
-        (super::view::SMALL_BYTES, account.try_reserve(PAGE_BYTES * COPIES));
+    // A reader who has missed little does not wait for memory.
+    let mut max_bytes = super::view::SMALL_BYTES;
+    let mut charge = account.try_reserve(PAGE_BYTES * COPIES);
     if charge.is_some() {
         max_bytes = PAGE_BYTES;
     }

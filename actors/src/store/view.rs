@@ -69,7 +69,7 @@ pub struct View {
     keeps_all: bool,
     /// Each artifact's place in the task.
     #[serde(skip)]
-    places: BTreeMap<String, usize>,
+    positions: BTreeMap<String, usize>,
 }
 
 /// A place in the log.
@@ -93,7 +93,8 @@ pub(crate) struct Omitted {
 impl View {
     /// Of a task with no event yet. It becomes an outline if the task grows large.
     pub fn new(record: &Record) -> Self {
-        let (id, context_id) = (record.id.to_string(), record.context_id.clone());
+        let id = record.id.to_string();
+        let context_id = record.context_id.clone();
         Self { task: Task { id, context_id, ..Task::default() }, ..Self::default() }
     }
 
@@ -112,7 +113,7 @@ impl View {
     }
 
     pub(crate) fn artifact(&self, id: &str) -> Option<&Artifact> {
-        self.task.artifacts.get(*self.places.get(id)?)
+        self.task.artifacts.get(*self.positions.get(id)?)
     }
 
     /// A view that is whole stays so until it is [shed](Self::shed), however much is applied.
@@ -127,8 +128,10 @@ impl View {
             return;
         }
         let omitted = self.omitted.get_or_insert_default();
-        (self.task.artifacts, self.places) = Default::default();
-        let (history, mut bytes) = (&mut self.task.history, 0);
+        self.task.artifacts = Vec::new();
+        self.positions.clear();
+        let history = &mut self.task.history;
+        let mut bytes = 0;
         let fits = |message: &&Message| {
             bytes += message.size();
             bytes <= SMALL_BYTES / 2
@@ -145,7 +148,8 @@ impl View {
         if omitted.metadata
             || self.agents_metadata.as_ref().is_some_and(|it| it.size() > SMALL_BYTES)
         {
-            (self.agents_metadata, self.task.metadata) = (None, None);
+            self.agents_metadata = None;
+            self.task.metadata = None;
             omitted.metadata = true;
         }
     }
@@ -173,8 +177,10 @@ impl View {
                 self.exchanged += 1 + usize::from(self.leaving_message().is_some());
                 self.set_status(submitted(turn), None);
                 self.task.history.push(turn.message.clone());
-                (self.opened, self.source) = (turn.timestamp, turn.source.clone());
-                (self.extensions, self.headers) = (turn.extensions.clone(), turn.headers.clone());
+                self.opened = turn.timestamp;
+                self.source = turn.source.clone();
+                self.extensions = turn.extensions.clone();
+                self.headers = turn.headers.clone();
                 self.has_key = !turn.key.is_empty();
                 self.keys.extend(self.has_key.then(|| turn.key.clone()));
             }
@@ -204,11 +210,11 @@ impl View {
 
     fn add_artifact(&mut self, Chunk { artifact, append, .. }: &Chunk) {
         let artifacts = &mut self.task.artifacts;
-        match self.places.get(&artifact.artifact_id) {
+        match self.positions.get(&artifact.artifact_id) {
             Some(at) if *append => artifacts[*at].extend(artifact),
             Some(at) => artifacts[*at] = artifact.clone(),
             None => {
-                self.places.insert(artifact.artifact_id.clone(), artifacts.len());
+                self.positions.insert(artifact.artifact_id.clone(), artifacts.len());
                 artifacts.push(artifact.clone());
             }
         }
@@ -217,7 +223,7 @@ impl View {
     fn take_artifacts(&mut self) -> Vec<Artifact> {
         self.has_artifacts = false;
         self.output_after = self.cursor.sequence;
-        self.places.clear();
+        self.positions.clear();
         std::mem::take(&mut self.task.artifacts)
     }
 
@@ -274,7 +280,8 @@ impl View {
         if inserted.is_empty() {
             return;
         }
-        let (mut old, mut taken) = (std::mem::take(&mut self.task.history).into_iter(), 0);
+        let mut old = std::mem::take(&mut self.task.history).into_iter();
+        let mut taken = 0;
         let earlier = self.omitted.map_or(0, |it| it.messages);
         for Inserted { after, message } in inserted {
             let Some(after) = after.checked_sub(earlier) else {
@@ -321,7 +328,8 @@ impl View {
 
     /// How a stream shows `update`. A2A has no item for a change of metadata.
     pub(crate) fn item(record: &Record, update: &Update) -> Option<Item> {
-        let (task_id, context_id) = (record.id.to_string(), record.context_id.clone());
+        let task_id = record.id.to_string();
+        let context_id = record.context_id.clone();
         let (status, metadata, goes_on) = match update {
             Update::Turn(turn) => (submitted(turn), None, false),
             Update::Status(it) => (it.status.clone(), it.metadata.clone(), it.goes_on),

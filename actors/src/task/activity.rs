@@ -299,7 +299,8 @@ impl Activity {
         else {
             return Err(StoreError::Damaged("the turn has no message".into()));
         };
-        let (store, mut job) = (&*self.env.store, self.job());
+        let store = &*self.env.store;
+        let mut job = self.job();
         job.chain = chain::of([&turn.metadata, &turn.message.metadata]);
         job.chain.push(chain::link(&self.record.agent, self.env.policy.node));
         if !agent.backend.has_own_ids() {

@@ -205,7 +205,8 @@ impl Actor for TaskActor {
             (Message::Ask(request, reply), _) => {
                 driver.reply = Some(reply);
                 let answer = driver.answer(task, request).await;
-                (driver.recovering, driver.filled) = (None, None);
+                driver.recovering = None;
+                driver.filled = None;
                 task.iter_mut().for_each(|machine| machine.shed());
                 if let Some(reply) = driver.reply.take() {
                     let _ = reply.sender.send(answer);
@@ -268,7 +269,8 @@ impl Driver {
         task: &mut Option<Box<Machine>>,
         request: Request,
     ) -> Result<(Record, View), Refusal> {
-        let (policy, seed) = (self.env.policy, entropy::draw());
+        let policy = self.env.policy;
+        let seed = entropy::draw();
         if let Request::Recover(has_joined) = &request {
             self.recovering = Some(has_joined.clone().drop_guard());
         }
@@ -289,8 +291,10 @@ impl Driver {
             Box::pin(self.fill(machine)).await?;
         }
         let now = now_for(machine);
-        let (turns, cursor) = (machine.record().turn, machine.view().cursor.sequence);
-        let (mut push, was_watched) = (None, machine.record().phase == Phase::Watching);
+        let turns = machine.record().turn;
+        let cursor = machine.view().cursor.sequence;
+        let mut push = None;
+        let was_watched = machine.record().phase == Phase::Watching;
         match request {
             Request::Wake | Request::Recover(_) => machine.handle(Input::Timeout, now),
             Request::CatchUp { cursor } => machine.catch_up_with_worker(cursor, now),
@@ -356,7 +360,8 @@ impl Driver {
     }
 
     async fn fill(&mut self, machine: &mut Machine) -> Result<(), StoreError> {
-        let (record, store) = (machine.record(), &*self.env.store);
+        let record = machine.record();
+        let store = &*self.env.store;
         let (whole, held) =
             reading::whole(store, record, machine.view(), &self.env.memory.of(&record.owner))
                 .await?;
@@ -367,7 +372,8 @@ impl Driver {
 
     fn poll_write(&mut self, machine: &mut Machine) -> Option<Write> {
         let write = machine.poll_write(clock::now());
-        (self.recovering, self.filled) = (None, None);
+        self.recovering = None;
+        self.filled = None;
         write
     }
 
@@ -416,7 +422,8 @@ impl Driver {
             machine.stop_watching(clock::now());
         }
         loop {
-            let (action, record) = (machine.poll_action()?, machine.record());
+            let action = machine.poll_action()?;
+            let record = machine.record();
             let input = match action {
                 Action::Route { after: Duration::ZERO }
                     if self.permits.is_first_in_conversation() =>
@@ -461,7 +468,8 @@ impl Driver {
 
     async fn commit(&mut self, machine: &Machine, write: &Write) -> Result<(), StoreError> {
         if Bug::SyncLate.is_planted() {
-            let (store, write) = (self.env.store.clone(), write.clone());
+            let store = self.env.store.clone();
+            let write = write.clone();
             let late = tokio::time::sleep(Duration::from_secs(5));
             tokio::spawn(late.then(async move |()| store.commit(write).await));
         } else if let Err(error) = self.env.store.commit(write.clone()).await

@@ -39,7 +39,8 @@ pub(super) async fn commit_all<F: Future<Output = ()>>(
     reports: impl Stream<Item = Report>,
     commit: impl Fn(Vec<Report>) -> F,
 ) {
-    let (mut reports, mut batch) = (pin!(reports.fuse()), Batch::default());
+    let mut reports = pin!(reports.fuse());
+    let mut batch = Batch::default();
     loop {
         if batch.reports.is_empty() {
             let Some(first) = reports.next().await else { return };

@@ -12,7 +12,8 @@ use sha2::{Digest, Sha256};
 /// A message is known by its id, or else by its content: some agents give the messages that they
 /// store other ids than those that they streamed or were sent.
 pub(super) fn missing(own: &[&Message], agents: Vec<Message>) -> Vec<Inserted> {
-    let (mut places, mut is_matched) = (vec![None; agents.len()], vec![false; own.len()]);
+    let mut places = vec![None; agents.len()];
+    let mut is_matched = vec![false; own.len()];
     for key in [id, content] {
         if !places.contains(&None) {
             break;
@@ -29,7 +30,8 @@ pub(super) fn missing(own: &[&Message], agents: Vec<Message>) -> Vec<Inserted> {
     }
     // What follows the last message in common comes last, since it may be the answer.
     let tail = places.iter().rposition(Option::is_some).map_or(0, |at| at + 1);
-    let (mut after, mut inserted) = (0, Vec::new());
+    let mut after = 0;
+    let mut inserted = Vec::new();
     for (index, (place, message)) in places.into_iter().zip(agents).enumerate() {
         match place {
             Some(at) => after = after.max(at + 1),

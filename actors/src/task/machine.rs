@@ -356,7 +356,8 @@ impl Machine {
     }
 
     fn due(&self) -> Option<Timestamp> {
-        let (deadline, grace) = (self.record.deadline, self.policy.grace);
+        let deadline = self.record.deadline;
+        let grace = self.policy.grace;
         match self.record.phase {
             Phase::Running { .. } if self.view.state().is_terminal() => {
                 Some(self.since.plus(STOP_WAIT))
@@ -404,7 +405,8 @@ impl Machine {
         self.head_changed |= self.record.phase != phase;
         self.record.phase = phase;
         if self.is_between_turns() {
-            (self.opening, self.action) = (None, None);
+            self.opening = None;
+            self.action = None;
         }
         if self.is_idle() && self.view.state().is_terminal() {
             self.record.headers.clear();
@@ -550,7 +552,8 @@ impl Machine {
 
     fn head(&mut self, now: Timestamp) -> Head {
         self.outlined_at = self.view.bytes();
-        let (state, deadline) = (self.view.state(), self.record.deadline);
+        let state = self.view.state();
+        let deadline = self.record.deadline;
         let updated = self.view.task.status.timestamp.unwrap_or(self.since);
         let stage = if !self.is_idle() {
             Stage::Active

@@ -25,8 +25,10 @@ impl Observer {
 
     /// `events` have been stored.
     pub(super) fn stored(&mut self, env: &Environment, machine: &Machine, events: &[Event]) {
-        let (record, view) = (machine.record(), machine.view());
-        let (is_home, agent) = (record.home == env.policy.node, || record.agent.clone());
+        let record = machine.record();
+        let view = machine.view();
+        let is_home = record.home == env.policy.node;
+        let agent = || record.agent.clone();
         // A worker cannot go by the home's clock.
         let took = match view.opened.filter(|_| is_home && !self.saw_the_opening) {
             Some(opened) => opened.time_to(clock::time_of_day(clock::now())),
@@ -44,7 +46,8 @@ impl Observer {
                     histogram!("a2a_mesh_first_chunk_seconds", "agent" => agent()).record(took);
                 }
                 Update::Status(change) => {
-                    let (state, cause) = (change.status.state, change.cause);
+                    let state = change.status.state;
+                    let cause = change.cause;
                     tracing::debug!(task = %record.id, agent = record.agent, %state, ?cause, "task status");
                 }
                 _ => {}

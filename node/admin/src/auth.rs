@@ -61,7 +61,8 @@ pub(super) async fn require(
     next: Next,
 ) -> Result<Response, Refusal> {
     let tokens = admin.tokens.load_full();
-    let (Tokens { admin: full, metrics, has_callers }, headers) = (&*tokens, request.headers());
+    let Tokens { admin: full, metrics, has_callers } = &*tokens;
+    let headers = request.headers();
     let given =
         Sha256::digest(headers.get(AUTHORIZATION).map(|it| it.as_bytes()).unwrap_or_default());
     let is_given =

@@ -138,8 +138,8 @@ async fn audit_entries(
     Query(Count { count }): Query<Count>,
 ) -> Result<Json<Vec<Entry>>, Refusal> {
     admin.audit.flush().await;
-    let (path, count) =
-        (admin.settings.audit_path.clone(), count.unwrap_or(50).clamp(1, MAX_AUDIT_ENTRIES as i64));
+    let path = admin.settings.audit_path.clone();
+    let count = count.unwrap_or(50).clamp(1, MAX_AUDIT_ENTRIES as i64);
     let read = tokio::task::spawn_blocking(move || {
         a2a_mesh_audit::newest_first(&path).map(|it| it.flatten().take(count as usize).collect())
     });

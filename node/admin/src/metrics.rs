@@ -79,8 +79,8 @@ impl Admin {
         );
         page.gauge("breaker_state", "1 for the state that a replica's breaker is in");
         for (agent, id) in replicas {
-            let (state, node) =
-                (service.placement.health(&agent, id).state, self.audit.name_of(id));
+            let state = service.placement.health(&agent, id).state;
+            let node = self.audit.name_of(id);
             for it in breaker::State::ALL {
                 page.sample(
                     &[
@@ -120,18 +120,16 @@ impl Admin {
 #[cfg(target_os = "linux")]
 fn write_process(page: &mut Page) -> Option<()> {
     let process = procfs::process::Process::myself().ok()?;
-    let (stat, seconds) =
-        (process.stat().ok()?, |ticks: u64| ticks as f64 / procfs::ticks_per_second() as f64);
+    let stat = process.stat().ok()?;
+    let seconds = |ticks: u64| ticks as f64 / procfs::ticks_per_second() as f64;
     page.family("process_cpu_seconds_total", "counter", "CPU time, in user and system mode")
         .value(seconds(stat.utime + stat.stime));
     page.gauge("process_resident_memory_bytes", "Resident memory")
         .value((stat.rss * procfs::page_size()) as f64);
     let started = procfs::boot_time_secs().ok()? as f64 + seconds(stat.starttime);
     page.gauge("process_start_time_seconds", "When the process started, since 1970").value(started);
-    let (open, most) = (
-        process.fd_count().ok()?,
-        rustix::process::getrlimit(rustix::process::Resource::Nofile).current?,
-    );
+    let open = process.fd_count().ok()?;
+    let most = rustix::process::getrlimit(rustix::process::Resource::Nofile).current?;
     page.gauge("process_open_fds", "Open file descriptors").value(open as f64);
     page.gauge("process_max_fds", "The limit on open file descriptors").value(most as f64);
     Some(())

@@ -116,8 +116,8 @@ pub(super) async fn nodes(State(admin): State<Arc<Admin>>) -> Json<Vec<NodeEntry
     }];
     let membership = service.directory.membership();
     nodes.extend(membership.members().map(|member| {
-        let (record, link) =
-            (&member.verified.record, admin.mesh().and_then(|mesh| mesh.path_to(member.node())));
+        let record = &member.verified.record;
+        let link = admin.mesh().and_then(|mesh| mesh.path_to(member.node()));
         NodeEntry {
             name: record.name.clone(),
             id: member.verified.node,
@@ -184,10 +184,8 @@ pub(super) async fn agents(State(admin): State<Arc<Admin>>) -> Json<Vec<AgentEnt
         } else {
             "its node is out of reach"
         };
-        let (node, turns) = (
-            (replica.node(), &*replica.member.verified.record.name),
-            service.placement.handed(&replica.agent.name, replica.node()),
-        );
+        let node = (replica.node(), &*replica.member.verified.record.name);
+        let turns = service.placement.handed(&replica.agent.name, replica.node());
         entry(node, replica.agent, turns, (!replica.is_available()).then(|| problem.into()))
     }));
     agents.extend((admin.refused_agents)().into_iter().map(|(name, problem)| {
@@ -210,7 +208,8 @@ pub(super) async fn route(
     State(admin): State<Arc<Admin>>,
     Json(query): Json<RouteQuery>,
 ) -> Result<Json<Vec<RouteEntry>>, Refusal> {
-    let (RouteQuery { text, tags, target, caller }, settings) = (query, &admin.settings);
+    let RouteQuery { text, tags, target, caller } = query;
+    let settings = &admin.settings;
     let caller = caller.map(|name| caller_name(settings.invited_as.as_deref(), &name));
     let replicas = admin.service.placement.explain(
         caller.as_deref(),

@@ -39,7 +39,8 @@ impl Writer {
                 path.display()
             ))
         })?;
-        let (max_size, keep) = (config.max_size.as_u64(), config.keep);
+        let max_size = config.max_size.as_u64();
+        let keep = config.keep;
         let log = Log {
             overflow: Series {
                 path: overflow(&path),
@@ -78,12 +79,14 @@ struct Log {
 
 impl Log {
     fn serve(mut self, mut jobs: mpsc::Receiver<Job>) {
-        let (mut batch, mut is_failing) = (Vec::new(), false);
+        let mut batch = Vec::new();
+        let mut is_failing = false;
         while jobs.blocking_recv_many(&mut batch, QUEUE) > 0 {
             if batch.len() == QUEUE {
                 tracing::error!("the audit log cannot keep up, and may be losing lines");
             }
-            let (mut texts, mut waiting) = ([String::new(), String::new()], Vec::new());
+            let mut texts = [String::new(), String::new()];
+            let mut waiting = Vec::new();
             for job in batch.drain(..) {
                 match job {
                     Job::Line(kind, line) => {
@@ -177,7 +180,8 @@ impl Series {
 
 /// Ends a line that a crash or a full disk has cut, so that it cannot spoil the next.
 fn open(path: &Path) -> io::Result<File> {
-    let (mut file, mut last) = (private_file().read(true).open(path)?, *b"\n");
+    let mut file = private_file().read(true).open(path)?;
+    let mut last = *b"\n";
     if let Some(end) = file.metadata()?.len().checked_sub(1) {
         file.read_exact_at(&mut last, end)?;
     }

@@ -52,7 +52,8 @@ pub struct Count {
 
 impl Count {
     pub fn add(&mut self) {
-        (self.count, self.last) = (self.count + 1, Some(Timestamp::now()));
+        self.count += 1;
+        self.last = Some(Timestamp::now());
     }
 }
 
@@ -119,7 +120,9 @@ impl Stats {
 
     /// The oldest first. The step that is under way is left out, since it would always look quiet.
     pub fn points(&self) -> Vec<Point> {
-        let (steps, now, idle) = (self.steps.lock(), this_step(), Step::default());
+        let steps = self.steps.lock();
+        let now = this_step();
+        let idle = Step::default();
         let point = |number| {
             let step = steps.iter().find(|step| step.number == number).unwrap_or(&idle);
             let mut sorted = step.latencies_ms.clone();
@@ -141,7 +144,8 @@ impl Stats {
     }
 
     fn in_this_step(&self, count: impl FnOnce(&mut Step)) {
-        let (mut steps, number) = (self.steps.lock(), this_step());
+        let mut steps = self.steps.lock();
+        let number = this_step();
         if steps.front().is_none_or(|step| step.number != number) {
             steps.truncate(STEPS as usize);
             steps.push_front(Step { number, ..Step::default() });

@@ -131,7 +131,8 @@ impl A2a {
 }
 
 fn following(job: &Job, question: Question) -> Following {
-    let (extensions, headers) = (job.stored.extensions.clone(), job.stored.headers.clone());
+    let extensions = job.stored.extensions.clone();
+    let headers = job.stored.headers.clone();
     let extras = Extras { extensions, headers, idempotency_key: None, memory: job.memory.clone() };
     Following { extras, question, stop: Some(job.stop.clone()) }
 }

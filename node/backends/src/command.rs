@@ -146,7 +146,8 @@ impl Program {
         if !self.working_dir.is_dir() {
             return Err(format!("its working_dir, {}, is no folder", self.working_dir.display()));
         }
-        let (name, search) = (&self.arguments[0], self.environment.get(OsStr::new("PATH")));
+        let name = &self.arguments[0];
+        let search = self.environment.get(OsStr::new("PATH"));
         which::which_in(name, search, &self.working_dir)
             .map_err(|_| format!("there is no program {name} that can be run"))
     }
@@ -189,75 +190,77 @@ impl Program {
         Turn { message, headers, .. }: Turn,
     ) -> impl Stream<Item = Result<Report, Failure>> {
         async_stream::try_stream! {
-            let mut stop = Box::pin(job.stop.notified());
-            let folder = match select(&mut stop, Box::pin(self.files.prepare(&job, &message.parts))).await {
-                Either::Left(_) => {
-                    yield Report::state(TaskState::Canceled);
-                    return;
-                }
-                Either::Right((folder, _)) => folder.map_err(Failure)?,
-            };
-            drop(stop);
-            let mut child = self.spawn(&job, &folder, headers.get(TRACEPARENT)).map_err(|why| Failure(Report::NotSent(why)))?;
-            let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
-            let (group, ((mut stdin, stdout), stderr)) = Group::of(&child).zip(pipes).ok_or_else(|| "the command has no pipes".to_owned())?;
-            let input = stdin_of(message);
-            let unread = job.memory.account().map(|it| it.charge(input.len()));
-            yield Report::Attached(group.name());
-            yield Report::state(TaskState::Working);
+                    let mut stop = Box::pin(job.stop.notified());
+                    let folder = match select(&mut stop, Box::pin(self.files.prepare(&job, &message.parts))).await {
+                        Either::Left(_) => {
+                            yield Report::state(TaskState::Canceled);
+                            return;
+                        }
+                        Either::Right((folder, _)) => folder.map_err(Failure)?,
+                    };
+                    drop(stop);
+                    let mut child = self.spawn(&job, &folder, headers.get(TRACEPARENT)).map_err(|why| Failure(Report::NotSent(why)))?;
+                    let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+                    let (group, ((mut stdin, stdout), stderr)) = Group::of(&child).zip(pipes).ok_or_else(|| "the command has no pipes".to_owned())?;
+                    let input = stdin_of(message);
+                    let unread = job.memory.account().map(|it| it.charge(input.len()));
+                    yield Report::Attached(group.name());
+                    yield Report::state(TaskState::Working);
 
-            // In tasks of their own, so that a full pipe or a slow store never blocks the others.
-            let _feeding = AbortOnDropHandle::new(tokio::spawn(async move { (stdin.write_all(input.as_bytes()).await, drop(unread)) }));
-            let (over, stop) = (CancellationToken::new(), job.stop.clone());
-            let errors = AbortOnDropHandle::new(tokio::spawn(tail(stderr, over.clone())));
-            let output = text_of(stdout, over.clone());
-            let ending = AbortOnDropHandle::new(tokio::spawn(async move {
-                let _over = over.drop_guard();
-                let status = tokio::select! {
-                    status = child.wait() => status,
-                    () = stop.notified() => {
-                        group.end(&mut child).await;
-                        return None;
+                    // In tasks of their own, so that a full pipe or a slow store never blocks the others.
+                    let _feeding = AbortOnDropHandle::new(tokio::spawn(async move { (stdin.write_all(input.as_bytes()).await, drop(unread)) }));
+        let over = CancellationToken::new();
+        let stop = job.stop.clone();
+                    let errors = AbortOnDropHandle::new(tokio::spawn(tail(stderr, over.clone())));
+                    let output = text_of(stdout, over.clone());
+                    let ending = AbortOnDropHandle::new(tokio::spawn(async move {
+                        let _over = over.drop_guard();
+                        let status = tokio::select! {
+                            status = child.wait() => status,
+                            () = stop.notified() => {
+                                group.end(&mut child).await;
+                                return None;
+                            }
+                        };
+                        if group.has_members() {
+                            sleep(LINGER).await;
+                        }
+                        Some(status)
+                    }));
+
+        let mut links = Links::default();
+        let mut append = false;
+                    for await (text, last_chunk) in output {
+                        links.search(&text);
+                        if append || !text.is_empty() {
+                            yield Report::Chunk(Chunk { append, last_chunk, ..chunk("output", vec![Part::text(text)]) });
+                            append = true;
+                        }
                     }
-                };
-                if group.has_members() {
-                    sleep(LINGER).await;
+                    let Some(status) = ending.await.map_err(|error| error.to_string())? else {
+                        yield Report::state(TaskState::Canceled);
+                        return;
+                    };
+                    let status = status.map_err(|error| format!("cannot wait for the command: {error}"))?;
+                    if !status.success() {
+                        let errors = errors.await.unwrap_or_default();
+                        if let Some(why) = self.confinement.as_ref().and_then(|it| it.failure_in(&errors)) {
+                            Err(Failure(Report::NotSent(why.into())))?;
+                        }
+                        let separator = if errors.is_empty() { "" } else { ": " };
+                        Err(format!("the command failed ({status}){separator}{errors}"))?;
+                    }
+                    for await file in self.files.collect(&folder, &job.memory) {
+                        let file = file?;
+                        yield Report::Chunk(chunk(&format!("file:{}", file.filename), vec![file]));
+                    }
+                    let links = links.finish();
+                    if !links.is_empty() {
+                        yield Report::Chunk(chunk("links", links));
+                    }
+                    folder.delete().await;
+                    yield Report::state(TaskState::Completed);
                 }
-                Some(status)
-            }));
-
-            let (mut links, mut append) = (Links::default(), false);
-            for await (text, last_chunk) in output {
-                links.search(&text);
-                if append || !text.is_empty() {
-                    yield Report::Chunk(Chunk { append, last_chunk, ..chunk("output", vec![Part::text(text)]) });
-                    append = true;
-                }
-            }
-            let Some(status) = ending.await.map_err(|error| error.to_string())? else {
-                yield Report::state(TaskState::Canceled);
-                return;
-            };
-            let status = status.map_err(|error| format!("cannot wait for the command: {error}"))?;
-            if !status.success() {
-                let errors = errors.await.unwrap_or_default();
-                if let Some(why) = self.confinement.as_ref().and_then(|it| it.failure_in(&errors)) {
-                    Err(Failure(Report::NotSent(why.into())))?;
-                }
-                let separator = if errors.is_empty() { "" } else { ": " };
-                Err(format!("the command failed ({status}){separator}{errors}"))?;
-            }
-            for await file in self.files.collect(&folder, &job.memory) {
-                let file = file?;
-                yield Report::Chunk(chunk(&format!("file:{}", file.filename), vec![file]));
-            }
-            let links = links.finish();
-            if !links.is_empty() {
-                yield Report::Chunk(chunk("links", links));
-            }
-            folder.delete().await;
-            yield Report::state(TaskState::Completed);
-        }
     }
 }
 
@@ -295,20 +298,21 @@ async fn read(
 /// Yields output as it comes, and whether that was all of it.
 fn text_of(mut stdout: ChildStdout, over: CancellationToken) -> impl Stream<Item = (String, bool)> {
     async_stream::stream! {
-        let mut decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
-        let (mut bytes, mut is_open) = (Vec::new(), true);
-        while is_open {
-            is_open = read(&mut stdout, &mut bytes, &over).await
-                && timeout(LOOKAHEAD, read(&mut stdout, &mut bytes, &over)).await.unwrap_or(true);
-            let mut text = String::with_capacity(decoder.max_utf8_buffer_length(bytes.len()).unwrap_or(0));
-            let _ = decoder.decode_to_string(&bytes, &mut text, !is_open);
-            bytes.clear();
-            text.shrink_to_fit();
-            if !text.is_empty() || !is_open {
-                yield (text, !is_open);
+            let mut decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
+    let mut bytes = Vec::new();
+    let mut is_open = true;
+            while is_open {
+                is_open = read(&mut stdout, &mut bytes, &over).await
+                    && timeout(LOOKAHEAD, read(&mut stdout, &mut bytes, &over)).await.unwrap_or(true);
+                let mut text = String::with_capacity(decoder.max_utf8_buffer_length(bytes.len()).unwrap_or(0));
+                let _ = decoder.decode_to_string(&bytes, &mut text, !is_open);
+                bytes.clear();
+                text.shrink_to_fit();
+                if !text.is_empty() || !is_open {
+                    yield (text, !is_open);
+                }
             }
         }
-    }
 }
 
 async fn tail(mut stderr: ChildStderr, over: CancellationToken) -> String {

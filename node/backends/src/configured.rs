@@ -30,7 +30,9 @@ impl Backend for Configured {
         if !job.is_handed {
             return self.inner.run(job, turn);
         }
-        let (inner, screen, job) = (self.inner.clone(), self.screen.clone(), self.screened(job));
+        let inner = self.inner.clone();
+        let screen = self.screen.clone();
+        let job = self.screened(job);
         turn.headers.clone_from(&job.stored.headers);
         let screened = async move {
             let Err(error) = screen.check(&turn.message).await else { return inner.run(job, turn) };

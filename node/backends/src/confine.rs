@@ -57,7 +57,8 @@ impl Means {
 
     /// Only trying tells: some systems grant a namespace, and then refuse a mount in it.
     fn trial(self) -> Result<Self, String> {
-        let (folder, files) = ("/dev".into(), vec!["/etc/passwd".into()]);
+        let folder = "/dev".into();
+        let files = vec!["/etc/passwd".into()];
         let plan = Plan {
             means: self,
             folder,
@@ -109,7 +110,8 @@ pub(crate) enum PlanError {
 
 impl Plan {
     pub(crate) fn new(settings: &Settings, working_dir: &Path) -> Result<Self, PlanError> {
-        let (folder, working_dir) = (real(&settings.data_dir), real(working_dir));
+        let folder = real(&settings.data_dir);
+        let working_dir = real(working_dir);
         if working_dir == folder || working_dir.starts_with(DataDir::work(&folder)) {
             return Err(PlanError::WorksInDataFolder);
         }
@@ -241,7 +243,8 @@ pub fn enter_if_asked() -> Option<ExitCode> {
     let mut arguments = env::args_os().skip(1);
     arguments.next().filter(|first| first == OsStr::new(FLAG))?;
     let plan: Plan = serde_json::from_slice(arguments.next()?.as_encoded_bytes()).ok()?;
-    let (means, mark) = (plan.means, plan.mark.clone());
+    let means = plan.means;
+    let mark = plan.mark.clone();
     let problem = match (
         plan.resolved().and_then(|plan| plan.enter().map(|()| plan.scratch())),
         arguments.next(),

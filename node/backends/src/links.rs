@@ -98,3 +98,21 @@ mod tests {
         assert_eq!(found, [report, link("a.png", "image/png", "https://x.example/a.png")]);
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn links() {
+        a2a_mesh_fuzz::target!(
+            ["See https://x.example/a%20b.pdf?v=2, <http://x.example/é.png>"],
+            |bytes| {
+                let text = String::from_utf8_lossy(bytes);
+                let mut links = Links::default();
+                text.split_inclusive('/').for_each(|piece| links.search(piece));
+                assert_eq!(links.finish(), file_links(&text));
+            }
+        );
+    }
+}

@@ -164,8 +164,9 @@ impl AgentConfig {
 
     pub fn check(&self, folder: &Path) -> Result<(), String> {
         let kind = self.kind.ok_or(r#"needs a kind: "a2a", "command", "openclaw" or "echo""#)?;
-        let (a2a, command, openclaw) =
-            (&[Kind::A2a][..], &[Kind::Command][..], &[Kind::OpenClaw][..]);
+        let a2a = &[Kind::A2a][..];
+        let command = &[Kind::Command][..];
+        let openclaw = &[Kind::OpenClaw][..];
         let remote = &[Kind::A2a, Kind::OpenClaw][..];
         let keys = [
             ("card_url", a2a, self.card_url.is_some()),

@@ -98,7 +98,8 @@ impl Client {
                     .ok_or(Miss::Unreachable(error.to_string()));
             }
         };
-        let (status, etag) = (response.status(), response.headers().get(ETAG).cloned());
+        let status = response.status();
+        let etag = response.headers().get(ETAG).cloned();
         let text = http_client::read(response, MAX_CARD_BYTES)
             .await
             .map_err(|error| Miss::NoCard(error.to_string()))?;
@@ -264,5 +265,21 @@ mod tests {
             assert_eq!(address(given, binding, &card_url).unwrap().as_str(), usable);
         }
         assert_eq!(address("file:///etc/passwd", Binding::JsonRpc, &card_url), None);
+    }
+}
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn addresses_in_cards() {
+        let card_url: Url = "https://a.example/b/.well-known/agent-card.json".parse().unwrap();
+        a2a_mesh_fuzz::target!(["http://0.0.0.0:80/rpc", "localhost:50051", "/a2a"], |bytes| {
+            let text = String::from_utf8_lossy(bytes);
+            for binding in Binding::ALL {
+                _ = address(&text, binding, &card_url).map(|url| candidates(&url));
+            }
+        });
     }
 }

@@ -40,7 +40,8 @@ impl Client {
         // tell when the turn is over.
         send.configuration.return_immediately =
             send.message.task_id.is_empty() || following.question.is_dated();
-        let (client, extras) = (self.clone(), following.extras.clone());
+        let client = self.clone();
+        let extras = following.extras.clone();
         let inputs = async move {
             let (opened, is_stream) = client.begin(send, &extras).await;
             let events = opened.unwrap_or_else(|error| stream::iter([Err(error)]).boxed());
@@ -60,7 +61,8 @@ impl Client {
         (state, has_artifacts): (TaskState, bool),
         following: Following,
     ) -> News {
-        let (client, mut reader) = (self.clone(), self.reader(task, &following));
+        let client = self.clone();
+        let mut reader = self.reader(task, &following);
         reader.take_up(state, has_artifacts);
         let opened = async move {
             let streams = client.discovery().await.map(|it| it.card.capabilities.streaming);
@@ -118,7 +120,8 @@ impl Client {
         inputs: BoxStream<'static, Input>,
         following: Following,
     ) -> News {
-        let (client, Following { extras, stop, .. }) = (self.clone(), following);
+        let client = self.clone();
+        let Following { extras, stop, .. } = following;
         // It names the send alone.
         let extras = Extras { idempotency_key: None, ..extras };
         let mut inputs = inputs.chain(stream::iter([Input::Closed])).boxed();

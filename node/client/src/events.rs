@@ -65,7 +65,8 @@ fn server_sent(bytes: Body, meter: Meter) -> Events {
         .map_err(|error| broken(&error))
         .try_filter_map(move |event| {
             meter.reset();
-            let (name, data) = (event.event.unwrap_or_default(), event.data.unwrap_or_default());
+            let name = event.event.unwrap_or_default();
+            let data = event.data.unwrap_or_default();
             let is_filler =
                 is_filler(data.as_bytes()) || (!name.is_empty() && is_filler(name.as_bytes()));
             std::future::ready(Ok(
@@ -113,5 +114,32 @@ impl Decoder for Values {
         let value = self.decode(buffer)?;
         self.searched = 0;
         Ok(value.or_else(|| (!buffer.is_empty()).then(|| buffer.split().freeze())))
+    }
+}
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn streams_of_json_values() {
+        a2a_mesh_fuzz::target!(["{\"a\":[1,\"}\"]}\n\x1e{\"b\":2} ping\n{}"], |bytes| {
+            let mut values = Values { searched: 0 };
+            let mut buffer = BytesMut::new();
+            let mut found = Vec::new();
+            for chunk in bytes.chunks(5) {
+                buffer.extend_from_slice(chunk);
+                found.extend(std::iter::from_fn(|| values.decode(&mut buffer).unwrap()));
+            }
+            found.extend(std::iter::from_fn(|| values.decode_eof(&mut buffer).unwrap()));
+            let is_content = |byte: &u8| !byte.is_ascii_whitespace() && *byte != RECORD_SEPARATOR;
+            assert!(
+                found
+                    .concat()
+                    .into_iter()
+                    .filter(is_content)
+                    .eq(bytes.iter().copied().filter(is_content))
+            );
+        });
     }
 }

@@ -22,7 +22,8 @@ pub(super) async fn open(
     mut headers: HeaderMap,
     memory: &MemoryScope,
 ) -> Result<Responses, CallError> {
-    let (files, limit) = (client.settings.file_bytes, client.settings.max_response_bytes);
+    let files = client.settings.file_bytes;
+    let limit = client.settings.max_response_bytes;
     let method = Method::of(transport.version, request.operation())
         .ok_or_else(|| CallError::NotSent(format!("{transport} has no such method")))?;
     let message = method.encode_request(files, request).map_err(CallError::Refused)?;

@@ -87,8 +87,9 @@ impl Client {
     }
 
     fn request(&self, pools: &Pools, call: &Call) -> Result<reqwest::RequestBuilder, CallError> {
-        let (method, mut url, mut headers) =
-            (call.method.clone(), call.url.clone(), call.headers.clone());
+        let method = call.method.clone();
+        let mut url = call.url.clone();
+        let mut headers = call.headers.clone();
         let request = if self.settings.origin != Origin::Discovered
             && is_same_host(&url, &self.settings.url)
         {
@@ -146,7 +147,8 @@ fn failed_call(error: &reqwest::Error) -> CallError {
 pub(super) async fn unless_busy(
     response: reqwest::Response,
 ) -> Result<reqwest::Response, CallError> {
-    let (status, header) = (response.status(), response.headers().get(RETRY_AFTER));
+    let status = response.status();
+    let header = response.headers().get(RETRY_AFTER);
     if status != StatusCode::TOO_MANY_REQUESTS
         && (status != StatusCode::SERVICE_UNAVAILABLE || header.is_none())
     {

@@ -195,8 +195,10 @@ impl Client {
     /// Makes a call on the best transport that takes it.
     async fn open(&self, request: &Request, extras: &Extras) -> Result<Responses, CallError> {
         let discovery = self.discovery().await?;
-        let (operation, transports) = (request.operation(), &discovery.transports);
-        let (mut failure, mut unserved) = (None, Vec::new());
+        let operation = request.operation();
+        let transports = &discovery.transports;
+        let mut failure = None;
+        let mut unserved = Vec::new();
         for (index, is_last_resort) in discovery.order() {
             let transport = &transports[index];
             if is_last_resort && !unserved.contains(&&transport.url) {

@@ -26,7 +26,8 @@ impl Meter {
         limit: usize,
         memory: &MemoryScope,
     ) -> Body {
-        let (unparsed, memory) = (self.0.clone(), memory.clone());
+        let unparsed = self.0.clone();
+        let memory = memory.clone();
         let frames = async_stream::try_stream! {
             for await frame in BodyStream::new(reqwest::Body::from(response)) {
                 let frame = frame.map_err(io::Error::other)?;
@@ -35,7 +36,7 @@ impl Meter {
                 if before > limit {
                     Err(io::Error::other(format!("an answer or event is larger than {limit} bytes")))?;
                 }
-                // One frame may hold many small events, which need no room of their own.
+                // One frame may hold many small events, which need no memory of their own.
                 memory.cover(if before > length { before + length } else { 0 }).await;
                 yield frame;
             }

@@ -1,4 +1,4 @@
-//! How often an agent is called: the pauses that it asks for, and the room between polls.
+//! How often an agent is called: the pauses that it asks for, and the gap between polls.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 /// Between any two polls of an agent that has refused one. The longest is 15 polls a minute.
 const SPACING: Backoff = Backoff::from_millis(250, 4_000);
-/// After this long with no refusal, the room between polls is halved.
+/// After this long with no refusal, the gap between polls is halved.
 const EASE_AFTER: Duration = Duration::from_secs(60);
 
 /// Shared by all of an agent's tasks, since its limits are.
@@ -21,7 +21,7 @@ pub(super) struct Pace {
     paused_until: Option<Instant>,
     /// Refusals in a row.
     strikes: u32,
-    /// How often the room between polls has been doubled, and when last.
+    /// How often the gap between polls has been doubled, and when last.
     slowed: Option<(u32, Instant)>,
     next_poll: Option<Instant>,
 }
@@ -79,7 +79,8 @@ mod tests {
 
     #[test]
     fn a_stated_pause_is_kept_within_bounds_and_an_unstated_one_doubles() {
-        let (mut pace, now) = (Pace::default(), Instant::now());
+        let mut pace = Pace::default();
+        let now = Instant::now();
         assert_eq!(pace.refused(None, false, now), SECOND);
         assert_eq!(pace.refused(None, false, now + SECOND), 2 * SECOND);
         assert_eq!(pace.refused(Some(7 * SECOND), false, now + 3 * SECOND), 7 * SECOND);
@@ -89,7 +90,8 @@ mod tests {
 
     #[test]
     fn polls_are_spread_out_after_one_is_refused_and_close_up_again() {
-        let (mut pace, now) = (Pace::default(), Instant::now());
+        let mut pace = Pace::default();
+        let now = Instant::now();
         let waits = |pace: &mut Pace, now| [(); 3].map(|()| pace.book_poll(now).as_millis());
         assert_eq!(waits(&mut pace, now), [0, 0, 0]);
         pace.refused(Some(SECOND), true, now);

@@ -41,7 +41,8 @@ impl History {
 pub(super) fn rank(histories: &[History]) -> Vec<usize> {
     let mut order: Vec<_> = (0..histories.len()).collect();
     order.sort_by(|a, b| {
-        let (a, b) = (&histories[*a], &histories[*b]);
+        let a = &histories[*a];
+        let b = &histories[*b];
         a.class().cmp(&b.class()).then(b.score().total_cmp(&a.score()))
     });
     order
@@ -67,8 +68,9 @@ mod tests {
 
     #[test]
     fn working_transports_go_by_success_and_latency() {
-        let (flaky, slow, fast) =
-            (history(&[None, Some(1)]), history(&[Some(500)]), history(&[Some(5)]));
+        let flaky = history(&[None, Some(1)]);
+        let slow = history(&[Some(500)]);
+        let fast = history(&[Some(5)]);
         assert_eq!(rank(&[flaky, slow, fast]), [2, 1, 0]);
     }
 

@@ -234,7 +234,8 @@ impl Reader {
         }
         self.answers();
         if let (false, Some((task, _))) = (self.is_named, item.task_and_context()) {
-            (self.task, self.is_named) = (task.to_owned(), true);
+            self.task = task.to_owned();
+            self.is_named = true;
         }
         if let Item::Message(message) = item {
             return self.message(message, now);
@@ -508,7 +509,8 @@ impl Reader {
                 self.reply.take().map(|(message, _)| message).or(status.message.take());
         }
         self.pass_on_reply();
-        let (state, status) = (last.state(), status_of(&last).cloned());
+        let state = last.state();
+        let status = status_of(&last).cloned();
         let answers_in_history = self.evidence.answers_in_history;
         let evidence = std::mem::replace(
             &mut self.evidence,

@@ -76,7 +76,8 @@ impl Transport {
         memory: &MemoryScope,
     ) -> Result<Responses, CallError> {
         let Self { version, binding, .. } = *self;
-        let (files, limit) = (client.settings.file_bytes, client.settings.max_response_bytes);
+        let files = client.settings.file_bytes;
+        let limit = client.settings.max_response_bytes;
         let operation = request.operation();
         let mut url = self.url.clone();
         let (method, body) = if binding == Binding::JsonRpc {

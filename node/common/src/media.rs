@@ -56,3 +56,18 @@ pub fn media_type_of(part: &Part) -> String {
         _ => media_type(&part.filename),
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn media_types() {
+        a2a_mesh_fuzz::target!(["image/*", "Text/Plain; charset=utf-8"], |bytes| {
+            let text = String::from_utf8_lossy(bytes);
+            if let Ok(listed) = MediaTypes::try_from(vec![text.to_string()]) {
+                assert!(listed.admit(&text));
+            }
+        });
+    }
+}

@@ -100,3 +100,18 @@ fn is_traceparent(value: &str) -> bool {
     let is_hex = |field: &str| field.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
     value.split('-').map(str::len).eq([2, 32, 16, 2]) && value.split('-').all(is_hex)
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn trace_parents() {
+        a2a_mesh_fuzz::target!(
+            ["00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"],
+            |bytes| {
+                assert!(!is_traceparent(&String::from_utf8_lossy(bytes)) || bytes.len() == 55);
+            }
+        );
+    }
+}

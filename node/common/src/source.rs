@@ -139,7 +139,8 @@ impl Connections {
     }
 
     pub fn admit(self: &Arc<Self>, peer: Source, is_proxy: bool) -> Option<Connection> {
-        let ((all, by_host), host) = (&mut *self.open.lock(), peer.host());
+        let (all, by_host) = &mut *self.open.lock();
+        let host = peer.host();
         let held = by_host.get(&host).filter(|_| !is_proxy).copied().unwrap_or_default();
         (held < self.limit - *all).then(|| {
             *all += 1;
@@ -177,5 +178,21 @@ mod tests {
         assert_eq!(client("[::1]:9", &["10.0.0.3, 192.0.2.2", "10.0.0.2"]), "192.0.2.2");
         assert_eq!(client("[::ffff:10.0.0.1]:9", &["[2001:db8::1]:7"]), "[2001:db8::1]:7");
         assert_eq!(client("10.0.0.1:9", &["192.0.2.2, unknown"]), "10.0.0.1:9");
+    }
+}
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn forwarded_addresses() {
+        let proxies = TrustedProxies(vec![Range("10.0.0.0/8".parse().unwrap())]);
+        a2a_mesh_fuzz::target!(["192.0.2.1, [2001:db8::1]:7,10.0.0.2"], |bytes| {
+            let Ok(value) = http::HeaderValue::from_bytes(bytes) else { return };
+            let headers = HeaderMap::from_iter([("x-forwarded-for".parse().unwrap(), value)]);
+            let client = proxies.client(Source::parse("10.0.0.1").unwrap(), &headers);
+            assert_eq!(Source::parse(&client.to_string()), Some(client));
+        });
     }
 }

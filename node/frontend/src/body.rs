@@ -88,9 +88,10 @@ impl Frontend {
 
     async fn read(&self, body: &mut Body, visit: &Visit) -> Result<Bytes, Error> {
         let limits = &self.settings.limits;
-        let (limit, stated) =
-            (byte_count(limits.max_body_size), body.size_hint().exact().map(|it| it as usize));
-        let (mut bytes, mut deadline) = (Vec::new(), Instant::now() + limits.body_timeout);
+        let limit = byte_count(limits.max_body_size);
+        let stated = body.size_hint().exact().map(|it| it as usize);
+        let mut bytes = Vec::new();
+        let mut deadline = Instant::now() + limits.body_timeout;
         loop {
             let length = stated.unwrap_or(bytes.len());
             if length > limit {

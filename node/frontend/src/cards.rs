@@ -83,7 +83,9 @@ impl Frontend {
 
     pub(super) fn serve_keys(&self) -> Response {
         let (mut key, id) = self.public_key();
-        (key["kid"], key["alg"], key["use"]) = (id.into(), "EdDSA".into(), "sig".into());
+        key["kid"] = id.into();
+        key["alg"] = "EdDSA".into();
+        key["use"] = "sig".into();
         json_response(200, serde_json::json!({ "keys": [key] }).to_string())
     }
 
@@ -105,13 +107,14 @@ impl Frontend {
     ) {
         let root = self.public_url(head);
         if *target == Target::Default {
-            (card.name, card.description) =
-                (self.settings.card.name.clone(), self.settings.card.description.clone());
+            card.name = self.settings.card.name.clone();
+            card.description = self.settings.card.description.clone();
         }
         fill_in(card, &self.settings.node_name);
         card.supported_interfaces = self.interfaces(&root, target, form);
         let capabilities = &mut card.capabilities;
-        (capabilities.streaming, capabilities.push_notifications) = (true, true);
+        capabilities.streaming = true;
+        capabilities.push_notifications = true;
         capabilities.extended_agent_card = self.callers.load().need_tokens();
         if capabilities.extended_agent_card {
             card::require_token(card);
@@ -139,7 +142,8 @@ impl Frontend {
 
     fn interfaces(&self, root: &str, target: &Target, form: CardForm) -> Vec<Interface> {
         let server = &self.settings.server;
-        let (path, tenant) = (paths::base_path(target), target.tenant());
+        let path = paths::base_path(target);
+        let tenant = target.tenant();
         let base = format!("{root}{path}");
         let grpc = server.grpc_public_address.clone().or_else(|| {
             let root = Url::parse(root).ok()?;
@@ -158,8 +162,8 @@ impl Frontend {
                     (grpc.clone().filter(|_| self.service.catalog.index().is_default(target))?, "")
                 }
             };
-            let (protocol_binding, protocol_version) =
-                (binding.name().into(), version.name().into());
+            let protocol_binding = binding.name().into();
+            let protocol_version = version.name().into();
             Some(Interface { url, protocol_binding, protocol_version, tenant: tenant.into() })
         };
         let versions =

@@ -64,8 +64,8 @@ impl Delegator<'_> {
 
     /// A name comes before a skill that is spelled the same.
     pub(super) fn resolve(self, given: &str) -> Result<Target, Error> {
-        let (caller, peers) =
-            (&self.incoming.visit.caller()?.name, &self.frontend.settings.plugin.peers);
+        let caller = &self.incoming.visit.caller()?.name;
+        let peers = &self.frontend.settings.plugin.peers;
         let name = peers.get(given).cloned().unwrap_or_else(|| given.trim().to_lowercase());
         for target in
             [Target::Agent(name), Target::Skill(given.trim().trim_start_matches("skill.").into())]
@@ -173,8 +173,8 @@ impl Delegator<'_> {
         patience: Duration,
         status: &Status,
     ) -> Result<Progress, Error> {
-        let (call, task) =
-            (self.frontend.call_to(self.incoming, Target::Default)?, TaskRequest::new(id));
+        let call = self.frontend.call_to(self.incoming, Target::Default)?;
+        let task = TaskRequest::new(id);
         let _stream = self.incoming.visit.caller()?.open_stream()?;
         // A task that has ended has no stream, and the get says what else may be wrong.
         if let Ok(Answer { body: Body::Stream(items), .. }) =

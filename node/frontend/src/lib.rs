@@ -209,13 +209,15 @@ impl Frontend {
         if let a2a::Request::Send(send) | a2a::Request::Stream(send) = &request {
             self.screen.check(&send.message).await?;
         }
-        let (operation, task_id) = (request.operation(), request.task_id().to_owned());
+        let operation = request.operation();
+        let task_id = request.task_id().to_owned();
         let is_change = matches!(operation, Operation::Cancel | Operation::DeletePush)
             || request.push_config().is_some();
         let answer = self.service.caller_side.call(call, request).await?;
         if is_change {
-            let (caller, source, agent) =
-                (call.caller.clone(), call.source.clone(), format!("{:.80}", call.target.tenant()));
+            let caller = call.caller.clone();
+            let source = call.source.clone();
+            let agent = format!("{:.80}", call.target.tenant());
             self.audit.called(Entry {
                 caller,
                 source,

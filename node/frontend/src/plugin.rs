@@ -35,10 +35,8 @@ pub(super) async fn serve(
     route: Route,
     body: Result<Bytes, Error>,
 ) -> axum::response::Response {
-    let (body, delegator) = (
-        body.and_then(|body| frontend.json(incoming.head, body)),
-        Delegator { frontend, incoming },
-    );
+    let body = body.and_then(|body| frontend.json(incoming.head, body));
+    let delegator = Delegator { frontend, incoming };
     let answer = async {
         match route {
             Route::Metrics if frontend.settings.plugin.metrics_auth == MetricsAuth::None => {
@@ -147,7 +145,8 @@ async fn register(
     delegator: Delegator<'_>,
     Registration { task_id, url, token, events }: Registration,
 ) -> Result<Value, Error> {
-    let (Delegator { frontend, incoming }, events) = (delegator, events.unwrap_or_default());
+    let Delegator { frontend, incoming } = delegator;
+    let events = events.unwrap_or_default();
     let ends: Vec<_> = ENDS
         .into_iter()
         .filter(|end| events.is_empty() || events.iter().any(|it| it == end))

@@ -18,7 +18,8 @@ pub(super) async fn serve(
     path: &str,
     body: Result<Bytes, Error>,
 ) -> Response {
-    let (head, version) = (incoming.head, rest::version(path));
+    let head = incoming.head;
+    let version = rest::version(path);
     let files = incoming.visit.caller().map(|it| it.file_bytes).unwrap_or_default();
     let request = body.and_then(|body| frontend.json(head, body)).and_then(|body| {
         let route = rest::Route::parse(head.method.as_str(), path)?;

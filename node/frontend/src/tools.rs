@@ -177,7 +177,8 @@ impl Tools {
         message: Message,
         named: Option<String>,
     ) -> Result<(String, Option<Conversation>), Error> {
-        let (session, named) = (session(call), given(named));
+        let session = session(call);
+        let named = given(named);
         let is_new = named.is_none();
         // A default that all of a host's chats shared would let one chat answer another's question.
         let name = named.unwrap_or_else(|| format!("{:016x}", rand::random::<u64>()));

@@ -41,3 +41,18 @@ pub fn parse(text: &str) -> Result<Vec<Multiaddr>, String> {
         _ => Err(unusable()),
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn addresses() {
+        a2a_mesh_fuzz::target!(
+            ["dc-1.example.com:18803", "[::1]:1", "/ip4/10.0.0.1/udp/1/quic-v1"],
+            |bytes| {
+                _ = parse(&String::from_utf8_lossy(bytes));
+            }
+        );
+    }
+}

@@ -105,7 +105,8 @@ impl Mesh {
             return Err(InviteError::NoAddress);
         }
 
-        let (secret, keys) = (rand::random::<[u8; 16]>(), &self.keys);
+        let secret = rand::random::<[u8; 16]>();
+        let keys = &self.keys;
         let expires = clock::now().checked_add(expires).unwrap_or(Timestamp::MAX);
         self.store
             .add_invite(
@@ -113,15 +114,16 @@ impl Mesh {
                 StoredInvite { mesh: keys.mesh_key.to_bytes(), name, agents, expires, node: None },
             )
             .await?;
-        let (mesh_key, issuer) =
-            (keys.mesh_key.to_bytes().to_vec().into(), keys.node().0.to_vec().into());
+        let mesh_key = keys.mesh_key.to_bytes().to_vec().into();
+        let issuer = keys.node().0.to_vec().into();
         Ok(token_of(&Invite { mesh_key, issuer, addresses, secret: secret.to_vec().into() }))
     }
 
     /// Sets the agent names that the invited nodes which `name` names may offer.
     pub async fn grant(&self, name: &str, agents: Vec<String>) -> Result<Vec<NodeId>, InviteError> {
         check_agents(&agents)?;
-        let (authority, nodes) = (self.authority()?, self.named(name).await?);
+        let authority = self.authority()?;
+        let nodes = self.named(name).await?;
         if self.is_core(name, &nodes) {
             return Err(InviteError::GrantToCore(name.into()));
         }
@@ -154,7 +156,8 @@ impl Mesh {
 
     /// Shuts out the invited nodes that `name` names, and withdraws this node's open invite for it.
     pub async fn revoke(&self, name: &str) -> Result<Vec<NodeId>, InviteError> {
-        let (authority, nodes) = (self.authority()?, self.named(name).await?);
+        let authority = self.authority()?;
+        let nodes = self.named(name).await?;
         if self.is_core(name, &nodes) {
             return Err(InviteError::RevokeCore(name.into()));
         }
@@ -197,8 +200,8 @@ impl Mesh {
                 .any(|it| it.node() != node && it.verified.record.name == name)
         };
         let authority = keys.authority.as_ref().ok_or("it is no core node")?;
-        let (digest, failed) =
-            (Sha256::digest(secret).into(), |error| format!("its store failed: {error}"));
+        let digest = Sha256::digest(secret).into();
+        let failed = |error| format!("its store failed: {error}");
         let invite = store
             .invite(digest)
             .await

@@ -118,3 +118,16 @@ async fn ask_issuer(
     Ok(handshake::present(muxer, &Hello { invite: invite.secret.clone(), ..Hello::default() })
         .await?)
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn invites() {
+        let invite = Invite { addresses: vec!["/ip4/10.0.0.1/tcp/1".into()], ..Invite::default() };
+        a2a_mesh_fuzz::target!([token_of(&invite)], |bytes| {
+            _ = invite_in(&String::from_utf8_lossy(bytes));
+        });
+    }
+}

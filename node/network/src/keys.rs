@@ -155,7 +155,9 @@ mod tests {
 
     #[test]
     fn a_record_stands_only_under_its_own_nodes_key_and_certificate() {
-        let (judge, member, stranger) = (keys(1, 9), keys(2, 9), keys(3, 8));
+        let judge = keys(1, 9);
+        let member = keys(2, 9);
+        let stranger = keys(3, 8);
         let verdict = |signer: &Keys, named: &Keys| {
             let record = NodeRecord {
                 certificate: Some(named.certificate.clone()),
@@ -181,7 +183,8 @@ mod tests {
 
     #[test]
     fn an_invited_node_is_believed_only_as_far_as_its_certificate_goes() {
-        let (core, edge) = (keys(1, 9), keys(2, 8));
+        let core = keys(1, 9);
+        let edge = keys(2, 8);
         let invited = Invited { name: "edge".into(), agents: vec!["till".into()] };
         let agents = ["till", "coder"]
             .map(|name| AgentRecord { name: name.into(), ..AgentRecord::default() })

@@ -190,7 +190,8 @@ impl Mesh {
 
     /// The agents that `node` would offer, and may not.
     pub fn not_granted(&self, node: NodeId) -> Vec<String> {
-        let (own, membership) = (self.identity.record(), self.service.directory.membership());
+        let own = self.identity.record();
+        let membership = self.service.directory.membership();
         let is_granted = |agent: &String| match (membership.get(node), &self.keys.invited) {
             (Some(member), _) => membership.may_offer(member, agent),
             (None, Some(invited)) => {
@@ -204,7 +205,8 @@ impl Mesh {
 
     /// Says so whenever a node's agents are kept from the mesh, which a new release or config can cause.
     async fn warn_of_missing_grants(self: Arc<Self>) {
-        let (mut changes, mut warned) = (self.service.directory.changes(), BTreeMap::new());
+        let mut changes = self.service.directory.changes();
+        let mut warned = BTreeMap::new();
         loop {
             sleep(WARNING_PAUSE).await;
             let invited: Vec<_> = match self.keys.invited {

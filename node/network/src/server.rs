@@ -32,7 +32,8 @@ pub(super) struct Server {
 
 impl Server {
     pub(super) async fn serve(self, stream: libp2p::Stream) {
-        let (peer, limit) = (self.peer.node, self.mesh.settings.max_message_bytes);
+        let peer = self.peer.node;
+        let limit = self.mesh.settings.max_message_bytes;
         let service = PeerServer::new(self).max_decoding_message_size(limit);
         let served = http2::Builder::new(TokioExecutor::new())
             .initial_stream_window_size(STREAM_WINDOW)

@@ -35,7 +35,8 @@ impl Snapshot {
     }
 
     pub(super) fn reached(&self, address: &Multiaddr) {
-        let ((addresses, is_unsaved), address) = (&mut *self.addresses.lock(), address.to_string());
+        let (addresses, is_unsaved) = &mut *self.addresses.lock();
+        let address = address.to_string();
         *is_unsaved |= !addresses.contains(&address);
         addresses.retain(|other| *other != address);
         addresses.insert(0, address);
@@ -92,5 +93,19 @@ mod tests {
         ] {
             assert_eq!(decode(damaged), None);
         }
+    }
+}
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn snapshots() {
+        a2a_mesh_fuzz::target!([encode(&["/ip4/10.0.0.1/tcp/1".into()])], |bytes| {
+            if let Some(addresses) = decode(bytes) {
+                assert_eq!(decode(&encode(&addresses)), Some(addresses));
+            }
+        });
     }
 }

@@ -134,7 +134,8 @@ impl Driver {
     }
 
     async fn run(mut self, commands: &mut mpsc::Receiver<Command>) {
-        let (mut changes, stop) = (self.mesh.service.directory.changes(), self.mesh.stop.clone());
+        let mut changes = self.mesh.service.directory.changes();
+        let stop = self.mesh.stop.clone();
         // The first dials wait for the listeners, whose sockets they may share.
         let mut ticks =
             tokio::time::interval_at(tokio::time::Instant::now() + CHECK_EVERY / 10, CHECK_EVERY);

@@ -82,8 +82,8 @@ impl Args {
                 root_cause(&error)
             )
         })?;
-        let (status, body) =
-            (response.status(), response.json::<serde_json::Value>().await.unwrap_or_default());
+        let status = response.status();
+        let body = response.json::<serde_json::Value>().await.unwrap_or_default();
         if let Some(error) = body["error"].as_str() {
             if status == 401 {
                 bail!(NeedsToken(error.into()));

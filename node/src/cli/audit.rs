@@ -33,7 +33,8 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(context: &Context, args: &Args) -> anyhow::Result<ExitCode> {
-    let (path, mut unreadable) = (context.config.audit_path(), 0);
+    let path = context.config.audit_path();
+    let mut unreadable = 0;
     let lines = a2a_mesh_audit::newest_first(&path)
         .with_context(|| format!("cannot read {}; give the node's --config", path.display()))?;
     let since = args
@@ -65,13 +66,11 @@ pub(super) fn run(context: &Context, args: &Args) -> anyhow::Result<ExitCode> {
         let why: Vec<_> = [it.cause, it.setting].into_iter().filter(|it| !it.is_empty()).collect();
         let outcome =
             if why.is_empty() { it.status } else { format!("{} ({})", it.status, why.join(", ")) };
-        let (what, took) = (
-            it.count.map_or_else(
-                || format!("{} {}", it.operation, it.task_id),
-                |count| format!("{count} more requests"),
-            ),
-            it.duration_ms.map(|ms| format!("{ms} ms")),
+        let what = it.count.map_or_else(
+            || format!("{} {}", it.operation, it.task_id),
+            |count| format!("{count} more requests"),
         );
+        let took = it.duration_ms.map(|ms| format!("{ms} ms"));
         [
             format!("{:.0}", it.ts),
             it.caller,

@@ -30,7 +30,8 @@ pub(super) struct RestoreArgs {
 }
 
 pub(super) fn backup(config: &Config, BackupArgs { out }: &BackupArgs) -> anyhow::Result<ExitCode> {
-    let (data, out) = (config.data_dir(), std::path::absolute(out)?);
+    let data = config.data_dir();
+    let out = std::path::absolute(out)?;
     let has_key = DataDir::stored_key(&data)?.is_some();
     ensure!(has_key, "{} is no node's data folder; give the node's --config", data.display());
     // Or a nightly backup would replace the last good one.
@@ -39,7 +40,8 @@ pub(super) fn backup(config: &Config, BackupArgs { out }: &BackupArgs) -> anyhow
         tempfile::NamedTempFile::new_in(out.parent().unwrap_or(&out))
             .with_context(|| format!("cannot write {}", out.display()))
     };
-    let (store, mut archive) = (draft()?, tar::Builder::new(draft()?));
+    let store = draft()?;
+    let mut archive = tar::Builder::new(draft()?);
     NodeStore::copy(&data, store.path()).context("cannot copy the store")?;
     for name in FILES {
         let path = if name == STORE_FILE { store.path().into() } else { data.join(name) };

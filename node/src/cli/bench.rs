@@ -73,7 +73,8 @@ pub(super) async fn run(context: &Context, mut args: Args) -> anyhow::Result<Exi
     let client = args.connection.client(&context.config, Some(&target))?;
     client.discovery().await?;
     let progress = ProgressBar::new(args.requests.into());
-    let (mut latencies, mut causes) = (Vec::new(), BTreeMap::<String, u32>::new());
+    let mut latencies = Vec::new();
+    let mut causes = BTreeMap::<String, u32>::new();
     let began = Instant::now();
     let mut results = futures::stream::iter(0..args.requests)
         .map(|_| one_task(&client, &args))
@@ -89,8 +90,9 @@ pub(super) async fn run(context: &Context, mut args: Args) -> anyhow::Result<Exi
         progress.inc(1);
     }
     progress.finish_and_clear();
-    let (seconds, completed, failed) =
-        (began.elapsed().as_secs_f64(), latencies.len(), causes.values().sum::<u32>());
+    let seconds = began.elapsed().as_secs_f64();
+    let completed = latencies.len();
+    let failed = causes.values().sum::<u32>();
     let rate = completed as f64 / seconds;
     latencies.sort();
     let percentile = |p: usize| {

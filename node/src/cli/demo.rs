@@ -66,8 +66,11 @@ impl Args {
     }
 
     fn config(&self, node: usize, secret: &str) -> String {
-        let ((name, zone, agent), a2a) = (NODES[node], self.a2a(node));
-        let (admin, mesh, seed) = (a2a + 2, a2a + 3, self.port + 3);
+        let (name, zone, agent) = NODES[node];
+        let a2a = self.a2a(node);
+        let admin = a2a + 2;
+        let mesh = a2a + 3;
+        let seed = self.port + 3;
         // These programs read nothing but their input, and the demo must run on any system.
         let unconfined = if agent.contains("command") && Means::available().is_err() {
             "confine = false"
@@ -95,7 +98,8 @@ mdns = false
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (signals, program) = (Signals::new()?, std::env::current_exe()?);
+    let signals = Signals::new()?;
+    let program = std::env::current_exe()?;
     let folder = tempfile::Builder::new().prefix("a2a-mesh-demo-").tempdir()?;
     let secret = hex::encode(rand::random::<[u8; 32]>());
     let mut nodes = Vec::new();
@@ -143,7 +147,9 @@ async fn show(args: &Args, program: &Path, folder: &Path) -> anyhow::Result<Exit
             bail!("the task failed");
         }
     }
-    let (port, admin, program) = (args.port, args.port + 2, program.display());
+    let port = args.port;
+    let admin = args.port + 2;
+    let program = program.display();
     say(format_args!(
         "\nThe mesh is running; Ctrl-C ends it. In another terminal, try:\n\n  \
          {program} stream slow \"hello from the other side\" --node http://127.0.0.1:{port}\n\n\

@@ -28,7 +28,8 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(Args { from, out, peers }: Args, json: bool) -> anyhow::Result<ExitCode> {
-    let (from, out) = (std::path::absolute(from)?, std::path::absolute(out)?);
+    let from = std::path::absolute(from)?;
+    let out = std::path::absolute(out)?;
     let beside = |name: &str| {
         [from.with_file_name(name)]
             .into_iter()
@@ -76,7 +77,8 @@ pub(super) async fn run(Args { from, out, peers }: Args, json: bool) -> anyhow::
         );
     } else {
         notes.iter().for_each(|note| say(format_args!("note: {note}")));
-        let (verb, out) = (if is_written { "wrote" } else { "kept" }, out.display());
+        let verb = if is_written { "wrote" } else { "kept" };
+        let out = out.display();
         say(format_args!("{verb} {out}; tasks imported: {imported}, there already: {known}"));
         say(format_args!(
             "Disable the a2a-gateway plugin, restart OpenClaw, and run: a2a-mesh run --config {out}"
@@ -99,8 +101,8 @@ fn create(
     if path.exists() {
         return Ok(false);
     }
-    let (folder, unwritable) =
-        (path.with_file_name(""), || format!("cannot write {}", path.display()));
+    let folder = path.with_file_name("");
+    let unwritable = || format!("cannot write {}", path.display());
     let mut draft = std::fs::create_dir_all(&folder)
         .and_then(|()| tempfile::NamedTempFile::new_in(&folder))
         .with_context(unwritable)?;

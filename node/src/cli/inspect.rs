@@ -75,7 +75,8 @@ pub(super) fn check(path: Option<&Path>, json: bool) -> anyhow::Result<ExitCode>
     })?;
     let agents: Vec<_> = config.agents.iter().map(|agent| &*agent.name).collect();
     let callers: Vec<_> = config.callers.iter().map(|caller| &*caller.name).collect();
-    let (name, is_member) = (&config.node.name, config.mesh.secret.is_some());
+    let name = &config.node.name;
+    let is_member = config.mesh.secret.is_some();
     if json {
         say_json(
             &json!({ "valid": true, "node": name, "mesh": is_member, "agents": agents, "callers": callers }),

@@ -128,7 +128,8 @@ pub(super) async fn revoke(
 }
 
 pub(super) async fn discover(context: &Context, args: DiscoverArgs) -> anyhow::Result<ExitCode> {
-    let (settings, mut found) = (&context.config.discovery, Vec::new());
+    let settings = &context.config.discovery;
+    let mut found = Vec::new();
     if args.domain.is_none() {
         found = Multicast(args.timeout).browse().await.map_err(Error::msg)?;
     }

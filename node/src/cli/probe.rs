@@ -63,8 +63,8 @@ pub(super) async fn card(context: &Context, args: Args) -> anyhow::Result<ExitCo
     }
     let card = discovery.card.clone();
     let yes = |flag| if flag { "yes" } else { "no" };
-    let (streams, pushes) =
-        (yes(card.capabilities.streaming), yes(card.capabilities.push_notifications));
+    let streams = yes(card.capabilities.streaming);
+    let pushes = yes(card.capabilities.push_notifications);
     say(format_args!(
         "{} {}\n{}\nStreaming: {streams}. Push notifications: {pushes}.\n",
         card.name, card.version, card.description
@@ -114,8 +114,8 @@ pub(super) async fn examine(client: &Arc<Client>, patience: Duration) -> Vec<Che
         });
     let url = discovery.as_ref().map(|it| redacted(&it.url)).unwrap_or_default();
     let mut checks = vec![check("card".into(), url, began, discovery.as_ref().err())];
-    let (request, extras) =
-        (Request::Get(TaskRequest::new(uuid::Uuid::new_v4().to_string())), Extras::default());
+    let request = Request::Get(TaskRequest::new(uuid::Uuid::new_v4().to_string()));
+    let extras = Extras::default();
     for transport in discovery.iter().flat_map(|it| &it.transports) {
         if transport.is_guess && is_healthy(&checks) {
             break;
@@ -153,7 +153,8 @@ pub(super) async fn health(
     } else {
         vec![one.target.as_deref()]
     };
-    let (mut reports, mut are_healthy) = (Vec::new(), true);
+    let mut reports = Vec::new();
+    let mut are_healthy = true;
     for target in targets {
         let mut settings = one.connection.settings(config, target)?;
         // Only this card of a node's lists all its transports.

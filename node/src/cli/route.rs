@@ -42,11 +42,10 @@ pub(super) async fn run(
     let row = |RouteEntry { node_name, replica: it }| {
         let breaker =
             if it.available { it.breaker } else { format!("{} (unavailable)", it.breaker) };
-        let (latency, node) = (
-            it.latency_ms.map_or("-".into(), |ms| format!("{ms:.0} ms")),
-            if it.in_zone { node_name } else { format!("{node_name} (other zone)") },
-        );
-        let (rule, score) = (it.rule.unwrap_or("none".into()), format!("{:.3}", it.score));
+        let latency = it.latency_ms.map_or("-".into(), |ms| format!("{ms:.0} ms"));
+        let node = if it.in_zone { node_name } else { format!("{node_name} (other zone)") };
+        let rule = it.rule.unwrap_or("none".into());
+        let score = format!("{:.3}", it.score);
         [
             rule,
             it.agent,

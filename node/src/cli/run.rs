@@ -34,9 +34,11 @@ pub(super) async fn run(path: Option<&Path>, args: Args) -> anyhow::Result<ExitC
     config.log.format = args.log_format.unwrap_or(config.log.format);
     config.log.level = args.log_level.unwrap_or(config.log.level);
     telemetry::start_logs(&config.log)?;
-    let (signals, mut hangups) = (Signals::new()?, signal(SignalKind::hangup())?);
+    let signals = Signals::new()?;
+    let mut hangups = signal(SignalKind::hangup())?;
     let node = Node::start(config, args.join.as_deref(), args.accept_lost_tasks).await?;
-    let (mut stdin, mut sink) = (tokio::io::stdin(), tokio::io::sink());
+    let mut stdin = tokio::io::stdin();
+    let mut sink = tokio::io::sink();
     loop {
         tokio::select! {
             _ = hangups.recv() => node.reload(path),

@@ -150,7 +150,8 @@ pub(super) async fn stream(
             return say_json(item);
         }
         outcome.print_output(item);
-        let (state, reason) = (outcome.state(), outcome.reason());
+        let state = outcome.state();
+        let reason = outcome.reason();
         if !state.ends_turn()
             && reason != std::mem::replace(&mut last_note, reason.clone())
             && !reason.is_empty()

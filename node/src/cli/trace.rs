@@ -45,7 +45,8 @@ impl Waterfall {
 }
 
 pub(super) async fn run(context: &Context, args: MessageArgs) -> anyhow::Result<ExitCode> {
-    let (client, send) = (args.client(&context.config)?, args.request()?);
+    let client = args.client(&context.config)?;
+    let send = args.request()?;
     let mut waterfall = Waterfall { began: Instant::now(), spans: Vec::new() };
     waterfall.enter("fetch card");
     client.discovery().await?;
@@ -57,7 +58,9 @@ pub(super) async fn run(context: &Context, args: MessageArgs) -> anyhow::Result<
         _ => {}
     };
     outcome.follow(items, args.timeout(), mark).await?;
-    let (total, spans, state) = (waterfall.close(), waterfall.spans, outcome.state());
+    let total = waterfall.close();
+    let spans = waterfall.spans;
+    let state = outcome.state();
     let transport =
         client.discovery().await?.best_transport().map(ToString::to_string).unwrap_or_default();
     if context.json {

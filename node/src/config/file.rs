@@ -59,3 +59,21 @@ fn explain(message: &str) -> String {
 fn likeness(typed: &str, key: &str) -> f64 {
     strsim::normalized_damerau_levenshtein(&typed.to_lowercase(), key)
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn messages_of_serde() {
+        a2a_mesh_fuzz::target!(
+            [
+                "unknown field `a`, expected `b` or `c`",
+                "invalid type: string \"x\", expected a table"
+            ],
+            |bytes| {
+                explain(&String::from_utf8_lossy(bytes));
+            }
+        );
+    }
+}

@@ -74,7 +74,9 @@ pub(crate) struct Advertiser {
 
 impl Advertiser {
     pub(crate) fn new(config: &Config, node: NodeId) -> Result<Self, String> {
-        let (listen, name, node) = (config.server.listen, &config.node.name, node.short());
+        let listen = config.server.listen;
+        let name = &config.node.name;
+        let node = node.short();
         let txt = [
             ("name", &**name),
             ("protocol", "jsonrpc"),

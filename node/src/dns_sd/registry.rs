@@ -62,7 +62,8 @@ impl Registry {
         seen.extend(found.into_iter().filter(|it| !self.is_member(it)).map(|it| ((source, it), 0)));
         seen.retain(|_, misses| *misses < MAX_MISSES);
 
-        let (mut wanted, mut refused) = (BTreeMap::new(), Vec::new());
+        let mut wanted = BTreeMap::new();
+        let mut refused = Vec::new();
         let mut services: Vec<_> =
             seen.keys().map(|(_, it)| (agent_name(&it.name), &it.card_url)).collect();
         // A newcomer cannot take the name of an agent that is in use.

@@ -31,10 +31,8 @@ pub(super) fn translate(old: &mut Settings, own_name: &str) -> Peers {
             ));
             continue;
         };
-        let (agent, key) = (
-            peers.unused_name(name, own_name),
-            if peer["auth"]["type"] == "apiKey" { "api_key" } else { "token" },
-        );
+        let agent = peers.unused_name(name, own_name);
+        let key = if peer["auth"]["type"] == "apiKey" { "api_key" } else { "token" };
         if agent != name.to_lowercase() {
             old.note(format!("peer {name} is listed as the agent {agent}"));
         }
@@ -69,14 +67,16 @@ impl Peers {
         let name = self.unused_name(&format!("{}-{id}", key.0), own_name);
         let mut agent =
             self.agents.iter().find(|it| it["name"] == key.0).cloned().unwrap_or_default();
-        (agent["name"], agent["agent_id"]) = (name.clone().into(), id.into());
+        agent["name"] = name.clone().into();
+        agent["agent_id"] = id.into();
         self.agents.push(agent);
         self.selected.insert(key, name.clone());
         name
     }
 
     fn add_rule(&mut self, rule: &Value, own_name: &str) -> Result<(), String> {
-        let (target, criteria) = (&rule["target"], &rule["match"]);
+        let target = &rule["target"];
+        let criteria = &rule["match"];
         let mut agent = target["peer"]
             .as_str()
             .and_then(|peer| self.names.get(peer))
@@ -89,8 +89,9 @@ impl Peers {
         if let Some(id) = target["agentId"].as_str() {
             agent = self.selecting(agent, id, own_name);
         }
-        let (pattern, tags, skills) =
-            (&criteria["pattern"], &criteria["tags"], &criteria["skills"]);
+        let pattern = &criteria["pattern"];
+        let tags = &criteria["tags"];
+        let skills = &criteria["skills"];
         self.rules.push(json!({ "name": rule["name"], "priority": rule["priority"], "pattern": pattern, "tags": tags, "skills": skills, "agent": agent }));
         Ok(())
     }

@@ -43,7 +43,8 @@ pub(crate) async fn tasks(
         .filter(|path| path.extension().is_some_and(|it| it == "json"))
         .collect();
     files.sort();
-    let (mut imported, mut known) = (0, 0);
+    let mut imported = 0;
+    let mut known = 0;
     for path in files {
         match read(&path) {
             Err(why) => {
@@ -81,7 +82,8 @@ fn read(path: &Path) -> Result<Task, String> {
 /// The events that add up to `task`. Nothing can finish one that is unfinished, so that fails.
 fn write(task: Task, owner: &str, agent: String, node: NodeId) -> Write {
     let Task { id, context_id, mut status, artifacts, mut history, metadata } = task;
-    let (updated, mut cause) = (status.timestamp.unwrap_or_else(Timestamp::now), None);
+    let updated = status.timestamp.unwrap_or_else(Timestamp::now);
+    let mut cause = None;
     // The view adds the status's message to the history by itself.
     history.retain(|message| status.message.as_ref() != Some(message));
     if !status.state.is_terminal() {
@@ -90,9 +92,11 @@ fn write(task: Task, owner: &str, agent: String, node: NodeId) -> Write {
             status.state
         ));
         status.message = Some(Message { message_id: format!("{id}-end"), ..why });
-        (status.state, cause) = (TaskState::Failed, Some(Cause::UnknownOutcome));
+        status.state = TaskState::Failed;
+        cause = Some(Cause::UnknownOutcome);
     }
-    let (state, timestamp) = (status.state, Some(updated));
+    let state = status.state;
+    let timestamp = Some(updated);
     let said = |message: Message| match message.role {
         Role::Agent => Update::Status(StatusChange {
             status: TaskStatus { state: TaskState::Working, message: Some(message), timestamp },

@@ -33,7 +33,8 @@ pub(super) struct Reloadable {
 
 impl Parts {
     pub(crate) fn new(config: &Config) -> anyhow::Result<Self> {
-        let (tls, outbound) = (config.tls_client()?, &config.outbound);
+        let tls = config.tls_client()?;
+        let outbound = &config.outbound;
         let guard = |setting, list, redirects| {
             Guard::new(setting, Clone::clone(list), redirects, http_client::builder(&tls))
         };

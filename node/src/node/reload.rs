@@ -33,14 +33,12 @@ impl Node {
         let has_new_secret = file.mesh_secret()? != self.secret;
         let (config, mut ignored) = self.config.reloaded(file)?;
         ignored.extend((has_new_secret && !ignored.contains(&"mesh")).then_some("mesh"));
-        let (earlier, backends) = (
-            self.frontend.callers.load_full(),
-            Backends {
-                settings: config.for_backends(),
-                tls: config.tls_client()?,
-                ..self.backends.clone()
-            },
-        );
+        let earlier = self.frontend.callers.load_full();
+        let backends = Backends {
+            settings: config.for_backends(),
+            tls: config.tls_client()?,
+            ..self.backends.clone()
+        };
         let Reloadable { callers, tokens, agents, certificate } =
             Reloadable::new(&config, &backends, Some(&earlier))?;
         // Whoever removes a stolen token must not open the node by it.

@@ -32,9 +32,11 @@ pub(super) fn resume(sql: &Connection) -> rusqlite::Result<()> {
 impl NodeStore {
     /// Saves the clock now and then, and after each step of the time of day, for ever.
     pub async fn watch_clock(self: std::sync::Arc<Self>) {
-        let (mut known, mut saved) = (clock::skew(), None);
+        let mut known = clock::skew();
+        let mut saved = None;
         loop {
-            let (now, skew) = (clock::now(), clock::skew());
+            let now = clock::now();
+            let skew = clock::skew();
             if skew != known {
                 let step = skew - std::mem::replace(&mut known, skew);
                 tracing::warn!(

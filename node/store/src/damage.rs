@@ -16,7 +16,8 @@ pub(super) fn check(path: &Path, is_thorough: bool) -> Result<(), StoreError> {
         return damaged("the file is missing");
     }
     // Before SQLite opens it, which would delete the log beside an empty file.
-    let (file, mut header) = (File::open(path).map_err(unreadable)?, [0; 32]);
+    let file = File::open(path).map_err(unreadable)?;
+    let mut header = [0; 32];
     let length = file.metadata().map_err(unreadable)?.len();
     if file.read_exact_at(&mut header, 0).is_err() {
         return damaged("the file is empty");

@@ -69,13 +69,14 @@ impl Log {
              FROM events WHERE place > ? AND place <= ? ORDER BY place"
         ))?;
         let mut rows = select.query([self.place(sequence), self.place(MAX_SEQUENCE)])?;
-        let (mut page, mut room) = (Page::default(), max_bytes);
+        let mut page = Page::default();
+        let mut bytes_left = max_bytes;
         while let Some(row) = rows.next()? {
             let bytes = count_at(row, 4)? as usize;
-            let Some(rest) = room.checked_sub(bytes) else {
+            let Some(rest) = bytes_left.checked_sub(bytes) else {
                 return Ok(Page { next_bytes: bytes, ..page });
             };
-            room = rest;
+            bytes_left = rest;
             page.events.push((time_at(row, 3)?, event(sql, row)?));
         }
         Ok(page)

@@ -49,8 +49,8 @@ pub(super) struct Encoded {
 
 impl Encoded {
     pub(super) fn new(head: Head, seal: &Seal) -> Self {
-        let (record, outline) =
-            (json::encode(&head.record), head.outline.as_ref().map(json::encode));
+        let record = json::encode(&head.record);
+        let outline = head.outline.as_ref().map(json::encode);
         Self { record, outline, headers: seal.close(&head.record.headers), head }
     }
 }
@@ -69,7 +69,8 @@ pub(super) fn put(
     let Record { id, owner, agent, context_id, key, .. } = &head.record;
     let owner = if head.is_void { "" } else { owner };
     let holder = head.holder.map(|node| node.short()).unwrap_or_default();
-    let (state, updated) = (head.state as u8, head.updated.as_millisecond());
+    let state = head.state as u8;
+    let updated = head.updated.as_millisecond();
     let log = if let Some((log, had_ended)) = stored {
         if had_ended {
             uncount(sql, log)?;
@@ -83,7 +84,8 @@ pub(super) fn put(
         log
     } else {
         let context_id = (!head.record.has_minted_context()).then_some(context_id);
-        let (id, key) = (id.as_str(), key.as_deref().map(key_number));
+        let id = id.as_str();
+        let key = key.as_deref().map(key_number);
         let row = params![
             id, owner, agent, context_id, key, holder, state, updated, stage, at, record, outline,
             headers

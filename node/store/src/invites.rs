@@ -70,10 +70,8 @@ impl NodeStore {
         mesh: [u8; 32],
         name: &str,
     ) -> Result<Vec<NodeId>, StoreError> {
-        let (select, name) = (
-            "SELECT node FROM invites WHERE mesh = ? AND name = ? AND node IS NOT NULL",
-            name.to_owned(),
-        );
+        let select = "SELECT node FROM invites WHERE mesh = ? AND name = ? AND node IS NOT NULL";
+        let name = name.to_owned();
         self.read(move |sql| {
             sql.prepare(select)?
                 .query_map(params![mesh, name], |row| row.get(0).map(NodeId))?

@@ -55,7 +55,8 @@ pub struct NodeStore {
 impl NodeStore {
     /// Also sets the steady clock to where the last run left it.
     fn connect(path: &Path, key: &SigningKey) -> Result<Self, StoreError> {
-        let (mut connection, seal) = (schema::connect(path).map_err(failure)?, Seal::new(key));
+        let mut connection = schema::connect(path).map_err(failure)?;
+        let seal = Seal::new(key);
         schema::migrate(&mut connection, &seal)?;
         clock::resume(&connection).map_err(failure)?;
         let reserve = Reserve::beside(path);
@@ -106,7 +107,8 @@ impl NodeStore {
         query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let permit = self.reading.clone().acquire_owned().await;
-        let (idle, path) = (self.idle_readers.clone(), self.path.clone());
+        let idle = self.idle_readers.clone();
+        let path = self.path.clone();
         let read = tokio::task::spawn_blocking(move || {
             let reused = idle.lock().pop();
             let mut connection = reused.map_or_else(|| schema::connect(&path), Ok)?;

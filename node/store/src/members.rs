@@ -14,7 +14,8 @@ impl NodeStore {
     /// Greater than that of any earlier start, even one whose store was restored from a backup.
     pub async fn next_incarnation(&self) -> Result<u64, StoreError> {
         // Copies of one data folder, on machines with no clock of their own, must not pick the same.
-        let (now, step) = (Timestamp::now().as_millisecond(), rand::random_range(1..=1000));
+        let now = Timestamp::now().as_millisecond();
+        let step = rand::random_range(1..=1000);
         let raise = "INSERT INTO counters VALUES ('incarnation', ?1)
                      ON CONFLICT DO UPDATE SET value = max(value + ?2, ?1)";
         let stored = self.writer.write(move |sql| sql.execute(raise, [now, step])).await;

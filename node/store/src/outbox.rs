@@ -65,7 +65,8 @@ impl Outbox for NodeStore {
         limit: usize,
         except: Vec<(String, Option<String>)>,
     ) -> Result<Vec<Due>, StoreError> {
-        let (mut owners, mut hosts) = (Vec::new(), Vec::new());
+        let mut owners = Vec::new();
+        let mut hosts = Vec::new();
         for (owner, host) in except {
             match host {
                 Some(host) => hosts.push(format!("{host} {owner}")),

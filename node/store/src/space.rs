@@ -49,7 +49,8 @@ pub(super) fn size(sql: &Connection) -> rusqlite::Result<u64> {
 /// log, and then in the file. A log that cannot be moved never empties, and then nothing can be deleted.
 pub(super) fn can_grow(sql: &Connection, before: u64, after: u64) -> bool {
     let has_room = |path| {
-        let (length, disk) = (fs::metadata(path).ok()?.len(), statvfs(path).ok()?);
+        let length = fs::metadata(path).ok()?.len();
+        let disk = statvfs(path).ok()?;
         Some(after - before + after.saturating_sub(length) <= disk.f_bavail * disk.f_frsize)
     };
     after <= before || sql.path().and_then(has_room).unwrap_or(true)

@@ -61,7 +61,8 @@ impl Store for NodeStore {
     }
 
     async fn load(&self, id: &TaskId) -> Result<Option<(Record, View)>, StoreError> {
-        let (id, seal) = (id.clone(), self.seal.clone());
+        let id = id.clone();
+        let seal = self.seal.clone();
         self.read(move |sql| {
             let Some((log, record, mut view)) = heads::get(sql, id.as_str(), &seal)? else {
                 return Ok(None);
@@ -167,7 +168,8 @@ impl Store for NodeStore {
     }
 
     async fn purge(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError> {
-        let (cutoff, reserve) = (cutoff.as_millisecond(), self.reserve.clone());
+        let cutoff = cutoff.as_millisecond();
+        let reserve = self.reserve.clone();
         let purge = move |sql: &Connection| {
             witness::purge(sql, cutoff)?;
             heads::purge(sql, cutoff, int(limit))
@@ -195,7 +197,8 @@ impl Store for NodeStore {
     }
 
     async fn shrink(&self) -> Result<(), StoreError> {
-        let ((free, all), is_failing) = (self.read(space::pages).await?, self.is_failing());
+        let (free, all) = self.read(space::pages).await?;
+        let is_failing = self.is_failing();
         // A store that is in steady use fills its free pages again.
         if free == 0 || (free < all / 4 && !is_failing) {
             return Ok(());

@@ -124,9 +124,12 @@ fn gather(
     jobs: &mut mpsc::Receiver<Job>,
     mut is_busy: bool,
 ) -> Option<Vec<Write>> {
-    let (mut first, mut writes, began) = (Some(jobs.blocking_recv()?), Vec::new(), Instant::now());
+    let mut first = Some(jobs.blocking_recv()?);
+    let mut writes = Vec::new();
+    let began = Instant::now();
     loop {
-        let (mut reads, before) = (Vec::new(), writes.len());
+        let mut reads = Vec::new();
+        let before = writes.len();
         let waiting = first.take().into_iter().chain(std::iter::from_fn(|| jobs.try_recv().ok()));
         for job in waiting.take(QUEUE - before) {
             match job {

@@ -200,7 +200,8 @@ impl Part {
     /// What must be [pushed](Self::push) on `earlier` to make `later`, however either is split into
     /// parts. Absent if `later` does not begin with `earlier`.
     pub fn rest_after(earlier: &[Self], later: &[Self]) -> Option<Vec<Self>> {
-        let (earlier, mut later) = (Self::joined(earlier), Self::joined(later));
+        let earlier = Self::joined(earlier);
+        let mut later = Self::joined(later);
         let Some((last, before)) = earlier.split_last() else { return Some(later) };
         let mut rest = later.split_off(before.len().min(later.len()));
         let first = rest.first_mut().filter(|_| later == before)?;

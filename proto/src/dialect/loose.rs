@@ -31,7 +31,8 @@ impl Dialect {
             .find_map(|name| Some((name, Fields::of(outer.get(name)?, name).ok()?)))
             .filter(|_| !is_bare);
         let (kind, it) = wrapped.unwrap_or_else(|| (outer.kind(), outer));
-        let (task_id, context_id) = (it.either_text("taskId", "id"), it.text("contextId"));
+        let task_id = it.either_text("taskId", "id");
+        let context_id = it.text("contextId");
         Ok(match kind {
             "task" => Item::Task(self.task(&it)?),
             "message" | "msg" => Item::Message(self.message(&it)?),
@@ -189,8 +190,11 @@ impl Dialect {
 
 /// Roughly those that would be decoded. Data and metadata stay text, whatever is in them.
 fn count_values(text: &[u8]) -> usize {
-    let (mut count, mut depth, mut opaque_below) = (0, 0usize, usize::MAX);
-    let (mut bytes, mut in_string) = (text.iter().enumerate(), false);
+    let mut count = 0;
+    let mut depth = 0usize;
+    let mut opaque_below = usize::MAX;
+    let mut bytes = text.iter().enumerate();
+    let mut in_string = false;
     while let Some((at, byte)) = bytes.next() {
         match byte {
             b'"' => {
@@ -203,7 +207,10 @@ fn count_values(text: &[u8]) -> usize {
             _ if in_string => {}
             b'[' | b'{' => depth += 1,
             b']' | b'}' => depth = depth.saturating_sub(1),
-            b',' if depth <= opaque_below => (count, opaque_below) = (count + 1, usize::MAX),
+            b',' if depth <= opaque_below => {
+                count += 1;
+                opaque_below = usize::MAX;
+            }
             _ => {}
         }
     }

@@ -133,8 +133,8 @@ impl Form {
         let (_, name) = self.either(resource_name(task, ""));
         json::encode(&match request {
             Request::Get(it) | Request::Cancel(it) | Request::Subscribe(it) => {
-                let (history_length, metadata) =
-                    (it.history_length, self.either(it.metadata.clone()).0);
+                let history_length = it.history_length;
+                let metadata = self.either(it.metadata.clone()).0;
                 Reference03 { id, name, history_length, metadata, ..Default::default() }
             }
             Request::ListPush(it) => {
@@ -155,7 +155,8 @@ impl Form {
                 return json::encode(&self.write_push(it));
             }
             Request::CreatePush(it) => {
-                let (config_id, config) = (it.id.clone(), Some(Box::new(self.write_push(it))));
+                let config_id = it.id.clone();
+                let config = Some(Box::new(self.write_push(it)));
                 return json::encode(&Push03 {
                     parent: name,
                     config_id,
@@ -235,8 +236,8 @@ impl Form {
     }
 
     fn read_task_request(self, mut reference: Reference03) -> TaskRequest {
-        let (history_length, metadata) =
-            (self.history_length(reference.history_length), reference.metadata.take());
+        let history_length = self.history_length(reference.history_length);
+        let metadata = reference.metadata.take();
         TaskRequest {
             history_length,
             metadata,

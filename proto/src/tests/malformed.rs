@@ -94,7 +94,8 @@ fn relay_response(from: Codec, to: Index, operation: Operation, body: &[u8]) {
 
 /// Puts `bytes` in each part of a valid call, and of the answer to it.
 fn decode_in_call(codec: Codec, to: Index, request: &Request, bytes: &[u8]) {
-    let (call, text) = (codec.encode_request(request).unwrap(), String::from_utf8_lossy(bytes));
+    let call = codec.encode_request(request).unwrap();
+    let text = String::from_utf8_lossy(bytes);
     relay_request(codec, to, &Call { body: bytes.into(), ..call.clone() });
     relay_request(codec, to, &Call { path: text.clone().into(), ..call.clone() });
     relay_request(codec, to, &Call { path: format!("{}?{text}", call.path), ..call.clone() });
@@ -216,7 +217,8 @@ fn damaged_errors() {
 fn damaged_events_and_cards() {
     let values = (arbitrary::event(), arbitrary::agent_card(), Damage::several());
     check(96, values, |(event, card, damages)| {
-        let (event, card) = (wire::Event::from(&event), card::union(&card).to_string());
+        let event = wire::Event::from(&event);
+        let card = card::union(&card).to_string();
         for damage in damages {
             let frame = damage.done_to(&event.encode_to_vec());
             _ = wire::Event::decode(&frame[..]).map(|event| Event::try_from(&event));

@@ -55,8 +55,8 @@ fn errors_survive_every_codec() {
         for (codec, kind) in
             Codec::all().flat_map(|it| ErrorKind::ALL.iter().map(move |k| (it, *k)))
         {
-            let (sent, wanted) =
-                (kind.because(&message), Lossy(codec).error(kind).because(&message));
+            let sent = kind.because(&message);
+            let wanted = Lossy(codec).error(kind).because(&message);
             // A stream that has begun can only fail under status 200.
             for status in operation.streams().then_some(200).into_iter().chain([kind.http_status()])
             {

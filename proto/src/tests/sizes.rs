@@ -29,7 +29,8 @@ fn places(value: &Value, at: String, found: &mut Vec<String>) {
 /// Puts the bulk in one place of `value`, as a long string, a long key or many entries. It goes by
 /// the encoded form, so a new field is covered too.
 fn swollen<T: Serialize + DeserializeOwned>(value: &T, place: Index) -> Option<T> {
-    let (mut json, mut found) = (serde_json::to_value(value).unwrap(), Vec::new());
+    let mut json = serde_json::to_value(value).unwrap();
+    let mut found = Vec::new();
     places(&json, String::new(), &mut found);
     match json.pointer_mut(&found[place.index(found.len())])? {
         Value::String(text) => *text = "A".repeat(BULK),

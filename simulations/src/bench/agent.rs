@@ -37,7 +37,8 @@ impl Agent {
         let card = json!({ "name": NAME, "supportedInterfaces": [interface], "capabilities": { "streaming": true } });
         let router = Router::new().route("/card.json", get(Json(card))).route("/", post(talk));
         let server = axum::serve(listener.tap_io(|it| _ = it.set_nodelay(true)), router);
-        let (card_url, slots) = (format!("{url}/card.json"), max_concurrent as i64);
+        let card_url = format!("{url}/card.json");
+        let slots = max_concurrent as i64;
         let config = toml! {
             agents = [{ name = NAME, kind = "a2a", card_url = card_url, max_concurrent = slots }]
         };
@@ -57,7 +58,8 @@ async fn talk(body: Bytes) -> Result<Response, StatusCode> {
     };
     let order: Vec<usize> = send.message.text().split(' ').flat_map(str::parse).collect();
     let [chunks, pause] = order[..] else { return Err(StatusCode::BAD_REQUEST) };
-    let (task_id, context_id) = (send.message.message_id, send.message.context_id);
+    let task_id = send.message.message_id;
+    let context_id = send.message.context_id;
     let status = StatusUpdate {
         task_id: task_id.clone(),
         context_id: context_id.clone(),

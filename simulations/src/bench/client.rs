@@ -64,7 +64,9 @@ impl Caller {
     }
 
     pub(super) async fn call(&self, request: Request) -> anyhow::Result<Response> {
-        let (v1, files, operation) = (Version::V1, FileBytes::Raw, request.operation());
+        let v1 = Version::V1;
+        let files = FileBytes::Raw;
+        let operation = request.operation();
         let reply = async {
             let reply = self.client.request(self.encode(request)?).await?;
             anyhow::Ok((reply.status().as_u16(), reply.collect().await?.to_bytes()))
@@ -97,7 +99,8 @@ impl Caller {
     }
 
     fn encode(&self, request: Request) -> anyhow::Result<http::Request<Full<Bytes>>> {
-        let (v1, files) = (Version::V1, FileBytes::Raw);
+        let v1 = Version::V1;
+        let files = FileBytes::Raw;
         let (method, path, body) = match self.binding {
             Binding::JsonRpc => ("POST", String::new(), jsonrpc::encode_call(v1, &request).into()),
             Binding::Rest => {
@@ -139,7 +142,8 @@ pub(super) async fn drive<T>(
     goes_on: impl Fn() -> bool,
     call: impl AsyncFn(&Caller) -> anyhow::Result<T>,
 ) -> anyhow::Result<Cost> {
-    let (cpu, began) = (total(servers, Server::cpu_seconds)?, Instant::now());
+    let cpu = total(servers, Server::cpu_seconds)?;
+    let began = Instant::now();
     let keep_calling = async |caller| {
         let mut waits = Vec::new();
         while goes_on() {
@@ -150,7 +154,8 @@ pub(super) async fn drive<T>(
         anyhow::Ok(waits)
     };
     let mut waits = try_join_all(callers.iter().map(keep_calling)).await?.concat();
-    let (cpu, calls) = (total(servers, Server::cpu_seconds)? - cpu, waits.len());
+    let cpu = total(servers, Server::cpu_seconds)? - cpu;
+    let calls = waits.len();
     Ok(Cost {
         cpu_us: cpu * 1e6 / calls as f64,
         per_second: calls as f64 / began.elapsed().as_secs_f64(),

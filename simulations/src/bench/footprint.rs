@@ -27,7 +27,8 @@ pub(super) async fn idle(rig: &Rig, findings: &mut Findings) -> anyhow::Result<(
     // Until the connections of their first meeting have closed.
     sleep(rig.options.time(20.0)).await;
     let cpu = || nodes.iter().map(Server::cpu_seconds).collect::<Result<Vec<_>, _>>();
-    let (before, time) = (cpu()?, rig.options.time(30.0));
+    let before = cpu()?;
+    let time = rig.options.time(30.0);
     sleep(time).await;
     for ((node, before), after) in nodes.iter().zip(before).zip(cpu()?) {
         findings.add("idle node: memory", node.resident_mb()?, "MB").at_most(30.0);
@@ -44,8 +45,8 @@ pub(super) async fn streams(rig: &Rig, findings: &mut Findings) -> anyhow::Resul
     let count = rig.options.count(10_000).min(descriptors.saturating_sub(SPARE_DESCRIPTORS) / 2);
     let agent = Agent::start(count).await?;
     let node = rig.node(agent.config.clone()).await?;
-    let (caller, before) =
-        (Caller::new(&node, Some(agent::NAME), Binding::JsonRpc), node.resident_mb()?);
+    let caller = Caller::new(&node, Some(agent::NAME), Binding::JsonRpc);
+    let before = node.resident_mb()?;
     let open = async |_| {
         let mut items = caller.stream("1 3600000").await?;
         while items.try_next().await?.context("a stream has ended")?.state()

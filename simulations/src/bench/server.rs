@@ -67,7 +67,8 @@ impl Rig {
         let binary = program::find("a2a-mesh-peers", self.options.peers.as_deref()).context(
             "cannot find a2a-mesh-peers; run `cargo install --locked --path simulations/peers`",
         )?;
-        let (mut command, ports) = (Command::new(binary), Ports::free()?);
+        let mut command = Command::new(binary);
+        let ports = Ports::free()?;
         self.launch(command.args([kind, &ports.a2a.to_string()]), ports, self.folder()?).await
     }
 
@@ -82,7 +83,8 @@ impl Rig {
         seed: Option<&Server>,
         config: Table,
     ) -> anyhow::Result<Server> {
-        let (ports, quic) = (Ports::free()?, |port| format!("/ip4/127.0.0.1/udp/{port}/quic-v1"));
+        let ports = Ports::free()?;
+        let quic = |port| format!("/ip4/127.0.0.1/udp/{port}/quic-v1");
         let mut member = toml! {
             [mesh]
             secret = ("be4c".repeat(16))
@@ -140,7 +142,8 @@ impl Rig {
         ports: Ports,
         folder: TempDir,
     ) -> anyhow::Result<Server> {
-        let (log, began) = (folder.path().join("log"), Instant::now());
+        let log = folder.path().join("log");
+        let began = Instant::now();
         command.stdin(Stdio::null()).stderr(File::create(&log)?).kill_on_drop(true);
         // A child has the cores of the thread that starts it.
         sched_setaffinity(None, &self.cores[1])?;
@@ -203,7 +206,8 @@ impl Server {
 
     /// The sum of the series that begin with `a2a_mesh_` and `name`.
     pub(super) async fn metric(&self, name: &str) -> anyhow::Result<f64> {
-        let (page, name) = (fetch(self.ports.admin, "/metrics").await?, format!("a2a_mesh_{name}"));
+        let page = fetch(self.ports.admin, "/metrics").await?;
+        let name = format!("a2a_mesh_{name}");
         let series = page.lines().filter(|line| line.starts_with(&name));
         let values: Vec<f64> =
             series.filter_map(|it| it.rsplit_once(' ')?.1.parse().ok()).collect();

@@ -80,8 +80,8 @@ async fn keep_sending(caller: Caller) -> anyhow::Result<Infallible> {
 }
 
 async fn watch(rig: &Rig, home: &Server) -> anyhow::Result<Vec<[f64; 4]>> {
-    let (mut samples, mut ticks) =
-        (Vec::new(), interval(rig.options.time(SECONDS / SAMPLES as f64)));
+    let mut samples = Vec::new();
+    let mut ticks = interval(rig.options.time(SECONDS / SAMPLES as f64));
     while samples.len() < SAMPLES {
         ticks.tick().await;
         let actors = home.metric("actors").await?;

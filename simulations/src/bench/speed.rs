@@ -52,7 +52,8 @@ async fn sends(rig: &Rig, servers: &[Server], callers: &[Caller]) -> anyhow::Res
 }
 
 pub(super) async fn latency(rig: &Rig, findings: &mut Findings) -> anyhow::Result<()> {
-    let (local, hop) = ([rig.node(echo()).await?], rig.hop(echo()).await?);
+    let local = [rig.node(echo()).await?];
+    let hop = rig.hop(echo()).await?;
     for _ in 0..rig.options.rounds {
         let mut beside_the_disk = async |name: &str, servers: &[Server]| {
             let caller = [Caller::new(&servers[0], ECHO, Binding::JsonRpc)];
@@ -66,8 +67,8 @@ pub(super) async fn latency(rig: &Rig, findings: &mut Findings) -> anyhow::Resul
             findings.add(format_args!("one at a time, {name}: in commits"), commits, "ms");
             anyhow::Ok(cost.p50_ms - commits)
         };
-        let (near, far) =
-            (beside_the_disk("node", &local).await?, beside_the_disk("hop", &hop).await?);
+        let near = beside_the_disk("node", &local).await?;
+        let far = beside_the_disk("hop", &hop).await?;
         findings.add("added by a hop, beside commits", far - near, "ms").at_most(1.0);
     }
     Ok(())
@@ -79,7 +80,8 @@ async fn committing_ms(nodes: &[Server]) -> anyhow::Result<f64> {
 }
 
 pub(super) async fn chunks(rig: &Rig, findings: &mut Findings) -> anyhow::Result<()> {
-    let (agent, long) = (Agent::start(CONNECTIONS).await?, rig.options.count(1000) * 10);
+    let agent = Agent::start(CONNECTIONS).await?;
+    let long = rig.options.count(1000) * 10;
     for _ in 0..rig.options.rounds {
         let local = [rig.node(echo()).await?];
         let task = sends(rig, &local, &Caller::many(&local[0], ECHO, Binding::JsonRpc)).await?;
@@ -114,7 +116,8 @@ pub(super) async fn chunks(rig: &Rig, findings: &mut Findings) -> anyhow::Result
 }
 
 async fn listen(caller: &Caller, chunks: usize, pause: usize) -> anyhow::Result<()> {
-    let (mut items, mut heard) = (caller.stream(&format!("{chunks} {pause}")).await?, 0);
+    let mut items = caller.stream(&format!("{chunks} {pause}")).await?;
+    let mut heard = 0;
     while let Some(item) = items.try_next().await? {
         if let Item::ArtifactUpdate(update) = &item {
             ensure!(

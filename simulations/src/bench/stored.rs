@@ -15,7 +15,8 @@ use super::server::{Rig, Server, echo};
 const PAGE: u32 = 50;
 
 pub(super) async fn measure(rig: &Rig, findings: &mut Findings) -> anyhow::Result<()> {
-    let (node, ids) = (rig.node(echo()).await?, RefCell::default());
+    let node = rig.node(echo()).await?;
+    let ids = RefCell::default();
     let sizes = [100_000, 1_000_000].map(|size| rig.options.count(size));
     let small = costs(rig, &node, &ids, sizes[0]).await?;
     let large = costs(rig, &node, &ids, sizes[1]).await?;
@@ -51,7 +52,8 @@ async fn costs(
     ids: &RefCell<Vec<String>>,
     size: usize,
 ) -> anyhow::Result<[f64; 3]> {
-    let (nodes, callers) = (from_ref(node), Caller::many(node, Some("echo"), Binding::JsonRpc));
+    let nodes = from_ref(node);
+    let callers = Caller::many(node, Some("echo"), Binding::JsonRpc);
     let send = async |caller: &Caller| caller.echo().await.map(|id| ids.borrow_mut().push(id));
     let any = || ids.borrow()[rand::random_range(0..ids.borrow().len())].clone();
     let list = async |caller: &Caller| {
@@ -59,7 +61,8 @@ async fn costs(
         let Response::Tasks(page) = caller.call(Request::List(request)).await? else {
             bail!("a list was answered with something else");
         };
-        let (listed, total) = (page.tasks.len(), page.total_size as usize);
+        let listed = page.tasks.len();
+        let total = page.total_size as usize;
         ensure!(
             (listed, total) == (PAGE as usize, ids.borrow().len()),
             "a page has {listed} of {total} tasks"
@@ -68,7 +71,8 @@ async fn costs(
     };
     let lacking = size.saturating_sub(ids.borrow().len());
     drive(nodes, &callers, times(lacking), &send).await?;
-    let (mut rounds, time) = ([const { Vec::new() }; 3], rig.options.time(1.5));
+    let mut rounds = [const { Vec::new() }; 3];
+    let time = rig.options.time(1.5);
     for _ in 0..rig.options.rounds {
         rounds[0].push(drive(nodes, &callers, times(rig.options.count(5000)), &send).await?.cpu_us);
         rounds[1].push(

@@ -107,8 +107,8 @@ impl Server {
 
     fn task(&self, id: &str) -> Result<Task, Error> {
         let numbers = self.tasks.lock().get(id).cloned().unwrap_or_default();
-        let (runs, now) =
-            (Vec::from_iter(numbers.into_iter().map(|it| self.agents.run(it))), self.clock.now());
+        let runs = Vec::from_iter(numbers.into_iter().map(|it| self.agents.run(it)));
+        let now = self.clock.now();
         let last = runs.last().ok_or_else(|| Error::task_not_found(id))?;
         let (state, message) = last.status(now);
         Ok(Task {
@@ -123,7 +123,8 @@ impl Server {
     fn stream(&self, id: Json, task_id: String, run: usize) -> Response {
         let context_id = self.agents.run(run).context;
         let item = move |step| {
-            let (task_id, context_id) = (task_id.clone(), context_id.clone());
+            let task_id = task_id.clone();
+            let context_id = context_id.clone();
             match step {
                 Step::Chunk { artifact, append } => Item::ArtifactUpdate(ArtifactUpdate {
                     task_id,

@@ -132,7 +132,8 @@ impl Client {
         let metrics = self.admin(node, "/metrics", None).await?;
         let metrics = String::from_utf8_lossy(&metrics);
         let sum = |name: &str, label_value: &str| {
-            let (name, label) = (format!("a2a_mesh_{name}{{"), format!("=\"{label_value}\""));
+            let name = format!("a2a_mesh_{name}{{");
+            let label = format!("=\"{label_value}\"");
             let series =
                 metrics.lines().filter(|line| line.starts_with(&name) && line.contains(&label));
             series.filter_map(|line| line.rsplit_once(' ')?.1.parse::<f64>().ok()).sum::<f64>()

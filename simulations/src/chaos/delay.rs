@@ -30,9 +30,13 @@ struct Shared {
 impl Delay {
     /// Its two threads run until the process ends.
     pub(super) fn start() -> std::io::Result<Self> {
-        let (delays, held, arrived) = Default::default();
         let device = Iface::without_packet_info(LINK, Mode::Tun)?;
-        let shared = Arc::new(Shared { device, delays, held, arrived });
+        let shared = Arc::new(Shared {
+            device,
+            delays: Default::default(),
+            held: Default::default(),
+            arrived: Default::default(),
+        });
         for work in [Shared::take_in, Shared::give_back] {
             let shared = shared.clone();
             thread::Builder::new().spawn(move || work(&shared))?;

@@ -46,7 +46,8 @@ impl Means {
         ensure!(lacking.is_empty(), "missing: {}", lacking.join(", "));
 
         let has_tun = fs::File::options().read(true).write(true).open("/dev/net/tun").is_ok();
-        let (faketime, mut left_out) = (find_faketime(), Vec::new());
+        let faketime = find_faketime();
+        let mut left_out = Vec::new();
         for (name, _) in plan.scenario.zones.iter().filter(|it| !has_tun && !it.1.latency.is_zero())
         {
             left_out.push(format!("the latency of zone {name}, for lack of /dev/net/tun"));

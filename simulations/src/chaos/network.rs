@@ -162,11 +162,12 @@ impl Network {
 
     /// Replaces the hub's rules in one step. They drop packets, and mark those to be delayed.
     pub(super) fn set_faults(&self, active: &BTreeSet<usize>) -> anyhow::Result<()> {
-        let (mut pairs_by_action, mut delays) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
+        let mut pairs_by_action = BTreeMap::<_, Vec<_>>::new();
+        let mut delays = BTreeMap::new();
         let nodes = self.plan.nodes();
         for (from, to) in nodes.clone().flat_map(|from| nodes.clone().map(move |to| (from, to))) {
-            let (path, pair) =
-                (self.plan.path(from, to, active), (public_address(from), public_address(to)));
+            let path = self.plan.path(from, to, active);
+            let pair = (public_address(from), public_address(to));
             let mut add = |action| {
                 pairs_by_action.entry(action).or_default().push(format!("{} . {}", pair.0, pair.1))
             };
@@ -200,16 +201,15 @@ impl Network {
 }
 
 fn plug(hub: &Namespace, node: usize, nat: Nat) -> anyhow::Result<(Namespace, Option<Namespace>)> {
-    let (host, router) = (Namespace::new()?, (nat != Nat::None).then(Namespace::new).transpose()?);
+    let host = Namespace::new()?;
+    let router = (nat != Nat::None).then(Namespace::new).transpose()?;
     hub.join((&format!("side{node}"), RUNNER), &host, ("side", side_address(node)))?;
     let outermost = router.as_ref().unwrap_or(&host);
     hub.join((&format!("mesh{node}"), GATEWAY), outermost, ("mesh", public_address(node)))?;
     outermost.ip(&format!("route add default via {GATEWAY}\n"))?;
     if let Some(router) = &router {
-        let (inside, ports) = (
-            Ipv4Addr::new(192, 168, 1, 1),
-            if nat == Nat::Symmetric { "fully-random" } else { "" },
-        );
+        let inside = Ipv4Addr::new(192, 168, 1, 1);
+        let ports = if nat == Nat::Symmetric { "fully-random" } else { "" };
         router.become_router()?;
         router.join(("lan", inside), &host, ("mesh", PRIVATE))?;
         host.ip(&format!("route add default via {inside}\n"))?;

@@ -29,9 +29,10 @@ pub(super) fn start(
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let relay = listener.local_addr()?;
     let target = |node: usize| {
-        let (name, zone) = (&plan.hosts[node].name, &plan.hosts[node].zone_name);
-        let (path, role) =
-            (format!("/{node}"), if plan.hosts[node].zone.invited { "invited" } else { "core" });
+        let name = &plan.hosts[node].name;
+        let zone = &plan.hosts[node].zone_name;
+        let path = format!("/{node}");
+        let role = if plan.hosts[node].zone.invited { "invited" } else { "core" };
         json!({ "targets": [relay], "labels": { "__metrics_path__": path, "instance": name, "role": role, "zone": zone } })
     };
     let job = json!({ "job_name": "a2a-mesh", "static_configs": Vec::from_iter(plan.nodes().map(target)) });
@@ -44,7 +45,8 @@ pub(super) fn start(
     command.args(["-c", r#"prometheus "$@" & read -r _; kill $!; wait"#, "sh"]).current_dir(folder);
     command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=prometheus.data"]);
     command.arg(format!("--web.listen-address={address}"));
-    let (log, began) = (folder.join("prometheus.log"), Instant::now());
+    let log = folder.join("prometheus.log");
+    let began = Instant::now();
     let process = Daemon(command.stdin(Stdio::piped()).stderr(File::create(&log)?).spawn()?);
     while TcpStream::connect(address).is_err() {
         ensure!(
@@ -67,8 +69,8 @@ pub(super) fn relay(listener: TcpListener, client: Client) -> std::io::Result<()
         Ok::<_, StatusCode>(([("content-type", "text/plain; version=0.0.4")], metrics))
     };
     listener.set_nonblocking(true)?;
-    let (listener, router) =
-        (tokio::net::TcpListener::from_std(listener)?, Router::new().route("/{node}", get(scrape)));
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    let router = Router::new().route("/{node}", get(scrape));
     tokio::spawn(axum::serve(listener, router).into_future());
     Ok(())
 }

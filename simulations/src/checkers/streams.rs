@@ -17,7 +17,8 @@ impl Case<'_> {
                 if let Answer::Task { cursor: Some(cursor), .. } = note.answer {
                     last = cursor;
                 }
-                let (before, id) = (last, note.answer.event()?);
+                let before = last;
+                let id = note.answer.event()?;
                 last = id;
                 let is_next = id.sequence == before.sequence + 1
                     && (id.epoch >= before.epoch || (ops == LIVE && self.may_have_two_copies()));
@@ -38,7 +39,9 @@ impl Case<'_> {
     /// The log must add up to the task, and output may be voided only in a new epoch.
     pub(super) fn wrong_sum(&self) -> Option<String> {
         let (status, output) = self.last_word().filter(|(status, _)| status.state.is_terminal())?;
-        let (mut sum, mut written_in, mut last) = (Vec::new(), 0, None);
+        let mut sum = Vec::new();
+        let mut written_in = 0;
+        let mut last = None;
         for note in self.notes(LOG) {
             match &note.answer {
                 Answer::Chunk(id, texts) if texts.iter().all(|text| !text.is_empty()) => {

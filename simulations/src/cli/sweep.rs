@@ -75,7 +75,8 @@ pub(super) fn compare(
     is_json: bool,
 ) -> anyhow::Result<bool> {
     let scenario = source.load()?;
-    let (figures, mut has_passed) = (&scenario.compare, true);
+    let figures = &scenario.compare;
+    let mut has_passed = true;
     ensure!(!scenario.variants.is_empty(), "{} has no [[variants]]", scenario.name);
     let header = ["variant".to_owned()].into_iter().chain(figures.iter().map(Figure::to_string));
     let mut rows = vec![Vec::from_iter(header)];
@@ -105,7 +106,8 @@ fn run_all(
     bug: Option<Bug>,
     is_quiet: bool,
 ) -> anyhow::Result<Vec<Digest>> {
-    let (scenario, name) = (source.load()?, source.variant.as_ref().unwrap_or(&source.scenario));
+    let scenario = source.load()?;
+    let name = source.variant.as_ref().unwrap_or(&source.scenario);
     let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}, {eta} left")?;
     let bar =
         ProgressBar::new(seeds.end - seeds.start).with_style(style).with_message(name.clone());
@@ -118,7 +120,8 @@ fn run_all(
             if !report.has_passed() && !is_quiet {
                 bar.suspend(|| say(report.problems()));
             }
-            let (has_passed, json) = (report.has_passed(), report.json());
+            let has_passed = report.has_passed();
+            let json = report.json();
             runs.push(Digest { seed, has_passed, json, figures: report.figures });
             bar.inc(1);
         }

@@ -151,9 +151,11 @@ fn expand(
     dice: &mut Dice,
     spans: &mut Vec<Span>,
 ) -> anyhow::Result<()> {
-    let (kind, end) = (fault.kind, plan.scenario.duration);
+    let kind = fault.kind;
+    let end = plan.scenario.duration;
     ensure!(fault.at < end, "it begins after the scenario's duration");
-    let (mut nodes, lasts) = (plan.select(&fault.nodes)?, fault.lasts.unwrap_or(end));
+    let mut nodes = plan.select(&fault.nodes)?;
+    let lasts = fault.lasts.unwrap_or(end);
     let Some(effect) = effect(fault)? else {
         for _ in 0..fault.count.unwrap_or(RANDOM_FAULTS) {
             let within =
@@ -297,7 +299,8 @@ fn random(
     use Kind::*;
     let has_nat = among.iter().any(|node| plan.hosts[*node].is_behind_nat());
     let kind = RANDOM_KINDS.choose(dice).copied().filter(|it| has_nat || *it != RelayLoss);
-    let (kind, at) = (kind.unwrap_or(Crash), dice.random_range(within));
+    let kind = kind.unwrap_or(Crash);
+    let at = dice.random_range(within);
     // From 100 ms to 30 s, evenly by magnitude, so that some faults are over before anyone notices.
     let lasts = Duration::from_millis((100.0 * 300f64.powf(dice.random())) as u64);
     let most = match kind {

@@ -44,7 +44,8 @@ pub(super) fn draw(plan: &Plan) -> anyhow::Result<Vec<Order>> {
         let through = through.with_context(|| format!("in workloads.{name}.through"))?.into_iter();
         let through: Arc<[_]> = through.filter(|node| !plan.hosts[*node].zone.invited).collect();
         ensure!(!through.is_empty(), "workloads.{name}.through has no core node");
-        let (mut dice, mut at) = (plan.dice(format_args!("workload {name}")), Duration::ZERO);
+        let mut dice = plan.dice(format_args!("workload {name}"));
+        let mut at = Duration::ZERO;
         let mut push_dice = plan.dice(format_args!("pushes of {name}"));
         loop {
             let gap = -(1.0 - dice.random::<f64>()).ln() / (workload.rate * factor(at));

@@ -23,7 +23,8 @@ pub(super) struct Line {
 impl Axis<'_> {
     /// A row for each fault. The spans of one that flaps share theirs.
     pub(super) fn faults(&self) -> String {
-        let (mut rows, mut svg) = (Vec::new(), String::new());
+        let mut rows = Vec::new();
+        let mut svg = String::new();
         for span in &self.plan.spans {
             let text = span.describe(self.plan);
             let known = rows.iter().position(|row| *row == text);
@@ -81,7 +82,8 @@ impl Axis<'_> {
     }
 
     fn mark(&self, span: &Span, class: &str, y: f64, height: f64) -> String {
-        let (x, title) = (self.x(span.from.as_secs_f64()), escape(&span.describe(self.plan)));
+        let x = self.x(span.from.as_secs_f64());
+        let title = escape(&span.describe(self.plan));
         let width = (self.x(span.until.as_secs_f64()) - x).max(2.0);
         format!(
             r#"<rect class="{class}" x="{x:.1}" y="{y}" width="{width:.1}" height="{height}"><title>{title}</title></rect>"#

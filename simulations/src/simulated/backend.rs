@@ -41,30 +41,31 @@ impl Driver {
     fn follow(self, job: Job, run: usize, sent: usize) -> Reports {
         let agents = self.world.agents.clone();
         Box::pin(async_stream::stream! {
-            let mut steps = std::pin::pin!(agents.clone().follow(run, sent));
-            loop {
-                let step = tokio::select! {
-                    biased;
-                    () = job.stop.notified() => {
-                        agents.cancel(run);
-                        let (run, now) = (agents.run(run), self.world.clock.now());
-                        yield Report::Snapshot { artifacts: run.artifacts(now), metadata: None, taken: Taken::AtTheEnd };
-                        let (state, message) = run.status(now);
-                        Step::Status(state, message)
+                    let mut steps = std::pin::pin!(agents.clone().follow(run, sent));
+                    loop {
+                        let step = tokio::select! {
+                            biased;
+                            () = job.stop.notified() => {
+                                agents.cancel(run);
+        let run = agents.run(run);
+        let now = self.world.clock.now();
+                                yield Report::Snapshot { artifacts: run.artifacts(now), metadata: None, taken: Taken::AtTheEnd };
+                                let (state, message) = run.status(now);
+                                Step::Status(state, message)
+                            }
+                            Some(step) = steps.next() => step,
+                        };
+                        match step {
+                            Step::Chunk { artifact, append } => {
+                                yield Report::Chunk(Chunk { artifact, append, ..Chunk::default() });
+                            }
+                            Step::Status(state, message) => {
+                                yield Report::Status(Status { state, message, ..Status::default() });
+                                return;
+                            }
+                        }
                     }
-                    Some(step) = steps.next() => step,
-                };
-                match step {
-                    Step::Chunk { artifact, append } => {
-                        yield Report::Chunk(Chunk { artifact, append, ..Chunk::default() });
-                    }
-                    Step::Status(state, message) => {
-                        yield Report::Status(Status { state, message, ..Status::default() });
-                        return;
-                    }
-                }
-            }
-        })
+                })
     }
 }
 
@@ -80,7 +81,8 @@ impl Backend for Driver {
         };
         let run = self.world.agents.run(number);
         let now = self.world.clock.now();
-        let (output, artifacts) = (run.output(now), run.artifacts(now));
+        let output = run.output(now);
+        let artifacts = run.artifacts(now);
         let first = [
             Report::Snapshot { artifacts, metadata: None, taken: Taken::MidTurn },
             Report::state(TaskState::Working),

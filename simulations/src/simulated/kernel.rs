@@ -69,8 +69,16 @@ thread_local! {
 
 impl Kernel {
     fn new(dice: Dice) -> Self {
-        let (now, events, made, processes, killed, current, trace) = Default::default();
-        Self { now, events, made, processes, killed, current, dice, trace }
+        Self {
+            now: Default::default(),
+            events: Default::default(),
+            made: Default::default(),
+            processes: Default::default(),
+            killed: Default::default(),
+            current: Default::default(),
+            dice,
+            trace: Default::default(),
+        }
     }
 
     fn push(&mut self, delay: Duration, event: Event) {
@@ -184,7 +192,9 @@ pub(crate) fn spawn(
         .start_paused(true)
         .on_thread_park(|| STEP.take().into_iter().for_each(Waker::wake))
         .build()?;
-    let (skew, held, millis) = (Cell::default(), RefCell::default(), now().as_millis() as u64);
+    let skew = Cell::default();
+    let held = RefCell::default();
+    let millis = now().as_millis() as u64;
     let process = Process { name: name.to_owned(), runtime, millis: millis.into(), skew, held };
     Ok(KERNEL.with_borrow_mut(|kernel| {
         let pid = Pid(kernel.processes.len());

@@ -58,7 +58,8 @@ pub(super) struct Node {
 impl Node {
     /// To be called in the node's process. It does nothing on the mesh before [`Self::serve`].
     pub(super) async fn start(world: Arc<World>, host: usize) -> anyhow::Result<Arc<Self>> {
-        let (place, settings) = (&world.plan.hosts[host], &world.plan.scenario.settings);
+        let place = &world.plan.hosts[host];
+        let settings = &world.plan.scenario.settings;
         let id = *world.hosts[host].id.lock();
         let directory = Directory::new(Membership::new(MembershipSettings {
             node: id,

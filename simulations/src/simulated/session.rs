@@ -83,10 +83,14 @@ impl PeerSession {
         R: Message + Default,
         F: Future<Output = PeerResult<R>> + Send,
     {
-        let (Calls { end, served }, mut mailbox) = (&self.calls, Mailbox::new());
-        let (request, reply, served) = (encode(&request), mailbox.sender.clone(), served.clone());
+        let Calls { end, served } = &self.calls;
+        let mut mailbox = Mailbox::new();
+        let request = encode(&request);
+        let reply = mailbox.sender.clone();
+        let served = served.clone();
         end.send(move |node, far| {
-            let (node, far) = (node.clone(), far.clone());
+            let node = node.clone();
+            let far = far.clone();
             tokio::spawn(served.run_until_cancelled_owned(async move {
                 let answer =
                     async { Ok(encode(&serve(node, far.clone(), decode(request)?).await?)) };
@@ -109,10 +113,12 @@ impl PeerSession {
     {
         let call = Calls { end: self.calls.end.clone(), served: self.calls.served.child_token() };
         let mut mailbox = Mailbox::<Option<PeerResult<Bytes>>>::new();
-        let (request, reply, served) =
-            (encode(&request), mailbox.sender.clone(), call.served.clone());
+        let request = encode(&request);
+        let reply = mailbox.sender.clone();
+        let served = call.served.clone();
         call.end.send(move |node, far| {
-            let (node, far) = (node.clone(), far.clone());
+            let node = node.clone();
+            let far = far.clone();
             tokio::spawn(served.run_until_cancelled_owned(async move {
                 let answer = |letter| {
                     let reply = reply.clone();

@@ -148,7 +148,8 @@ impl Store for SimulatedStore {
         max_bytes: usize,
     ) -> Result<Page, StoreError> {
         self.read(|disk| {
-            let (mut page, mut left) = (Page::default(), max_bytes);
+            let mut page = Page::default();
+            let mut left = max_bytes;
             let log = disk.tasks.get(id).into_iter().flat_map(|task| &task.log);
             for (at, event) in log.filter(|(_, event)| event.id.sequence > sequence) {
                 let Some(rest) = left.checked_sub(event.update.size()) else {

@@ -273,7 +273,8 @@ impl Node {
 
     /// The node that was dialled through its relay dials back.
     async fn punch_hole(self: Arc<Self>, relayed: Arc<End>) -> Option<()> {
-        let (plan, host) = (&self.world.plan, self.world.host_of(relayed.peer)?);
+        let plan = &self.world.plan;
+        let host = self.world.host_of(relayed.peer)?;
         let nats = (plan.hosts[self.host].zone.nat, plan.hosts[host].zone.nat);
         let can = matches!(nats, (_, Nat::None) | (Nat::Friendly, Nat::Friendly));
         let far =

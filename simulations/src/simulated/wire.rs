@@ -115,7 +115,8 @@ impl End {
             return;
         }
         let mut outgoing = self.outgoing.lock();
-        let (frame, next) = (outgoing.pop_front(), outgoing.front().map(|(due, _)| *due));
+        let frame = outgoing.pop_front();
+        let next = outgoing.front().map(|(due, _)| *due);
         drop(outgoing);
         if let Some(due) = next {
             self.clone().deliver_after(due.saturating_sub(kernel::now()), 0);

@@ -41,7 +41,8 @@ impl PushConfigs {
             let problem = format!("a task may have at most {MAX_CONFIGS_PER_TASK}");
             return Err(Error::invalid("the push config", problem));
         }
-        (config.task_id, config.tenant) = (task.to_string(), String::new());
+        config.task_id = task.to_string();
+        config.tenant = String::new();
         Ok(Subscription { config, version, cursor: 0, failures: 0 })
     }
 

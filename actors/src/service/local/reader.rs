@@ -102,7 +102,8 @@ impl Reader {
                 Err(ErrorKind::UnsupportedOperation.because(message))
             }
             _ => {
-                let (mut cursor, all) = (view.cursor, Wanted::with_history(None));
+                let mut cursor = view.cursor;
+                let all = Wanted::with_history(None);
                 let reading = if view.bytes() - view.after_said.bytes > MOST_OUTPUT_AT_ONCE {
                     cursor = view.after_said.cursor;
                     follower.resume(cursor.sequence, latest);
@@ -174,7 +175,9 @@ impl Reader {
         }
         let mut page = TaskPage { page_size, total_size, ..TaskPage::default() };
         let wanted = Wanted { history: list.history_length, artifacts: list.include_artifacts };
-        let (mut readings, mut bytes, mut last) = (Vec::new(), 0, None);
+        let mut readings = Vec::new();
+        let mut bytes = 0;
+        let mut last = None;
         for (index, position) in found.into_iter().enumerate() {
             // The sweep may have deleted it in the meantime.
             let stored =

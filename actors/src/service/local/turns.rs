@@ -93,7 +93,8 @@ impl Turns {
         is_stream: bool,
         new: Option<Admitted>,
     ) -> Result<Answer, Error> {
-        let (blocking, mut extensions) = (!send.configuration.return_immediately, Vec::new());
+        let blocking = !send.configuration.return_immediately;
+        let mut extensions = Vec::new();
         let opened = self.open(call, send, new, &mut extensions).await?;
         call.memory.empty();
         let body = match is_stream {
@@ -134,7 +135,8 @@ impl Turns {
         Opened { followed, history_length, is_unseen, is_answer }: Opened,
     ) -> Result<ItemStream, Error> {
         let Followed { record, view, mut follower } = followed;
-        let (cursor, may_be_lone) = (view.cursor, is_unseen && view.cause.is_none());
+        let cursor = view.cursor;
+        let may_be_lone = is_unseen && view.cause.is_none();
         let is_over = view.state().ends_turn() && !view.goes_on;
         let is_brief = is_answer && history_length.is_none();
         let reading = Reading::new(
@@ -247,9 +249,10 @@ impl Turns {
             Some(config) => Some(self.pushes.subscription(&id, call.version, config).await?),
             None => None,
         };
-        let (is_unseen, is_answer) = (task.is_some() && push.is_none(), task.is_none());
-        let (accepted_output_modes, extensions) =
-            (configuration.accepted_output_modes, call.extensions.clone());
+        let is_unseen = task.is_some() && push.is_none();
+        let is_answer = task.is_none();
+        let accepted_output_modes = configuration.accepted_output_modes;
+        let extensions = call.extensions.clone();
         let turn = Turn {
             message,
             accepted_output_modes,

@@ -85,7 +85,8 @@ impl Machine {
         self.adopt(&mut turn.message);
         turn.timestamp = self.time_of_day(now);
         self.record.turn += 1;
-        (self.record.attempt, self.record.deadline) = (0, now.plus(deadline));
+        self.record.attempt = 0;
+        self.record.deadline = now.plus(deadline);
         self.record.allowance = deadline;
         self.set_phase(Phase::Queued);
         self.write(Update::Turn(turn));
@@ -94,7 +95,8 @@ impl Machine {
     }
 
     fn check_open(&self, turn: &Turn, now: Timestamp) -> Result<(), Error> {
-        let (Record { id, context_id, .. }, state) = (&self.record, self.view.state());
+        let Record { id, context_id, .. } = &self.record;
+        let state = self.view.state();
         let refuse =
             |why: &str| Err(ErrorKind::UnsupportedOperation.because(format!("task {id} {why}")));
         if !turn.message.context_id.is_empty() && turn.message.context_id != *context_id {
@@ -189,8 +191,8 @@ impl Machine {
             }
             self.append(event.clone());
             if let Update::Turn(_) = event.update {
-                (self.record.turn, self.record.deadline) =
-                    (self.record.turn + 1, now.plus(batch.remaining));
+                self.record.turn += 1;
+                self.record.deadline = now.plus(batch.remaining);
             } else if event.update.ends_turn()
                 && (event.id.sequence >= batch.latest || self.view.state().is_terminal())
             {
@@ -223,7 +225,9 @@ impl Machine {
 
     pub(super) fn handover(&self) -> Handover {
         let Record { id, turn, attempt, agent, owner, .. } = &self.record;
-        let (task_id, agent, owner) = (id.to_string(), agent.clone(), owner.clone());
+        let task_id = id.to_string();
+        let agent = agent.clone();
+        let owner = owner.clone();
         let bytes = (self.view.bytes() - self.view.before_turn.bytes) as u64;
         Handover { task_id, turn: *turn, attempt: *attempt, agent, owner, bytes }
     }

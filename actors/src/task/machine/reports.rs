@@ -81,10 +81,8 @@ impl Machine {
                 self.finish_turn(now);
             }
             Report::CancelRefused(reason) => {
-                let (text, is_waiting) = (
-                    format!("the agent did not cancel: {reason}"),
-                    self.view.state().is_interrupted(),
-                );
+                let text = format!("the agent did not cancel: {reason}");
+                let is_waiting = self.view.state().is_interrupted();
                 self.refuse(Cause::CancelRefused, text, None, is_waiting, now);
             }
             Report::AnswerRefused { error, is_waiting } => {
@@ -264,7 +262,8 @@ impl Machine {
 
     /// Sends callers what `artifact` has beyond what they were sent, or starts it over.
     fn catch_up(&mut self, mut artifact: Artifact, taken: Taken, now: Timestamp) {
-        let (mut epoch, mut append) = (self.view.cursor.epoch, false);
+        let mut epoch = self.view.cursor.epoch;
+        let mut append = false;
         if let Some(sent) = self.view.artifact(&artifact.artifact_id) {
             let rest = rest_of(&artifact, sent).or_else(|| {
                 (taken == Taken::AfterTheStream && is_within(&artifact, sent)).then(Vec::new)
@@ -273,9 +272,13 @@ impl Machine {
                 Some(rest) if rest.is_empty() && !relabels(&artifact, sent) => return,
                 // A chunk needs a part, even if only its labels are new.
                 Some(rest) if rest.is_empty() => {
-                    (artifact.parts, append) = (vec![Part::text("")], true)
+                    artifact.parts = vec![Part::text("")];
+                    append = true;
                 }
-                Some(rest) => (artifact.parts, append) = (rest, true),
+                Some(rest) => {
+                    artifact.parts = rest;
+                    append = true;
+                }
                 None => epoch += 1,
             }
         }
@@ -335,7 +338,8 @@ fn relabels(artifact: &Artifact, sent: &Artifact) -> bool {
         metadata: it.metadata.clone(),
         extensions: it.extensions.clone(),
     };
-    let (mut before, mut after) = (labels(sent), labels(sent));
+    let mut before = labels(sent);
+    let mut after = labels(sent);
     after.extend(&labels(artifact));
     let fields = |it: &mut Artifact| it.metadata.take().as_ref().map(Object::fields);
     fields(&mut before) != fields(&mut after) || before != after

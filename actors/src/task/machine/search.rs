@@ -39,7 +39,8 @@ impl Machine {
     /// The conversation's previous turn, which this one waited for, has gone to `replica`.
     pub fn follow_conversation(&mut self, replica: NodeId, bound_until: Timestamp) {
         if self.record.worker.is_none() && self.record.retries == 0 {
-            (self.record.preferred, self.record.bound_until) = (Some(replica), Some(bound_until));
+            self.record.preferred = Some(replica);
+            self.record.bound_until = Some(bound_until);
         }
     }
 
@@ -48,7 +49,8 @@ impl Machine {
         let is_gone = holder.is_some_and(|node| !replicas.contains(&node))
             && self.record.bound_until.is_some_and(|until| until <= now);
         if is_gone && self.record.worker.is_none() && !replicas.is_empty() {
-            (self.record.preferred, self.record.bound_until) = (None, None);
+            self.record.preferred = None;
+            self.record.bound_until = None;
             let notice = "the replica that had this conversation is gone, so another takes it, without its history";
             self.set_status(
                 TaskState::Submitted,
@@ -135,7 +137,9 @@ impl Machine {
         self.failed_at = self.record.worker.take();
         let unheard = Outcome::Unheard { asked: self.since, given_up: now };
         self.outcomes.extend(self.failed_at.filter(|_| has_failed).map(|node| (node, unheard)));
-        (self.record.handle, self.began, self.since) = (None, None, now);
+        self.record.handle = None;
+        self.began = None;
+        self.since = now;
         if self.record.cancel {
             self.set_status(TaskState::Canceled, None, None, now);
             return self.set_phase(Phase::Idle);

@@ -110,8 +110,10 @@ fn turn(text: &str) -> Turn {
 
 /// A home that has handed its task's first turn, its call, and a worker that has not yet got it.
 fn handed(is_idempotent: bool) -> (Node, Start, Node) {
-    let (owner, agent, context_id, id) =
-        ("me".into(), "a".into(), String::new(), TaskId::mint(HOME, NOW, 0));
+    let owner = "me".into();
+    let agent = "a".into();
+    let context_id = String::new();
+    let id = TaskId::mint(HOME, NOW, 0);
     let task = NewTask {
         id,
         owner,

@@ -45,7 +45,8 @@ impl Machine {
             bound_until: None,
         };
         let mut machine = Self::create(policy, task, seed, now);
-        (machine.record.home, machine.record.worker) = (start.home, Some(policy.node));
+        machine.record.home = start.home;
+        machine.record.worker = Some(policy.node);
         machine
     }
 
@@ -139,7 +140,8 @@ impl Machine {
         {
             return Err(PeerError::Refused(self.too_large()));
         }
-        (self.record.turn, self.record.attempt) = (start.handover.turn, start.handover.attempt);
+        self.record.turn = start.handover.turn;
+        self.record.attempt = start.handover.attempt;
         self.record.deadline = now.plus(start.remaining);
         self.record.allowance = start.remaining;
         self.set_phase(Phase::Queued);

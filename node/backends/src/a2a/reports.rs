@@ -68,7 +68,6 @@ pub(super) struct Translator {
 
 impl Translator {
     pub(super) fn new(agent: Arc<str>, handle: Handle) -> Self {
-        let (thinning, reports) = Default::default();
         Self {
             agent,
             handle,
@@ -78,8 +77,8 @@ impl Translator {
             added: None,
             reported: None,
             unnamed: 0,
-            thinning,
-            reports,
+            thinning: Default::default(),
+            reports: Default::default(),
         }
     }
 
@@ -179,8 +178,10 @@ impl Translator {
                     self.unnamed += usize::from(!it.append || self.unnamed == 0);
                     it.artifact.artifact_id = format!("artifact-{}", self.unnamed);
                 }
-                let (artifact, append, last_chunk, metadata) =
-                    (it.artifact, it.append, it.last_chunk, it.metadata);
+                let artifact = it.artifact;
+                let append = it.append;
+                let last_chunk = it.last_chunk;
+                let metadata = it.metadata;
                 self.reports.push(Report::Chunk(Chunk { artifact, append, last_chunk, metadata }));
             }
             Item::StatusUpdate(it) => {
@@ -265,8 +266,9 @@ impl Translator {
 
     fn snapshot(&mut self, shown: Vec<Artifact>, metadata: Option<Object>, taken: Taken) {
         // Some agents store each chunk as an artifact, all under one id, and some give none.
-        let (mut artifacts, mut places, mut unnamed) =
-            (Vec::<Artifact>::new(), BTreeMap::<_, usize>::new(), 0);
+        let mut artifacts = Vec::<Artifact>::new();
+        let mut places = BTreeMap::<_, usize>::new();
+        let mut unnamed = 0;
         for mut artifact in shown {
             if artifact.artifact_id.is_empty() {
                 unnamed += 1;

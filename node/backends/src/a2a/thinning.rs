@@ -61,7 +61,8 @@ impl Thinning {
             Report::Chunk(chunk) => {
                 let is_plain = !chunk.append && !chunk.last_chunk && chunk.metadata.is_none();
                 let last = std::mem::replace(&mut self.chunk, is_plain.then(|| chunk.clone()))?;
-                let (last, next) = (&last.artifact, &chunk.artifact);
+                let last = &last.artifact;
+                let next = &chunk.artifact;
                 (is_plain
                     && last.artifact_id == next.artifact_id
                     && extends(&last.parts, &next.parts))

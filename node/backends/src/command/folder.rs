@@ -109,7 +109,8 @@ impl Files {
         folder: &Folder,
         memory: &'a MemoryScope,
     ) -> impl Stream<Item = Result<Part, String>> + 'a {
-        let (top, root) = (folder.0.clone(), folder.output());
+        let top = folder.0.clone();
+        let root = folder.output();
         async_stream::try_stream! {
             let unreadable = |error: &dyn std::fmt::Display| format!("cannot read the command's files: {error}");
             let walk = walkdir::WalkDir::new(&root).follow_root_links(false).sort_by_file_name();
@@ -156,4 +157,18 @@ pub fn safe_name(given: &str) -> String {
     let name = last[last.ceil_char_boundary(last.len().saturating_sub(MAX_NAME_BYTES))..]
         .trim_start_matches(['.', '-']);
     if name.is_empty() { "file".into() } else { name.into() }
+}
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn file_names() {
+        a2a_mesh_fuzz::target!(["../a/.-b.txt", "C:\\é\n"], |bytes| {
+            let name = safe_name(&String::from_utf8_lossy(bytes));
+            assert!((1..=MAX_NAME_BYTES).contains(&name.len()));
+            assert!(!name.contains(['/', '\\', '\0']) && !name.starts_with(['.', '-']));
+        });
+    }
 }

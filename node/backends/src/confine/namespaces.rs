@@ -16,7 +16,9 @@ use rustix::process::{getegid, geteuid};
 use super::Plan;
 
 pub(super) fn enter(Plan { folder, files, kept, way, .. }: &Plan) -> io::Result<()> {
-    let (user, group, working_dir) = (geteuid().as_raw(), getegid().as_raw(), env::current_dir()?);
+    let user = geteuid().as_raw();
+    let group = getegid().as_raw();
+    let working_dir = env::current_dir()?;
     unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS)?;
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;

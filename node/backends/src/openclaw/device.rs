@@ -26,13 +26,12 @@ pub(super) fn connect(
     challenge: &Value,
     platform: &str,
 ) -> Value {
-    let (public, nonce, time) =
-        (key.verifying_key(), challenge["nonce"].as_str().unwrap_or_default(), &challenge["ts"]);
-    let (id, scopes, token) = (
-        hex::encode(Sha256::digest(public)),
-        SCOPES.join(","),
-        credentials.token.as_deref().unwrap_or_default(),
-    );
+    let public = key.verifying_key();
+    let nonce = challenge["nonce"].as_str().unwrap_or_default();
+    let time = &challenge["ts"];
+    let id = hex::encode(Sha256::digest(public));
+    let scopes = SCOPES.join(",");
+    let token = credentials.token.as_deref().unwrap_or_default();
     let signed =
         format!("v3|{id}|{CLIENT}|{MODE}|{ROLE}|{scopes}|{time}|{token}|{nonce}|{platform}|");
     let secrets = [("token", &credentials.token), ("password", &credentials.password)];
@@ -55,7 +54,8 @@ pub(super) fn connect(
 
 /// Why the answer to `connect` leaves this node unable to run a turn, with the cure.
 pub(super) fn problem(answer: &Value) -> Option<String> {
-    let (error, granted) = (&answer["error"], &answer["payload"]["auth"]["scopes"]);
+    let error = &answer["error"];
+    let granted = &answer["payload"]["auth"]["scopes"];
     if answer["ok"] == true {
         // A connect can succeed with no scopes at all.
         let missing = SCOPES

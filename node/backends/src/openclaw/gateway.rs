@@ -160,7 +160,8 @@ impl Gateway {
         let silence = 2 * Duration::from_millis(
             hello["policy"]["tickIntervalMs"].as_u64().unwrap_or(30_000).min(3_600_000),
         );
-        let ((outgoing, frames), routes) = (mpsc::channel(QUEUE), Arc::<Mutex<Routes>>::default());
+        let (outgoing, frames) = mpsc::channel(QUEUE);
+        let routes = Arc::<Mutex<Routes>>::default();
         let pump = tokio::spawn(pump(socket, frames, routes.clone(), silence));
         Ok(Link { hello, outgoing, routes, _pump: AbortOnDropHandle::new(pump) })
     }
@@ -183,8 +184,8 @@ impl Link {
     }
 
     pub(super) fn limits(&self) -> Limits {
-        let (policy, size) =
-            (&self.hello["policy"], |it: &Value| it.as_u64().map_or(usize::MAX, |it| it as usize));
+        let policy = &self.hello["policy"];
+        let size = |it: &Value| it.as_u64().map_or(usize::MAX, |it| it as usize);
         Limits {
             frame: size(&policy["maxPayload"]),
             image: size(&policy["attachments"]["maxImageBytes"]),
@@ -205,7 +206,8 @@ impl Link {
         if let Some(traceparent) = traceparent {
             frame["traceparent"] = traceparent.into();
         }
-        let (frame, limit) = (frame.to_string(), self.limits().frame);
+        let frame = frame.to_string();
+        let limit = self.limits().frame;
         // The gateway would close the connection, on every other turn too.
         if frame.len() > limit {
             return Err(CallError::Refused(format!(
@@ -241,8 +243,8 @@ impl Link {
     }
 
     pub(super) fn listen(&self, voice: Voice) -> watch::Receiver<Speech> {
-        let ((sender, speech), listeners) =
-            (watch::channel(Speech::default()), &mut self.routes.lock().speech);
+        let (sender, speech) = watch::channel(Speech::default());
+        let listeners = &mut self.routes.lock().speech;
         listeners.retain(|(_, sender)| !sender.is_closed());
         listeners.push((voice, sender));
         speech
@@ -251,8 +253,8 @@ impl Link {
 
 impl Routes {
     fn deliver(&self, frame: Value) {
-        let (payload, text) =
-            (&frame["payload"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+        let payload = &frame["payload"];
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         if frame["type"] == "res" {
             if let Some(waiting) = self.answers.get(&text(&frame["id"])) {
                 let _ = waiting.try_send(frame);

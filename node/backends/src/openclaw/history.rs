@@ -98,3 +98,17 @@ pub(super) fn text_of(message: &Value) -> String {
     let blocks = content.as_array().into_iter().flatten().filter(|block| block["type"] == "text");
     content.as_str().into_iter().chain(blocks.filter_map(|block| block["text"].as_str())).collect()
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn histories() {
+        let sample = r#"{"messages":[{"role":"user","idempotencyKey":"r:user"},
+    {"role":"assistant","stopReason":"stop","content":[{"type":"text","text":"hi"}]}]}"#;
+        a2a_mesh_fuzz::target!([sample], |bytes| {
+            _ = serde_json::from_slice(bytes).map(|history| find(&history, "r"));
+        });
+    }
+}

@@ -43,8 +43,9 @@ impl Prompt {
         let mut prompt =
             Self { lines: message.parts.iter().map(line).collect(), ..Self::default() };
         let fixed = encode(&prompt.lines).len() + PART_OVERHEAD * prompt.lines.len();
-        let mut room = limits.frame.saturating_sub(fixed + REQUEST_OVERHEAD);
-        let mut fits = |size: usize| room.checked_sub(size).inspect(|rest| room = *rest).is_some();
+        let mut bytes_left = limits.frame.saturating_sub(fixed + REQUEST_OVERHEAD);
+        let mut fits =
+            |size: usize| bytes_left.checked_sub(size).inspect(|rest| bytes_left = *rest).is_some();
         for (index, part) in message.parts.iter().enumerate() {
             let Content::Raw(content) = &part.content else { continue };
             let (name, media_type) = labels(part);

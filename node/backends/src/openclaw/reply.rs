@@ -32,7 +32,8 @@ impl Reply {
             .into_iter()
             .flatten()
             .filter(|it| ASIDES.iter().all(|flag| it[flag] != true));
-        let (mut texts, mut media) = (Vec::new(), Vec::new());
+        let mut texts = Vec::new();
+        let mut media = Vec::new();
         for payload in payloads {
             texts.extend(payload["text"].as_str().filter(|text| !text.is_empty()));
             let listed = payload["mediaUrls"].as_array().into_iter().flatten();
@@ -105,5 +106,21 @@ impl Media {
             return Err("it is larger than limits.max_file_size");
         }
         fs::read(path).await.map_err(|_| "the node cannot read it")
+    }
+}
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn replies() {
+        a2a_mesh_fuzz::target!(
+            [r#"[{"text":"hi","mediaUrls":["/a.png"],"mediaUrl":"/b"}]"#, "hi\nMEDIA: /a.png"],
+            |bytes| {
+                Reply::of_text(&String::from_utf8_lossy(bytes));
+                _ = serde_json::from_slice(bytes).map(|payloads| Reply::of_payloads(&payloads));
+            }
+        );
     }
 }

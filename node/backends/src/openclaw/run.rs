@@ -125,7 +125,8 @@ impl Run {
         self.handle.boot = link.boot().into();
         self.report(Report::Attached(json::encode(&self.handle))).await;
 
-        let (stop, mut is_accepted) = (self.stop.clone(), false);
+        let stop = self.stop.clone();
+        let mut is_accepted = false;
         loop {
             tokio::select! {
                 biased;
@@ -158,7 +159,8 @@ impl Run {
         prompt: &Prompt,
         deadline: Instant,
     ) -> Result<(String, String), String> {
-        let (text, images) = (prompt.text(), prompt.attachments());
+        let text = prompt.text();
+        let images = prompt.attachments();
         if text.trim().is_empty() {
             return Err("the message is empty".into());
         }
@@ -182,7 +184,8 @@ impl Run {
 
     /// Absent if the turn may go on after its run.
     async fn end_of(&mut self, answer: &Value, is_accepted: bool) -> Option<End> {
-        let (payload, error) = (&answer["payload"], &answer["error"]);
+        let payload = &answer["payload"];
+        let error = &answer["error"];
         let reply = Reply::of_payloads(&payload["result"]["payloads"]);
         let said = [
             error["message"].as_str(),
@@ -288,7 +291,6 @@ pub(super) fn follow(
 ) -> Reports {
     let (reports, mut written) = mpsc::channel(QUEUE);
     let shown = request.is_some().then(String::new);
-    let (item, earlier) = Default::default();
     let mut run = Run {
         agent,
         handle,
@@ -299,8 +301,8 @@ pub(super) fn follow(
         has_subagents: false,
         reports,
         shown,
-        item,
-        earlier,
+        item: Default::default(),
+        earlier: Default::default(),
     };
     let follow = async move {
         let _running = run.agent.sessions.enter(

@@ -23,10 +23,8 @@ const HISTORY_LENGTH: u32 = 200;
 
 /// Gives the file's `media://` address. A refusal is about this file, and the turn can go on without it.
 pub(super) async fn store(link: &Link, turn: &Handle, file: &File) -> Result<String, CallError> {
-    let (session, run) = (
-        turn.session.replacen(":a2a:", ":a2a-files:", 1),
-        format!("{}-file-{}", turn.run, file.index),
-    );
+    let session = turn.session.replacen(":a2a:", ":a2a-files:", 1);
+    let run = format!("{}-file-{}", turn.run, file.index);
     let limit = link.limits().file;
     if file.content.len() > limit {
         return Err(CallError::Refused(format!(
@@ -51,7 +49,8 @@ pub(super) async fn store(link: &Link, turn: &Handle, file: &File) -> Result<Str
         {
             Err(CallError::Unanswered) => sleep(HISTORY_PAUSE).await,
             history => {
-                let (history, key) = (history?, format!("{run}:user"));
+                let history = history?;
+                let key = format!("{run}:user");
                 let mut messages = history["messages"].as_array().into_iter().flatten();
                 let own = messages.rfind(|it| it["idempotencyKey"] == key);
                 let address = own.and_then(|it| it["__openclaw"]["media"][0]["url"].as_str());

@@ -127,7 +127,8 @@ impl Reader {
     /// Each wait is half of the time so far. At the default `poll_interval` that makes 25 polls
     /// in the first minute and 12 in each later one, for agents that allow 30 requests.
     fn poll_again(&mut self, now: Instant) {
-        let (spent, slowest) = (now - self.began, self.policy.poll_interval);
+        let spent = now - self.began;
+        let slowest = self.policy.poll_interval;
         let mut wait = (spent / 2).max(FIRST_POLL).min(slowest);
         if self.is_open {
             wait = QUIET;

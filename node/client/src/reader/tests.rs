@@ -20,7 +20,8 @@ struct Rig {
 
 impl Rig {
     fn new(is_stream: bool, question: Option<TaskStatus>) -> Self {
-        let (now, task) = (Instant::now(), if question.is_some() { "t" } else { "" });
+        let now = Instant::now();
+        let task = if question.is_some() { "t" } else { "" };
         let question = question.as_ref().map(Question::of).unwrap_or_default();
         let reader = Reader::new(POLICY, task.into(), question, now);
         let mut rig = Self { reader, began: now, now };
@@ -106,7 +107,8 @@ fn down() -> CallError {
 
 #[test]
 fn no_minute_of_polling_has_thirty_requests() {
-    let (mut rig, mut calls) = (Rig::working(false), vec![Duration::ZERO]);
+    let mut rig = Rig::working(false);
+    let mut calls = vec![Duration::ZERO];
     while rig.now - rig.began < 600 * SECOND {
         rig.answer_get(Ok(task(TaskState::Working)));
         calls.push(rig.now - rig.began);
@@ -118,7 +120,8 @@ fn no_minute_of_polling_has_thirty_requests() {
 
 #[test]
 fn an_agent_that_is_out_of_reach_is_silent_first_and_lost_later() {
-    let (mut rig, mut heard) = (Rig::working(false), Vec::new());
+    let mut rig = Rig::working(false);
+    let mut heard = Vec::new();
     while !rig.reader.is_done() {
         rig.answer_get(Err(down()));
         heard.extend(rig.heard());

@@ -171,3 +171,15 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn entries() {
+        a2a_mesh_fuzz::target!(["*.example.com", "10.0.0.0/8", "[::1]", "public"], |bytes| {
+            _ = Entry::try_from(String::from_utf8_lossy(bytes).into_owned());
+        });
+    }
+}

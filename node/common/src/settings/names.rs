@@ -57,3 +57,17 @@ pub fn host_and_port(text: &str) -> Option<(String, u16)> {
     let host = authority.host().trim_matches(['[', ']']);
     Some((host.into(), authority.port_u16().filter(|_| !host.is_empty())?))
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn names_and_hosts() {
+        a2a_mesh_fuzz::target!(["My Agent (2)", "[::1]:18803"], |bytes| {
+            let text = String::from_utf8_lossy(bytes);
+            _ = host_and_port(&text);
+            assert_eq!(check_agent_name("", &agent_name(&text)), Ok(()));
+        });
+    }
+}

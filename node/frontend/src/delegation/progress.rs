@@ -50,10 +50,8 @@ pub(super) fn show(status: &Status, id: &str, current: &TaskStatus) {
 /// Agents answer in artifacts, in the status, or in both. A question or a failure is in the status.
 fn answer(task: &Task) -> String {
     let made: Vec<_> = task.artifacts.iter().map(|artifact| plain(&artifact.parts, "")).collect();
-    let (made, said) = (
-        made.join("\n"),
-        task.status.message.as_ref().map(|it| plain(&it.parts, "\n")).unwrap_or_default(),
-    );
+    let made = made.join("\n");
+    let said = task.status.message.as_ref().map(|it| plain(&it.parts, "\n")).unwrap_or_default();
     let earlier = task
         .history
         .last()
@@ -91,7 +89,8 @@ pub(super) fn gist(message: &Message) -> String {
 
 /// An answer goes into a model's context.
 fn cut(answer: String, limit: usize) -> String {
-    let (size, kept) = (answer.len(), &answer[..answer.floor_char_boundary(limit)]);
+    let size = answer.len();
+    let kept = &answer[..answer.floor_char_boundary(limit)];
     if size <= limit {
         return answer;
     }

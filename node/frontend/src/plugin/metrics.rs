@@ -16,7 +16,8 @@ pub(super) fn render(Frontend { service, audit, settings, .. }: &Frontend) -> Va
         .agents()
         .iter()
         .fold((0, 0), |(active, waiting), it| (active + it.running(), waiting + it.queued()));
-    let (finished, total_ms) = (totals.finished.count, totals.duration.as_millis() as u64);
+    let finished = totals.finished.count;
+    let total_ms = totals.duration.as_millis() as u64;
     let peer = |(peer, name): (&String, &String)| {
         let agent = service.catalog.agent(name)?;
         let state = service.placement.health(name, service.node).state;

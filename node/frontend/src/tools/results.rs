@@ -33,7 +33,8 @@ pub(super) fn agents(agents: &[Listed]) -> CallToolResult {
 
 pub(super) fn task(progress: &Progress, conversation: Option<&Conversation>) -> CallToolResult {
     let Progress { id, agent, state, answer, is_answer_refused, .. } = progress;
-    let (who, next) = (agent.as_deref().unwrap_or("the agent"), next_step(progress));
+    let who = agent.as_deref().unwrap_or("the agent");
+    let next = next_step(progress);
     let mut text = match state {
         TaskState::Completed => answer.clone(),
         state if state.is_terminal() => format!("Task {id} of {who} is {state}. {answer}"),
@@ -78,7 +79,8 @@ fn next_step(progress: &Progress) -> String {
 }
 
 pub(super) fn tasks(Page { entries, next }: &Page) -> CallToolResult {
-    let (mut text, mut tasks) = (String::new(), Vec::new());
+    let mut text = String::new();
+    let mut tasks = Vec::new();
     for Entry { id, agent, state, updated, request } in entries {
         let next = match state {
             state if state.is_terminal() => "a2a_wait gives its result.",

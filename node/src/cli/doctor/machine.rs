@@ -27,8 +27,8 @@ const ANSWER_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) fn disk(config: &Config) -> Finding {
     let data = config.data_dir();
-    let (shown, nearest) =
-        (data.display(), data.ancestors().find(|it| it.exists()).unwrap_or(&data));
+    let shown = data.display();
+    let nearest = data.ancestors().find(|it| it.exists()).unwrap_or(&data);
     let unusable = |why: &dyn std::fmt::Display| {
         format!("cannot write to {shown}: {why}; fix its permissions, or change node.data_dir")
     };
@@ -139,8 +139,8 @@ pub(super) fn clock(nodes: &[NodeEntry]) -> Finding {
 
 pub(super) fn certificate(config: &Config) -> Option<Finding> {
     let expiry = config.server.tls.as_ref()?.expiry(&config.folder)?;
-    let (left, detail) =
-        (Timestamp::now().duration_until(expiry), format!("it expires at {expiry}"));
+    let left = Timestamp::now().duration_until(expiry);
+    let detail = format!("it expires at {expiry}");
     Some(match left.as_hours() {
         _ if left.is_negative() => Finding::of(
             "certificate",

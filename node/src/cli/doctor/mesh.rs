@@ -33,8 +33,9 @@ pub(super) async fn examine(config: &Config, nodes: Option<&[NodeEntry]>) -> Vec
             .map(|it| &*it.name)
             .collect::<Vec<_>>()
     };
-    let (up, dead, is_invited) =
-        (named(&["alive", "suspect"]), named(&["dead"]), own.role == "invited");
+    let up = named(&["alive", "suspect"]);
+    let dead = named(&["dead"]);
+    let is_invited = own.role == "invited";
     let peers = match (up.len(), dead.len()) {
         (0, 0) if config.mesh.bootstrap.is_empty() && !is_invited => Finding::warning(
             "peers",
@@ -67,7 +68,8 @@ pub(super) async fn examine(config: &Config, nodes: Option<&[NodeEntry]>) -> Vec
     };
     let twin = own.twin.iter().map(|problem| Finding::of("key", Err(problem.clone())));
     let ungranted = nodes.iter().filter(|it| !it.not_granted.is_empty()).map(|it| {
-        let (name, all) = (&it.name, it.agents.iter().chain(&it.not_granted).cloned().collect::<BTreeSet<_>>());
+let name = &it.name;
+let all = it.agents.iter().chain(&it.not_granted).cloned().collect::<BTreeSet<_>>();
         let all = Vec::from_iter(all).join(",");
         Finding::warning("grants", format!(
             "{name} may not offer {}; if it should, run `a2a-mesh grant {name} --agents {all}` at a core node",

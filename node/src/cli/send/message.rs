@@ -103,8 +103,8 @@ impl MessageArgs {
         if parts.is_empty() {
             bail!("there is nothing to send; give a text, --file or --data");
         }
-        let (task_id, context_id) =
-            (self.task.clone().unwrap_or_default(), self.context.clone().unwrap_or_default());
+        let task_id = self.task.clone().unwrap_or_default();
+        let context_id = self.context.clone().unwrap_or_default();
         let metadata =
             (!self.tag.is_empty()).then(|| Object::default().with("tags", Json::of(&self.tag)));
         let message = Message { task_id, context_id, parts, metadata, ..Message::default() };

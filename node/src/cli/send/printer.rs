@@ -27,7 +27,8 @@ impl Printer {
 
     /// Prints what `artifact` has beyond what was printed of it.
     pub(super) fn artifact(&mut self, artifact: &Artifact) {
-        let (id, parts) = (&artifact.artifact_id, &artifact.parts);
+        let id = &artifact.artifact_id;
+        let parts = &artifact.parts;
         let rest = match self.printed.get(id) {
             // Some agents stream an answer, and then give it again as an artifact of its own.
             None if self

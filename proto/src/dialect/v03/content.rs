@@ -230,7 +230,8 @@ impl Form {
             ("" | "text", Some(text), None, None) => Part::text(text),
             ("" | "file", None, Some(file), None) => self.read_file(file)?,
             ("" | "data", None, None, Some(data)) => {
-                let (data, has_kind) = (data.as_json().clone(), !kind.is_empty());
+                let data = data.as_json().clone();
+                let has_kind = !kind.is_empty();
                 Part::new(Content::Data(Dialect::V03(self).unpack_data(
                     data,
                     has_kind,
@@ -260,7 +261,8 @@ impl Form {
 
     fn write_part(self, part: &Part) -> Part03 {
         let mut written = Part03 { metadata: part.metadata.clone(), ..Part03::default() };
-        let (name, mime_type) = (part.filename.clone(), part.media_type.clone());
+        let name = part.filename.clone();
+        let mime_type = part.media_type.clone();
         let mut file = File03 { name, mime_type, ..File03::default() };
         match &part.content {
             Content::Text(text) => {

@@ -22,7 +22,8 @@ const MESSAGE_CHARS: u32 = 2_000_000;
 impl Run {
     /// Asks after the turn until it has ended, or nothing has been seen of it for `lost_after`.
     pub(super) async fn reconcile(&mut self) -> End {
-        let (mut seen, stop) = (Instant::now(), self.stop.clone());
+        let mut seen = Instant::now();
+        let stop = self.stop.clone();
         loop {
             self.is_stopping |= stop.notified().now_or_never().is_some();
             let link = match self.agent.gateway.link().await {
@@ -38,8 +39,8 @@ impl Run {
             if self.is_stopping && self.abort(&link).await {
                 return canceled();
             }
-            let (Handle { run, session, boot, .. }, lost) =
-                (self.handle.clone(), |why: &str| End::Otherwise(Report::Lost(why.into())));
+            let Handle { run, session, boot, .. } = self.handle.clone();
+            let lost = |why: &str| End::Otherwise(Report::Lost(why.into()));
             let has_restarted = link.boot() != boot;
             let is_own_run = !has_restarted && !self.has_subagents;
             let mut speech =
@@ -134,8 +135,8 @@ impl Run {
 
     /// Passes on text until the next poll is due.
     async fn listen(&mut self, speech: &mut watch::Receiver<Speech>) {
-        let (mut pause, stop) =
-            (std::pin::pin!(sleep(self.agent.poll_interval)), self.stop.clone());
+        let mut pause = std::pin::pin!(sleep(self.agent.poll_interval));
+        let stop = self.stop.clone();
         loop {
             tokio::select! {
                 () = &mut pause => return,
