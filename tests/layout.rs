@@ -93,9 +93,8 @@ impl Imports {
 
     /// Follows re-exports to where the item is defined.
     fn resolve(&self, path: &Module) -> Module {
-        let alias =
-            (1..=path.len()).find_map(|end| Some((self.aliases.get(&path[..end])?, &path[end..])));
-        match alias.map(|(target, rest)| [target, rest].concat()) {
+        let item = (1..=path.len()).find(|end| !self.modules.contains(&path[..*end]));
+        match item.and_then(|end| Some([self.aliases.get(&path[..end])?, &path[end..]].concat())) {
             Some(next) if next != *path => self.resolve(&next),
             _ => path.clone(),
         }

@@ -1,7 +1,6 @@
 //! The callers of both harnesses. Each sends one task and follows it to its end as the manual
 //! advises, through whichever core nodes answer, and notes all that it is told.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use a2a_mesh_actors::backoff::Backoff;
@@ -19,10 +18,10 @@ use rand::{Rng, RngExt};
 use tokio::time::timeout;
 
 use crate::agents::prompt;
-use crate::director::Stage;
 use crate::history::{Answer, Note, Op, Story};
 use crate::plan::{Dice, Order};
 use crate::scenario::{Choose, Style};
+use crate::stage::Stage;
 use crate::testbed::Failure;
 
 /// The caller who owns no task and asks for others'.
@@ -34,10 +33,6 @@ const RETRY: Backoff = Backoff::from_millis(100, 2_000);
 const HANG_UP: f64 = 0.05;
 /// How often a caller tries to follow a task whose home has lost its disk.
 const ORPHAN_TRIES: u32 = 8;
-
-/// By workload and target, the tasks that have not ended.
-#[derive(Default)]
-pub(crate) struct Load(Mutex<BTreeMap<(String, String), usize>>);
 
 pub(crate) struct Caller<'a> {
     stage: &'a Stage,
@@ -68,7 +63,7 @@ impl<'a> Caller<'a> {
         let mut dice = stage.plan.dice(format_args!("caller {number}"));
         let first = dice.random_range(0..workload.targets.len());
         let key = |target: &String| (order.workload.clone(), target.clone());
-        let mut load = stage.load.0.lock();
+        let mut load = stage.load.lock();
         let choices = if workload.choose == Choose::Random { 1 } else { workload.targets.len() };
         let targets = workload.targets.iter().cycle().skip(first).take(choices);
         let target = targets.min_by_key(|it| load.get(&key(it)).copied().unwrap_or_default());
@@ -100,7 +95,7 @@ impl<'a> Caller<'a> {
 
     fn unload(&self) {
         let key = (self.order.workload.clone(), self.target.to_owned());
-        self.stage.load.0.lock().entry(key).and_modify(|count| *count -= 1);
+        self.stage.load.lock().entry(key).and_modify(|count| *count -= 1);
     }
 
     /// Reads the task and its whole log at its home, and the task through one more node.

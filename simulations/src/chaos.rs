@@ -12,6 +12,7 @@ mod prometheus;
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
@@ -32,7 +33,6 @@ use self::client::Client;
 use self::needs::Means;
 use self::network::Network;
 use crate::agents::Agents;
-use crate::cli::ChaosOptions;
 use crate::clock::Clock;
 use crate::director::conduct;
 use crate::history::History;
@@ -45,7 +45,20 @@ const START_POLL: Duration = Duration::from_millis(50);
 /// What a node gets to exit, beyond its `shutdown_timeout`.
 const EXITING: Duration = Duration::from_secs(30);
 
-pub(crate) fn run(plan: &Arc<Plan>, options: &ChaosOptions) -> anyhow::Result<History> {
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// The a2a-mesh binary [default: the one beside this program, or else on the PATH]
+    #[arg(long, env = "A2A_MESH_BIN", value_name = "FILE")]
+    pub(crate) binary: Option<PathBuf>,
+    /// Keep the nodes' configs, data and logs in this new folder
+    #[arg(long, value_name = "FOLDER")]
+    keep: Option<PathBuf>,
+    /// Run a Prometheus that scrapes every node, and listens here
+    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = "127.0.0.1:9090")]
+    prometheus: Option<SocketAddr>,
+}
+
+pub(crate) fn run(plan: &Arc<Plan>, options: &Options) -> anyhow::Result<History> {
     let means = Means::find(plan, options)?;
     let scratch = tempfile::tempdir()?;
     let folder = std::path::absolute(options.keep.as_deref().unwrap_or(scratch.path()))?;

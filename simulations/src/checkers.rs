@@ -13,9 +13,9 @@ use a2a_mesh_proto::event::Cause;
 use serde::Serialize;
 
 use crate::agents::Run;
-use crate::figures::Figure;
 use crate::history::{Answer, Change, History, Note, Op, Status, Story};
 use crate::plan::{Effect, Order, Plan};
+use crate::scenario::Figure;
 use crate::testbed::Failure;
 
 /// How long after a fault the mesh may still be finding its feet.

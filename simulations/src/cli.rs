@@ -4,7 +4,6 @@ mod sweep;
 
 use std::fmt::{self, Display};
 use std::io::Write;
-use std::net::SocketAddr;
 use std::num::NonZero;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -19,7 +18,7 @@ use tracing_subscriber::fmt::format::Writer;
 use crate::plan::Plan;
 use crate::report::{Report, table};
 use crate::scenario::{SHIPPED, Scenario, Variant};
-use crate::simulated::{self, kernel};
+use crate::{kernel, simulated};
 
 /// Runs an a2a-mesh through faults, in virtual time or as real processes.
 ///
@@ -56,6 +55,7 @@ enum Command {
         log: Option<String>,
     },
     /// Run a scenario on real nodes in network namespaces. Needs Linux and root
+    #[cfg(target_os = "linux")]
     Chaos {
         #[command(flatten)]
         source: Source,
@@ -65,7 +65,7 @@ enum Command {
         #[arg(long, default_value_t = 1)]
         seed: u64,
         #[command(flatten)]
-        options: ChaosOptions,
+        options: crate::chaos::Options,
     },
     /// Run each of a scenario's variants on the same seeds, in virtual time
     Compare {
@@ -112,19 +112,6 @@ struct Output {
     json: bool,
 }
 
-#[derive(Args)]
-pub(crate) struct ChaosOptions {
-    /// The a2a-mesh binary [default: the one beside this program, or else on the PATH]
-    #[arg(long, env = "A2A_MESH_BIN", value_name = "FILE")]
-    pub(crate) binary: Option<PathBuf>,
-    /// Keep the nodes' configs, data and logs in this new folder
-    #[arg(long, value_name = "FOLDER")]
-    pub(crate) keep: Option<PathBuf>,
-    /// Run a Prometheus that scrapes every node, and listens here
-    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = "127.0.0.1:9090")]
-    pub(crate) prometheus: Option<SocketAddr>,
-}
-
 /// Returns whether all was well.
 pub(crate) fn main() -> anyhow::Result<bool> {
     match Cli::parse().command {
@@ -147,8 +134,6 @@ pub(crate) fn main() -> anyhow::Result<bool> {
             replay.extend(binary.map(|it| format!(" --binary {it}")));
             output.show(&Report::new(plan, history, None, replay))
         }
-        #[cfg(not(target_os = "linux"))]
-        Command::Chaos { .. } => anyhow::bail!("chaos needs the network namespaces of Linux"),
         Command::Compare { source, seeds, jobs, json } => {
             sweep::compare(&source, seeds, jobs, json)
         }

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use crate::simulated::kernel;
+use crate::kernel;
 
 pub(crate) struct Clock {
     /// Absent in virtual time.

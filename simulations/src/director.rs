@@ -15,11 +15,12 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::agents::Agents;
-use crate::callers::{Caller, Load};
+use crate::callers::Caller;
 use crate::clock::Clock;
 use crate::history::{Change, History, Revocation, Sample};
 use crate::lists;
 use crate::plan::{Effect, Plan, Span};
+use crate::stage::Stage;
 use crate::testbed::{Gauges, Stop, Testbed};
 
 const FORMING: Duration = Duration::from_secs(120);
@@ -30,12 +31,8 @@ const WATCH_EVERY: Duration = Duration::from_millis(100);
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 const AUDITS_AT_ONCE: usize = 32;
 
-pub(crate) struct Stage {
-    pub(crate) plan: Arc<Plan>,
-    pub(crate) clock: Arc<Clock>,
-    pub(crate) testbed: Arc<dyn Testbed>,
-    pub(crate) load: Load,
-    history: Mutex<History>,
+struct Director {
+    stage: Stage,
     /// Faults of one process take turns, since a node cannot crash while it is down.
     turns: Vec<tokio::sync::Mutex<()>>,
     running: Mutex<BTreeSet<usize>>,
@@ -50,25 +47,18 @@ pub(crate) async fn conduct(
     testbed: Arc<dyn Testbed>,
 ) -> anyhow::Result<History> {
     let turns = plan.nodes().map(|_| Default::default()).collect();
-    let stage = Stage {
-        plan,
-        clock,
-        testbed,
-        turns,
-        load: Load::default(),
-        history: Mutex::default(),
-        running: Mutex::default(),
-        active: Default::default(),
-    };
-    stage.form().await?;
+    let stage = Stage { plan, clock, testbed, load: Mutex::default(), history: Mutex::default() };
+    let director = Director { stage, turns, running: Mutex::default(), active: Default::default() };
+    let stage = &director.stage;
+    director.form().await?;
     stage.clock.start();
 
     let is_over = CancellationToken::new();
     let play = async {
         let _guard = is_over.clone().drop_guard();
-        futures::try_join!(async { Ok(stage.send_orders().await) }, stage.inject_faults())
+        futures::try_join!(async { Ok(director.send_orders().await) }, director.inject_faults())
     };
-    let (played, _) = futures::join!(play, is_over.run_until_cancelled(stage.keep_sampling()));
+    let (played, _) = futures::join!(play, is_over.run_until_cancelled(director.keep_sampling()));
     let (callers, ()) = played?;
     stream::iter(&callers).for_each_concurrent(AUDITS_AT_ONCE, Caller::audit).await;
     let stories = || Vec::from_iter(callers.iter().map(|caller| caller.story.lock().clone()));
@@ -79,18 +69,18 @@ pub(crate) async fn conduct(
     }
     let tasks = stories();
     drop(callers);
-    Ok(History { tasks, listings, runs: agents.runs(), ..stage.history.into_inner() })
+    Ok(History { tasks, listings, runs: agents.runs(), ..director.stage.history.into_inner() })
 }
 
-impl Stage {
-    pub(crate) fn has_lost_disk(&self, node: usize, since: Duration) -> bool {
-        self.history.lock().has_lost_disk(node, since)
-    }
-
+impl Director {
     async fn form(&self) -> anyhow::Result<()> {
-        let seeds: Vec<_> = self.plan.seeds().collect();
-        let rest = self.plan.nodes().filter(|it| !seeds.contains(it) && !self.plan.joins_late(*it));
-        self.testbed.set_faults(&BTreeSet::new()).await?;
+        let seeds: Vec<_> = self.stage.plan.seeds().collect();
+        let rest = self
+            .stage
+            .plan
+            .nodes()
+            .filter(|it| !seeds.contains(it) && !self.stage.plan.joins_late(*it));
+        self.stage.testbed.set_faults(&BTreeSet::new()).await?;
         try_join_all(seeds.iter().map(|node| self.start(*node))).await?;
         try_join_all(rest.map(|node| self.start(node))).await?;
         let began = Instant::now();
@@ -98,62 +88,58 @@ impl Stage {
             if began.elapsed() > FORMING {
                 bail!("the mesh did not form in {FORMING:?}: {problem}");
             }
-            self.clock.sleep(WATCH_EVERY).await;
+            self.stage.clock.sleep(WATCH_EVERY).await;
         }
-        self.clock.sleep(WARM_UP).await;
+        self.stage.clock.sleep(WARM_UP).await;
         Ok(())
-    }
-
-    pub(crate) fn time_left(&self) -> Duration {
-        (self.plan.scenario.duration + self.plan.scenario.settle).saturating_sub(self.clock.now())
     }
 
     /// Returns when every caller is done, or out of time.
     async fn send_orders(&self) -> Vec<Caller<'_>> {
         let perform = |number: usize| async move {
-            self.clock.sleep_until(self.plan.orders[number].at).await;
-            let caller = Caller::new(self, number);
-            let _ = timeout(self.time_left(), caller.perform()).await;
+            self.stage.clock.sleep_until(self.stage.plan.orders[number].at).await;
+            let caller = Caller::new(&self.stage, number);
+            let _ = timeout(self.stage.time_left(), caller.perform()).await;
             caller
         };
-        join_all((0..self.plan.orders.len()).map(perform)).await
+        join_all((0..self.stage.plan.orders.len()).map(perform)).await
     }
 
     /// Returns when all faults are over and the mesh has converged, or is out of time.
     async fn inject_faults(&self) -> anyhow::Result<()> {
         let spans: FuturesUnordered<_> =
-            (0..self.plan.spans.len()).map(|span| self.inject(span)).collect();
+            (0..self.stage.plan.spans.len()).map(|span| self.inject(span)).collect();
         spans.try_collect::<()>().await?;
-        self.clock.sleep_until(self.plan.scenario.duration).await;
+        self.stage.clock.sleep_until(self.stage.plan.scenario.duration).await;
         while let Some(problem) = self.disagreement().await {
-            if self.time_left().is_zero() {
-                self.history.lock().disagreement = Some(problem);
+            if self.stage.time_left().is_zero() {
+                self.stage.history.lock().disagreement = Some(problem);
                 break;
             }
-            self.clock.sleep(WATCH_EVERY).await;
+            self.stage.clock.sleep(WATCH_EVERY).await;
         }
         Ok(())
     }
 
     async fn inject(&self, index: usize) -> anyhow::Result<()> {
-        let span = &self.plan.spans[index];
-        self.clock.sleep_until(span.from).await;
+        let span = &self.stage.plan.spans[index];
+        self.stage.clock.sleep_until(span.from).await;
         self.set_active(index, true).await?;
         try_join_all(span.nodes.iter().map(|node| self.strike(*node, span))).await?;
-        self.clock.sleep_until(span.until).await;
+        self.stage.clock.sleep_until(span.until).await;
         self.set_active(index, false).await?;
 
-        let ended = self.clock.now();
-        let upsets = |span: &usize| self.plan.spans[*span].upsets_the_mesh();
+        let ended = self.stage.clock.now();
+        let upsets = |span: &usize| self.stage.plan.spans[*span].upsets_the_mesh();
         while upsets(&index)
             && !self.active.lock().await.iter().any(upsets)
-            && !self.time_left().is_zero()
+            && !self.stage.time_left().is_zero()
         {
             if self.disagreement().await.is_none() {
-                self.history.lock().convergences.push(self.clock.now() - ended);
+                self.stage.history.lock().convergences.push(self.stage.clock.now() - ended);
                 break;
             }
-            self.clock.sleep(WATCH_EVERY).await;
+            self.stage.clock.sleep(WATCH_EVERY).await;
         }
         Ok(())
     }
@@ -161,7 +147,7 @@ impl Stage {
     async fn set_active(&self, span: usize, is_active: bool) -> anyhow::Result<()> {
         let mut active = self.active.lock().await;
         let _ = if is_active { active.insert(span) } else { active.remove(&span) };
-        self.testbed.set_faults(&active).await
+        self.stage.testbed.set_faults(&active).await
     }
 
     /// Does to one node's process what `span` asks, and undoes it at its end.
@@ -171,7 +157,7 @@ impl Stage {
             Effect::Restart => Stop::Drain,
             Effect::LoseDisk => Stop::LoseDisk,
             Effect::RelayLoss => {
-                let Some(relay) = self.testbed.relay_of(node).await else {
+                let Some(relay) = self.stage.testbed.relay_of(node).await else {
                     self.skip(span, node, "had no relay");
                     return Ok(());
                 };
@@ -185,16 +171,16 @@ impl Stage {
         };
         let Some(_turn) = self.turn(node, span).await else { return Ok(()) };
         self.note(node, Change::Stopped(how));
-        self.testbed.stop(node, how).await?;
+        self.stage.testbed.stop(node, how).await?;
         if how != Stop::Drain {
-            let left = span.until.saturating_sub(self.clock.now());
+            let left = span.until.saturating_sub(self.stage.clock.now());
             match timeout(left, self.time_until_all_hold(node, false)).await {
                 Ok(_) if self.running.lock().is_empty() => {}
-                Ok(time) => self.history.lock().detections.push(time),
-                Err(_) => self.history.lock().unnoticed.push(left),
+                Ok(time) => self.stage.history.lock().detections.push(time),
+                Err(_) => self.stage.history.lock().unnoticed.push(left),
             }
         }
-        self.clock.sleep_until(span.until).await;
+        self.stage.clock.sleep_until(span.until).await;
         self.start(node).await
     }
 
@@ -202,7 +188,9 @@ impl Stage {
     async fn turn(&self, node: usize, span: &Span) -> Option<MutexGuard<'_, ()>> {
         let turn = match self.turns[node].try_lock() {
             Ok(turn) => Some(turn),
-            Err(_) => Some(self.turns[node].lock().await).filter(|_| self.clock.now() < span.until),
+            Err(_) => {
+                Some(self.turns[node].lock().await).filter(|_| self.stage.clock.now() < span.until)
+            }
         };
         let turn = turn.filter(|_| self.running.lock().contains(&node));
         if turn.is_none() {
@@ -213,8 +201,12 @@ impl Stage {
 
     fn skip(&self, span: &Span, node: usize, why: &str) {
         let Span { kind, from, .. } = span;
-        let name = &self.plan.hosts[node].name;
-        self.history.lock().left_out.push(format!("{kind} at {from:.1?}, since {name} {why}"));
+        let name = &self.stage.plan.hosts[node].name;
+        self.stage
+            .history
+            .lock()
+            .left_out
+            .push(format!("{kind} at {from:.1?}, since {name} {why}"));
     }
 
     async fn join(&self, node: usize) -> anyhow::Result<()> {
@@ -222,52 +214,52 @@ impl Stage {
             let _turn = self.turns[node].lock().await;
             if self.running.lock().contains(&node) { Ok(()) } else { self.start(node).await }
         };
-        let spread = timeout(self.time_left(), self.time_until_all_hold(node, true));
+        let spread = timeout(self.stage.time_left(), self.time_until_all_hold(node, true));
         let (started, spread) = futures::join!(start, spread);
-        self.history.lock().spreads.extend(spread);
+        self.stage.history.lock().spreads.extend(spread);
         started
     }
 
     /// Tries the running core nodes until one confirms. The revoked node goes on running.
     async fn revoke(&self, node: usize, span: &Span) -> anyhow::Result<()> {
-        while !self.time_left().is_zero() {
+        while !self.stage.time_left().is_zero() {
             let running = self.running.lock().clone();
-            for by in running.into_iter().filter(|by| !self.plan.hosts[*by].zone.invited) {
-                if self.testbed.revoke(by, node).await {
-                    let at = self.clock.now();
-                    self.history.lock().revocations.push(Revocation { at, by, node });
+            for by in running.into_iter().filter(|by| !self.stage.plan.hosts[*by].zone.invited) {
+                if self.stage.testbed.revoke(by, node).await {
+                    let at = self.stage.clock.now();
+                    self.stage.history.lock().revocations.push(Revocation { at, by, node });
                     return Ok(());
                 }
             }
-            self.clock.sleep(WATCH_EVERY).await;
+            self.stage.clock.sleep(WATCH_EVERY).await;
         }
         self.skip(span, node, "was revoked by no core node");
         Ok(())
     }
 
     fn is_member(&self, node: usize) -> bool {
-        let is_revoked = self.history.lock().revocations.iter().any(|it| it.node == node);
+        let is_revoked = self.stage.history.lock().revocations.iter().any(|it| it.node == node);
         self.running.lock().contains(&node) && !is_revoked
     }
 
     /// The running nodes that have not been revoked.
     fn members(&self) -> BTreeSet<usize> {
-        self.plan.nodes().filter(|node| self.is_member(*node)).collect()
+        self.stage.plan.nodes().filter(|node| self.is_member(*node)).collect()
     }
 
     async fn pause(&self, node: usize, span: &Span) -> anyhow::Result<()> {
         if let Some(_turn) = self.turn(node, span).await {
             self.note(node, Change::Paused);
-            self.testbed.set_paused(node, true)?;
-            self.clock.sleep_until(span.until).await;
-            self.testbed.set_paused(node, false)?;
+            self.stage.testbed.set_paused(node, true)?;
+            self.stage.clock.sleep_until(span.until).await;
+            self.stage.testbed.set_paused(node, false)?;
             self.note(node, Change::Resumed);
         }
         Ok(())
     }
 
     async fn start(&self, node: usize) -> anyhow::Result<()> {
-        self.testbed.start(node).await?;
+        self.stage.testbed.start(node).await?;
         self.note(node, Change::Started);
         Ok(())
     }
@@ -277,27 +269,30 @@ impl Stage {
             Change::Started | Change::Resumed => self.running.lock().insert(node),
             Change::Stopped(_) | Change::Paused => self.running.lock().remove(&node),
         };
-        self.history.lock().changes.push((self.clock.now(), node, change));
+        self.stage.history.lock().changes.push((self.stage.clock.now(), node, change));
     }
 
     async fn time_until_all_hold(&self, subject: usize, is_up: bool) -> Duration {
-        let began = self.clock.now();
-        for node in self.plan.nodes().filter(|node| *node != subject) {
-            while self.is_member(node) && self.testbed.is_up(node, subject).await != Some(is_up) {
-                self.clock.sleep(WATCH_EVERY).await;
+        let began = self.stage.clock.now();
+        for node in self.stage.plan.nodes().filter(|node| *node != subject) {
+            while self.is_member(node)
+                && self.stage.testbed.is_up(node, subject).await != Some(is_up)
+            {
+                self.stage.clock.sleep(WATCH_EVERY).await;
             }
         }
-        self.clock.now() - began
+        self.stage.clock.now() - began
     }
 
     /// The first node that does not see every running node alive, with all of its agents.
     async fn disagreement(&self) -> Option<String> {
         let running = self.members();
-        let replicas: usize = running.iter().map(|it| self.plan.hosts[*it].agents.len()).sum();
+        let replicas: usize =
+            running.iter().map(|it| self.stage.plan.hosts[*it].agents.len()).sum();
         let peers = running.len().saturating_sub(1);
         for node in running {
-            let name = &self.plan.hosts[node].name;
-            match self.testbed.gauges(node).await {
+            let name = &self.stage.plan.hosts[node].name;
+            match self.stage.testbed.gauges(node).await {
                 None => return Some(format!("{name} does not answer")),
                 Some(it) if (it.alive, it.suspect, it.replicas) != (peers, 0, replicas) => {
                     return Some(format!(
@@ -312,12 +307,13 @@ impl Stage {
     }
 
     async fn keep_sampling(&self) {
-        let mut last: Vec<Option<(Duration, Gauges)>> = vec![None; self.plan.hosts.len()];
+        let mut last: Vec<Option<(Duration, Gauges)>> = vec![None; self.stage.plan.hosts.len()];
         for step in 0.. {
-            self.clock.sleep_until(SAMPLE_EVERY * step).await;
-            let at = self.clock.now();
+            self.stage.clock.sleep_until(SAMPLE_EVERY * step).await;
+            let at = self.stage.clock.now();
             let running = self.running.lock().clone();
-            let read = |node: usize| async move { Some((node, self.testbed.gauges(node).await?)) };
+            let read =
+                |node: usize| async move { Some((node, self.stage.testbed.gauges(node).await?)) };
             let views = join_all(running.iter().copied().map(read)).await;
             let mut sample = Sample { at, running: running.len(), ..Sample::default() };
             let believed = views.iter().flatten().map(|(_, it)| 1 + it.alive + it.suspect);
@@ -335,7 +331,7 @@ impl Stage {
                     *sample.upkeep_sent.get_or_insert(0.0) += rate(now, before);
                 }
             }
-            self.history.lock().samples.push(sample);
+            self.stage.history.lock().samples.push(sample);
         }
     }
 }

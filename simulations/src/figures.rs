@@ -1,76 +1,19 @@
 //! The numbers that sum up a run, and the scenario's expectations of them.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
 use a2a_mesh_proto::ErrorKind;
 use a2a_mesh_proto::a2a::TaskState;
-use serde::{Deserialize, Serialize};
 
 use crate::history::{History, Op, Story};
 use crate::plan::{Effect, Plan};
+use crate::scenario::Figure;
 
 /// A figure that a run gives no ground for is absent. Times are in seconds.
 pub(crate) type Figures = BTreeMap<Figure, f64>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Figure {
-    Tasks,
-    Completed,
-    Failed,
-    Canceled,
-    Refused,
-    Unfinished,
-    SuccessRate,
-    P50,
-    P99,
-    Detection,
-    Spread,
-    Convergence,
-    IdleBytesPerSecond,
-    PollsPerMinute,
-    Staleness,
-    StalenessCutOff,
-}
-
 impl Figure {
-    pub(crate) const ALL: [Self; 16] = {
-        use Figure::*;
-        [
-            Tasks,
-            Completed,
-            Failed,
-            Canceled,
-            Refused,
-            Unfinished,
-            SuccessRate,
-            P50,
-            P99,
-            Detection,
-            Spread,
-            Convergence,
-            IdleBytesPerSecond,
-            PollsPerMinute,
-            Staleness,
-            StalenessCutOff,
-        ]
-    };
-
-    pub(crate) fn show(self, value: f64) -> String {
-        use Figure::*;
-        match self {
-            Tasks | Completed | Failed | Canceled | Refused | Unfinished => format!("{value:.0}"),
-            SuccessRate => format!("{:.1}%", value * 100.0),
-            IdleBytesPerSecond => format!("{value:.0}"),
-            PollsPerMinute => format!("{value:.2}"),
-            _ if value > 0.0 && value < 0.1 => format!("{:.1} ms", value * 1e3),
-            P50 | P99 => format!("{value:.2} s"),
-            _ => format!("{value:.1} s"),
-        }
-    }
-
     /// How a task counts, by what its caller saw.
     pub(crate) fn of_task(story: &Story) -> Self {
         let is_refused = || {
@@ -85,12 +28,6 @@ impl Figure {
             None if is_refused() => Self::Refused,
             None => Self::Unfinished,
         }
-    }
-}
-
-impl fmt::Display for Figure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }
 

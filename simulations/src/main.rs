@@ -15,6 +15,7 @@ mod clock;
 mod director;
 mod figures;
 mod history;
+mod kernel;
 mod lists;
 mod plan;
 #[cfg(target_os = "linux")]
@@ -22,6 +23,7 @@ mod program;
 mod report;
 mod scenario;
 mod simulated;
+mod stage;
 mod testbed;
 
 use std::process::ExitCode;

@@ -9,9 +9,10 @@ use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 
 use crate::checkers::{self, Violation};
-use crate::figures::{self, Figure, Figures};
+use crate::figures::{self, Figures};
 use crate::history::History;
 use crate::plan::Plan;
+use crate::scenario::Figure;
 
 /// One fault tends to break many tasks alike. `--json` has them all.
 const SHOWN_VIOLATIONS: usize = 5;

@@ -1,6 +1,7 @@
 //! A scenario as its file states it. [`crate::plan`] turns it and a seed into one run.
 
-pub(crate) mod settings;
+pub(crate) mod figure;
+mod settings;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,8 +12,8 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
+pub(crate) use self::figure::Figure;
 use self::settings::Settings;
-use crate::figures::Figure;
 
 macro_rules! shipped {
     ($($name:literal),* $(,)?) => {

@@ -5,7 +5,6 @@
 mod backend;
 mod disk;
 mod gossip;
-pub(crate) mod kernel;
 mod keys;
 mod node;
 mod session;
@@ -37,12 +36,12 @@ use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
 use self::disk::Disk;
-use self::kernel::{Mailbox, Pid};
 use self::node::Node;
 use crate::agents::Agents;
 use crate::clock::Clock;
 use crate::director::conduct;
 use crate::history::History;
+use crate::kernel::{self, Mailbox, Pid};
 use crate::plan::{Effect, Path, Plan};
 use crate::testbed::{Failure, Gauges, Stop, Testbed};
 

@@ -10,6 +10,7 @@ use http::header::{ACCEPT, ETAG, IF_NONE_MATCH};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use url::Url;
 
+use super::hosts::{is_local, is_unspecified};
 use super::http::{Call, unless_busy};
 use super::{Client, Discovery, Origin, Transport};
 
@@ -228,21 +229,6 @@ fn address(given: &str, binding: Binding, card_url: &Url) -> Option<Url> {
         url.set_host(card_url.host_str()).ok()?;
     }
     matches!(url.scheme(), "http" | "https").then_some(url)
-}
-
-fn is_unspecified(url: &Url) -> bool {
-    matches!(url.host_str(), Some("0.0.0.0" | "[::]"))
-}
-
-fn is_local(url: &Url) -> bool {
-    is_unspecified(url) || matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))
-}
-
-/// Whether credentials for `configured` may go to `url`: never to another host, or in the clear
-/// when they were configured for TLS.
-pub(super) fn is_same_host(url: &Url, configured: &Url) -> bool {
-    (url.host() == configured.host() || (is_local(url) && is_local(configured)))
-        && (url.scheme() == "https" || configured.scheme() == "http")
 }
 
 #[cfg(test)]

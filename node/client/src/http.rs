@@ -11,7 +11,7 @@ use http::header::{AUTHORIZATION, COOKIE, LOCATION, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use url::Url;
 
-use super::card::is_same_host;
+use super::hosts::is_same_host;
 use super::{CallError, Client, ClientSettings, Origin};
 
 const MAX_REDIRECTS: usize = 5;

@@ -1,12 +1,15 @@
 //! A client for any A2A agent, in any version and binding. The `a2a` backend and the client
 //! commands share it.
 
+mod bindings;
 mod card;
 mod conversation;
 mod ending;
 mod events;
 mod grpc;
+mod hosts;
 mod http;
+mod json;
 mod metered;
 mod pace;
 mod question;
@@ -246,7 +249,7 @@ impl Client {
         extras: &Extras,
     ) -> Result<Responses, CallError> {
         let open = async {
-            let mut responses = transport.open(self, request.clone(), extras).await?;
+            let mut responses = bindings::open(self, transport, request.clone(), extras).await?;
             let empty = || CallError::Unknown("the agent sent an empty answer".into());
             let first = match responses.next().await.ok_or_else(empty)? {
                 // What follows may still be read.

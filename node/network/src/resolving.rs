@@ -13,24 +13,23 @@ use libp2p::{Multiaddr, Transport, dns};
 use parking_lot::Mutex;
 
 use super::sockets::ip_of;
-use super::transport::Connection;
 
-pub(super) struct Resolving {
-    inner: Arc<Mutex<Boxed<Connection>>>,
+pub(super) struct Resolving<C> {
+    inner: Arc<Mutex<Boxed<C>>>,
     /// It is the one under a dial's resolver.
     is_resolved: bool,
 }
 
-impl Resolving {
-    pub(super) fn new(inner: Boxed<Connection>) -> Self {
+impl<C> Resolving<C> {
+    pub(super) fn new(inner: Boxed<C>) -> Self {
         Self { inner: Arc::new(inner.into()), is_resolved: false }
     }
 }
 
-impl Transport for Resolving {
-    type Output = Connection;
+impl<C: Send + 'static> Transport for Resolving<C> {
+    type Output = C;
     type Error = io::Error;
-    type ListenerUpgrade = BoxFuture<'static, io::Result<Connection>>;
+    type ListenerUpgrade = BoxFuture<'static, io::Result<C>>;
     type Dial = Self::ListenerUpgrade;
 
     fn dial(

@@ -1,4 +1,4 @@
-//! Connections between nodes: QUIC, TCP or a relay, and then the [`Gate`].
+//! Connections between nodes: QUIC, TCP or a relay, and then the [handshake](crate::handshake).
 
 use std::io;
 use std::time::Duration;

@@ -12,8 +12,8 @@ use ed25519_dalek::SigningKey;
 use rusqlite::{Connection, params};
 
 use super::events::SAID;
-use super::heads::ENDED;
 use super::json_at;
+use super::stage::ENDED;
 
 pub(super) type Headers = BTreeMap<String, String>;
 

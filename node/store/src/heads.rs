@@ -6,11 +6,8 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::events::Log;
 use super::headers::Seal;
+use super::stage::{ACTIVE, ENDED, INTERRUPTED};
 use super::{damaged, json_at};
-
-pub(super) const ACTIVE: u8 = 0;
-pub(super) const INTERRUPTED: u8 = 1;
-pub(super) const ENDED: u8 = 2;
 
 /// Returns the task's log, and whether the task has ended.
 pub(super) fn locate(sql: &Connection, id: &str) -> rusqlite::Result<Option<(Log, bool)>> {

@@ -14,6 +14,7 @@ mod outbox;
 mod recent;
 mod schema;
 mod space;
+mod stage;
 mod tasks;
 mod witness;
 mod writer;

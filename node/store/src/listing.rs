@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use rusqlite::types::Value;
 use rusqlite::{Connection, params_from_iter};
 
-use super::heads::ENDED;
+use super::stage::ENDED;
 use super::{int, time_at};
 
 /// The task that a context was minted for is not in the index of contexts.

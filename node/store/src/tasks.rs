@@ -11,8 +11,9 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
-use super::heads::{self, ACTIVE, Encoded, INTERRUPTED};
+use super::heads::{self, Encoded};
 use super::listing::{self, short_ids};
+use super::stage::{ACTIVE, INTERRUPTED};
 use super::{NodeStore, int, json_at, names, outbox, space, witness};
 
 /// The tasks that are deleted at once on a full disk, where the change must fit in the reserve.

@@ -47,8 +47,8 @@ fn relay_request(binding: Binding, body: &[u8]) {
 }
 
 fn relay_response(binding: Binding, body: &[u8]) {
-    for codec in codecs(binding) {
-        for operation in [Operation::Send, Operation::Get, Operation::List] {
+    for operation in [Operation::Send, Operation::Get, Operation::List] {
+        for codec in Codec::with(operation).filter(|codec| codec.binding == binding) {
             if let Ok(response) = codec.decode_response(operation, body) {
                 _ = codec.encode_response(operation, &response);
             }

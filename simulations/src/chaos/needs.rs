@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 
-use crate::cli::ChaosOptions;
+use super::Options;
 use crate::plan::{Effect, Plan};
 use crate::program;
 
@@ -23,7 +23,7 @@ pub(super) struct Means {
 }
 
 impl Means {
-    pub(super) fn find(plan: &Plan, options: &ChaosOptions) -> anyhow::Result<Self> {
+    pub(super) fn find(plan: &Plan, options: &Options) -> anyhow::Result<Self> {
         eprintln!(
             "chaos needs root, ip, nft, unshare, nsenter and a2a-mesh; \
              for latency /dev/net/tun, and for clock skew libfaketime"

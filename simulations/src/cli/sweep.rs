@@ -11,8 +11,9 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{Source, say};
-use crate::figures::{Figure, Figures};
+use crate::figures::Figures;
 use crate::report::table;
+use crate::scenario::Figure;
 
 /// What is kept of each run.
 struct Digest {

@@ -9,8 +9,9 @@ use a2a_mesh_proto::event::{Chunk, Turn};
 use async_trait::async_trait;
 use futures::{FutureExt, StreamExt, stream};
 
-use super::{World, kernel};
+use super::World;
 use crate::agents::Step;
+use crate::kernel;
 
 /// Each way between a node and its agent. A node that crashes on the way back cannot reattach.
 const HOP: Duration = Duration::from_millis(2);

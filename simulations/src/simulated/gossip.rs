@@ -9,8 +9,8 @@ use a2a_mesh_actors::peer::Intake;
 use a2a_mesh_proto::NodeId;
 use bytes::Bytes;
 
-use super::kernel;
 use super::node::Node;
+use crate::kernel;
 
 /// How long gossipsub refuses the same bytes.
 const REMEMBER: Duration = Duration::from_secs(60);

@@ -24,12 +24,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::backend::Driver;
 use super::gossip::Seen;
-use super::kernel::{self, Pid};
 use super::session::Dialer;
 use super::store::SimulatedStore;
 use super::swarm::Swarm;
 use super::webhooks::Receivers;
 use super::{World, keys};
+use crate::kernel::{self, Pid};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(30);
 /// For the last gossip to leave, and again for the connections to close.

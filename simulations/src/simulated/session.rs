@@ -21,9 +21,9 @@ use prost::Message;
 use tokio_util::sync::CancellationToken;
 
 use super::World;
-use super::kernel::Mailbox;
 use super::node::Node;
 use super::wire::End;
+use crate::kernel::Mailbox;
 
 type Replies<T> = BoxStream<'static, PeerResult<T>>;
 

@@ -16,8 +16,9 @@ use parking_lot::Mutex;
 use rand::RngExt;
 use tokio::sync::{Notify, oneshot};
 
+use super::World;
 use super::disk::Disk;
-use super::{World, kernel};
+use crate::kernel;
 use crate::plan::Effect;
 
 /// For a read, or the news of a sync, to come back from the store's threads. At most.

@@ -14,9 +14,9 @@ use a2a_mesh_proto::wire::Hello;
 use parking_lot::MutexGuard;
 use tokio::time::{sleep, timeout};
 
-use super::kernel;
 use super::node::Node;
 use super::wire::End;
+use crate::kernel;
 use crate::scenario::Nat;
 
 const PING_BYTES: usize = 32;

@@ -10,7 +10,8 @@ use a2a_mesh_proto::a2a::Item;
 use async_trait::async_trait;
 use rand::RngExt;
 
-use super::{World, kernel};
+use super::World;
+use crate::kernel;
 use crate::plan::Effect;
 
 const BASE: &str = "https://hooks.example/";

@@ -14,8 +14,8 @@ use rand::RngExt;
 use tokio_util::sync::CancellationToken;
 
 use super::World;
-use super::kernel::{self, Mailbox, Pid};
 use super::node::Node;
+use crate::kernel::{self, Mailbox, Pid};
 
 const PACKET_BYTES: usize = 1200;
 /// IP, UDP and QUIC headers, and the acknowledgement that comes back.
