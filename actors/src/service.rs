@@ -75,7 +75,7 @@ pub struct ServiceSettings {
 }
 
 /// Everything through which the service reaches the world.
-pub struct Ports {
+pub struct Adapters {
     pub store: Arc<dyn Store>,
     pub directory: Arc<Directory>,
     pub webhooks: Arc<dyn Webhooks>,
@@ -106,7 +106,7 @@ impl Service {
     pub async fn start(
         settings: ServiceSettings,
         agents: Vec<Agent>,
-        Ports { store, directory, webhooks, audit }: Ports,
+        Adapters { store, directory, webhooks, audit }: Adapters,
     ) -> Result<Self, ractor::SpawnErr> {
         let ServiceSettings { policy, is_core, routing, .. } = settings.clone();
         let node = policy.node;

@@ -42,7 +42,7 @@ struct Cli {
     #[arg(long, global = true)]
     json: bool,
     /// Taken for the sake of openclaw-a2a-gateway's scripts. There is no colour to turn off.
-    #[arg(long, global = true, hide = true)]
+    #[arg(long, alias = "noColor", global = true, hide = true)]
     no_color: bool,
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use a2a_mesh_actors::discovery::{self, Poller};
 use a2a_mesh_actors::membership::Membership;
 use a2a_mesh_actors::peer::Directory;
-use a2a_mesh_actors::service::{Ports, Service};
+use a2a_mesh_actors::service::{Adapters, Service};
 use a2a_mesh_admin::Admin;
 use a2a_mesh_audit::Audit;
 use a2a_mesh_backends::Backends;
@@ -82,13 +82,13 @@ impl Node {
         let directory = Directory::new(Membership::new(config.for_membership(node)));
         let own = (node, config.node.name.clone());
         let audit = Audit::start(&config.audit, config.audit_path(), own, directory.clone())?;
-        let ports = Ports {
+        let adapters = Adapters {
             store: store.clone(),
             directory,
             webhooks: Arc::new(webhooks),
             audit: audit.clone(),
         };
-        let service = Arc::new(Service::start(config.for_service(node), agents, ports).await?);
+        let service = Arc::new(Service::start(config.for_service(node), agents, adapters).await?);
         let registry =
             Registry::new(config.discovery.share, backends.clone(), service.clone(), discovered);
 

@@ -23,9 +23,9 @@ async fn callers_agents_and_rules_change_under_an_open_stream() {
         .await;
     let turn = agent.next_turn().await;
 
-    let settings = "callers = [{ name = 'one', token = 'rotated' }]\nrouting.rules = [{ pattern = 'loud', agent = 'shout' }]\ntasks.ttl = '1h'\nadmin.metrics_token = 'm'";
+    let settings = "callers = [{ name = 'one', token = 'rotated' }]\nrouting.rules = [{ pattern = 'loud', agent = 'shout' }]\ntasks.ttl = '1h'\nlog.level = 'debug'\nadmin.metrics_token = 'm'";
     node.set(&format!("{settings}\n{ECHO}{}", command_agent("shout", "tr a-z A-Z")));
-    assert_has(node.reload().await, r#"only at a restart tables="tasks""#);
+    assert_has(node.reload().await, r#"only at a restart tables="tasks, log""#);
     let caller = node.at("").token("rotated");
     assert_eq!(
         [output(&caller.ask("loud").await), output(&caller.ask("soft").await)],

@@ -328,7 +328,7 @@ impl Driver {
         }
         if machine.record().turn == turns {
             self.settle(machine).await;
-        } else if let Err(error) = self.settle_once(machine, push).await {
+        } else if let Err(error) = self.settle_new_turn(machine, push).await {
             // Nobody has been told of this turn, so the stored task stands as it was.
             *task = None;
             if was_watched {
@@ -394,7 +394,7 @@ impl Driver {
         self.act(machine, action);
     }
 
-    async fn settle_once(
+    async fn settle_new_turn(
         &mut self,
         machine: &mut Machine,
         push: Option<Subscription>,

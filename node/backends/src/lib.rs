@@ -14,7 +14,7 @@ use std::sync::Arc;
 use a2a_mesh_actors::agent::Agent;
 use a2a_mesh_actors::backend::Backend;
 use a2a_mesh_client::Client;
-use a2a_mesh_common::lineage::Sessions;
+use a2a_mesh_common::lineage::OpenClawSessions;
 use a2a_mesh_common::screen::Screen;
 use a2a_mesh_common::settings::ConfigError;
 use url::Url;
@@ -31,7 +31,7 @@ pub struct Backends {
     pub settings: Settings,
     pub screen: Arc<Screen>,
     pub tls: rustls::ClientConfig,
-    pub sessions: Sessions,
+    pub sessions: OpenClawSessions,
 }
 
 impl Backends {

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_actors::backend::{Backend, Job, Report, Reports};
-use a2a_mesh_common::lineage::{Lineage, Sessions};
+use a2a_mesh_common::lineage::{Lineage, OpenClawSessions};
 use a2a_mesh_common::screen::TRACEPARENT;
 use a2a_mesh_common::settings::{ConfigError, byte_count};
 use a2a_mesh_proto::a2a::{AgentCard, Message};
@@ -46,7 +46,7 @@ struct Agent {
     media: Media,
     poll_interval: Duration,
     lost_after: Duration,
-    sessions: Sessions,
+    sessions: OpenClawSessions,
 }
 
 /// How the gateway knows a turn. Its JSON form is stored: add optional fields, and rename none.

@@ -158,6 +158,20 @@ impl AgentConfig {
         }
     }
 
+    /// Their files are hidden from programs. Every field is named, so that a new one cannot be forgotten.
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        #[rustfmt::skip]
+        let Self {
+            token, api_key, password, env,
+            name: _, kind: _, description: _, skills: _, allow: _, share: _, max_concurrent: _,
+            max_queued: _, idempotent: _, saturation: _, deadline: _, probe_interval: _, card_url: _,
+            file_bytes: _, protocol: _, streaming: _, poll_interval: _, lost_after: _, agent_id: _,
+            url: _, agent_ids: _, media_dir: _, legacy_session_keys: _, command: _, working_dir: _,
+            confine: _, discovered: _,
+        } = self;
+        [token, api_key, password].into_iter().flatten().chain(env.values())
+    }
+
     pub fn working_dir(&self, folder: &Path) -> PathBuf {
         folder.join(self.working_dir.as_deref().unwrap_or(".".as_ref()))
     }

@@ -16,7 +16,7 @@ pub struct Lineage {
 
 /// The OpenClaw sessions that are running a turn of this node. A tool call names only its session.
 #[derive(Clone, Default)]
-pub struct Sessions(Arc<Mutex<HashMap<String, Run>>>);
+pub struct OpenClawSessions(Arc<Mutex<HashMap<String, Run>>>);
 
 struct Run {
     id: String,
@@ -25,11 +25,11 @@ struct Run {
 
 /// The session is listed until this is dropped.
 pub struct Running {
-    sessions: Sessions,
+    sessions: OpenClawSessions,
     run: String,
 }
 
-impl Sessions {
+impl OpenClawSessions {
     pub fn lineage(&self, session: &str) -> Option<Lineage> {
         self.0.lock().get(&session.to_lowercase()).map(|run| run.lineage.clone())
     }

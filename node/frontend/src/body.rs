@@ -42,7 +42,7 @@ impl Visit {
 }
 
 impl Frontend {
-    pub(super) async fn admit(
+    pub(super) async fn receive(
         &self,
         head: &Parts,
         mut body: Body,

@@ -23,7 +23,7 @@ use a2a_mesh_actors::admission::count_refusal;
 use a2a_mesh_actors::catalog::Target;
 use a2a_mesh_actors::service::{Answer, Body, Call, Service};
 use a2a_mesh_audit::{Audit, Entry};
-use a2a_mesh_common::lineage::Sessions;
+use a2a_mesh_common::lineage::OpenClawSessions;
 use a2a_mesh_common::screen::Screen;
 use a2a_mesh_common::source::{method_and_path, source};
 use a2a_mesh_proto::a2a::{self, Operation};
@@ -51,7 +51,7 @@ pub struct Frontend {
     pub callers: ArcSwap<Callers>,
     pub screen: Arc<Screen>,
     pub audit: Arc<Audit>,
-    pub sessions: Sessions,
+    pub sessions: OpenClawSessions,
     pub card_key: SigningKey,
     /// Keeps the names of conversations from the agents that they are delegated to.
     pub conversation_key: [u8; 32],
@@ -85,7 +85,7 @@ impl Frontend {
         request: Request,
     ) -> Response {
         let (head, body) = request.into_parts();
-        let (visit, body) = self.admit(&head, body).await;
+        let (visit, body) = self.receive(&head, body).await;
         let incoming = Incoming { head: &head, visit: &visit, target: &target };
         let response = match endpoint {
             Endpoint::JsonRpc => jsonrpc::serve(&self, incoming, body).await,

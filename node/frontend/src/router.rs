@@ -66,7 +66,7 @@ fn under(prefix: &str) -> Router<Shared> {
         router = router
             .route(&format!("{rest}/{{*call}}"), any(to(move |uri| Endpoint::Rest(call_in(uri)))));
     }
-    router.method_not_allowed_fallback(not_found)
+    router.method_not_allowed_fallback(wrong_method)
 }
 
 /// Each is served with and without a last slash.
@@ -156,10 +156,21 @@ impl FromRequestParts<Shared> for InUrl {
 
 async fn not_found(uri: Uri) -> Response {
     // JavaScript's SDKs resolve the card's path against the base, and so drop its last segment.
-    let message = if uri.path().contains("/.well-known/") {
+    let path = uri.path();
+    let message = if ["/agents/.well-known/", "/skills/.well-known/"]
+        .iter()
+        .any(|it| path.contains(it))
+    {
         "no card is served here; a base URL must end in a slash, as /agents/<name>/ does"
+    } else if ["/healthz", "/readyz", "/metrics"].contains(&path) {
+        "this is the A2A listener; that path is served at admin.listen"
     } else {
         "nothing is served here; an agent's base URL is /agents/<name>/, and the node's own is /"
     };
+    rest::refusal(Version::V1, &ErrorKind::MethodNotFound.because(message))
+}
+
+async fn wrong_method(method: Method) -> Response {
+    let message = format!("this path takes no {method}; the header Allow names what it takes");
     rest::refusal(Version::V1, &ErrorKind::MethodNotFound.because(message))
 }

@@ -20,14 +20,16 @@ impl PluginFlags {
     ///
     /// `words` are the positional arguments. Where a flag gives the target they begin with the last
     /// word, and a flag may give that too. `is_script` says that another flag of the scripts is
-    /// there, so that their default target counts.
+    /// there, so that their default target counts, unless there is a word too many for that.
     pub(super) fn resolve<'a>(
         &self,
         words: impl IntoIterator<Item = &'a String>,
         last: Option<&'a String>,
         is_script: bool,
     ) -> anyhow::Result<(Option<String>, Option<&'a String>)> {
-        let default = || std::env::var("A2A_PEER_URL").ok().filter(|_| is_script);
+        let words = Vec::from_iter(words);
+        let is_implied = is_script && words.len() <= usize::from(last.is_none());
+        let default = || std::env::var("A2A_PEER_URL").ok().filter(|_| is_implied);
         let mut words = words.into_iter();
         let target = self.peer.clone().or(self.peer_url.clone()).or_else(default);
         let target = target.or_else(|| words.next().cloned());

@@ -30,10 +30,11 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(path: Option<&Path>, args: Args) -> anyhow::Result<ExitCode> {
-    let mut config = Config::load(path)?;
-    config.log.format = args.log_format.unwrap_or(config.log.format);
-    config.log.level = args.log_level.unwrap_or(config.log.level);
-    telemetry::start_logs(&config.log)?;
+    let config = Config::load(path)?;
+    let mut log = config.log.clone();
+    log.format = args.log_format.unwrap_or(log.format);
+    log.level = args.log_level.unwrap_or(log.level);
+    telemetry::start_logs(&log)?;
     let signals = Signals::new()?;
     let mut hangups = signal(SignalKind::hangup())?;
     let node = Node::start(config, args.join.as_deref(), args.accept_lost_tasks).await?;

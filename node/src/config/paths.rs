@@ -16,13 +16,10 @@ impl Config {
     }
 
     fn secrets(&self) -> impl Iterator<Item = &Secret> {
-        fn of_agent(it: &AgentConfig) -> impl Iterator<Item = &Secret> {
-            [&it.token, &it.api_key, &it.password].into_iter().flatten().chain(it.env.values())
-        }
         ([&self.mesh.secret, &self.admin.token, &self.admin.metrics_token].into_iter().flatten())
             .chain(self.callers.iter().flat_map(|caller| caller.tokens()))
             .chain(self.aliases.iter().flat_map(|alias| &alias.token))
-            .chain(self.agents.iter().flat_map(of_agent))
+            .chain(self.agents.iter().flat_map(AgentConfig::secrets))
     }
 
     /// Only a shell fills in `~` and variables.

@@ -24,12 +24,14 @@ impl Config {
         // The new file may be safe only with a listener that the node does not have.
         merged.check().map_err(ConfigError)?;
 
+        // The pattern names every table, so that a new one cannot be forgotten. Only commands read aliases.
         macro_rules! differing {
-            ($($table:ident)*) => {
-                [$((stringify!($table), format!("{:?}", merged.$table) != format!("{:?}", new.$table))),*]
-            };
+            ($($table:ident)*) => {{
+                let Self { $($table,)* routing: _, callers: _, agents: _, aliases: _, folder: _, file: _, invited: _ } = &new;
+                [$((stringify!($table), format!("{:?}", merged.$table) != format!("{:?}", $table))),*]
+            }};
         }
-        let tables = differing!(node server card admin mesh discovery breaker retry tasks limits push outbound delegation plugin audit);
+        let tables = differing!(node server card admin mesh discovery breaker retry tasks limits push outbound delegation plugin audit log);
         let ignored =
             tables.into_iter().filter(|(_, differs)| *differs).map(|(table, _)| table).collect();
         Ok((merged, ignored))

@@ -13,7 +13,7 @@ use a2a_mesh_actors::discovery::{self, Poller};
 use a2a_mesh_actors::membership::signatures::Invited;
 use a2a_mesh_actors::membership::{ANY_AGENT, Membership, MembershipSettings};
 use a2a_mesh_actors::peer::{Directory, Identity, Peers};
-use a2a_mesh_actors::service::{Ports, Service};
+use a2a_mesh_actors::service::{Adapters, Service};
 use a2a_mesh_actors::store::{Record, StoreError, View};
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::wire::NodeRecord;
@@ -68,7 +68,7 @@ impl Node {
             forget_after: settings.mesh.forget_after,
         }));
         let store = Arc::new(SimulatedStore::new(world.clone(), host));
-        let ports = Ports {
+        let adapters = Adapters {
             store: store.clone(),
             directory: directory.clone(),
             webhooks: Arc::new(Receivers { world: world.clone(), host }),
@@ -78,7 +78,7 @@ impl Node {
         let service = Service::start(
             settings.service(id, &place.zone_name, !place.zone.invited),
             agents,
-            ports,
+            adapters,
         );
         let service = Arc::new(service.await?);
         service.recover().await?;

@@ -81,7 +81,9 @@ async fn legs(agent: &AgentConfig, backends: &Backends) -> Vec<Finding> {
                     ),
                 }
             }
-            _ => leg("program", probed.await.map(|_| "it can be run".into())),
+            Some(Kind::Command | Kind::Echo | Kind::A2a) | None => {
+                leg("program", probed.await.map(|_| "it can be run".into()))
+            }
         }];
     };
     let checks = probe::examine(&client, ANSWER_WAIT).await;
