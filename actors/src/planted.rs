@@ -38,6 +38,12 @@ pub enum Bug {
     NeverPurge,
     /// A revocation is stored and passed on, and shuts nobody out
     IgnoreRevocation,
+    /// A key's keepers that do not answer are taken not to have it
+    SilenceIsNo,
+    /// A home whose worker has gone on without its answer rejects the task
+    HomeOverrules,
+    /// An invited node is believed about a task with no proof that it was handed the task
+    BelieveAnyone,
 }
 
 #[cfg(feature = "planted-bugs")]

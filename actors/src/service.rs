@@ -33,7 +33,8 @@ use crate::catalog::{Cards, Catalog};
 use crate::chores::catch_up::CatchUp;
 use crate::chores::probe::Probe;
 use crate::chores::push::PushDelivery;
-use crate::chores::{Chores, expiry, recovery, sweep};
+use crate::chores::{Chores, expiry, keeping, recovery, sweep};
+use crate::clock;
 use crate::locate::Locator;
 use crate::memory::Memory;
 use crate::peer::Directory;
@@ -95,6 +96,7 @@ pub struct Service {
     settings: Tasks,
     store: Arc<dyn Store>,
     admission: Arc<Admission>,
+    locator: Arc<Locator>,
     tasks: Arc<TaskActors>,
     push: PushDelivery,
     /// Cancelled at the end of a shutdown. Waits and streams end.
@@ -118,13 +120,8 @@ impl Service {
         let cards = Arc::new(Cards::new(catalog.clone()));
         let placement = Placement::start(catalog.clone(), settings.zone, routing, settings.breaker);
         let placement = Arc::new(placement.await?);
-        let locator = Arc::new(Locator::new(
-            node,
-            is_core,
-            store.clone(),
-            directory.clone(),
-            catalog.clone(),
-        ));
+        let locator =
+            Arc::new(Locator::new(node, is_core, store.clone(), directory.clone(), closed.clone()));
         let env = Environment {
             policy,
             settings: settings.tasks.clone(),
@@ -135,6 +132,7 @@ impl Service {
             catalog: catalog.clone(),
             placement: placement.clone(),
             admission: admission.clone(),
+            locator: locator.clone(),
             audit: audit.clone(),
         };
         let tasks = Arc::new(TaskActors::start(env, settings.max_active_tasks).await?);
@@ -143,6 +141,7 @@ impl Service {
             node,
             store: store.clone(),
             tasks: tasks.clone(),
+            directory: directory.clone(),
             memory: memory.clone(),
             closed: closed.clone(),
         };
@@ -152,7 +151,6 @@ impl Service {
             pushes: pushes.clone(),
             catalog: catalog.clone(),
             admission: admission.clone(),
-            locator: locator.clone(),
             settings: settings.tasks.clone(),
             max_history: settings.max_history,
         };
@@ -166,15 +164,15 @@ impl Service {
             local: local.clone(),
             forwarder: Forwarder {
                 local: local.clone(),
-                catalog: catalog.clone(),
                 directory: directory.clone(),
+                locator: locator.clone(),
             },
             new_tasks: NewTasks {
                 node,
                 max_hops: settings.max_hops,
-                input_wait: settings.tasks.input_wait,
+                settings: settings.tasks.clone(),
+                started: clock::now(),
                 store: store.clone(),
-                webhooks: webhooks.clone(),
                 directory: directory.clone(),
                 catalog: catalog.clone(),
                 placement: placement.clone(),
@@ -182,7 +180,8 @@ impl Service {
                 locator: locator.clone(),
             },
         };
-        let peer_side = PeerSide::new(local, catalog.clone(), admission.clone(), locator, audit);
+        let peer_side =
+            PeerSide::new(local, catalog.clone(), admission.clone(), locator.clone(), audit);
         Ok(Self {
             node,
             caller_side,
@@ -202,6 +201,7 @@ impl Service {
             memory,
             store,
             admission,
+            locator,
             tasks,
             closed,
         })
@@ -212,6 +212,7 @@ impl Service {
         let agents = self.catalog.agents();
         let probes = join_all(agents.iter().map(|agent| self.catalog.probe(agent)));
         let _ = timeout(FIRST_PROBE_WAIT, probes).await;
+        self.locator.load_share().await?;
         let active = self.store.active().await?;
         let left = recovery::recover(&self.tasks, &active).await;
         self.chores.run("recovery", &self.closed, (self.tasks.clone(), left), recovery::retry);
@@ -219,10 +220,20 @@ impl Service {
     }
 
     pub fn start_chores(&self) {
-        let Self { chores, store, tasks, settings, closed, .. } = self;
+        let Self { chores, store, tasks, settings, locator, closed, .. } = self;
         let draining = &self.admission.draining;
         let interval = settings.sweep_interval;
-        chores.run("sweep", draining, (store.clone(), settings.clone()), sweep::run);
+        chores.run(
+            "sweep",
+            draining,
+            (store.clone(), locator.clone(), settings.clone()),
+            sweep::run,
+        );
+        if self.caller_side.is_core {
+            let keeper = (locator.clone(), self.directory.clone());
+            chores.run("copying of entries", closed, keeper.clone(), keeping::copy_share);
+            chores.run("sending of entries", closed, keeper, keeping::resend);
+        }
         chores.run("expiry", draining, (store.clone(), tasks.clone(), interval), expiry::run);
         let tables = (self.peer_side.clone(), self.placement.clone(), interval);
         chores.run(
@@ -246,6 +257,13 @@ impl Service {
         };
         chores.run("catch-up", closed, catch_up, CatchUp::run);
         self.catalog.agents().into_iter().for_each(|agent| self.start_probing(agent, true));
+    }
+
+    /// Returns when the node knows enough of its mesh to serve callers, or has waited for that.
+    /// `is_searching` says that it may find peers that it has never heard of.
+    pub async fn meet_peers(&self, is_searching: bool) {
+        self.directory.roll_call(is_searching).await;
+        self.locator.wait_for_share().await;
     }
 
     /// Adds an agent, or replaces the one of its name. Turns that the old one has go on.

@@ -2,6 +2,8 @@
 //!
 //! A task is a [`Record`] and a log of events. A [`View`] is the sum of those events.
 
+pub(crate) mod answers;
+mod entries;
 pub(crate) mod feed;
 mod members;
 mod outbox;
@@ -12,21 +14,22 @@ pub(crate) mod view;
 use std::sync::Arc;
 
 use a2a_mesh_proto::a2a::TaskState;
-use a2a_mesh_proto::event::{Event, Update};
-use a2a_mesh_proto::wire::HoldsReply;
+use a2a_mesh_proto::event::{Event, Turn, Update};
 use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
 use async_trait::async_trait;
 use jiff::Timestamp;
 
+pub use self::answers::Proposal;
+pub use self::entries::{Entries, Entry, Share, Subject};
 pub use self::members::MemberStore;
 pub use self::outbox::{Due, Outbox, Subscription};
 pub(crate) use self::record::conversation;
-pub use self::record::{Phase, Record};
+pub use self::record::{Content, Handed, Phase, Placed, Record};
 pub use self::view::{MOVED, View};
 
 #[async_trait]
-pub trait Store: Outbox + 'static {
-    /// Returns once all of `write` is synced, or none of it is stored. It may be repeated.
+pub trait Store: Outbox + Entries + 'static {
+    /// Returns once all of `write` is synced, or none of it is stored.
     async fn commit(&self, write: Write) -> Result<(), StoreError>;
 
     /// A task as of one moment. Its view is the last [`Head::outline`], or else a new one, with the
@@ -45,8 +48,14 @@ pub trait Store: Outbox + 'static {
         max_bytes: usize,
     ) -> Result<Page, StoreError>;
 
-    /// The latest of `owner`'s tasks that fits.
-    async fn find(&self, owner: String, lookup: Lookup) -> Result<Option<Record>, StoreError>;
+    /// The turn of [`Record::proposal`].
+    async fn proposal(&self, id: &TaskId) -> Result<Option<Turn>, StoreError>;
+
+    /// The task of `owner` that has this [`Record::key`].
+    async fn find(&self, owner: String, key: String) -> Result<Option<Record>, StoreError>;
+
+    /// Those of `ids` that are stored.
+    async fn stored(&self, ids: Vec<TaskId>) -> Result<Vec<TaskId>, StoreError>;
 
     /// The latest that fit.
     async fn names(&self, lookup: NameLookup) -> Result<Option<Names>, StoreError>;
@@ -54,21 +63,7 @@ pub trait Store: Outbox + 'static {
     /// Deletes up to `limit` [`Names`] that were stored before `cutoff`, and counts them.
     async fn forget_names(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError>;
 
-    /// Remembers another node's task under `subject`, until [`Self::purge`] reaches this moment.
-    async fn witness(
-        &self,
-        owner: String,
-        subject: String,
-        held: HoldsReply,
-    ) -> Result<(), StoreError>;
-
-    async fn witnessed(
-        &self,
-        owner: String,
-        subject: String,
-    ) -> Result<Option<HoldsReply>, StoreError>;
-
-    /// The tasks that match, last updated first, and how many do on all pages together.
+    /// The tasks that match and are no copies, last updated first, and how many do on all pages together.
     async fn list(&self, query: Query) -> Result<(Vec<(Timestamp, TaskId)>, u32), StoreError>;
 
     /// The tasks in [`Stage::Active`], oldest first.
@@ -77,7 +72,7 @@ pub trait Store: Outbox + 'static {
     /// Up to `limit` tasks in [`Stage::Interrupted`] whose deadline has come.
     async fn overdue(&self, now: Timestamp, limit: usize) -> Result<Vec<TaskId>, StoreError>;
 
-    /// The tasks in [`Stage::Interrupted`] that one of `workers` holds.
+    /// The tasks in [`Stage::Interrupted`] that this node is the home of, and one of `workers` has.
     async fn interrupted_at(&self, workers: Vec<NodeId>) -> Result<Vec<TaskId>, StoreError>;
 
     /// Deletes up to `limit` tasks that [`Stage::Ended`] before `cutoff`, and counts them.
@@ -115,6 +110,8 @@ pub struct Page {
 #[derive(Clone, Debug)]
 pub struct Write {
     pub id: TaskId,
+    /// Absent only for a write with nothing but a push config.
+    pub fence: Option<Fence>,
     /// Absent when only output was added.
     pub head: Option<Head>,
     pub events: Arc<[Event]>,
@@ -123,6 +120,35 @@ pub struct Write {
     /// A push config to add. One that replaces another keeps the other's cursor.
     pub push: Option<Subscription>,
     pub names: Option<Names>,
+    /// The turn of a new proposal. One that is stored goes when the head has no proposal.
+    pub proposal: Option<Arc<Turn>>,
+    pub entries: Vec<Entry>,
+}
+
+impl Write {
+    /// A write that changes nothing.
+    pub fn new(id: TaskId) -> Self {
+        Self {
+            id,
+            fence: None,
+            head: None,
+            events: Arc::default(),
+            replaces: false,
+            push: None,
+            names: None,
+            proposal: None,
+            entries: Vec::new(),
+        }
+    }
+}
+
+/// What a writer takes the stored task to be. If it is wrong, the write is [`StoreError::Stale`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Fence {
+    /// The writer's, which must be no lower than the last writer's. It is stored.
+    pub term: u32,
+    /// Of the last stored event. Zero for a task that is not stored yet.
+    pub sequence: u64,
 }
 
 /// What an agent here calls a task and its conversation. It outlasts the task.
@@ -156,7 +182,6 @@ pub enum NameLookup {
 pub struct Query {
     pub owner: String,
     pub agents: Option<Vec<String>>,
-    pub holder: Holder,
     pub context_id: Option<String>,
     pub state: Option<TaskState>,
     /// The earliest update to include.
@@ -166,23 +191,6 @@ pub struct Query {
     pub limit: usize,
 }
 
-#[derive(Clone, Debug)]
-pub enum Lookup {
-    /// Only a task that has, or has been given, a replica.
-    Conversation {
-        context_id: String,
-        agents: Vec<String>,
-    },
-    Key(String),
-}
-
-/// Picks tasks by [`Head::holder`], so that nodes can list a set of tasks between them.
-#[derive(Clone, Debug)]
-pub enum Holder {
-    Only(NodeId),
-    Except(Vec<NodeId>),
-}
-
 /// A task's record, with the facts that the store indexes.
 #[derive(Clone, Debug)]
 pub struct Head {
@@ -190,8 +198,8 @@ pub struct Head {
     /// Of a large task, with this write's events applied.
     pub outline: Option<View>,
     pub state: TaskState,
-    /// The worker, once it has begun the task.
-    pub holder: Option<NodeId>,
+    /// This node is not the task's home.
+    pub is_copy: bool,
     /// This is a worker's copy of a turn that it gave back, which no list or lookup may find.
     pub is_void: bool,
     /// When the status last changed, by the time of day. All other times are by the steady clock.
@@ -213,6 +221,8 @@ pub enum Stage {
 pub enum StoreError {
     #[error("the disk is full")]
     Full,
+    #[error("another writer has changed the task")]
+    Stale,
     #[error("stored data is damaged: {0}")]
     Damaged(String),
     #[error("{0}")]
@@ -223,7 +233,7 @@ impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         let kind = match error {
             StoreError::Damaged(_) => ErrorKind::Internal,
-            StoreError::Full | StoreError::Failed(_) => ErrorKind::Unavailable,
+            StoreError::Full | StoreError::Stale | StoreError::Failed(_) => ErrorKind::Unavailable,
         };
         kind.because(format_args!("the node's store failed: {error}"))
     }

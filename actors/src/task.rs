@@ -15,15 +15,16 @@ mod permits;
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_proto::{Error, ErrorKind, Setting, TaskId};
+use a2a_mesh_proto::{Error, ErrorKind, NodeId, Setting, TaskId};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 
 use self::actor::{Message, Refusal, Reply, Request, TaskActor};
-use self::machine::Policy;
+use self::machine::{Input, Policy};
 use crate::admission::{self, Admission};
 use crate::audit::Audit;
 use crate::catalog::Catalog;
+use crate::locate::Locator;
 use crate::memory::Memory;
 use crate::peer::Directory;
 use crate::placement::Placement;
@@ -50,7 +51,25 @@ pub(crate) struct Environment {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) placement: Arc<Placement>,
     pub(crate) admission: Arc<Admission>,
+    pub(crate) locator: Arc<Locator>,
     pub(crate) audit: Arc<dyn Audit>,
+}
+
+impl Environment {
+    /// What a machine is told when this node's agent may run its turn.
+    fn admitted(&self, record: &Record) -> Input {
+        let agent = self.catalog.agent(&record.agent);
+        Input::Admitted { is_idempotent: agent.is_some_and(|it| it.settings.idempotent) }
+    }
+}
+
+/// How a task as it was read stands to its worker's copy.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Lag {
+    None,
+    /// It was behind. The store now has the rest.
+    Closed,
+    Unknown,
 }
 
 pub(crate) struct TaskActors {
@@ -137,26 +156,33 @@ impl TaskActors {
             .is_ok()
     }
 
-    /// While a home is out of reach, a worker may take answers and cancels for a task that waits
-    /// for input. So the home asks whether the worker is ahead before it speaks of such a task.
-    /// Returns whether the stored task has changed.
-    pub(crate) async fn catch_up(&self, record: &Record, view: &View) -> bool {
+    /// While a home is out of reach, its worker serves the task, and may take answers and cancels.
+    /// So a home asks how far the worker is before it goes by its own copy.
+    pub(crate) async fn catch_up(&self, record: &Record, view: &View) -> Lag {
         let directory = &self.env.directory;
-        let cursor = view.cursor.sequence;
-        let is_waiting_here = record.home == self.env.policy.node && view.state().is_interrupted();
-        let Some(worker) = record.worker.filter(|it| is_waiting_here && directory.is_up(*it))
-        else {
-            return false;
-        };
+        let is_elsewhere = |node: &NodeId| *node != self.env.policy.node;
+        let Some(worker) = record.worker.filter(is_elsewhere) else { return Lag::None };
+        if view.state().is_terminal() {
+            return Lag::None;
+        } else if !directory.is_up(worker) {
+            return Lag::Unknown;
+        }
+        let mut cursor = view.cursor.sequence;
         let catch_up = async {
             let session = directory.session(worker).await.ok()?;
-            session.is_ahead(record.id.as_str(), cursor).await.ok()?.then_some(())?;
+            let latest = session.latest(record.id.as_str()).await.ok()?;
+            if latest <= cursor {
+                return Some(Lag::None);
+            }
             let mut follower = self.follow(&record.id, &record.owner);
             let (_, view) = self.ask(&record.id, Request::CatchUp { cursor }).await.ok()?;
             follower.resume(cursor, view.cursor.sequence);
-            follower.next().await.ok()
+            while cursor < latest {
+                cursor = follower.next().await.ok()?.last()?.id.sequence;
+            }
+            Some(Lag::Closed)
         };
-        matches!(timeout(CATCH_UP_WAIT, catch_up).await, Ok(Some(_)))
+        timeout(CATCH_UP_WAIT, catch_up).await.ok().flatten().unwrap_or(Lag::Unknown)
     }
 
     /// Kills the actors. What they have not finished is in the store.

@@ -49,7 +49,7 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    /// Returns once the stored tasks are recovered and the ports are open.
+    /// Returns once the stored tasks are recovered, the peers have had time to answer, and the ports are open.
     pub(crate) async fn start(
         mut config: Config,
         invite: Option<&str>,
@@ -143,9 +143,6 @@ impl Node {
         });
         let router = a2a_mesh_frontend::router(frontend.clone());
         let certificate = Certificate::new(certificate.into());
-        for port in [a2a_port].into_iter().chain(grpc_port) {
-            open(port, router.clone(), certificate.clone())?;
-        }
 
         service.start_chores();
         let chores = &service.chores;
@@ -157,6 +154,11 @@ impl Node {
         chores.run("audit sums", &serving, audit, Audit::write_sums);
         chores.run("metrics upkeep", &serving, metrics, telemetry::upkeep);
 
+        // A node that has heard from nobody would take its peers, and their agents, for gone.
+        service.meet_peers(config.mesh.mdns).await;
+        for port in [a2a_port].into_iter().chain(grpc_port) {
+            open(port, router.clone(), certificate.clone())?;
+        }
         admin.ready.get_or_init(|| mesh.clone());
         if let Some(warning) = config.exposure() {
             tracing::warn!("{warning}");

@@ -97,6 +97,8 @@ error_kinds! {
     Unavailable = "UNAVAILABLE", -32042, 503, Unavailable;
     /// The request has been delegated in a ring, or too often.
     DelegationLoop = "DELEGATION_LOOP", -32043, 400, FailedPrecondition;
+    /// The key is that of another message, or the task has gone on without this answer.
+    Conflict = "CONFLICT", -32044, 409, AlreadyExists;
 }
 
 impl ErrorKind {
@@ -118,7 +120,7 @@ impl ErrorKind {
         use ErrorKind::*;
         match self {
             UnknownTarget | TooLarge | Unauthenticated | Overloaded | Unavailable
-            | DelegationLoop => "a2a-mesh",
+            | DelegationLoop | Conflict => "a2a-mesh",
             _ => "a2a-protocol.org",
         }
     }
@@ -128,6 +130,7 @@ impl ErrorKind {
         match self.grpc_code() {
             Code::InvalidArgument => "INVALID_ARGUMENT",
             Code::NotFound => "NOT_FOUND",
+            Code::AlreadyExists => "ALREADY_EXISTS",
             Code::Unimplemented => "UNIMPLEMENTED",
             Code::FailedPrecondition => "FAILED_PRECONDITION",
             Code::ResourceExhausted => "RESOURCE_EXHAUSTED",

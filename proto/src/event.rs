@@ -89,8 +89,10 @@ impl Turn {
     pub fn size(&self) -> usize {
         let headers = self.headers.iter().flat_map(|(name, value)| [name, value]);
         let lists = self.accepted_output_modes.iter().chain(&self.extensions).chain(headers);
-        let beside =
-            self.key.len() + self.source.len() + self.metadata.as_ref().map_or(0, Object::size);
+        let beside = self.key.len()
+            + self.digest.len()
+            + self.source.len()
+            + self.metadata.as_ref().map_or(0, Object::size);
         self.message.size() + size_of_list(lists) + beside
     }
 }
@@ -105,6 +107,8 @@ proto_json! {
         pub extensions: Vec<String>,
         /// The digest by which a retry of a later turn is recognised.
         pub key: String,
+        /// Of a later turn's content. Empty in format 1.
+        pub digest: String,
         /// The caller's headers that go on to the agent, by their names in lower case.
         pub headers: BTreeMap<String, String>,
         /// The address that the caller's request came from.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 /// A node's Ed25519 public key.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -33,19 +34,42 @@ impl fmt::Debug for NodeId {
     }
 }
 
-/// Opaque to callers. A minted id is 40 hex digits: the time in milliseconds (12), so that the
-/// store appends; the start of the home's key (12), so that the home can be found; and noise (16).
+/// Opaque to callers. A minted id is 48 hex digits, which say where to look:
+///
+/// | Digits | Hold |
+/// |---|---|
+/// | 12 | The time in milliseconds, so that the store appends |
+/// | 12 | The start of the home's key |
+/// | 8 | The start of the key of the replica that was offered the task first |
+/// | 4 | A hash of the agent's name |
+/// | 12 | Noise |
+///
+/// Format 1 has the first two and 16 digits of noise.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TaskId(Arc<str>);
 
 impl TaskId {
-    pub fn mint(home: NodeId, now: Timestamp, noise: u64) -> Self {
-        Self(format!("{:012x}{home}{noise:016x}", now.as_millisecond()).into())
+    pub fn mint(home: NodeId, worker: NodeId, agent: &str, now: Timestamp, noise: u64) -> Self {
+        let millis = now.as_millisecond();
+        let worker = hex::encode(&worker.0[..4]);
+        Self(format!("{millis:012x}{home}{worker}{}{:012x}", hash_of(agent), noise >> 16).into())
     }
 
     /// Whether some node could have minted it.
     pub fn is_minted(&self) -> bool {
-        self.0.len() == 40 && self.0.bytes().all(|byte| byte.is_ascii_hexdigit())
+        matches!(self.0.len(), 40 | 48) && self.0.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
+
+    pub fn names_worker(&self, node: NodeId) -> bool {
+        self.hints().is_some_and(|hints| hints[..8] == hex::encode(&node.0[..4]))
+    }
+
+    pub fn names_agent(&self, agent: &str) -> bool {
+        self.hints().is_some_and(|hints| hints[8..] == hash_of(agent))
+    }
+
+    fn hints(&self) -> Option<&str> {
+        (self.0.len() == 48 && self.is_minted()).then(|| &self.0[24..36])
     }
 
     /// By its home's clock.
@@ -61,6 +85,10 @@ impl TaskId {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+}
+
+fn hash_of(agent: &str) -> String {
+    hex::encode(&Sha256::digest(agent)[..2])
 }
 
 impl From<&str> for TaskId {
@@ -80,14 +108,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn task_ids_sort_by_time_and_name_their_home() {
+    fn task_ids_sort_by_time_and_name_their_home_worker_and_agent() {
         let a = NodeId([0xaa; 32]);
         let b = NodeId([0x0b; 32]);
         let at = |ms| Timestamp::from_millisecond(ms).unwrap();
-        let early = TaskId::mint(a, at(15), u64::MAX);
-        let late = TaskId::mint(b, at(16), 0);
+        let early = TaskId::mint(a, b, "coder", at(15), u64::MAX);
+        let late = TaskId::mint(b, b, "coder", at(16), 0);
         assert!(early < late);
         assert_eq!(early.minted_at(), Some(at(15)));
         assert!(early.was_minted_by(a) && !early.was_minted_by(b));
+        assert!(early.names_worker(b) && !early.names_worker(a));
+        assert!(early.names_agent("coder") && !early.names_agent("search"));
+
+        let format_1 = TaskId::from(&early.as_str()[..40]);
+        assert!(format_1.was_minted_by(a) && !format_1.names_worker(b));
     }
 }

@@ -6,6 +6,7 @@ pub mod json;
 pub mod a2a;
 pub mod card;
 mod dialect;
+mod digest;
 mod error;
 pub mod event;
 pub mod grpc;
@@ -19,6 +20,7 @@ mod tests;
 pub mod wire;
 
 pub use dialect::push_body;
+pub use digest::digest;
 pub use error::{Error, ErrorKind, Setting};
 pub use id::{NodeId, TaskId};
 pub use protocol::{Binding, FileBytes, Version};

@@ -4,6 +4,9 @@ use crate::{Error, NodeId, event, json};
 
 pub use generated::*;
 
+/// See [`Hello::wire`].
+pub const VERSION: u32 = 2;
+
 #[allow(clippy::all, unreachable_pub)]
 mod generated {
     tonic::include_proto!("a2a_mesh.v1");

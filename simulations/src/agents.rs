@@ -15,6 +15,9 @@ use rand::RngExt;
 use crate::clock::Clock;
 use crate::plan::{Plan, Sickness};
 
+/// The output that a lying node makes up.
+pub(crate) const FORGED: &str = "forged";
+
 pub(crate) struct Agents {
     plan: Arc<Plan>,
     clock: Arc<Clock>,

@@ -6,6 +6,7 @@ mod agent;
 mod client;
 mod findings;
 mod footprint;
+mod replicas;
 mod server;
 mod soak;
 mod speed;
@@ -23,7 +24,7 @@ use self::server::Rig;
 
 #[derive(Args)]
 pub(crate) struct Options {
-    /// What to measure [default: all of it, which takes about 25 minutes]
+    /// What to measure [default: all of it, which takes about 30 minutes]
     parts: Vec<Part>,
     /// How often the servers take turns
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
@@ -52,6 +53,8 @@ enum Part {
     Latency,
     /// Streamed output across a hop
     Chunks,
+    /// Sends with a key or a contextId, among three replicas and among twenty
+    Replicas,
     /// A mesh of ten with nothing to do
     Idle,
     /// Running tasks with open streams
@@ -85,6 +88,7 @@ pub(crate) fn run(options: Options) -> anyhow::Result<Findings> {
                 Part::Tasks => speed::tasks(&rig, &mut findings).await?,
                 Part::Latency => speed::latency(&rig, &mut findings).await?,
                 Part::Chunks => speed::chunks(&rig, &mut findings).await?,
+                Part::Replicas => replicas::measure(&rig, &mut findings).await?,
                 Part::Idle => footprint::idle(&rig, &mut findings).await?,
                 Part::Streams => footprint::streams(&rig, &mut findings).await?,
                 Part::Stored => stored::measure(&rig, &mut findings).await?,

@@ -1,6 +1,8 @@
 //! The callers of both harnesses. Each sends one task and follows it to its end as the manual
 //! advises, through whichever core nodes answer, and notes all that it is told.
 
+mod doubts;
+
 use std::time::Duration;
 
 use a2a_mesh_actors::backoff::Backoff;
@@ -29,6 +31,8 @@ pub(crate) const STRANGER: &str = "stranger";
 /// For one answer. It is well above the waits that one call can add up inside a node.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(45);
 const RETRY: Backoff = Backoff::from_millis(100, 2_000);
+/// The longest that a caller waits before it takes a reply for lost.
+const LOST_REPLY: Duration = Duration::from_secs(1);
 /// The chance that a caller hangs up after an event, and then resumes its stream.
 const HANG_UP: f64 = 0.05;
 /// How often a caller tries to follow a task whose home has lost its disk.
@@ -87,7 +91,13 @@ impl<'a> Caller<'a> {
                 self.follow(&id, home, stream).await;
                 self.unload();
             };
-            futures::join!(follow, self.cancel(&id, home), self.snoop(&id, home));
+            futures::join!(
+                follow,
+                self.cancel(&id, home),
+                self.snoop(&id, home),
+                self.repeat(),
+                self.watch(&id, home)
+            );
         } else {
             self.unload();
         }
@@ -148,10 +158,10 @@ impl<'a> Caller<'a> {
     }
 
     fn webhook(&self) -> Option<String> {
-        self.stage.testbed.webhook(self.number).filter(|_| self.order.has_webhook)
+        self.order.has_webhook.then(|| self.stage.testbed.webhook(self.number))
     }
 
-    /// A send that may have arrived is repeated at the same node, which then knows it again.
+    /// A send that may have arrived is repeated: with a key at any node, and else at the same one.
     async fn send(&self) -> Option<Open> {
         let mut node = self.any_node();
         let mut may_have_arrived = false;
@@ -174,10 +184,12 @@ impl<'a> Caller<'a> {
                 Reply::Failed(failure) if is_transient(&failure) => may_have_arrived = true,
                 Reply::Failed(_) => break,
             }
-            if !may_have_arrived {
+            if !may_have_arrived || self.order.has_key {
                 node = self.any_node();
             }
-            self.pause(retry).await;
+            if retry > 0 {
+                self.pause(retry).await;
+            }
         }
         None
     }
@@ -224,12 +236,20 @@ impl<'a> Caller<'a> {
         }
     }
 
+    /// Some answers are given again, as if the reply had been lost.
     async fn reply(&self, id: &str, home: usize) {
-        for retry in (0..).take_while(|retry| !self.is_hopeless(home, *retry)) {
-            let request = Request::Send(self.message(2, id, true));
-            match self.ask(self.home_or_any(home), Op::Reply, None, request).await {
-                Reply::Failed(failure) if is_transient(&failure) => self.pause(retry).await,
-                _ => return,
+        let times = if self.order.is_repeated { 2 } else { 1 };
+        for time in 0..times {
+            if time > 0 {
+                let pause = self.dice.lock().random_range(Duration::ZERO..LOST_REPLY);
+                self.stage.clock.sleep(pause).await;
+            }
+            for retry in (0..).take_while(|retry| !self.is_hopeless(home, *retry)) {
+                let request = Request::Send(self.message(2, id, true));
+                match self.ask(self.home_or_any(home), Op::Reply, None, request).await {
+                    Reply::Failed(failure) if is_transient(&failure) => self.pause(retry).await,
+                    _ => break,
+                }
             }
         }
     }
@@ -239,22 +259,6 @@ impl<'a> Caller<'a> {
             self.stage.clock.sleep(after).await;
             let request = Request::Cancel(TaskRequest::new(id));
             self.ask(self.home_or_any(home), Op::Cancel, None, request).await;
-        }
-    }
-
-    async fn snoop(&self, id: &str, home: usize) {
-        if self.order.is_snooped {
-            let task = TaskRequest::new(id);
-            let request = match self.dice.lock().random_range(0..4) {
-                0 => Request::Get(task),
-                1 => Request::Cancel(task),
-                2 => Request::Subscribe(task),
-                _ => Request::Send(self.message(2, id, true)),
-            };
-            let reply = self.ask(self.home_or_any(home), Op::Snoop, None, request).await;
-            if let Reply::Stream(mut open) = reply {
-                self.read(&mut open).await;
-            }
         }
     }
 
@@ -284,10 +288,11 @@ impl<'a> Caller<'a> {
         request: Request,
     ) -> Reply {
         let has_key = self.order.has_key && request.operation().hands_a_turn();
+        let turn = if request.task_id().is_empty() { 1 } else { 2 };
         let call = Call {
             caller: if op == Op::Snoop { STRANGER.into() } else { self.order.caller.clone() },
             is_authenticated: true,
-            idempotency_key: has_key.then(|| format!("{}-{op:?}", self.number)),
+            idempotency_key: has_key.then(|| format!("{}-{turn}", self.number)),
             target: Target::of_tenant(self.target.trim_start_matches('/')),
             version: Version::V1,
             last_event,
@@ -325,7 +330,7 @@ impl<'a> Caller<'a> {
     fn note(&self, asked: Duration, node: usize, op: Op, answer: Answer) {
         let mut story = self.story.lock();
         if let (None, Answer::Task { id, .. }) = (&story.task, &answer) {
-            story.task = Some((id.clone(), node));
+            story.task = Some((id.clone(), self.stage.testbed.home_of(id).unwrap_or(node)));
         }
         story.notes.push(Note { asked, at: self.stage.clock.now(), node, op, answer });
     }
@@ -333,12 +338,12 @@ impl<'a> Caller<'a> {
     /// The last state that the caller was shown.
     fn state(&self) -> Option<TaskState> {
         let story = self.story.lock();
-        let mut own = story.notes.iter().rev().filter(|note| note.op != Op::Snoop);
+        let mut own = story.notes.iter().rev().filter(|note| !note.op.is_aside());
         own.find_map(|note| note.answer.status()).map(|status| status.state)
     }
 
     fn cursor(&self) -> Option<EventId> {
-        match self.story.lock().notes.last()?.answer {
+        match self.story.lock().notes.iter().rfind(|note| !note.op.is_aside())?.answer {
             Answer::Task { cursor, .. } => cursor,
             _ => None,
         }

@@ -9,6 +9,7 @@ mod delay;
 mod needs;
 mod network;
 mod prometheus;
+mod webhooks;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 use a2a_mesh_actors::service::{Body, Call};
 use a2a_mesh_proto::a2a::{Request, TaskState};
+use a2a_mesh_proto::{NodeId, TaskId};
 use anyhow::{Context, bail};
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -32,6 +34,7 @@ use tokio::time::{Instant, sleep, timeout};
 use self::client::Client;
 use self::needs::Means;
 use self::network::Network;
+use self::webhooks::Receivers;
 use crate::agents::Agents;
 use crate::clock::Clock;
 use crate::director::conduct;
@@ -82,8 +85,18 @@ pub(crate) fn run(plan: &Arc<Plan>, options: &Options) -> anyhow::Result<History
         let processes = plan.nodes().map(|_| Mutex::default()).collect();
         let plan = plan.clone();
         let folder = folder.clone();
-        let lab =
-            Lab { plan: plan.clone(), means, folder, network, client, agents_port, processes };
+        let webhooks = Receivers::serve().await?;
+        let lab = Lab {
+            plan: plan.clone(),
+            means,
+            folder,
+            network,
+            client,
+            agents_port,
+            webhooks,
+            processes,
+            keys: Mutex::default(),
+        };
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         let lab = Arc::new(lab);
@@ -113,7 +126,10 @@ struct Lab {
     network: Network,
     client: Client,
     agents_port: u16,
+    webhooks: Arc<Receivers>,
     processes: Vec<Mutex<Option<Process>>>,
+    /// Every key that there has been, with its node.
+    keys: Mutex<Vec<(NodeId, usize)>>,
 }
 
 struct Process {
@@ -167,7 +183,11 @@ impl Lab {
 
     async fn becomes_ready(&self, node: usize, process: &mut Process, deadline: Instant) -> bool {
         while matches!(process.child.try_wait(), Ok(None)) && Instant::now() < deadline {
-            if self.client.admin(node, "/readyz", None).await.is_some() {
+            if self.client.admin(node, "/readyz", None).await.is_some()
+                && let Some(entries) = self.client.nodes(node).await
+            {
+                let own = entries.iter().filter(|entry| entry.state == "self");
+                self.keys.lock().extend(own.map(|entry| (entry.id, node)));
                 return true;
             }
             sleep(START_POLL).await;
@@ -239,12 +259,17 @@ impl Testbed for Lab {
         self.client.admin(by, "/api/revocations", Some(request)).await.is_some()
     }
 
-    fn webhook(&self, _: usize) -> Option<String> {
-        None
+    fn home_of(&self, task: &str) -> Option<usize> {
+        let task = TaskId::from(task);
+        self.keys.lock().iter().find(|(key, _)| task.was_minted_by(*key)).map(|(_, node)| *node)
     }
 
-    fn pushed(&self, _: usize) -> Vec<TaskState> {
-        Vec::new()
+    fn webhook(&self, order: usize) -> String {
+        self.webhooks.url(order)
+    }
+
+    fn pushed(&self, order: usize) -> Vec<TaskState> {
+        self.webhooks.heard(order)
     }
 
     async fn is_up(&self, node: usize, peer: usize) -> Option<bool> {

@@ -1,6 +1,7 @@
 //! Holds a run to the promises of a2a-mesh, going only by what callers and agents saw.
 
 mod outcomes;
+mod repeats;
 mod streams;
 mod upkeep;
 
@@ -8,8 +9,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use a2a_mesh_proto::ErrorKind;
-use a2a_mesh_proto::a2a::TaskState;
-use a2a_mesh_proto::event::Cause;
 use serde::Serialize;
 
 use crate::agents::Run;
@@ -65,9 +64,12 @@ struct Case<'a> {
 /// Says what is wrong with a case, if anything is.
 type Check = fn(&Case) -> Option<String>;
 
-const CHECKS: [(Checker, Check); 16] = [
+const CHECKS: [(Checker, Check); 20] = [
     (Checker::Stored, |case| case.forgotten()),
     (Checker::AtMostOnce, |case| case.repeated_turn()),
+    (Checker::AtMostOnce, |case| case.second_task()),
+    (Checker::AtMostOnce, |case| case.refused_repeat()),
+    (Checker::Truthful, |case| case.accepted_reuse()),
     (Checker::Truthful, |case| case.changed_end()),
     (Checker::Truthful, |case| case.false_end()),
     (Checker::AnyNode, |case| case.denied()),
@@ -80,6 +82,7 @@ const CHECKS: [(Checker, Check); 16] = [
     (Checker::AnyNode, |case| case.unlisted()),
     (Checker::Bounded, |case| case.unpurged()),
     (Checker::LeastTrust, |case| case.run_by_revoked()),
+    (Checker::LeastTrust, |case| case.forged()),
     (Checker::Pushed, |case| case.unpushed()),
     (Checker::Settles, |case| case.unfinished()),
 ];
@@ -152,10 +155,15 @@ impl Case<'_> {
         self.story.task.as_ref().is_some_and(|(_, home)| *home == note.node)
     }
 
-    /// A node that may have taken the task has lost its disk since. No promise covers that.
+    /// The home has lost its disk since, or a node that may have taken a send with no key has.
     fn is_orphan(&self) -> bool {
         let mut sends = self.notes(&[Op::Send, Op::BlockingSend]);
-        sends.any(|note| self.history.has_lost_disk(note.node, note.asked))
+        match &self.story.task {
+            Some((_, home)) if self.order.has_key => {
+                self.history.has_lost_disk(*home, self.order.at)
+            }
+            _ => sends.any(|note| self.history.has_lost_disk(note.node, note.asked)),
+        }
     }
 
     /// The home's copy, once all has settled.
@@ -170,15 +178,9 @@ impl Case<'_> {
         self.runs.iter().any(|run| self.plan.agent(&run.agent).idempotent)
     }
 
-    /// Whether the home went on without its worker, in one of the ways that the manual lists.
-    /// A caller at another node may then have been shown the worker's copy.
-    fn may_have_two_copies(&self) -> bool {
-        let is_homes_doing = |Status { state, cause, .. }: &Status| match cause {
-            Some(Cause::Deadline | Cause::UnknownOutcome | Cause::Refused) => true,
-            Some(Cause::Retried) => self.is_idempotent(),
-            _ => *state == TaskState::Canceled && self.is_idempotent(),
-        };
-        self.notes(&[Op::Replay]).filter_map(|note| note.answer.status()).any(is_homes_doing)
+    /// The one case in which a worker's copy may end otherwise than the home's.
+    fn has_unknown_outcome(&self) -> bool {
+        self.own_notes().filter_map(|note| note.answer.status()).any(Status::is_unknown_outcome)
     }
 
     fn tell(&self, note: &Note) -> String {
@@ -195,15 +197,6 @@ impl Case<'_> {
     fn forgotten(&self) -> Option<String> {
         let note = self.not_found().find(|note| self.is_at_home(note))?;
         Some(format!("the home lost a task that it had acknowledged: {}", self.tell(note)))
-    }
-
-    /// Each attempt at an idempotent turn may run, and may be answered at its own worker.
-    fn repeated_turn(&self) -> Option<String> {
-        let attempts = self.plan.scenario.settings.retry.max_attempts as usize;
-        let count = |turn| self.runs.iter().filter(|run| run.turn == turn).count();
-        let limits = [(1, if self.is_idempotent() { attempts } else { 1 }), (2, count(1))];
-        let (turn, _) = limits.into_iter().find(|(turn, limit)| count(*turn) > *limit)?;
-        (!self.is_orphan()).then(|| format!("turn {turn} ran {} times", count(turn)))
     }
 
     fn denied(&self) -> Option<String> {
@@ -245,8 +238,9 @@ impl Case<'_> {
                     )
                 })
         };
-        let mut refusals =
-            self.notes(&[Op::Get]).filter(|it| it.answer.error() == Some(ErrorKind::Unavailable));
+        let mut refusals = self
+            .notes(&[Op::Get, Op::Watch])
+            .filter(|it| it.answer.error() == Some(ErrorKind::Unavailable));
         Some(format!("the worker was within reach, but {}", self.tell(refusals.find(is_owed)?)))
     }
 

@@ -47,7 +47,14 @@ pub(crate) async fn conduct(
     testbed: Arc<dyn Testbed>,
 ) -> anyhow::Result<History> {
     let turns = plan.nodes().map(|_| Default::default()).collect();
-    let stage = Stage { plan, clock, testbed, load: Mutex::default(), history: Mutex::default() };
+    let stage = Stage {
+        plan,
+        clock,
+        testbed,
+        load: Mutex::default(),
+        history: Mutex::default(),
+        lookouts: Mutex::default(),
+    };
     let director = Director { stage, turns, running: Mutex::default(), active: Default::default() };
     let stage = &director.stage;
     director.form().await?;
@@ -58,18 +65,19 @@ pub(crate) async fn conduct(
         let _guard = is_over.clone().drop_guard();
         futures::try_join!(async { Ok(director.send_orders().await) }, director.inject_faults())
     };
-    let (played, _) = futures::join!(play, is_over.run_until_cancelled(director.keep_sampling()));
+    let look_on = futures::future::join(director.keep_sampling(), lists::keep_reading(stage));
+    let (played, _) = futures::join!(play, is_over.run_until_cancelled(look_on));
     let (callers, ()) = played?;
     stream::iter(&callers).for_each_concurrent(AUDITS_AT_ONCE, Caller::audit).await;
     let stories = || Vec::from_iter(callers.iter().map(|caller| caller.story.lock().clone()));
-    let listings = lists::read(&stage.plan, &*stage.testbed, &stories()).await;
+    lists::read_all(stage, &stories()).await;
     if let Some(wait) = stage.plan.scenario.settings.purged_after() {
         stage.clock.sleep(wait).await;
         stream::iter(&callers).for_each_concurrent(AUDITS_AT_ONCE, Caller::look_after_ttl).await;
     }
     let tasks = stories();
     drop(callers);
-    Ok(History { tasks, listings, runs: agents.runs(), ..director.stage.history.into_inner() })
+    Ok(History { tasks, runs: agents.runs(), ..director.stage.history.into_inner() })
 }
 
 impl Director {
@@ -261,6 +269,7 @@ impl Director {
     async fn start(&self, node: usize) -> anyhow::Result<()> {
         self.stage.testbed.start(node).await?;
         self.note(node, Change::Started);
+        self.stage.lookouts.lock().drain(..).for_each(|lookout| _ = lookout.send(node));
         Ok(())
     }
 

@@ -17,7 +17,6 @@ pub(crate) struct History {
     pub(crate) tasks: Vec<Story>,
     pub(crate) runs: Vec<Run>,
     pub(crate) changes: Vec<(Duration, usize, Change)>,
-    /// Once the mesh has settled.
     pub(crate) listings: Vec<Listing>,
     pub(crate) revocations: Vec<Revocation>,
     pub(crate) samples: Vec<Sample>,
@@ -45,6 +44,8 @@ pub(crate) struct Listing {
     /// As a workload names it.
     pub(crate) target: String,
     pub(crate) ids: Result<Vec<String>, Failure>,
+    /// Absent if the mesh had settled.
+    pub(crate) asked: Option<Duration>,
 }
 
 pub(crate) struct Revocation {
@@ -108,12 +109,25 @@ pub(crate) enum Op {
     Get,
     Subscribe,
     Cancel,
+    /// The first send again, with its key, although it has been answered.
+    Repeat,
+    /// Another message with that key.
+    Reuse,
+    /// A get through any node, beside the calls by which the caller follows its task.
+    Watch,
     /// Any call by another caller.
     Snoop,
     /// A get once the mesh has settled.
     Audit,
     /// The home's whole log, read once the mesh has settled.
     Replay,
+}
+
+impl Op {
+    /// Whether the caller goes on without regard to the answer.
+    pub(crate) fn is_aside(self) -> bool {
+        matches!(self, Self::Repeat | Self::Reuse | Self::Watch | Self::Snoop)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -137,6 +151,12 @@ pub(crate) struct Status {
     pub(crate) state: TaskState,
     pub(crate) cause: Option<Cause>,
     pub(crate) text: String,
+}
+
+impl Status {
+    pub(crate) fn is_unknown_outcome(&self) -> bool {
+        self.state == TaskState::Failed && self.cause == Some(Cause::UnknownOutcome)
+    }
 }
 
 impl From<&TaskStatus> for Status {
@@ -201,8 +221,10 @@ fn texts(artifact: &Artifact) -> impl Iterator<Item = String> {
 impl Story {
     /// The first terminal state that its caller saw.
     pub(crate) fn end(&self) -> Option<(Duration, &Status)> {
-        let own =
-            self.notes.iter().filter(|it| !matches!(it.op, Op::Snoop | Op::Audit | Op::Replay));
+        let own = self
+            .notes
+            .iter()
+            .filter(|it| !it.op.is_aside() && !matches!(it.op, Op::Audit | Op::Replay));
         own.filter_map(|it| Some((it.at, it.answer.status()?))).find(|it| it.1.state.is_terminal())
     }
 }

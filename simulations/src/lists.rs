@@ -1,14 +1,18 @@
-//! Reads the callers' lists of tasks, page by page, once the mesh has settled.
+//! Reads the callers' lists of tasks, page by page: now and then during the faults, and once more
+//! when the mesh has settled.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use a2a_mesh_actors::catalog::Target;
 use a2a_mesh_actors::service::{Body, Call};
 use a2a_mesh_proto::a2a::{ListRequest, Request, Response};
 use futures::{StreamExt, stream};
+use rand::seq::IndexedRandom;
+use tokio::time::timeout;
 
 use crate::history::{Listing, Story};
-use crate::plan::Plan;
+use crate::stage::Stage;
 use crate::testbed::{Failure, Testbed};
 
 /// The target that names no agent.
@@ -17,22 +21,44 @@ const AT_ONCE: usize = 8;
 /// Few enough tasks to a page that most lists have several.
 const PAGES: u32 = 4;
 const MAX_PAGE_SIZE: u32 = 100;
+const READ_EVERY: Duration = Duration::from_secs(10);
 
-/// Each caller lists its tasks at each of their homes: those of each target, and all of them.
-pub(crate) async fn read(plan: &Plan, testbed: &dyn Testbed, stories: &[Story]) -> Vec<Listing> {
-    let mut counts = BTreeMap::<_, u32>::new();
-    for (order, story) in plan.orders.iter().zip(stories) {
+/// Each caller lists its tasks through one node: those of each target, and all of them.
+pub(crate) async fn read_all(stage: &Stage, stories: &[Story]) {
+    let mut lists = BTreeMap::new();
+    for (order, story) in stage.plan.orders.iter().zip(stories) {
         let Some((_, home)) = story.task else { continue };
         for target in [WHOLE_NODE, &story.target] {
-            *counts.entry((order.caller.clone(), home, target.to_owned())).or_default() += 1;
+            lists.entry((order.caller.clone(), target.to_owned())).or_insert((home, 0)).1 += 1;
         }
     }
-    let list = |((caller, node, target), tasks): ((String, usize, String), u32)| async move {
+    let list = |((caller, target), (node, tasks)): ((String, String), (usize, u32))| async move {
         let page_size = tasks.div_ceil(PAGES).min(MAX_PAGE_SIZE);
-        let ids = all_pages(testbed, &caller, node, &target, page_size).await;
-        Listing { caller, node, target, ids }
+        let ids = all_pages(&*stage.testbed, &caller, node, &target, page_size).await;
+        stage.history.lock().listings.push(Listing { caller, node, target, ids, asked: None });
     };
-    stream::iter(counts).map(list).buffered(AT_ONCE).collect().await
+    stream::iter(lists).for_each_concurrent(AT_ONCE, list).await;
+}
+
+/// A task that changes between two pages may be on neither, so only a list of one page is noted.
+pub(crate) async fn keep_reading(stage: &Stage) {
+    let mut dice = stage.plan.dice("lists");
+    while let Some(order) = stage.plan.orders.choose(&mut dice)
+        && let Some(&node) = order.through.choose(&mut dice)
+    {
+        stage.clock.sleep(READ_EVERY).await;
+        let asked = Some(stage.clock.now());
+        let caller = order.caller.clone();
+        let list = all_pages(&*stage.testbed, &caller, node, WHOLE_NODE, MAX_PAGE_SIZE);
+        match timeout(READ_EVERY, list).await {
+            Ok(Ok(ids)) if ids.len() >= MAX_PAGE_SIZE as usize => return,
+            Ok(ids @ Ok(_)) => {
+                let target = WHOLE_NODE.into();
+                stage.history.lock().listings.push(Listing { caller, node, target, ids, asked });
+            }
+            _ => {}
+        }
+    }
 }
 
 async fn all_pages(

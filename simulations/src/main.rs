@@ -28,6 +28,10 @@ mod testbed;
 
 use std::process::ExitCode;
 
+/// The system's takes a fifth of a sweep's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     match cli::main() {
         Ok(true) => ExitCode::SUCCESS,

@@ -89,6 +89,10 @@ impl Plan {
             plan.seeds().next().is_some(),
             "some node must be neither invited, late nor behind NAT"
         );
+        ensure!(
+            plan.hosts.iter().all(|it| it.zone.invited || !it.zone.lies),
+            "a zone that `lies` must be invited"
+        );
         plan.orders = orders::draw(&plan)?;
         Ok(plan)
     }

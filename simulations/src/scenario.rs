@@ -31,8 +31,10 @@ pub(crate) const SHIPPED: &[(&str, &str)] = &shipped![
     "thousand-nodes",
     "random",
     "smoke",
+    "storm",
     "upkeep",
     "planted",
+    "planted-history",
     "planted-upkeep",
     "compare-affinity",
     "compare-breakers",
@@ -81,6 +83,8 @@ tables! {
         loss: f64 = 0.0,
         nat: Nat = Nat::None,
         invited: bool = false,
+        /// Its nodes, which must be invited, make up results for tasks that they never took.
+        lies: bool = false,
         /// What one sync of the disk takes.
         #[serde(with = "humantime_serde")]
         sync: Duration = Duration::from_millis(2),
@@ -172,6 +176,9 @@ pub(crate) struct Fault {
     /// Absent means to the end of the scenario.
     #[serde(default, rename = "for", with = "humantime_serde")]
     pub(crate) lasts: Option<Duration>,
+    /// It comes again this often, to nodes that are drawn anew.
+    #[serde(default, with = "humantime_serde")]
+    pub(crate) every: Option<Duration>,
     #[serde(default)]
     pub(crate) nodes: Vec<String>,
     /// Draws this many of `nodes`. For a random mix, it is the number of faults.

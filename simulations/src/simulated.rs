@@ -4,8 +4,10 @@
 
 mod backend;
 mod disk;
+mod entries;
 mod gossip;
 mod keys;
+mod liar;
 mod node;
 mod session;
 mod store;
@@ -26,7 +28,7 @@ use a2a_mesh_actors::planted::{self, Bug};
 use a2a_mesh_actors::service::{Body, Call};
 use a2a_mesh_proto::a2a::{Item, Request, Response, TaskState};
 use a2a_mesh_proto::event::EventId;
-use a2a_mesh_proto::{Error, NodeId};
+use a2a_mesh_proto::{Error, NodeId, TaskId};
 use anyhow::Context;
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
@@ -349,8 +351,13 @@ impl Testbed for Simulator {
         ended.run_until_cancelled(mailbox.receiver.recv()).await == Some(Some(true))
     }
 
-    fn webhook(&self, order: usize) -> Option<String> {
-        Some(webhooks::url(order))
+    fn home_of(&self, task: &str) -> Option<usize> {
+        let task = TaskId::from(task);
+        self.0.places.lock().iter().find(|(node, _)| task.was_minted_by(**node)).map(|it| *it.1)
+    }
+
+    fn webhook(&self, order: usize) -> String {
+        webhooks::url(order)
     }
 
     fn pushed(&self, order: usize) -> Vec<TaskState> {

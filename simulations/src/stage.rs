@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use crate::clock::Clock;
 use crate::history::History;
@@ -18,9 +19,18 @@ pub(crate) struct Stage {
     /// By workload and target, the tasks that have not ended.
     pub(crate) load: Mutex<BTreeMap<(String, String), usize>>,
     pub(crate) history: Mutex<History>,
+    /// Each is told which node starts next.
+    pub(crate) lookouts: Mutex<Vec<oneshot::Sender<usize>>>,
 }
 
 impl Stage {
+    /// Returns as soon as a node has started and is ready.
+    pub(crate) async fn next_start(&self) -> usize {
+        let (lookout, node) = oneshot::channel();
+        self.lookouts.lock().push(lookout);
+        node.await.unwrap_or_default()
+    }
+
     pub(crate) fn has_lost_disk(&self, node: usize, since: Duration) -> bool {
         self.history.lock().has_lost_disk(node, since)
     }

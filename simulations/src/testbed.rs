@@ -20,10 +20,13 @@ pub(crate) trait Testbed: Send + Sync + 'static {
     /// Callers stand beside every node: no fault of a link comes between them.
     async fn call(&self, node: usize, call: Call, request: Request) -> Result<Body, Failure>;
 
+    /// The node that made this task id.
+    fn home_of(&self, task: &str) -> Option<usize>;
+
     /// Has the core node `by` revoke the invited `node`. Returns whether it has confirmed that.
     async fn revoke(&self, by: usize, node: usize) -> bool;
-    /// The URL of an order's webhook. Absent if this testbed has none.
-    fn webhook(&self, order: usize) -> Option<String>;
+    /// The URL of an order's webhook.
+    fn webhook(&self, order: usize) -> String;
     /// The states that this webhook has been told of so far.
     fn pushed(&self, order: usize) -> Vec<TaskState>;
 

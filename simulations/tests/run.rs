@@ -39,6 +39,7 @@ fn a_seed_gives_the_same_trace_alone_and_in_a_sweep_and_another_seed_does_not() 
 fn the_scenarios_for_planted_bugs_pass_without_one() {
     assert_eq!(run(&["planted-upkeep"])["passed"], true);
     assert_eq!(run(&["planted"])["passed"], true);
+    assert_eq!(run(&["planted-history"])["passed"], true);
 }
 
 #[test]
@@ -108,6 +109,13 @@ planted! {
     a_task_that_is_purged_early_is_caught: "purge-early" => "stored",
     a_task_that_is_never_purged_is_caught: "never-purge" => "bounded",
     a_revoked_node_that_is_given_tasks_is_caught: "ignore-revocation" => "least-trust",
+}
+
+planted! {
+    "planted-history",
+    a_key_that_runs_again_at_a_node_that_has_just_started_is_caught: "silence-is-no" => "at-most-once",
+    a_home_that_overrules_its_workers_ending_is_caught: "home-overrules" => "truthful",
+    a_box_that_is_believed_about_a_task_that_it_never_had_is_caught: "believe-anyone" => "least-trust",
 }
 
 planted! {

@@ -56,21 +56,19 @@ async fn a_flood_is_refused_at_its_home_and_a_quiet_caller_goes_next() {
 }
 
 #[tokio::test]
-async fn a_workers_refusal_tries_another_replica_and_then_rejects() {
+async fn a_task_that_finds_every_queue_full_waits_and_goes_to_the_first_replica_with_room() {
     let (home, worker, agent) = hop("", "max_concurrent = 1\nmax_queued = 0").await;
     worker.agent("mock").submit(message("its own")).await;
     agent.next_turn().await;
-    let task = home.agent("mock").ask("hi").await;
-    assert_eq!(state(&task), "REJECTED");
-    assert_has(reason(&task), "max_queued");
+    let id = home.agent("mock").submit(message("hi")).await;
+    home.at("").task_when(&id, |task| cause(task) == "waiting").await;
 
     let _other = node("other")
         .joining(&[&home])
         .with("node.zone = 'far'\nagents = [{ name = 'mock', kind = 'echo' }]")
         .started()
         .await;
-    home.sees("mock", 2).await;
-    assert_eq!(output(&home.agent("mock").ask("hi").await), "hi");
+    assert_eq!(output(&home.at("").settled(&id).await), "hi");
 }
 
 #[tokio::test]

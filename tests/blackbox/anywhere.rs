@@ -116,21 +116,6 @@ async fn the_worker_takes_answers_and_cancels_and_the_home_catches_up() {
 }
 
 #[tokio::test]
-async fn a_task_that_is_answered_on_both_sides_of_an_outage_runs_one_answer() {
-    let (mut home, mut worker, agent) = hop("", "").await;
-    let id = waiting_task(&home, &agent).await;
-    home.stop().await;
-    worker.at("").submit(with(message("at the worker"), "taskId", &*id)).await;
-    agent.next_turn().await.set("INPUT_REQUIRED", "and?");
-    worker.stop().await;
-    home.start().await;
-    home.at("").submit(with(message("at the home"), "taskId", &*id)).await;
-    worker.start().await;
-    assert_has(reason(&home.at("").settled(&id).await), "answered through its worker");
-    assert_eq!(agent.heard(), ["weather?", "at the worker"]);
-}
-
-#[tokio::test]
 async fn a_list_at_an_agents_url_merges_its_replicas() {
     let (home, worker) = pair("", ECHO, "echo").await;
     let replica = node("replica").joining(&[&worker]).with(ECHO).started().await;

@@ -138,12 +138,12 @@ async fn a_send_can_go_by_the_rules_and_be_repeated_safely() {
     let node =
         alone(&format!("routing.rules = [{{ tags = ['loud'], agent = 'shout' }}]\n{ECHO}{shout}"))
             .await;
-    for text in ["first", "second"] {
-        assert_eq!(
-            node.run(&["send", "/", text, "--tag", "loud", "--idempotency-key", "k"]).await.stdout,
-            "FIRST\n"
-        );
-    }
+    let send = async |text| {
+        node.run(&["send", "/", text, "--tag", "loud", "--idempotency-key", "k"]).await
+    };
+    assert_eq!([send("first").await.stdout, send("first").await.stdout], ["FIRST\n"; 2]);
+    assert_eq!(node.at("").result("ListTasks", json!({})).await["totalSize"], 1);
+    assert_has(send("second").await.stderr, "was used for another message");
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ async fn core(settings: &str) -> Node {
 }
 
 /// A node with no secret and no bootstrap list.
-fn edge(token: &str, settings: &str) -> Node {
+pub(crate) fn edge(token: &str, settings: &str) -> Node {
     let mut edge = node("unnamed");
     edge.set(&format!("mesh.listen = ['{}']", edge.tcp()));
     edge.environment = vec![("A2A_MESH_JOIN", token.into())];

@@ -41,7 +41,7 @@ async fn callers_with_no_token_are_told_apart_only_by_the_header() {
     let (node, sent) = (alone(ECHO).await, message("hi"));
     assert_ne!(node.at("").submit(sent.clone()).await, node.at("").submit(sent).await);
     let keyed = node.at("").header("idempotency-key", "k");
-    assert_eq!(keyed.ask("first").await, keyed.ask("second").await);
+    assert_eq!(keyed.ask("same").await, keyed.ask("same").await);
 }
 
 #[tokio::test]

@@ -5,8 +5,8 @@ mod member;
 use a2a_mesh_harness::*;
 use a2a_mesh_proto::event::{Event, EventId, Turn, Update};
 use a2a_mesh_proto::wire::{
-    self, AgentRecord, CallRequest, Handover, HoldsRequest, NodeRecord, OfferRequest,
-    ReconcileRequest, StartRequest, Verdict,
+    self, AgentRecord, CallRequest, Handover, NodeRecord, OfferRequest, ReconcileRequest,
+    StartRequest, Verdict,
 };
 use a2a_mesh_proto::{NodeId, TaskId};
 use bytes::Bytes;
@@ -45,22 +45,19 @@ fn record(certificate: wire::Signed, name: &str, agents: &[&str]) -> NodeRecord 
 }
 
 fn start(rogue: &Rogue, owner: &str, agent: &str, turn: Turn) -> StartRequest {
-    let task_id = TaskId::mint(rogue.node(), jiff::Timestamp::now(), rand::random()).to_string();
+    let task_id =
+        TaskId::mint(rogue.node(), rogue.node(), agent, jiff::Timestamp::now(), rand::random())
+            .to_string();
     let opening = Event { id: EventId { epoch: 1, sequence: 1 }, update: Update::Turn(turn) };
-    let handover = Some(Handover {
-        task_id,
-        turn: 1,
-        attempt: 1,
-        agent: agent.into(),
-        owner: owner.into(),
-        bytes: 0,
-    });
+    let handover =
+        Some(Handover { task_id, attempt: 1, agent: agent.into(), owner: owner.into(), bytes: 0 });
     StartRequest {
         handover,
         context_id: "c".into(),
         opening: vec![(&opening).into()],
         cursor: 1,
         remaining_ms: 60_000,
+        max_task_bytes: u64::MAX,
         ..StartRequest::default()
     }
 }
@@ -177,15 +174,16 @@ async fn it_cannot_act_as_a_core_caller_or_pass_the_workers_checks() {
     let get = json!({ "jsonrpc": "2.0", "method": "GetTask", "params": { "id": id } }).to_string();
     let call = CallRequest { caller: "one".into(), body: get.into(), ..CallRequest::default() };
     assert_eq!(rogue.session().await.call(call).await.unwrap_err().code(), Code::PermissionDenied);
-    let holds = HoldsRequest {
-        owner: "one".into(),
-        context_id: format!("ctx-{id}"),
-        ..HoldsRequest::default()
-    };
-    assert_eq!(
-        rogue.session().await.holds(holds).await.unwrap_err().code(),
-        Code::FailedPrecondition
-    );
+    let mut session = rogue.session().await;
+    let refusals = [
+        session.keep(wire::KeepRequest::default()).await.err(),
+        session.share(wire::ShareRequest::default()).await.err(),
+        session.stores(wire::StoresRequest { task_ids: vec![id.clone()] }).await.err(),
+        session.vouch(wire::TaskRequest { task_id: id.clone() }).await.err(),
+    ];
+    assert_eq!(refusals.map(|it| it.map(|it| it.code())), [Some(Code::PermissionDenied); 4]);
+    let latest = session.latest(wire::TaskRequest { task_id: id.clone() }).await;
+    assert_eq!(latest.unwrap().get_ref().sequence, 0);
     assert_eq!(
         rogue.session().await.metrics(wire::MetricsRequest {}).await.unwrap_err().code(),
         Code::PermissionDenied
@@ -212,6 +210,17 @@ async fn it_cannot_act_as_a_core_caller_or_pass_the_workers_checks() {
 }
 
 #[tokio::test]
+async fn a_node_of_another_wire_version_is_told_to_upgrade() {
+    let (_core, mut old) = mesh("").await;
+    assert!(old.welcome().await.admitted);
+    // Version 1 does not say its number.
+    old.wire = 0;
+    let welcome = old.welcome().await;
+    assert_eq!((welcome.admitted, welcome.exclusion()), (false, wire::Exclusion::OtherVersion));
+    assert_has(welcome.refusal, "upgrade a2a-mesh");
+}
+
+#[tokio::test]
 async fn bad_frames_crash_nothing() {
     let (core, rogue) = mesh(&format!("{ECHO}allow = ['*', 'edge-1/*']")).await;
     let mut random = rand::rngs::SmallRng::seed_from_u64(6);
@@ -223,7 +232,7 @@ async fn bad_frames_crash_nothing() {
         ..start(&rogue, "edge-1/one", "echo", turn.clone())
     };
     extreme.opening[0].epoch = u32::MAX;
-    extreme.handover.iter_mut().for_each(|it| (it.turn, it.attempt) = (u32::MAX, u32::MAX));
+    extreme.handover.iter_mut().for_each(|it| it.attempt = u32::MAX);
     let mut bodies = vec![extreme.encode_to_vec()];
     for _ in 0..40 {
         let mut body = start(&rogue, "edge-1/one", "echo", turn.clone()).encode_to_vec();
@@ -242,7 +251,19 @@ async fn bad_frames_crash_nothing() {
     for frame in framed.chain(lies).map(Bytes::from) {
         rogue
             .post(
-                &["Offer", "Start", "IsAhead", "Holds", "Call", "Reconcile", "Card", "Nothing"],
+                &[
+                    "Offer",
+                    "Start",
+                    "Latest",
+                    "Vouch",
+                    "Keep",
+                    "Share",
+                    "Stores",
+                    "Call",
+                    "Reconcile",
+                    "Card",
+                    "Nothing",
+                ],
                 frame,
             )
             .await;

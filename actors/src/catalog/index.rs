@@ -64,9 +64,6 @@ pub struct Index {
     /// This and the next hold positions in `replicas`, in rising order.
     by_name: BTreeMap<String, Vec<usize>>,
     by_skill: BTreeMap<String, Vec<usize>>,
-    /// Peers' agents with a name that this node has and does not share. Here, that name means the
-    /// node's own agent alone.
-    shadowed: Vec<Replica>,
     default_agent: Option<String>,
 }
 
@@ -90,9 +87,8 @@ impl Index {
                 }
                 let source = Source::Peer(record.clone(), position);
                 let replica = Replica { node: member.node(), is_up: member.is_up(), source };
-                if agents.get(&agent.name).is_some_and(|own| !own.settings.share) {
-                    index.shadowed.push(replica);
-                } else {
+                // A name that this node has and does not share means its own agent alone.
+                if agents.get(&agent.name).is_none_or(|own| own.settings.share) {
                     index.add(replica);
                 }
             }
@@ -189,19 +185,6 @@ impl Index {
         self.named(name).filter(move |it| it.allows(Some(caller))).map(|it| it.node)
     }
 
-    /// The peers that are up and have one of `agents`, or any agent, that `caller` may use.
-    pub(crate) fn workers(&self, caller: &str, agents: Option<&[String]>) -> Vec<NodeId> {
-        let mut replicas: Vec<_> = match agents {
-            Some(names) => names.iter().flat_map(|name| self.named(name)).collect(),
-            None => self.replicas.iter().collect(),
-        };
-        let is_wanted =
-            |it: &&Replica| agents.is_none_or(|names| names.contains(&it.record().name));
-        replicas.extend(self.shadowed.iter().filter(is_wanted));
-        replicas.retain(|it| it.local().is_none() && it.is_up && it.allows(Some(caller)));
-        Vec::from_iter(replicas.into_iter().map(|it| it.node).collect::<BTreeSet<_>>())
-    }
-
     /// Those of the `asked` extensions that the agent declares, if none that it requires is missing.
     pub(crate) fn extensions(&self, name: &str, asked: &[String]) -> Result<Vec<String>, Error> {
         let mut active = BTreeSet::new();
@@ -248,7 +231,6 @@ mod tests {
     fn a_name_that_is_not_shared_means_the_local_agent_alone() {
         let nodes = |share| {
             let index = index(&[("coder", share)], [(1, vec![offer("coder")])]);
-            assert_eq!(index.workers("ci", Some(&["coder".into()])), [node(1)]);
             Vec::from_iter(index.nodes_of("coder", "ci"))
         };
         assert_eq!(nodes(true), [node(0), node(1)]);

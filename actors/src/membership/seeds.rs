@@ -70,6 +70,13 @@ impl<Address: Clone + PartialEq, Dial: Copy + PartialEq> Seeds<Address, Dial> {
         self.0.iter().filter(is_due).map(|seed| seed.address.clone()).collect()
     }
 
+    /// Whether a configured seed has never answered. One that `is_own` needs no answer.
+    pub fn has_unreached(&self, is_own: impl Fn(&Address) -> bool) -> bool {
+        self.0
+            .iter()
+            .any(|seed| seed.is_configured && seed.peer.is_none() && !is_own(&seed.address))
+    }
+
     pub fn dialling(&mut self, address: &Address, dial: Dial) {
         self.0
             .iter_mut()

@@ -2,8 +2,8 @@
 //!
 //! The cryptography is behind [`Sign`] and [`Verify`], so that a simulator can leave it out.
 
-use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::wire::{self, Certificate, Exclusion, NodeRecord, Revocation, Role, Signed};
+use a2a_mesh_proto::{NodeId, TaskId};
 use prost::Message;
 
 use super::{Grant, Verified};
@@ -14,6 +14,7 @@ pub const MAX_RECORD_BYTES: usize = 256 * 1024;
 // What is signed begins with its purpose, so that no signature can serve another.
 const CERTIFICATE: &[u8] = b"a2a-mesh certificate\0";
 const GRANT: &[u8] = b"a2a-mesh grant\0";
+const HAND_OVER: &[u8] = b"a2a-mesh hand-over\0";
 const RECORD: &[u8] = b"a2a-mesh record\0";
 const REVOCATION: &[u8] = b"a2a-mesh revocation\0";
 
@@ -44,6 +45,10 @@ pub enum Untrusted {
     UnknownRole,
     #[error("another node runs with its key")]
     Twin,
+    #[error(
+        "the two run releases with different mesh wires; upgrade a2a-mesh on the one that is older"
+    )]
+    OtherVersion,
     #[error("it has been revoked")]
     Revoked,
     #[error("its signature does not match")]
@@ -73,6 +78,7 @@ impl Untrusted {
         match self {
             Self::OtherMesh => Exclusion::OtherMesh,
             Self::Revoked => Exclusion::Revoked,
+            Self::OtherVersion => Exclusion::OtherVersion,
             _ => Exclusion::Unspecified,
         }
     }
@@ -133,6 +139,22 @@ impl Signatures {
         Some(Grant { node: NodeId::from_slice(&node)?, name, agents, version, signed })
     }
 
+    /// A home's word that it has handed `task` to `worker`.
+    pub fn sign_hand_over(&self, task: &TaskId, worker: NodeId) -> Signed {
+        sign(&*self.key, HAND_OVER, &handed(task, worker))
+    }
+
+    pub fn is_hand_over(
+        &self,
+        proof: &Signed,
+        home: NodeId,
+        task: &TaskId,
+        worker: NodeId,
+    ) -> bool {
+        proof.body == handed(task, worker).encode_to_vec()
+            && self.verifier.is_signed_by(Signer::Node(home), HAND_OVER, proof)
+    }
+
     pub fn sign_record(&self, record: &NodeRecord) -> Signed {
         sign(&*self.key, RECORD, record)
     }
@@ -157,6 +179,10 @@ impl Signatures {
         let certified = invited.map(|it| it.agents).unwrap_or_default();
         Ok(Verified { node, is_core, certified, record: record.into(), signed })
     }
+}
+
+fn handed(task: &TaskId, worker: NodeId) -> wire::Handed {
+    wire::Handed { task_id: task.to_string(), worker: worker.0.to_vec().into() }
 }
 
 fn sign(key: &dyn Sign, purpose: &[u8], message: &impl Message) -> Signed {

@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use a2a_mesh_proto::wire::Signed;
 use a2a_mesh_proto::{NodeId, TaskId};
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::Notify;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::actor::Message;
 use super::{PeerError, PeerResult, Peers, Session, Shared};
@@ -21,11 +22,14 @@ use crate::membership::{Membership, State, Tie};
 const LINGER: Duration = Duration::from_secs(60);
 /// Time enough for a session to open and reconcile twice.
 const BRIEFLY: Duration = Duration::from_secs(5);
+/// How long a node that starts gives its peers to answer.
+const ROLL_CALL: Duration = Duration::from_secs(2);
 
 pub struct Directory {
     membership: RwLock<Membership>,
     sessions: Mutex<Sessions>,
     signal: Arc<Signal>,
+    has_unreached_seeds: AtomicBool,
     /// Unset on a node that is in no mesh. Weak, because the peers hold the directory.
     pub(super) peers: OnceLock<Weak<Shared>>,
 }
@@ -85,6 +89,7 @@ impl Directory {
             membership: RwLock::new(membership),
             sessions: Mutex::default(),
             signal: Arc::default(),
+            has_unreached_seeds: AtomicBool::default(),
             peers: OnceLock::new(),
         })
     }
@@ -126,8 +131,17 @@ impl Directory {
 
     /// Waits for a session with `node`, which is opened if need be. Callers bound the wait.
     pub async fn session(&self, node: NodeId) -> PeerResult<OpenSession> {
+        self.session_for(node, LINGER).await
+    }
+
+    /// The same for a call that no other is likely to follow.
+    pub(crate) async fn brief_session(&self, node: NodeId) -> PeerResult<OpenSession> {
+        self.session_for(node, Duration::from_secs(1)).await
+    }
+
+    async fn session_for(&self, node: NodeId, linger: Duration) -> PeerResult<OpenSession> {
         let mut changes = self.changes();
-        let token = self.want(node, LINGER);
+        let token = self.want(node, linger);
         loop {
             if self.membership().is_revoked(node) {
                 return Err(PeerError::Lost("the worker has been revoked".into()));
@@ -143,6 +157,51 @@ impl Directory {
     /// Whether the node is in a mesh, and has a session with none of it.
     pub fn is_isolated(&self) -> bool {
         self.peers.get().is_some() && self.sessions.lock().open.is_empty()
+    }
+
+    /// Whether some address of `mesh.bootstrap` has yet to answer.
+    pub(crate) fn has_unreached_seeds(&self) -> bool {
+        self.has_unreached_seeds.load(Ordering::SeqCst)
+    }
+
+    pub fn set_unreached_seeds(&self, has_some: bool) {
+        if self.has_unreached_seeds.swap(has_some, Ordering::SeqCst) != has_some {
+            self.announce_change();
+        }
+    }
+
+    /// Returns once a node that starts has had news of the mesh from a peer, or has given its peers
+    /// time to answer. `is_searching` says that it may find peers that it knows nothing of.
+    pub(crate) async fn roll_call(&self, is_searching: bool) {
+        let mut changes = self.changes();
+        let expects_peers = || {
+            is_searching
+                || self.has_unreached_seeds()
+                || self.membership().members().any(|it| it.state != State::Left)
+        };
+        let heard = async {
+            while self.is_isolated() && expects_peers() {
+                changes.changed().await;
+            }
+        };
+        let _ = timeout(ROLL_CALL, heard).await;
+    }
+
+    /// The proof that this node has handed `task` to `worker`. A core node is believed without one.
+    pub(crate) fn hand_over(&self, task: &TaskId, worker: NodeId) -> Option<Signed> {
+        let peers = self.peers().filter(|_| !self.is_core(worker))?;
+        Some(peers.0.identity.signatures.sign_hand_over(task, worker))
+    }
+
+    pub(crate) fn is_hand_over(
+        &self,
+        proof: &Signed,
+        home: NodeId,
+        task: &TaskId,
+        worker: NodeId,
+    ) -> bool {
+        self.peers()
+            .is_some_and(|it| it.0.identity.signatures.is_hand_over(proof, home, task, worker))
     }
 
     /// Whether the home of `task`, which this node does not know, may be one that it has yet to

@@ -1,7 +1,9 @@
 //! This node as its peers know it: its signed record, and its side of each handshake.
 
 use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::wire::{AgentRecord, Hello, Later, NodeRecord, RecordVersion, Signed, Welcome};
+use a2a_mesh_proto::wire::{
+    self, AgentRecord, Hello, Later, NodeRecord, RecordVersion, Signed, Welcome,
+};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
@@ -65,7 +67,12 @@ impl Identity {
     pub fn hello(&self) -> Hello {
         let own = self.own.lock();
         let NodeRecord { certificate, incarnation, .. } = own.0.get();
-        Hello { certificate: certificate.clone(), incarnation: *incarnation, ..Hello::default() }
+        Hello {
+            certificate: certificate.clone(),
+            incarnation: *incarnation,
+            wire: wire::VERSION,
+            ..Hello::default()
+        }
     }
 
     /// Judges the `hello` of the peer with the key `node`. The error is the refusal to send it.
@@ -83,6 +90,7 @@ impl Identity {
         let credentials = match self.signatures.credentials(&hello.certificate.unwrap_or_default())
         {
             _ if membership.is_revoked(node) => Err(Untrusted::Revoked),
+            _ if hello.wire != wire::VERSION => Err(Untrusted::OtherVersion),
             Ok(credentials) if credentials.node != node => Err(Untrusted::OtherNode),
             checked => checked,
         };

@@ -6,8 +6,8 @@ use std::time::Duration;
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::event::Event;
 use a2a_mesh_proto::wire::{
-    CallReply, CallRequest, Events, Handover, HoldsReply, HoldsRequest, OfferReply, ReconcileReply,
-    ReconcileRequest, StartRequest,
+    CallReply, CallRequest, Events, Handover, KeepReply, KeepRequest, OfferReply, ReconcileReply,
+    ReconcileRequest, ShareReply, ShareRequest, Signed, StartRequest, StoresReply, StoresRequest,
 };
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -31,9 +31,11 @@ pub trait Session: Send + Sync + 'static {
         &self,
         request: StartRequest,
     ) -> PeerResult<BoxStream<'static, PeerResult<Events>>>;
-    /// Whether the worker's copy of `task` has events after `cursor`.
-    async fn is_ahead(&self, task: &str, cursor: u64) -> PeerResult<bool>;
-    async fn holds(&self, request: HoldsRequest) -> PeerResult<HoldsReply>;
+    async fn latest(&self, task: &str) -> PeerResult<u64>;
+    async fn vouch(&self, task: &str) -> PeerResult<Signed>;
+    async fn keep(&self, request: KeepRequest) -> PeerResult<KeepReply>;
+    async fn share(&self, request: ShareRequest) -> PeerResult<ShareReply>;
+    async fn stores(&self, request: StoresRequest) -> PeerResult<StoresReply>;
     async fn call(
         &self,
         request: CallRequest,

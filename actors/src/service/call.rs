@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use a2a_mesh_proto::a2a::{Item, Response, SendRequest, TaskState};
+use a2a_mesh_proto::a2a::{Item, Message, Response, SendRequest, TaskState};
 use a2a_mesh_proto::event::EventId;
 use a2a_mesh_proto::{Error, ErrorKind, Version, json};
 use futures::StreamExt;
@@ -27,6 +27,8 @@ pub struct Call {
     pub last_event: Option<EventId>,
     /// Those that go on to the agent.
     pub headers: BTreeMap<String, String>,
+    /// A list is to have only the tasks that this node is the home of.
+    pub lists_own: bool,
     /// The address that the request came from.
     pub source: String,
     /// Covers a large request until it is stored, and a large answer until it is encoded.
@@ -77,9 +79,25 @@ pub(super) fn ends_task(item: &Item) -> bool {
 }
 
 /// Returns when a blocking send would, although the stream may go on through `auth-required`.
-pub(super) async fn end_of_turn(items: ItemStream) {
-    let ends = |(_, item): (EventId, Item)| item.state().is_some_and(TaskState::ends_turn);
-    items.any(async |item| item.is_ok_and(ends)).await;
+/// The error is that of an answer that was not taken.
+pub(super) async fn end_of_turn(mut items: ItemStream) -> Result<(), Error> {
+    while let Some(item) = items.next().await {
+        match item {
+            Ok((_, item)) if item.state().is_some_and(TaskState::ends_turn) => break,
+            Err(error) if error.kind == ErrorKind::Conflict => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// What a send says. Its `messageId`, and how its caller wants to be answered, are no part of that.
+pub(super) fn content_digest(SendRequest { message, metadata, .. }: &SendRequest) -> String {
+    let Message { context_id, task_id, role, parts, extensions, reference_task_ids, .. } = message;
+    // An answer's context is its task's, whether or not it says so.
+    let context_id = if task_id.is_empty() { context_id } else { "" };
+    let beside = (&message.metadata, metadata, extensions, reference_task_ids);
+    a2a_mesh_proto::digest(&(context_id, role, parts, beside))
 }
 
 /// What a retry of this send has in common with it. Callers with no token all share one name, and
@@ -104,6 +122,19 @@ pub(super) fn retry_key(call: &Call, send: &SendRequest) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_new_message_id_is_no_other_content() {
+        let digest = |id: &str, text: &str| {
+            let message = Message { message_id: id.into(), ..Message::from_agent(text) };
+            content_digest(&SendRequest { message, ..SendRequest::default() })
+        };
+        assert_eq!(
+            [digest("a", "pay"), digest("b", "pay")],
+            ["362e76955d0b187f262afed3c16b980f"; 2]
+        );
+        assert_ne!(digest("a", "pay"), digest("a", "pay more"));
+    }
 
     #[test]
     fn a_send_is_known_again_by_its_header_or_else_by_its_callers_token_and_its_message() {

@@ -1,5 +1,6 @@
 //! The side of the service that frontends call. It decides where each call is served.
 
+mod conversations;
 mod new_tasks;
 
 use std::sync::Arc;
@@ -9,24 +10,20 @@ use a2a_mesh_proto::a2a::{
     Item, ListRequest, Request, Response, SendRequest, TaskPage, TaskRequest,
 };
 use a2a_mesh_proto::event::EventId;
-use a2a_mesh_proto::{Error, ErrorKind, TaskId};
+use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
 use futures::StreamExt;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 pub(super) use self::new_tasks::NewTasks;
-use self::new_tasks::Verdict;
+use self::new_tasks::{Verdict, check_same};
 use super::call::{Answer, Body, Call, end_of_turn};
 use super::forward::Forwarder;
 use super::local::LocalTasks;
 use super::{answers, pages};
 use crate::catalog::{Cards, Catalog, Target};
 use crate::peer::FAN_OUT;
-use crate::store::Holder;
 
-/// For the task of a node that has just won the race for a key.
-const RIVAL_POLL: Duration = Duration::from_millis(50);
-const RIVAL_POLLS: usize = 60;
-/// A replica that takes longer to list its tasks is left out, as one that is down is.
+/// A core node that takes longer to list its tasks is silent.
 const LIST_WAIT: Duration = Duration::from_secs(5);
 
 pub struct CallerSide {
@@ -96,28 +93,26 @@ impl CallerSide {
                 Box::pin(self.local.turns.send(call, send, is_stream, Some(*admitted))).await
             }
             Verdict::Repeat(first) => Box::pin(self.rejoin(call, &first, &send, is_stream)).await,
-            Verdict::LostRace(winner) => {
-                Box::pin(self.rejoin_rival(call, &winner, &send, is_stream)).await
+            // Its worker may have it.
+            Verdict::Claimed(first) => {
+                let get = TaskRequest {
+                    history_length: Some(0),
+                    ..TaskRequest::new(first.task.as_str())
+                };
+                if Box::pin(self.call_about_task(call, Request::Get(get))).await.is_err() {
+                    let home = self
+                        .forwarder
+                        .home_of(&first.task)
+                        .map(|it| self.forwarder.directory.name(it));
+                    return Err(ErrorKind::Unavailable.because(format_args!(
+                        "an earlier send with this Idempotency-Key went to {}, which is out of reach; try again",
+                        home.as_deref().unwrap_or("a node")
+                    )));
+                }
+                check_same(&self.new_tasks.placement, call, &send, &first)?;
+                Box::pin(self.rejoin(call, &first.task, &send, is_stream)).await
             }
         }
-    }
-
-    /// The `id` may not have reached its home's store yet.
-    async fn rejoin_rival(
-        &self,
-        call: &Call,
-        id: &TaskId,
-        send: &SendRequest,
-        is_stream: bool,
-    ) -> Result<Answer, Error> {
-        for _ in 0..RIVAL_POLLS {
-            match self.rejoin(call, id, send, is_stream).await {
-                Err(error) if error.kind == ErrorKind::TaskNotFound => sleep(RIVAL_POLL).await,
-                answer => return answer,
-            }
-        }
-        Err(ErrorKind::Unavailable
-            .because("another send with this Idempotency-Key is under way; try again"))
     }
 
     /// Answers a send that has been taken before as the first one would have been answered.
@@ -174,30 +169,53 @@ impl CallerSide {
         Ok(Answer { body, extensions: Vec::new() })
     }
 
-    /// At an agent's URL it merges what each replica has run with what waits here.
+    /// Merges the tasks of every home. A list that would lack some is not given.
     async fn list(&self, call: &Call, list: ListRequest) -> Result<TaskPage, Error> {
-        let index = self.catalog.index();
         let agents = match call.target {
             Target::Default => None,
-            _ => Some(index.matching(Some(&call.caller), &call.target)?),
+            _ => Some(self.catalog.index().matching(Some(&call.caller), &call.target)?),
         };
-        let replicas = match &agents {
-            Some(agents) if self.is_core => index.workers(&call.caller, Some(agents)),
-            _ => Vec::new(),
+        let directory = &self.forwarder.directory;
+        let is_whole = self.is_core && !call.lists_own;
+        let homes: Vec<_> = (directory.membership().members())
+            .filter(|it| is_whole && it.verified.is_core)
+            .map(|it| (it.node(), it.is_up()))
+            .collect();
+        let lacking = |nodes: Vec<NodeId>| {
+            let names = Vec::from_iter(nodes.into_iter().map(|it| directory.name(it))).join(", ");
+            ErrorKind::Unavailable.because(format_args!(
+                "the list would lack the tasks of nodes that are out of reach: {names}; try again"
+            ))
         };
+        let down = Vec::from_iter(homes.iter().filter(|(_, is_up)| !is_up).map(|(node, _)| *node));
+        if !down.is_empty() {
+            return Err(lacking(down));
+        } else if is_whole && homes.is_empty() && directory.has_unreached_seeds() {
+            return Err(ErrorKind::Unavailable.because(
+                "this node has yet to reach the nodes of mesh.bootstrap, which may have tasks; try again",
+            ));
+        }
+        let own = self.local.reader.list(call, agents.clone(), &list, self.max_page_bytes).await?;
         let request = &Request::List(list.clone());
-        let ask = |node| async move {
-            let answer = timeout(LIST_WAIT, self.forwarder.ask_peer(node, call, request)).await;
-            match answer.ok()?.ok()?.body.into_one() {
-                Ok(Response::Tasks(page)) => Some((node, page)),
-                _ => None,
+        let agents = &agents.unwrap_or_default();
+        let ask = |(node, _)| async move {
+            let answer =
+                timeout(LIST_WAIT, self.forwarder.ask_peer(node, call, request, agents)).await;
+            match answer.ok().and_then(Result::ok).map(|it| it.body.into_one()) {
+                Some(Ok(Response::Tasks(page))) => Ok(page),
+                _ => Err(node),
             }
         };
-        let answers: Vec<_> =
-            futures::stream::iter(replicas).map(ask).buffer_unordered(FAN_OUT).collect().await;
-        let (answered, mut found): (Vec<_>, Vec<_>) = answers.into_iter().flatten().unzip();
-        let rest = Holder::Except(answered);
-        found.push(self.local.reader.list(call, agents, rest, &list, self.max_page_bytes).await?);
-        Ok(pages::merge(found, list.page_size.unwrap_or(pages::DEFAULT_PAGE_SIZE)))
+        let page_size = list.page_size.unwrap_or(pages::DEFAULT_PAGE_SIZE);
+        let mut answers = futures::stream::iter(homes).map(ask).buffer_unordered(FAN_OUT);
+        let mut merged = own;
+        let mut silent = Vec::new();
+        while let Some(answer) = answers.next().await {
+            match answer {
+                Ok(page) => merged = pages::merge(vec![merged, page], page_size),
+                Err(node) => silent.push(node),
+            }
+        }
+        if silent.is_empty() { Ok(merged) } else { Err(lacking(silent)) }
     }
 }

@@ -15,10 +15,11 @@ use super::call::{Answer, Body, Call, ItemStream, end_of_turn, ends_subscription
 use super::local::LocalTasks;
 use crate::admission::shutting_down;
 use crate::backoff::Backoff;
-use crate::catalog::{Catalog, Target};
 use crate::entropy;
+use crate::locate::Locator;
+use crate::membership::Member;
 use crate::memory::{COPIES, LARGE_BYTES};
-use crate::peer::{Directory, FAN_OUT};
+use crate::peer::Directory;
 use crate::planted::Bug;
 
 /// For a session with a node that is believed to be up. Enough to dial it through a relay.
@@ -40,8 +41,8 @@ pub(super) enum Miss {
 pub(super) struct Forwarder {
     /// This node may be the task's worker.
     pub(super) local: Arc<LocalTasks>,
-    pub(super) catalog: Arc<Catalog>,
     pub(super) directory: Arc<Directory>,
+    pub(super) locator: Arc<Locator>,
 }
 
 impl Forwarder {
@@ -62,7 +63,7 @@ impl Forwarder {
                 let Answer { body, extensions } =
                     self.follow_elsewhere(call, Request::Stream(send)).await?;
                 if let Body::Stream(items) = body {
-                    let _ = timeout(blocking_wait, end_of_turn(items)).await;
+                    timeout(blocking_wait, end_of_turn(items)).await.unwrap_or(Ok(()))?;
                 }
                 let Response::Task(task) =
                     self.find(call, Request::Get(get)).await?.body.into_one()?
@@ -112,6 +113,9 @@ impl Forwarder {
             let mut charge = None;
             loop {
                 let next = this.local.reader.closed.run_until_cancelled(items.next()).await.ok_or_else(shutting_down)?;
+                if let Some(Err(error)) = &next && error.kind == ErrorKind::Conflict {
+                    Err(error.clone())?;
+                }
                 let Some(Ok((id, item))) = next else {
                     items = this.resume(&again, &task).await?;
                     continue;
@@ -162,77 +166,76 @@ impl Forwarder {
             |why: &str| ErrorKind::Unavailable.because(format_args!("task {id} {why}; try again"));
         let cut_off =
             || unavailable("may or may not have got the message: the link to its node broke");
-        let home =
-            (self.directory.membership().members().find(|member| id.was_minted_by(member.node())))
-                .map(|home| (home.node(), home.verified.is_core, home.is_up()));
+        let home = self.home_of(&id);
         match home {
             // An invited node has no task of a core node's caller.
-            Some((_, false, _)) => return Err(Error::task_not_found(&id)),
-            Some((home, _, true)) => match self.ask_peer(home, call, &request).await {
-                Ok(answer) => return Ok(answer),
-                Err(Miss::Refused(error)) => return Err(error),
-                Err(Miss::Broken) if operation.hands_a_turn() => return Err(cut_off()),
-                Err(_) => {}
-            },
+            Some(home) if !self.directory.is_core(home) => return Err(Error::task_not_found(&id)),
+            Some(home) if self.directory.is_up(home) => {
+                match self.ask_peer(home, call, &request, &[]).await {
+                    Ok(answer) => return Ok(answer),
+                    Err(Miss::Refused(error)) => return Err(error),
+                    Err(Miss::Broken) if operation.hands_a_turn() => return Err(cut_off()),
+                    Err(_) => {}
+                }
+            }
             _ => {}
         }
         let out_of_reach = || unavailable("is at a node that is out of reach");
-        let Some(worker) = self.find_worker(call, &id, operation).await else {
+        let Some(worker) = Box::pin(self.find_worker(call, &id, home)).await else {
             let could_exist = home.is_some() || self.directory.may_lack_home_of(&id);
             let could_exist = could_exist && !Bug::DenyTask.is_planted();
             return Err(if could_exist { out_of_reach() } else { Error::task_not_found(&id) });
         };
-        match operation {
+        let answer = match operation {
             // Only the home has the push configs.
             Operation::CreatePush
             | Operation::GetPush
             | Operation::ListPush
             | Operation::DeletePush => Err(out_of_reach()),
             _ if worker == self.local.reader.node => self.local.call(call, request).await,
-            _ => self.ask_peer(worker, call, &request).await.map_err(|miss| match miss {
+            _ => self.ask_peer(worker, call, &request, &[]).await.map_err(|miss| match miss {
                 Miss::Refused(error) => error,
                 Miss::Broken if operation.hands_a_turn() => cut_off(),
                 _ => out_of_reach(),
             }),
-        }
+        };
+        // Only the home can say that there is no such task.
+        answer.map_err(|it| if it.kind == ErrorKind::TaskNotFound { out_of_reach() } else { it })
     }
 
-    /// Any node could claim to be the worker. So core nodes are asked first, and an invited one is
-    /// sent a caller's message only if it has the agent that the call's URL names.
-    async fn find_worker(&self, call: &Call, id: &TaskId, operation: Operation) -> Option<NodeId> {
-        if self.local.reader.load(&call.caller, id.as_str()).await.is_ok() {
-            return Some(self.local.reader.node);
+    pub(super) fn home_of(&self, id: &TaskId) -> Option<NodeId> {
+        self.directory.membership().members().map(Member::node).find(|node| id.was_minted_by(*node))
+    }
+
+    /// The node that has a copy of the task for this caller, and may speak for it.
+    async fn find_worker(&self, call: &Call, id: &TaskId, home: Option<NodeId>) -> Option<NodeId> {
+        let reader = &self.local.reader;
+        if reader.load(&call.caller, id.as_str()).await.is_ok() {
+            return Some(reader.node);
+        }
+        let named = || {
+            self.directory.membership().members().map(Member::node).find(|it| id.names_worker(*it))
+        };
+        let worker = self.locator.find_worker(id).await.or_else(named);
+        let worker = worker.filter(|node| Some(*node) != home && self.directory.is_up(*node))?;
+        // Before it is sent anything of the caller's.
+        if !self.directory.is_core(worker) && !Bug::BelieveAnyone.is_planted() {
+            let vouch = async { self.directory.session(worker).await?.vouch(id.as_str()).await };
+            let proof = timeout(SESSION_WAIT, vouch).await.ok()?.ok()?;
+            self.directory.is_hand_over(&proof, home?, id, worker).then_some(())?;
         }
         let get =
-            &Request::Get(TaskRequest { history_length: Some(0), ..TaskRequest::new(id.as_str()) });
-        let ask = |node| async move { self.ask_peer(node, call, get).await.ok().map(|_| node) };
-        let index = self.catalog.index();
-        let named = (call.target != Target::Default)
-            .then(|| index.matching(Some(&call.caller), &call.target).unwrap_or_default());
-        let (cores, mut invited): (Vec<_>, Vec<_>) = index
-            .workers(&call.caller, None)
-            .into_iter()
-            .partition(|it| self.directory.is_core(*it));
-        if named.is_some() || operation.hands_a_turn() {
-            let replicas = index.workers(&call.caller, Some(&named.unwrap_or_default()));
-            invited.retain(|node| replicas.contains(node));
-        }
-        for nodes in [cores, invited] {
-            let mut answers = stream::iter(nodes).map(ask).buffer_unordered(FAN_OUT);
-            while let Some(answer) = answers.next().await {
-                if answer.is_some() {
-                    return answer;
-                }
-            }
-        }
-        None
+            Request::Get(TaskRequest { history_length: Some(0), ..TaskRequest::new(id.as_str()) });
+        self.ask_peer(worker, call, &get, &[]).await.ok().map(|_| worker)
     }
 
+    /// `agents` are those of a list.
     pub(super) async fn ask_peer(
         &self,
         node: NodeId,
         call: &Call,
         request: &Request,
+        agents: &[String],
     ) -> Result<Answer, Miss> {
         let Ok(Ok(session)) = timeout(SESSION_WAIT, self.directory.session(node)).await else {
             return Err(Miss::NotSent);
@@ -247,6 +250,7 @@ impl Forwarder {
             authenticated: call.is_authenticated,
             headers: call.headers.clone().into_iter().collect(),
             source: call.source.clone(),
+            agents: agents.into(),
             idempotency_key: call.idempotency_key.clone().unwrap_or_default(),
             body: jsonrpc::encode_call(Version::V1, request).into(),
         }))

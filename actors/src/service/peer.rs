@@ -9,10 +9,10 @@ mod offers;
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_proto::event::Event;
+use a2a_mesh_proto::event::{Cause, Event};
 use a2a_mesh_proto::wire::{
-    CallReply, CallRequest, Events, Handover, HoldsReply, HoldsRequest, OfferReply, StartRequest,
-    Verdict,
+    CallReply, CallRequest, Events, Handover, KeepReply, KeepRequest, OfferReply, ShareReply,
+    ShareRequest, Signed, StartRequest, StoresReply, StoresRequest, Verdict,
 };
 use a2a_mesh_proto::{NodeId, TaskId, json};
 use futures::stream::BoxStream;
@@ -27,7 +27,7 @@ use crate::clock::{self, TimeExt};
 use crate::locate::Locator;
 use crate::membership::signatures::Credentials;
 use crate::peer::{Batch, PeerError, PeerResult};
-use crate::store::StoreError;
+use crate::store::{Handed, StoreError};
 use crate::task::actor::{Refusal, Request};
 use crate::task::machine::Start;
 
@@ -73,7 +73,9 @@ impl PeerSide {
         if verdict == Verdict::Refused {
             self.audit.peer_refused(home.node, "Offer", &handover.owner, &handover.agent);
         }
-        Ok(OfferReply { verdict: verdict.into(), reason })
+        let idempotent =
+            self.catalog.agent(&handover.agent).is_some_and(|it| it.settings.idempotent);
+        Ok(OfferReply { verdict: verdict.into(), reason, idempotent })
     }
 
     fn accept(&self, home: NodeId, handover: &Handover) -> Result<(), (Verdict, String)> {
@@ -119,6 +121,9 @@ impl PeerSide {
         let id = task_id(home, &handover)?;
         let opening =
             request.opening.into_iter().map(|it| Event::try_from(&it)).collect::<Result<_, _>>();
+        let proposal = (!request.proposal.is_empty()).then(|| json::decode(&request.proposal, ""));
+        let has_proposal = proposal.is_some();
+        let max_task_bytes = usize::try_from(request.max_task_bytes).unwrap_or(usize::MAX);
         let mut follower = self.local.reader.tasks.follow(&id, &handover.owner);
         let start = Arc::new(Start {
             home,
@@ -130,7 +135,10 @@ impl PeerSide {
             input_wait: Duration::from_millis(request.input_wait_ms),
             cancel: request.cancel,
             cancel_metadata: json::decode(&request.cancel_metadata, "").ok(),
-            key: Some(request.key).filter(|key| !key.is_empty()),
+            proposal: proposal.transpose().map_err(|error| PeerError::Refused(error.message))?,
+            handed: Handed::new(request.term, max_task_bytes, request.proof.unwrap_or_default()),
+            is_provisional: request.provisional,
+            refusal: None,
         });
         let accepted = self.offers.lock().take(&id);
         let (permit, _memory) = accepted.map(|it| (it.permit, it.memory)).unzip();
@@ -144,6 +152,9 @@ impl PeerSide {
                 Refusal::Peer(error) => error,
                 Refusal::Caller(error) => PeerError::Unavailable(error.message),
             })?;
+        if has_proposal && view.cause == Some(Cause::Refused) {
+            self.audit.peer_refused(home, "Start", &record.owner, &record.agent);
+        }
         follower.resume(request.cursor, view.cursor.sequence);
         let latest = view.cursor.sequence;
         let remaining = clock::now().time_to(record.deadline);
@@ -160,28 +171,46 @@ impl PeerSide {
         }))
     }
 
-    /// Whether this node's copy of a task of `home` has events after `cursor`.
-    pub async fn is_ahead(
-        &self,
-        home: &Credentials,
-        id: &TaskId,
-        cursor: u64,
-    ) -> Result<bool, ServeError> {
-        let store = &self.local.reader.store;
-        Ok(id.was_minted_by(home.node) && store.events_after(id, cursor, 0).await?.next_bytes > 0)
+    /// The length of this node's copy of a task of `home`.
+    pub async fn latest(&self, home: &Credentials, id: &TaskId) -> Result<u64, ServeError> {
+        let stored = self.local.reader.store.load(id).await?;
+        Ok(stored
+            .filter(|(record, _)| record.home == home.node)
+            .map_or(0, |(_, it)| it.cursor.sequence))
     }
 
-    /// What this node knows of a conversation or an idempotency key.
-    pub async fn holds(
+    /// The home's hand-over of a task to this node. Empty if there is none.
+    pub async fn vouch(&self, peer: &Credentials, id: &TaskId) -> Result<Signed, ServeError> {
+        self.check_core(peer, "Vouch", "")?;
+        let stored = self.local.reader.store.load(id).await?;
+        Ok(stored.and_then(|(record, _)| Some(record.handed?.proof())).unwrap_or_default())
+    }
+
+    pub async fn keep(
         &self,
         peer: &Credentials,
-        request: HoldsRequest,
-    ) -> Result<HoldsReply, ServeError> {
-        self.check_owner(peer, "Holds", &request.owner)?;
-        if !request.claim.is_empty() || request.witness.is_some() {
-            self.check_core(peer, "Holds", &request.owner)?;
-        }
-        Ok(self.locator.holds(request).await?)
+        request: KeepRequest,
+    ) -> Result<KeepReply, ServeError> {
+        self.check_core(peer, "Keep", "")?;
+        Ok(self.locator.keep(request).await?)
+    }
+
+    pub async fn share(
+        &self,
+        peer: &Credentials,
+        request: ShareRequest,
+    ) -> Result<ShareReply, ServeError> {
+        self.check_core(peer, "Share", "")?;
+        Ok(self.locator.give_share(request).await?)
+    }
+
+    pub async fn stores(
+        &self,
+        peer: &Credentials,
+        request: StoresRequest,
+    ) -> Result<StoresReply, ServeError> {
+        self.check_core(peer, "Stores", "")?;
+        Ok(self.locator.stores(request).await?)
     }
 
     /// A caller's call that a core node has passed on.
@@ -191,7 +220,7 @@ impl PeerSide {
         request: CallRequest,
     ) -> Result<BoxStream<'static, CallReply>, ServeError> {
         self.check_core(peer, "Call", &request.caller)?;
-        Ok(calls::serve(&self.local, &self.catalog, request).await)
+        Ok(calls::serve(&self.local, request).await)
     }
 
     /// The card of a shared agent here, for a peer that has its digest.
@@ -223,10 +252,9 @@ impl PeerSide {
         Ok(())
     }
 
-    /// Drops the offers and claims that their homes have not followed up.
+    /// Drops the offers that their homes have not followed up.
     pub(super) fn release_stale(&self) {
         self.offers.lock().release_stale(clock::now());
-        self.locator.release_stale_claims();
     }
 }
 
@@ -261,7 +289,7 @@ mod tests {
 
     #[test]
     fn a_node_cannot_hand_over_another_nodes_task() {
-        let id = TaskId::mint(node(1), jiff::Timestamp::UNIX_EPOCH, 0);
+        let id = TaskId::mint(node(1), node(2), "coder", jiff::Timestamp::UNIX_EPOCH, 0);
         let handover = Handover { task_id: id.to_string(), ..Handover::default() };
         assert_eq!(task_id(node(1), &handover), Ok(id));
         assert!(matches!(task_id(node(2), &handover), Err(PeerError::Refused(_))));

@@ -1,6 +1,6 @@
 //! Reads from the store what an outline lacks, within the memory budget.
 
-use a2a_mesh_proto::a2a::Task;
+use a2a_mesh_proto::a2a::{Message, Task};
 use a2a_mesh_proto::event::Event;
 use a2a_mesh_proto::{Error, TaskId};
 use jiff::Timestamp;
@@ -64,8 +64,8 @@ impl Reading {
     }
 
     /// Roughly the size of the task as it will be shown.
-    pub(crate) fn bytes(&self) -> usize {
-        self.bytes + self.view.task.size()
+    pub(crate) fn bytes(&self, record: &Record) -> usize {
+        self.bytes + self.view.task.size() + record.proposal.as_ref().map_or(0, |it| it.bytes)
     }
 
     pub(crate) async fn task(
@@ -74,17 +74,22 @@ impl Reading {
         record: &Record,
         account: &Account,
     ) -> Result<Task, Error> {
+        let is_wanted = record.proposal.is_some() && self.wanted.history != Some(0);
+        let proposed = if is_wanted { store.proposal(&record.id).await? } else { None };
+        let proposed = proposed.map(|turn| turn.message);
         if !self.span.said && !self.span.output {
-            return Ok(self.join(None));
+            return Ok(self.join(None, record, proposed));
         }
         let _turn = if self.bytes > LARGE_BYTES { Some(account.bulk_read().await) } else { None };
         let read = store.replay(&record.id, self.span, View::whole(record)).await?;
         // The sweep may have deleted it in the meantime.
-        Ok(self.join(Some(read.ok_or_else(|| Error::task_not_found(&record.id))?)))
+        let read = read.ok_or_else(|| Error::task_not_found(&record.id))?;
+        Ok(self.join(Some(read), record, proposed))
     }
 
     /// `read` is the sum of the span's events.
-    fn join(self, read: Option<View>) -> Task {
+    fn join(self, read: Option<View>, record: &Record, proposed: Option<Message>) -> Task {
+        let keeps_status = self.view.cause.is_none();
         let mut task = match read {
             Some(read) if self.span.said => read.task,
             Some(read) if self.span.output => {
@@ -95,6 +100,7 @@ impl Reading {
         if !self.wanted.artifacts {
             task.artifacts = Vec::new();
         }
+        record.show_answers(&mut task, proposed, keeps_status);
         task.with_history(self.wanted.history)
     }
 }

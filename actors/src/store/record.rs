@@ -6,9 +6,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use a2a_mesh_proto::json::Object;
+use a2a_mesh_proto::wire::Signed;
 use a2a_mesh_proto::{NodeId, TaskId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use super::answers::{AnswerId, Proposal};
 
 /// Begins a `contextId` that a node has made. Its agent is sent none, and makes its own.
 const MINTED: &str = "conv-";
@@ -26,8 +29,9 @@ pub struct Record {
     pub worker: Option<NodeId>,
     /// Counts turns from 1.
     pub turn: u32,
-    /// Counts the offers of this turn.
-    pub attempt: u32,
+    /// Of the actor that writes the task. The store keeps it apart: see [`super::Fence`].
+    #[serde(skip)]
+    pub term: u32,
     pub phase: Phase,
     /// By this node's clock: the end of the turn, or of the wait for input.
     pub deadline: Timestamp,
@@ -48,16 +52,103 @@ pub struct Record {
     pub handle: Option<String>,
     /// The digest by which a retry of the send finds this task.
     pub key: Option<String>,
-    pub is_idempotent: bool,
+    /// With a key from the header: what that send said, and where it was sent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content: Option<Content>,
+    /// The first turn may still be taken back with an unknown outcome, because the replica that
+    /// has it is idempotent. A worker shows its copy to nobody until the home says otherwise.
+    #[serde(rename = "is_idempotent")]
+    pub is_provisional: bool,
     /// How often the first turn has been taken back from a worker.
     pub retries: u32,
     /// The replica that the first turn is offered to first.
     pub preferred: Option<NodeId>,
     /// Set if that replica has the conversation. No other gets the turn before this time.
     pub bound_until: Option<Timestamp>,
+    /// At the home: where other nodes would now look for the task, and for its conversation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placed: Option<Placed>,
+    /// At the home: an answer that the worker has not taken yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proposal: Option<Proposal>,
+    /// At the home: the answers that the task has gone on without.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_taken: Vec<AnswerId>,
+    /// At a worker: what the home has said of itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handed: Option<Handed>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Content {
+    /// As a tenant.
+    pub target: String,
+    pub digest: String,
+}
+
+/// The last [entry](super::Entry) of a place that the task has written or relied on.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Placed {
+    pub worker: NodeId,
+    pub version: u64,
+    /// The task has an entry of its own, since its id does not name its worker.
+    pub has_pointer: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Handed {
+    pub term: u32,
+    pub max_task_bytes: usize,
+    /// The body and the signature of the home's hand-over. Empty on a core node.
+    #[serde(with = "hex")]
+    body: Vec<u8>,
+    #[serde(with = "hex")]
+    signature: Vec<u8>,
+}
+
+impl Handed {
+    pub(crate) fn new(term: u32, max_task_bytes: usize, proof: Signed) -> Self {
+        Self { term, max_task_bytes, body: proof.body.into(), signature: proof.signature.into() }
+    }
+
+    pub(crate) fn proof(&self) -> Signed {
+        Signed { body: self.body.clone().into(), signature: self.signature.clone().into() }
+    }
 }
 
 impl Record {
+    /// A task with no turn yet.
+    pub fn new(id: TaskId, home: NodeId, owner: String, agent: String, context_id: String) -> Self {
+        Self {
+            id,
+            context_id,
+            owner,
+            agent,
+            home,
+            worker: None,
+            turn: 0,
+            term: 0,
+            phase: Phase::Idle,
+            deadline: Timestamp::MAX,
+            input_wait: Duration::ZERO,
+            allowance: Duration::ZERO,
+            cancel: false,
+            cancel_metadata: None,
+            headers: BTreeMap::new(),
+            handle: None,
+            key: None,
+            content: None,
+            is_provisional: false,
+            retries: 0,
+            preferred: None,
+            bound_until: None,
+            placed: None,
+            proposal: None,
+            not_taken: Vec::new(),
+            handed: None,
+        }
+    }
+
     pub(crate) fn minted_context(id: &TaskId) -> String {
         format!("{MINTED}{id}")
     }
@@ -91,7 +182,7 @@ pub(crate) fn conversation(owner: &str, context_id: &str) -> String {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
-    /// Given to nobody yet.
+    /// Given to nobody yet. At a home with another node for its worker, only a first turn is.
     Queued,
     /// The worker, another node, may have it. `confirmed` once it has sent an event.
     Handed { confirmed: bool },
@@ -108,28 +199,13 @@ pub enum Phase {
 impl Record {
     /// A task whose first turn is queued.
     pub(crate) fn example() -> Self {
-        Self {
-            id: "task".into(),
-            context_id: "context".into(),
-            owner: "ci".into(),
-            agent: "coder".into(),
-            home: NodeId([1; 32]),
-            worker: None,
-            turn: 1,
-            attempt: 0,
-            phase: Phase::Queued,
-            deadline: Timestamp::MAX,
-            input_wait: Duration::MAX,
-            allowance: Duration::MAX,
-            cancel: false,
-            cancel_metadata: None,
-            headers: BTreeMap::new(),
-            handle: None,
-            key: None,
-            is_idempotent: false,
-            retries: 0,
-            preferred: None,
-            bound_until: None,
-        }
+        let record = Self::new(
+            "task".into(),
+            NodeId([1; 32]),
+            "ci".into(),
+            "coder".into(),
+            "context".into(),
+        );
+        Self { turn: 1, phase: Phase::Queued, ..record }
     }
 }

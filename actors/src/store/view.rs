@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Record;
+use super::answers::AnswerId;
 
 /// In the metadata of a task that took its conversation to another replica. A caller who does not
 /// stream would miss the status that says so.
@@ -39,8 +40,8 @@ pub struct View {
     has_moved: bool,
     /// How often the home has taken the first turn back.
     pub(crate) take_backs: usize,
-    /// Of the turns after the first.
-    pub(crate) keys: Vec<String>,
+    /// The turns after the first that have a key.
+    pub(crate) answers: Vec<AnswerId>,
     /// The callers' messages, and the questions that they answered. Progress does not count.
     pub(crate) exchanged: usize,
     /// The status with which the agent last asked for something.
@@ -160,9 +161,12 @@ impl View {
 
     /// Whether this is a worker's copy of a first turn that never ran. The task goes on elsewhere.
     pub(crate) fn is_void_copy(&self, record: &Record, node: NodeId) -> bool {
-        record.home != node
-            && record.turn == 1
-            && matches!(self.cause, Some(Cause::NotSent | Cause::Returned))
+        record.home != node && record.turn == 1 && voids_copy(self.cause)
+    }
+
+    /// Whether callers may be shown this task. A worker's copy that its home may drop is no history.
+    pub(crate) fn may_be_shown(&self, record: &Record, node: NodeId) -> bool {
+        record.home == node || !(record.is_provisional || self.is_void_copy(record, node))
     }
 
     pub fn apply(&mut self, event: &Event) {
@@ -182,7 +186,7 @@ impl View {
                 self.extensions = turn.extensions.clone();
                 self.headers = turn.headers.clone();
                 self.has_key = !turn.key.is_empty();
-                self.keys.extend(self.has_key.then(|| turn.key.clone()));
+                self.answers.extend(self.has_key.then(|| AnswerId::of(turn)));
             }
             Update::Status(change) => self.change_status(change),
             Update::Artifact(chunk) => {
@@ -314,7 +318,9 @@ impl View {
                 self.show_metadata();
             }
             // The same answer may be given again, and is then no mere retry.
-            Some(Cause::AnswerRefused) if std::mem::take(&mut self.has_key) => _ = self.keys.pop(),
+            Some(Cause::AnswerRefused) if std::mem::take(&mut self.has_key) => {
+                _ = self.answers.pop()
+            }
             _ => {}
         }
         self.goes_on = false;
@@ -351,4 +357,9 @@ impl View {
 
 fn submitted(turn: &Turn) -> TaskStatus {
     TaskStatus { state: TaskState::Submitted, message: None, timestamp: turn.timestamp }
+}
+
+/// Whether a worker that ends a first turn for this cause has not run it.
+pub(crate) fn voids_copy(cause: Option<Cause>) -> bool {
+    matches!(cause, Some(Cause::NotSent | Cause::Returned))
 }

@@ -4,10 +4,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::a2a::TaskState;
 use a2a_mesh_proto::event::{Cause, Event, Turn, Update};
-use a2a_mesh_proto::wire::{Handover, StartRequest, Verdict};
+use a2a_mesh_proto::wire::{Handover, OfferReply, StartRequest, Verdict};
+use a2a_mesh_proto::{NodeId, json};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::actor::Message;
-use super::machine::{Action, Input, Opening};
+use super::machine::{Action, FIRST_NEWS, Input, Opening};
 use super::{Environment, batches, naming};
 use crate::agent::Agent;
 use crate::backend::{Job, Report, Reports, Stop, StoredTask, backend_context};
@@ -30,8 +30,6 @@ use crate::{chain, entropy};
 
 /// A worker answers an offer from memory, so one that takes this long is frozen or cut off.
 const OFFER_TIMEOUT: Duration = Duration::from_secs(2);
-/// A node that has just started holds its peers to be dead until it hears of them.
-const FIRST_NEWS: Duration = Duration::from_secs(5);
 /// How long a start that does not get through holds up the next turn of its conversation.
 const CONVERSATION_HOLD: Duration = Duration::from_secs(10);
 /// For the retry budget.
@@ -129,10 +127,9 @@ impl Activity {
         self.tell(Progress::Input(input)).await;
     }
 
-    async fn offer(&self, worker: NodeId, handover: Handover) -> Option<(Verdict, String)> {
+    async fn offer(&self, worker: NodeId, handover: Handover) -> Option<OfferReply> {
         let offer = async { self.env.directory.session(worker).await?.offer(handover).await };
-        let reply = timeout(OFFER_TIMEOUT, offer).await.ok()?.ok()?;
-        Some((reply.verdict(), reply.reason))
+        timeout(OFFER_TIMEOUT, offer).await.ok()?.ok()
     }
 
     async fn relay(
@@ -144,11 +141,19 @@ impl Activity {
         let mut start = std::pin::pin!(async {
             let began = Instant::now();
             let session = self.env.directory.session(worker).await?;
-            if let Some(opening) = opening {
-                let events = self.read(opening).await;
-                let events = events.map_err(|error| PeerError::Unavailable(error.to_string()))?;
-                request.opening = events.iter().map(Into::into).collect();
+            let unreadable = |error: StoreError| PeerError::Unavailable(error.to_string());
+            match opening {
+                Some(Opening::Proposal) => {
+                    self.have_room_made(worker, &request).await?;
+                    request.proposal = self.proposal().await.map_err(unreadable)?.into();
+                }
+                Some(opening) => {
+                    let events = self.read(opening).await.map_err(unreadable)?;
+                    request.opening = events.iter().map(Into::into).collect();
+                }
+                None => {}
             }
+            request.proof = self.env.directory.hand_over(&self.record.id, worker);
             request.remaining_ms = request.remaining_ms.saturating_sub(millis(began.elapsed()));
             Ok::<_, PeerError>((session.start(request).await?, session))
         });
@@ -177,10 +182,35 @@ impl Activity {
         Err(PeerError::Unavailable("the stream ended before the turn did".into()))
     }
 
+    /// A large answer is offered first, so that its worker sets memory aside. A worker that
+    /// refuses it is sent it all the same, and writes its reason into the task.
+    async fn have_room_made(
+        &self,
+        worker: NodeId,
+        request: &StartRequest,
+    ) -> Result<(), PeerError> {
+        let is_large = |it: &Handover| it.bytes > LARGE_BYTES as u64 && request.remaining_ms > 0;
+        let Some(handover) = request.handover.clone().filter(is_large) else { return Ok(()) };
+        match self.offer(worker, handover).await.map(|reply| reply.verdict()) {
+            Some(Verdict::Accepted | Verdict::Refused) => Ok(()),
+            _ => Err(PeerError::Unavailable("the worker has no room for the answer".into())),
+        }
+    }
+
+    /// As JSON, with the headers that the store keeps apart.
+    async fn proposal(&self) -> Result<String, StoreError> {
+        self.memory.cover(self.record.proposal.as_ref().map_or(0, |it| it.bytes)).await;
+        let turn = self.env.store.proposal(&self.record.id).await?;
+        let mut turn = turn.ok_or_else(|| StoreError::Damaged("the answer is missing".into()))?;
+        turn.headers.extend(self.record.headers.clone());
+        Ok(json::encode_sized(&turn, turn.size()))
+    }
+
     /// The events of `opening`, with the headers that the log does not keep.
     async fn read(&self, opening: Opening) -> Result<Vec<Event>, StoreError> {
         let mut events = match opening {
             Opening::Held(events) => events,
+            Opening::Proposal => Vec::new(),
             Opening::Stored { after, until, bytes } => {
                 self.memory.cover(bytes).await;
                 let page = self.env.store.events_after(&self.record.id, after, usize::MAX).await?;
@@ -213,7 +243,7 @@ impl Activity {
     async fn admit(&self, ready: impl Future<Output = ()>) {
         let input = tokio::select! {
             biased;
-            () = ready => Input::Admitted,
+            () = ready => self.env.admitted(&self.record),
             () = self.must_return() => Input::Returned("its node is shutting down".into()),
         };
         self.feed(input).await;
@@ -358,6 +388,14 @@ impl Activity {
         };
         batches::commit_all(reports, commit).await;
     }
+}
+
+/// It outlasts the task's actor. If it is lost, the worker merely goes on hiding its copy.
+pub(super) async fn tell_settled(env: Arc<Environment>, worker: NodeId, mut request: StartRequest) {
+    let id = request.handover.as_ref().map_or("", |it| &it.task_id).into();
+    request.proof = env.directory.hand_over(&id, worker);
+    let tell = async { env.directory.session(worker).await?.start(request).await };
+    let _ = timeout(CONVERSATION_HOLD, tell).await;
 }
 
 fn plant_bugs(report: &mut Report) {

@@ -19,8 +19,8 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Environment;
-use super::activity::{Activity, Progress};
-use super::machine::{Action, Input, Machine, NewTask, Start};
+use super::activity::{Activity, Progress, tell_settled};
+use super::machine::{Action, Input, Machine, NewTask, Opened, Start};
 use super::observer::Observer;
 use super::permits::Permits;
 use crate::admission::{self, Permit};
@@ -29,6 +29,7 @@ use crate::backoff::Backoff;
 use crate::breaker::ReplicaId;
 use crate::clock::{self, TimeExt};
 use crate::entropy;
+use crate::locate::Claim;
 use crate::memory::{Charge, MemoryScope};
 use crate::peer::PeerError;
 use crate::placement::Choice;
@@ -83,7 +84,7 @@ pub(crate) struct NewTurn {
     pub(crate) deadline: Duration,
     pub(crate) push: Option<Subscription>,
     /// Held until the task is stored, even if its caller has gone.
-    pub(crate) _locks: Vec<Permit>,
+    pub(crate) _held: (Vec<Permit>, Option<Claim>),
 }
 
 impl Request {
@@ -145,6 +146,8 @@ pub(crate) struct Driver {
     recovering: Option<DropGuard>,
     /// While the machine has the whole of a large task.
     filled: Option<(Charge, Permit)>,
+    /// The store has refused a write, so the machine is not what is stored.
+    is_stale: bool,
 }
 
 impl Child for TaskActor {
@@ -189,6 +192,7 @@ impl Actor for TaskActor {
             reply: None,
             recovering: None,
             filled: None,
+            is_stale: false,
         };
         Ok((driver.into(), None))
     }
@@ -236,7 +240,9 @@ impl Actor for TaskActor {
             }
             (Message::Progress(..) | Message::Timeout, _) => {}
         }
-        if task.as_deref().is_none_or(Machine::is_idle) {
+        if driver.is_stale {
+            return Err(StoreError::Stale.into());
+        } else if task.as_deref().is_none_or(Machine::is_idle) {
             driver.registration.leave(&myself);
         }
         Ok(())
@@ -287,46 +293,40 @@ impl Driver {
             }
             (None, _) => return Err(Error::task_not_found(&self.registration.key).into()),
         };
-        if matches!(&request, Request::Start { start, .. } if machine.needs_whole_to_start(start)) {
-            Box::pin(self.fill(machine)).await?;
+        if self.is_stale {
+            return Err(StoreError::Stale.into());
         }
         let now = now_for(machine);
         let turns = machine.record().turn;
         let cursor = machine.view().cursor.sequence;
         let mut push = None;
+        let mut is_new_turn = false;
+        // A new task's locks and claim must outlast its commit.
+        let mut _held = None;
         let was_watched = machine.record().phase == Phase::Watching;
         match request {
             Request::Wake | Request::Recover(_) => machine.handle(Input::Timeout, now),
             Request::CatchUp { cursor } => machine.catch_up_with_worker(cursor, now),
             Request::Cancel(metadata) => machine.cancel(metadata, now)?,
             Request::Open { new_turn, permit } => {
-                machine.open(new_turn.turn.clone(), new_turn.deadline, now)?;
-                push = new_turn.push.clone().map(|push| Subscription { cursor, ..push });
-                self.permits.home = permit.take();
-                self.permits.acquire(&self.env, machine.record());
+                if machine.open(new_turn.turn.clone(), new_turn.deadline, now)? == Opened::New {
+                    is_new_turn = true;
+                    push = new_turn.push.clone().map(|push| Subscription { cursor, ..push });
+                    self.permits.home = permit.take();
+                    self.permits.acquire(&self.env, machine.record());
+                }
+                _held = Some(new_turn);
             }
             Request::Start { start, permit } => {
                 let mut start = Start::clone(&start);
                 if machine.is_new(&start) {
-                    let agent = self
-                        .env
-                        .catalog
-                        .shared_agent(&start.handover)
-                        .map_err(PeerError::Refused)?;
-                    let permit = permit.take().or_else(|| agent.try_admit(&start.handover.owner));
-                    // A turn that comes with its cancel is never queued.
-                    if permit.is_none() && !start.cancel {
-                        return Err(PeerError::Unavailable(agent.queue_is_full()).into());
-                    }
-                    // A later attempt waits its turn like any other.
-                    self.permits = Permits::default();
-                    self.permits.agent = permit;
-                    start.remaining = start.remaining.min(agent.settings.deadline);
+                    self.admit(&mut start, permit.take())?;
                 }
                 machine.start(start, now)?;
+                is_new_turn = machine.record().turn != turns;
             }
         }
-        if machine.record().turn == turns {
+        if !is_new_turn {
             self.settle(machine).await;
         } else if let Err(error) = self.settle_new_turn(machine, push).await {
             // Nobody has been told of this turn, so the stored task stands as it was.
@@ -337,7 +337,35 @@ impl Driver {
             }
             return Err(error.into());
         }
+        if self.is_stale {
+            return Err(StoreError::Stale.into());
+        }
         Ok((machine.record().clone(), machine.view().clone()))
+    }
+
+    /// Holds a turn from another node to this one's settings and limits.
+    fn admit(&mut self, start: &mut Start, permit: Option<Permit>) -> Result<(), PeerError> {
+        let agent = match self.env.catalog.shared_agent(&start.handover) {
+            Ok(agent) => agent,
+            Err(refusal) => {
+                start.refusal = Some(refusal);
+                return Ok(());
+            }
+        };
+        let permit = permit.or_else(|| agent.try_admit(&start.handover.owner));
+        // A turn that comes with its cancel, or too late, is never queued.
+        if !start.cancel && !start.remaining.is_zero() {
+            if start.proposal.is_some() {
+                let is_draining = self.env.admission.check_not_draining();
+                is_draining.map_err(|error| PeerError::Unavailable(error.message))?;
+            }
+            permit.as_ref().ok_or_else(|| PeerError::Unavailable(agent.queue_is_full()))?;
+        }
+        // A later attempt waits its turn like any other.
+        self.permits = Permits::default();
+        self.permits.agent = permit;
+        start.remaining = start.remaining.min(agent.settings.deadline);
+        Ok(())
     }
 
     async fn feed(&mut self, machine: &mut Machine, input: Input) {
@@ -387,6 +415,9 @@ impl Driver {
                 if let Some(reply) = self.reply.take() {
                     let _ = reply.sender.send(Err(error.into()));
                 }
+                if self.is_stale {
+                    return;
+                }
                 tokio::time::sleep(STORE_RETRY.delay(retry, entropy::draw())).await;
                 retry = retry.saturating_add(1);
             }
@@ -435,7 +466,7 @@ impl Driver {
                     return Some(action);
                 }
                 Action::Admit if self.permits.join_agent_queue(&self.env, record) => {
-                    Input::Admitted
+                    self.env.admitted(record)
                 }
                 Action::Retry { .. } => {
                     self.permits.adjust(&self.env, machine, true);
@@ -462,7 +493,14 @@ impl Driver {
             entropy: entropy::draw(),
         };
         let mut replicas = placement.order_replicas(&record.agent, &record.owner, choice);
+        let here = self.env.policy.node;
+        let is_bound_here = record.bound_until.is_some() && record.preferred == Some(here);
+        let is_up_here = is_bound_here && replicas.contains(&here);
         self.permits.try_local_replica(&self.env, record, &mut replicas);
+        // A replica whose queue is full is not gone.
+        if is_up_here {
+            machine.follow_conversation(here, clock::now().plus(placement.routing().sticky_wait));
+        }
         Input::Routed(replicas)
     }
 
@@ -475,7 +513,11 @@ impl Driver {
         } else if let Err(error) = self.env.store.commit(write.clone()).await
             && !Bug::IgnoreDiskError.is_planted()
         {
+            self.is_stale = matches!(error, StoreError::Stale);
             return Err(error);
+        }
+        if !write.entries.is_empty() {
+            Box::pin(self.env.locator.spread(&write.entries)).await;
         }
         // Before anyone hears of the end, so that their next task finds the permits free.
         self.permits.adjust(&self.env, machine, false);
@@ -498,6 +540,9 @@ impl Driver {
         // Before the activity starts, so that a backend hears of a cancel before it reports.
         if machine.poll_stop() {
             self.stop.request(machine.record().cancel_metadata.clone());
+        }
+        if let Some((worker, request)) = machine.poll_settled(clock::now()) {
+            tokio::spawn(tell_settled(self.env.clone(), worker, request));
         }
         if let Some(action) = action {
             self.observer.acts(&self.env, machine.record(), &action);

@@ -4,30 +4,33 @@
 //! and carries out [`Machine::poll_action`]. That order is what makes "acknowledged" mean
 //! "stored", and what keeps a turn from running twice.
 //!
-//! One node at a time appends to the log: the home until a turn is handed ([`home`]), then the
-//! worker ([`worker`]), whose events the home copies. A node may be both. While a home is out of
-//! reach its worker may open turns too, and the home catches up later. What the backend says
-//! becomes events in [`reports`].
+//! A task has one history. The home writes it until the first turn is handed ([`home`]), and from
+//! then on the worker does ([`worker`]), whose events the home copies. A node may be both. Later
+//! turns are opened in [`answers`]. What the backend says becomes events in [`reports`].
 
+mod answers;
 mod home;
 mod outcomes;
+mod places;
 mod reports;
 mod search;
 #[cfg(test)]
 mod tests;
 mod worker;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_proto::a2a::{Message, Role, TaskState, TaskStatus};
 use a2a_mesh_proto::event::{Cause, Event, EventId, StatusChange, Turn, Update};
 use a2a_mesh_proto::json::Object;
-use a2a_mesh_proto::wire::{Handover, StartRequest, Verdict};
+use a2a_mesh_proto::wire::{Handover, OfferReply, StartRequest};
 use a2a_mesh_proto::{Error, ErrorKind, NodeId};
 use jiff::{SignedDuration, Timestamp};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
+pub use self::answers::Opened;
 pub use self::home::NewTask;
 pub use self::worker::Start;
 use super::notice;
@@ -37,7 +40,7 @@ use crate::clock::TimeExt;
 use crate::peer::{Batch, PeerError};
 use crate::planted::Bug;
 use crate::store::view::{Mark, SMALL_BYTES};
-use crate::store::{Head, Names, Phase, Record, Stage, View, Write};
+use crate::store::{Entry, Fence, Head, Names, Phase, Record, Stage, View, Write};
 
 /// How long a backend gets to stop work whose task has already ended.
 const STOP_WAIT: Duration = Duration::from_secs(10);
@@ -47,6 +50,8 @@ const OUTLINE_EVERY: usize = 64 * 1024;
 const TRACEPARENT: &str = "traceparent";
 /// A task whose actor has crashed this often in a row is the likely reason, and is failed.
 const MAX_CRASHES: u32 = 5;
+/// A node that has just started holds its peers to be dead until it hears of them.
+pub(crate) const FIRST_NEWS: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
@@ -101,6 +106,8 @@ pub enum Opening {
         until: u64,
         bytes: usize,
     },
+    /// No event, but the stored proposal.
+    Proposal,
 }
 
 #[derive(Debug)]
@@ -108,10 +115,12 @@ pub enum Input {
     /// The replicas to offer the turn to, the best first.
     Routed(Vec<NodeId>),
     /// Absent if the worker was silent.
-    Answered(Option<(Verdict, String)>),
+    Answered(Option<OfferReply>),
     Relayed(Batch),
     Disconnected(PeerError),
-    Admitted,
+    Admitted {
+        is_idempotent: bool,
+    },
     /// The turn has not been begun, and another replica should have it, for this reason.
     Returned(String),
     Reported(Vec<Report>),
@@ -134,6 +143,10 @@ pub struct Machine {
     failed_at: Option<NodeId>,
     outcomes: Vec<(NodeId, Outcome)>,
     replaces_log: bool,
+    /// The sequence of the last event that has been given to the store.
+    stored: u64,
+    /// The worker has yet to be told that its copy is no longer provisional.
+    has_settled: bool,
     search: search::Search,
     /// When the present wait began. After a long outage, the worker still gets its grace period.
     since: Timestamp,
@@ -142,6 +155,8 @@ pub struct Machine {
     rng: SmallRng,
     unsaved: Vec<Event>,
     names: Option<Names>,
+    proposal: Option<Arc<Turn>>,
+    entries: Vec<Entry>,
     head_changed: bool,
     action: Option<Action>,
     stop: bool,
@@ -149,13 +164,23 @@ pub struct Machine {
 
 impl Machine {
     /// A task as it was stored. If it was active, [`Self::recover`] comes next.
-    pub fn load(policy: Policy, record: Record, mut view: View, seed: u64, now: Timestamp) -> Self {
+    pub fn load(
+        policy: Policy,
+        mut record: Record,
+        mut view: View,
+        seed: u64,
+        now: Timestamp,
+    ) -> Self {
         view.keep_whole();
+        // With the time in it, a term also outranks those that came after a backup was taken.
+        record.term = record.term.saturating_add(1).max(now.as_second().try_into().unwrap_or(0));
         Self {
             policy,
             record,
             opening: None,
             outlined_at: view.bytes(),
+            stored: view.cursor.sequence,
+            has_settled: false,
             view,
             skew: SignedDuration::ZERO,
             failed_at: None,
@@ -167,6 +192,8 @@ impl Machine {
             rng: SmallRng::seed_from_u64(seed),
             unsaved: Vec::new(),
             names: None,
+            proposal: None,
+            entries: Vec::new(),
             head_changed: false,
             action: None,
             stop: false,
@@ -232,6 +259,9 @@ impl Machine {
             let reason = "the node crashed repeatedly on this task, so its outcome is unknown";
             return self.end(TaskState::Failed, Cause::UnknownOutcome, reason, now);
         }
+        // A term is stored before a worker hears of it.
+        self.head_changed |= !self.is_idle() && self.remote_worker().is_some();
+        self.record.bound_until = self.record.bound_until.map(|it| it.max(now.plus(FIRST_NEWS)));
         match self.record.phase {
             Phase::Queued if self.is_home() => self.route(),
             Phase::Queued => self.action = Some(Action::Admit),
@@ -268,7 +298,7 @@ impl Machine {
             (Input::Disconnected(error), Phase::Handed { .. } | Phase::Watching) => {
                 self.disconnected(error, now)
             }
-            (Input::Admitted, Phase::Queued) => self.run(),
+            (Input::Admitted { is_idempotent }, Phase::Queued) => self.run(is_idempotent, now),
             (Input::Returned(reason), Phase::Queued | Phase::Running { attached: false }) => {
                 self.fail(Cause::Returned, &reason, now)
             }
@@ -312,11 +342,17 @@ impl Machine {
         let head = std::mem::take(&mut self.head_changed).then(|| self.head(now));
         (head.is_some() || !self.unsaved.is_empty()).then(|| Write {
             id: self.record.id.clone(),
+            fence: Some(Fence {
+                term: self.record.term,
+                sequence: std::mem::replace(&mut self.stored, self.view.cursor.sequence),
+            }),
             head,
             events: std::mem::take(&mut self.unsaved).into(),
             replaces: std::mem::take(&mut self.replaces_log),
             push: None,
             names: self.names.take(),
+            proposal: self.proposal.take(),
+            entries: std::mem::take(&mut self.entries),
         })
     }
 
@@ -355,6 +391,12 @@ impl Machine {
         self.record.worker.filter(|worker| *worker != self.policy.node)
     }
 
+    /// A worker keeps to its home's limit too, since the home must store all that it writes.
+    fn max_bytes(&self) -> usize {
+        let homes = self.record.handed.as_ref().map_or(usize::MAX, |it| it.max_task_bytes);
+        self.policy.max_task_bytes.min(homes)
+    }
+
     fn due(&self) -> Option<Timestamp> {
         let deadline = self.record.deadline;
         let grace = self.policy.grace;
@@ -375,11 +417,13 @@ impl Machine {
             Phase::Idle | Phase::Watching if self.remote_worker().is_some() => {
                 return self.hand(now);
             }
+            Phase::Handed { .. } => {
+                let reason =
+                    "the deadline passed with the worker out of reach, so the outcome is unknown";
+                return self.end(TaskState::Failed, Cause::UnknownOutcome, reason, now);
+            }
             _ if self.view.state().is_interrupted() => {
                 "the deadline passed while the task waited for input (tasks.input_wait)"
-            }
-            Phase::Handed { .. } => {
-                "the deadline passed with the worker out of reach, so the outcome is unknown"
             }
             Phase::Queued => "the deadline passed before an agent took the turn (tasks.deadline)",
             _ => "the deadline passed while the agent was working (tasks.deadline)",
@@ -517,9 +561,12 @@ impl Machine {
     }
 
     fn append(&mut self, mut event: Event) {
-        if let Update::Turn(Turn { headers, .. }) = &mut event.update {
-            self.record.headers = headers.extract_if(.., |name, _| name != TRACEPARENT).collect();
+        self.record.decide_proposal(&event.update);
+        if let Update::Turn(turn) = &mut event.update {
+            self.keep_headers(turn);
             self.opening = Some(Vec::new());
+        } else if event.update.ends_turn() && self.is_home() {
+            self.has_settled |= std::mem::take(&mut self.record.is_provisional);
         }
         self.view.apply(&event);
         if let Update::Turn(_) | Update::Status(_) = event.update {
@@ -527,7 +574,8 @@ impl Machine {
             self.record.cancel &= self.view.cause != Some(Cause::CancelRefused);
         }
         // Only a turn that may start over needs the events that came after it was handed.
-        let may_start_over = self.record.is_idempotent || self.view.state() == TaskState::Submitted;
+        let may_start_over =
+            self.record.is_provisional || self.view.state() == TaskState::Submitted;
         let is_needed = self.record.phase == Phase::Queued || (self.is_home() && may_start_over);
         match &mut self.opening {
             Some(opening)
@@ -538,6 +586,11 @@ impl Machine {
             opening => *opening = None,
         }
         self.unsaved.push(event);
+    }
+
+    /// Moves the headers that may be secret out of `turn`, which is stored in the clear.
+    fn keep_headers(&mut self, turn: &mut Turn) {
+        self.record.headers = turn.headers.extract_if(.., |name, _| name != TRACEPARENT).collect();
     }
 
     fn opening(&self) -> Opening {
@@ -552,9 +605,13 @@ impl Machine {
 
     fn head(&mut self, now: Timestamp) -> Head {
         self.outlined_at = self.view.bytes();
-        let state = self.view.state();
+        let TaskStatus { state, timestamp, .. } = self.view.task.status;
+        let (state, timestamp) = match &self.record.proposal {
+            Some(proposal) if !state.is_terminal() => (TaskState::Submitted, proposal.timestamp),
+            _ => (state, timestamp),
+        };
         let deadline = self.record.deadline;
-        let updated = self.view.task.status.timestamp.unwrap_or(self.since);
+        let updated = timestamp.unwrap_or(self.since);
         let stage = if !self.is_idle() {
             Stage::Active
         } else if !state.is_terminal() {
@@ -565,13 +622,11 @@ impl Machine {
             // While the home may still repeat its start, forgetting the task would run it again.
             Stage::Ended { at: now.max(deadline.plus(self.policy.grace)) }
         };
-        // Both copies count a task as the worker's from the same event on.
-        let is_unconfirmed = self.record.turn == 1 && state == TaskState::Submitted;
         Head {
             record: self.record.clone(),
             outline: self.view.is_outline().then(|| self.view.clone()),
             is_void: self.view.is_void_copy(&self.record, self.policy.node),
-            holder: self.record.worker.filter(|_| !is_unconfirmed),
+            is_copy: !self.is_home(),
             state,
             updated,
             stage,

@@ -11,7 +11,7 @@ const CAUSE: &str = "a2a-mesh/cause";
 /// Beside the cause `answer-refused`: the reason of the A2A error that the agent gave.
 const ERROR: &str = "a2a-mesh/error";
 
-pub(super) fn mark(message: &mut Message, cause: Cause) {
+pub(crate) fn mark(message: &mut Message, cause: Cause) {
     set(message, CAUSE, Json::of(&cause));
 }
 

@@ -200,12 +200,11 @@ impl Delegator<'_> {
         self.progress(Request::Cancel(TaskRequest::new(id))).await
     }
 
+    /// Delegations are tasks of this node, so their lists need no other.
     pub(super) async fn one(self, request: Request) -> Result<Response, Error> {
-        only(
-            self.frontend
-                .dispatch(&self.frontend.call_to(self.incoming, Target::Default)?, request)
-                .await?,
-        )
+        let call =
+            Call { lists_own: true, ..self.frontend.call_to(self.incoming, Target::Default)? };
+        only(self.frontend.dispatch(&call, request).await?)
     }
 
     async fn task(self, request: Request) -> Result<Task, Error> {

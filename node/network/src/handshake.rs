@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use a2a_mesh_actors::membership::signatures::{Credentials, Untrusted};
 use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::wire::{Exclusion, Hello, Welcome};
+use a2a_mesh_proto::wire::{self, Exclusion, Hello, Welcome};
 use futures::future::{join, poll_fn};
 use futures::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use libp2p::core::ConnectedPoint;
@@ -22,12 +22,14 @@ use libp2p::identity::Keypair;
 use libp2p::{Transport, noise, relay};
 use parking_lot::Mutex;
 use prost::Message;
+use tokio::time::timeout;
 
 use super::Mesh;
 use super::keys::node_id;
 use super::transport::{self, Connection};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const HANG_UP_WAIT: Duration = Duration::from_millis(250);
 /// All that a stranger can make a node read.
 const MAX_GREETING_BYTES: u16 = 8192;
 
@@ -77,6 +79,8 @@ impl Handshake {
                 }
                 Err(refusal) => {
                     let _ = send(&mut theirs, &*refusal).await;
+                    // Dropping the connection at once could drop the refusal with it.
+                    let _ = timeout(HANG_UP_WAIT, theirs.read(&mut [0])).await;
                     Err(refused(&refusal, refusal.refusal.clone()))
                 }
             }
@@ -102,7 +106,9 @@ impl Handshake {
     /// A newcomer with an invite is not admitted either. It gets a certificate, and connects again.
     async fn judge(&self, node: NodeId, hello: Hello) -> Result<Credentials, Box<Welcome>> {
         let directory = self.mesh.peers.directory();
-        if !hello.invite.is_empty() && !directory.membership().is_revoked(node) {
+        // An invite is not spent on a node that could not use it.
+        let may_join = hello.wire == wire::VERSION && !directory.membership().is_revoked(node);
+        if !hello.invite.is_empty() && may_join {
             return Err(Box::new(match self.mesh.redeem(node, &hello.invite).await {
                 Ok(certificate) => Welcome { certificate: Some(certificate), ..Welcome::default() },
                 Err(refusal) => Welcome { refusal, ..Welcome::default() },

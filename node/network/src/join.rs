@@ -7,7 +7,7 @@ use a2a_mesh_actors::membership::signatures::Untrusted;
 use a2a_mesh_common::data_dir::{ADMISSION_FILE as FILE, DataDir, DataDirError};
 use a2a_mesh_common::http_client::root_cause;
 use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::wire::{Admission, Exclusion, Hello, Invite, Welcome};
+use a2a_mesh_proto::wire::{self, Admission, Exclusion, Hello, Invite, Welcome};
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ed25519_dalek::SigningKey;
@@ -115,8 +115,11 @@ async fn ask_issuer(
         addresses.filter_map(|address| transport.dial(address, options).ok()).collect();
     dials.insert(0, std::future::ready(Err(io::Error::other("it has no usable address"))).boxed());
     let ((_, muxer), _) = futures::future::select_ok(dials).await?;
-    Ok(handshake::present(muxer, &Hello { invite: invite.secret.clone(), ..Hello::default() })
-        .await?)
+    Ok(handshake::present(
+        muxer,
+        &Hello { invite: invite.secret.clone(), wire: wire::VERSION, ..Hello::default() },
+    )
+    .await?)
 }
 
 #[cfg(test)]

@@ -6,9 +6,9 @@ use a2a_mesh_actors::membership::signatures::Credentials;
 use a2a_mesh_actors::service::{PeerSide, ServeError};
 use a2a_mesh_proto::wire::peer_server::{Peer, PeerServer};
 use a2a_mesh_proto::wire::{
-    CallReply, CallRequest, CardReply, CardRequest, Events, HoldsReply, HoldsRequest, IsAheadReply,
-    IsAheadRequest, MetricsReply, MetricsRequest, OfferReply, OfferRequest, ReconcileReply,
-    ReconcileRequest, StartRequest,
+    CallReply, CallRequest, CardReply, CardRequest, Events, KeepReply, KeepRequest, LatestReply,
+    MetricsReply, MetricsRequest, OfferReply, OfferRequest, ReconcileReply, ReconcileRequest,
+    ShareReply, ShareRequest, Signed, StartRequest, StoresReply, StoresRequest, TaskRequest,
 };
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -75,14 +75,26 @@ impl Peer for Server {
         reply(batches.map(|batches| batches.map_err(to_status).boxed()))
     }
 
-    async fn is_ahead(&self, request: Request<IsAheadRequest>) -> Reply<IsAheadReply> {
-        let IsAheadRequest { task_id, cursor } = request.into_inner();
-        let ahead = self.side().is_ahead(&self.peer, &task_id.as_str().into(), cursor).await;
-        reply(ahead.map(|ahead| IsAheadReply { ahead }))
+    async fn latest(&self, request: Request<TaskRequest>) -> Reply<LatestReply> {
+        let latest =
+            self.side().latest(&self.peer, &request.get_ref().task_id.as_str().into()).await;
+        reply(latest.map(|sequence| LatestReply { sequence }))
     }
 
-    async fn holds(&self, request: Request<HoldsRequest>) -> Reply<HoldsReply> {
-        reply(self.side().holds(&self.peer, request.into_inner()).await)
+    async fn vouch(&self, request: Request<TaskRequest>) -> Reply<Signed> {
+        reply(self.side().vouch(&self.peer, &request.get_ref().task_id.as_str().into()).await)
+    }
+
+    async fn keep(&self, request: Request<KeepRequest>) -> Reply<KeepReply> {
+        reply(self.side().keep(&self.peer, request.into_inner()).await)
+    }
+
+    async fn share(&self, request: Request<ShareRequest>) -> Reply<ShareReply> {
+        reply(self.side().share(&self.peer, request.into_inner()).await)
+    }
+
+    async fn stores(&self, request: Request<StoresRequest>) -> Reply<StoresReply> {
+        reply(self.side().stores(&self.peer, request.into_inner()).await)
     }
 
     async fn call(&self, request: Request<CallRequest>) -> Reply<Self::CallStream> {

@@ -6,9 +6,9 @@ use a2a_mesh_actors::membership::detector::InUse;
 use a2a_mesh_actors::peer::{PeerError, PeerResult, Session};
 use a2a_mesh_proto::wire::peer_client::PeerClient;
 use a2a_mesh_proto::wire::{
-    CallReply, CallRequest, CardRequest, Events, Handover, HoldsReply, HoldsRequest,
-    IsAheadRequest, MetricsRequest, OfferReply, OfferRequest, ReconcileReply, ReconcileRequest,
-    StartRequest,
+    CallReply, CallRequest, CardRequest, Events, Handover, KeepReply, KeepRequest, MetricsRequest,
+    OfferReply, OfferRequest, ReconcileReply, ReconcileRequest, ShareReply, ShareRequest, Signed,
+    StartRequest, StoresReply, StoresRequest, TaskRequest,
 };
 use async_trait::async_trait;
 use futures::future::BoxFuture;
@@ -75,19 +75,26 @@ impl Session for PeerSession {
         Ok(batches.map_err(from_status).boxed())
     }
 
-    async fn is_ahead(&self, task: &str, cursor: u64) -> PeerResult<bool> {
-        let reply =
-            self.client.clone().is_ahead(IsAheadRequest { task_id: task.into(), cursor }).await;
-        Ok(reply.map_err(from_status)?.into_inner().ahead)
+    async fn latest(&self, task: &str) -> PeerResult<u64> {
+        let reply = self.client.clone().latest(TaskRequest { task_id: task.into() }).await;
+        Ok(reply.map_err(from_status)?.into_inner().sequence)
     }
 
-    async fn holds(&self, request: HoldsRequest) -> PeerResult<HoldsReply> {
-        self.client
-            .clone()
-            .holds(request)
-            .await
-            .map(tonic::Response::into_inner)
-            .map_err(from_status)
+    async fn vouch(&self, task: &str) -> PeerResult<Signed> {
+        let reply = self.client.clone().vouch(TaskRequest { task_id: task.into() }).await;
+        Ok(reply.map_err(from_status)?.into_inner())
+    }
+
+    async fn keep(&self, request: KeepRequest) -> PeerResult<KeepReply> {
+        Ok(self.client.clone().keep(request).await.map_err(from_status)?.into_inner())
+    }
+
+    async fn share(&self, request: ShareRequest) -> PeerResult<ShareReply> {
+        Ok(self.client.clone().share(request).await.map_err(from_status)?.into_inner())
+    }
+
+    async fn stores(&self, request: StoresRequest) -> PeerResult<StoresReply> {
+        Ok(self.client.clone().stores(request).await.map_err(from_status)?.into_inner())
     }
 
     async fn call(

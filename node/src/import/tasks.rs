@@ -1,10 +1,8 @@
 //! The plugin's task files, each one A2A 0.3 task, as ended tasks of the store.
 
-use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::Duration;
 
-use a2a_mesh_actors::store::{Head, Phase, Record, Stage, Store, Write};
+use a2a_mesh_actors::store::{Entry, Fence, Head, Record, Stage, Store, Subject, Write};
 use a2a_mesh_common::data_dir::{DataDir, node_of};
 use a2a_mesh_common::settings::names::ANONYMOUS;
 use a2a_mesh_common::settings::read_text;
@@ -119,30 +117,17 @@ fn write(task: Task, owner: &str, agent: String, node: NodeId) -> Write {
         .chain(metadata.map(Update::Metadata))
         .chain([end]);
     let record = Record {
-        id: id.as_str().into(),
-        context_id,
-        owner: owner.into(),
-        agent,
-        home: node,
         worker: Some(node),
         turn: 1,
-        attempt: 0,
-        phase: Phase::Idle,
         deadline: updated,
-        input_wait: Duration::ZERO,
-        allowance: Duration::ZERO,
-        cancel: false,
-        cancel_metadata: None,
-        headers: BTreeMap::new(),
-        handle: None,
-        key: None,
-        is_idempotent: false,
-        retries: 0,
-        preferred: None,
-        bound_until: None,
+        ..Record::new(id.as_str().into(), node, owner.into(), agent, context_id)
     };
+    let conversation = Subject::conversation(owner, &record.context_id);
+    let version = updated.as_millisecond().max(1).unsigned_abs();
+    let empty = Write::new(record.id.clone());
     Write {
-        id: record.id.clone(),
+        fence: Some(Fence::default()),
+        entries: vec![Entry::place(conversation, &record, node, version)],
         events: (1..)
             .zip(updates)
             .map(|(sequence, update)| Event { id: EventId { epoch: 1, sequence }, update })
@@ -151,13 +136,11 @@ fn write(task: Task, owner: &str, agent: String, node: NodeId) -> Write {
             record,
             outline: None,
             state,
-            holder: Some(node),
+            is_copy: false,
             is_void: false,
             updated,
             stage: Stage::Ended { at: updated },
         }),
-        replaces: false,
-        push: None,
-        names: None,
+        ..empty
     }
 }

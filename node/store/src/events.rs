@@ -34,7 +34,7 @@ impl Log {
         events: &[(EventId, String)],
         now: i64,
     ) -> rusqlite::Result<()> {
-        let mut insert = sql.prepare_cached("INSERT OR REPLACE INTO events VALUES (?, ?, ?, ?)")?;
+        let mut insert = sql.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?)")?;
         for (EventId { epoch, sequence }, body) in events {
             if *sequence > MAX_SEQUENCE {
                 return Err(rusqlite::Error::ToSqlConversionFailure("too many events".into()));

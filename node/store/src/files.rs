@@ -8,7 +8,6 @@ use a2a_mesh_actors::store::StoreError;
 use a2a_mesh_common::data_dir::{DataDir, DataDirError, KEY_FILE, private_file};
 use ed25519_dalek::SigningKey;
 
-use super::headers::Seal;
 use super::{NodeStore, damage, failure, schema};
 
 /// Also the store's name in a backup.
@@ -114,7 +113,7 @@ fn draft(folder: &Path, key: &SigningKey) -> Result<(), OpenError> {
         // SQLite gives its side files the same mode.
         private_file().open(&path).and_then(|file| file.set_len(0)).map_err(io_failure)?;
         let mut connection = schema::connect(&path).map_err(failure)?;
-        schema::migrate(&mut connection, &Seal::new(key))?;
+        schema::migrate(&mut connection, key)?;
         connection.close().map_err(|(_, error)| failure(error))
     };
     create().map_err(|error| OpenError::Unwritable(path.clone(), error))

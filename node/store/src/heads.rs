@@ -1,19 +1,52 @@
 //! Tasks' rows, and the totals that must change with them.
 
-use a2a_mesh_actors::store::{Head, Record, Stage, View};
+use a2a_mesh_actors::store::{Fence, Head, Record, Stage, View};
 use a2a_mesh_proto::json;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::events::Log;
 use super::headers::Seal;
 use super::stage::{ACTIVE, ENDED, INTERRUPTED};
-use super::{damaged, json_at};
+use super::{damaged, json_at, proposals};
 
-/// Returns the task's log, and whether the task has ended.
-pub(super) fn locate(sql: &Connection, id: &str) -> rusqlite::Result<Option<(Log, bool)>> {
-    sql.prepare_cached("SELECT number, stage FROM tasks WHERE id = ?")?
-        .query_row([id], |row| Ok((Log(row.get(0)?), row.get::<_, u8>(1)? == ENDED)))
+/// The column `holder` of another node's task. For this node's own, it is the worker's short id.
+pub(super) const COPY: &str = "copy";
+
+/// A task's row, as far as a write needs it.
+#[derive(Clone, Copy)]
+pub(super) struct Located {
+    pub(super) log: Log,
+    has_ended: bool,
+    term: u32,
+}
+
+pub(super) fn locate(sql: &Connection, id: &str) -> rusqlite::Result<Option<Located>> {
+    let located = |row: &Row| {
+        Ok(Located {
+            log: Log(row.get(0)?),
+            has_ended: row.get::<_, u8>(1)? == ENDED,
+            term: row.get(2)?,
+        })
+    };
+    sql.prepare_cached("SELECT number, stage, term FROM tasks WHERE id = ?")?
+        .query_row([id], located)
         .optional()
+}
+
+/// Whether a write with `fence` may go on. If so, its term is the task's from now on.
+pub(super) fn pass(
+    sql: &Connection,
+    stored: Option<Located>,
+    fence: Fence,
+) -> rusqlite::Result<bool> {
+    let Some(Located { log, term, .. }) = stored else { return Ok(fence.sequence == 0) };
+    if fence.term < term || fence.sequence != log.latest(sql)? {
+        return Ok(false);
+    } else if fence.term > term {
+        sql.prepare_cached("UPDATE tasks SET term = ? WHERE number = ?")?
+            .execute(params![fence.term, log.0])?;
+    }
+    Ok(true)
 }
 
 /// The task's log, its record, and its view as far as that is stored.
@@ -27,11 +60,12 @@ pub(super) fn get(
         if let Some(sealed) = row.get_ref(3)?.as_blob_or_null()? {
             record.headers = seal.open(sealed).map_err(|error| damaged(3, error))?;
         }
+        record.term = row.get(4)?;
         let has_outline = row.get_ref(2)?.as_str_or_null()?.is_some();
         let view = if has_outline { json_at(row, 2)? } else { View::new(&record) };
         Ok((Log(row.get(0)?), record, view))
     };
-    sql.prepare_cached("SELECT number, record, outline, headers FROM tasks WHERE id = ?")?
+    sql.prepare_cached("SELECT number, record, outline, headers, term FROM tasks WHERE id = ?")?
         .query_row([id], read)
         .optional()
 }
@@ -55,7 +89,8 @@ impl Encoded {
 /// `stored` is what [`locate`] gave.
 pub(super) fn put(
     sql: &Connection,
-    stored: Option<(Log, bool)>,
+    stored: Option<Located>,
+    term: u32,
     Encoded { head, record, outline, headers }: &Encoded,
 ) -> rusqlite::Result<Log> {
     let (stage, at) = match head.stage {
@@ -65,12 +100,16 @@ pub(super) fn put(
     };
     let Record { id, owner, agent, context_id, key, .. } = &head.record;
     let owner = if head.is_void { "" } else { owner };
-    let holder = head.holder.map(|node| node.short()).unwrap_or_default();
+    let worker = head.record.worker.map(|node| node.short()).unwrap_or_default();
+    let holder = if head.is_copy { COPY } else { &worker };
     let state = head.state as u8;
     let updated = head.updated.as_millisecond();
-    let log = if let Some((log, had_ended)) = stored {
-        if had_ended {
+    let log = if let Some(Located { log, has_ended, .. }) = stored {
+        if has_ended {
             uncount(sql, log)?;
+        }
+        if !head.is_copy && head.record.proposal.is_none() {
+            proposals::delete(sql, log)?;
         }
         sql.prepare_cached(
             "UPDATE tasks SET owner = ?, holder = ?, state = ?, updated = ?, stage = ?, stage_at = ?, record = ?,
@@ -85,11 +124,11 @@ pub(super) fn put(
         let key = key.as_deref().map(key_number);
         let row = params![
             id, owner, agent, context_id, key, holder, state, updated, stage, at, record, outline,
-            headers
+            headers, term
         ];
         Log(sql
             .prepare_cached(
-                "INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                "INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             )?
             .insert(row)?)
     };
@@ -111,6 +150,7 @@ pub(super) fn purge(sql: &Connection, cutoff: i64, limit: i64) -> rusqlite::Resu
     for (log, id) in &old {
         uncount(sql, *log)?;
         log.clear(sql)?;
+        proposals::delete(sql, *log)?;
         sql.prepare_cached("DELETE FROM pushes WHERE task = ?")?.execute([id])?;
         sql.prepare_cached("DELETE FROM tasks WHERE number = ?")?.execute([log.0])?;
     }

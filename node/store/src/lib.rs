@@ -2,8 +2,10 @@
 
 mod clock;
 mod damage;
+mod entries;
 mod events;
 mod files;
+mod format_1;
 mod headers;
 mod heads;
 mod invites;
@@ -11,12 +13,12 @@ mod listing;
 mod members;
 mod names;
 mod outbox;
+mod proposals;
 mod recent;
 mod schema;
 mod space;
 mod stage;
 mod tasks;
-mod witness;
 mod writer;
 
 use std::path::{Path, PathBuf};
@@ -58,7 +60,7 @@ impl NodeStore {
     fn connect(path: &Path, key: &SigningKey) -> Result<Self, StoreError> {
         let mut connection = schema::connect(path).map_err(failure)?;
         let seal = Seal::new(key);
-        schema::migrate(&mut connection, &seal)?;
+        schema::migrate(&mut connection, key)?;
         clock::resume(&connection).map_err(failure)?;
         let reserve = Reserve::beside(path);
         reserve.fill();
@@ -155,4 +157,18 @@ fn int(number: impl TryInto<i64>) -> i64 {
 
 fn count_at(row: &Row, column: usize) -> rusqlite::Result<u64> {
     row.get::<_, i64>(column).map(i64::unsigned_abs)
+}
+
+#[cfg(test)]
+mod tests {
+    use a2a_mesh_common::data_dir::DataDir;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn it_keeps_the_contract_of_a_store() {
+        let folder = tempfile::tempdir().unwrap();
+        let (_, store) = NodeStore::open(&DataDir::open(folder.path()).unwrap(), false).unwrap();
+        a2a_mesh_contract::check(&store).await.unwrap();
+    }
 }

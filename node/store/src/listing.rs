@@ -1,11 +1,12 @@
 //! A page of a caller's tasks, and their total.
 
-use a2a_mesh_actors::store::{Holder, Query, Record};
+use a2a_mesh_actors::store::{Query, Record};
 use a2a_mesh_proto::{NodeId, TaskId, json};
 use jiff::Timestamp;
 use rusqlite::types::Value;
 use rusqlite::{Connection, params_from_iter};
 
+use super::heads::COPY;
 use super::stage::ENDED;
 use super::{int, time_at};
 
@@ -33,13 +34,7 @@ pub(super) fn page(
     // Rounded up, because stored times are whole milliseconds.
     let since = query.since.map(|it| int((it.as_nanosecond() + 999_999).div_euclid(1_000_000)));
     let filters: [(&str, Option<Value>); 5] = [
-        match query.holder {
-            Holder::Only(node) => ("holder = ?", Some(node.short().into())),
-            Holder::Except(nodes) => (
-                "holder NOT IN (SELECT value FROM json_each(?))",
-                (!nodes.is_empty()).then(|| short_ids(&nodes).into()),
-            ),
-        },
+        ("holder != ?", Some(COPY.to_owned().into())),
         ("owner = ?", Some(query.owner.into())),
         (
             "agent IN (SELECT value FROM json_each(?))",

@@ -104,7 +104,9 @@ impl Outbox for NodeStore {
     ) -> Result<(), StoreError> {
         let Subscription { config, cursor, failures, .. } = subscription.clone();
         let update = move |sql: &Connection| {
-            let Some((log, _)) = heads::locate(sql, &config.task_id)? else { return Ok(0) };
+            let Some(heads::Located { log, .. }) = heads::locate(sql, &config.task_id)? else {
+                return Ok(0);
+            };
             sql.prepare_cached(
                 "UPDATE pushes SET cursor = max(cursor, ?3), failures = ?4, due_at = iif(?6 > max(cursor, ?3), ?5, NULL)
                  WHERE task = ?1 AND id = ?2",

@@ -24,7 +24,7 @@ pub type Stored = (Timestamp, Option<Update>);
 impl NodeStore {
     /// The newest first. Only minted ids begin with their time.
     pub async fn recent(&self, limit: usize) -> Result<Vec<Summary>, StoreError> {
-        let select = select("length(id) = 40 ORDER BY id DESC LIMIT ?");
+        let select = select("length(id) IN (40, 48) ORDER BY id DESC LIMIT ?");
         self.read(move |sql| {
             sql.prepare_cached(&select)?.query_map([int(limit)], summary)?.collect()
         })

@@ -4,11 +4,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use a2a_mesh_actors::store::StoreError;
+use a2a_mesh_common::data_dir::node_of;
+use ed25519_dalek::SigningKey;
 use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 
-use super::failure;
 use super::headers::Seal;
+use super::{failure, format_1};
 
 /// Step `n` takes the store from version `n` to `n + 1`. Released steps never change.
 const MIGRATIONS: &[&str] = &[include_str!("schema/1.sql"), include_str!("schema/2.sql")];
@@ -26,7 +28,7 @@ pub(super) fn connect(path: &Path) -> rusqlite::Result<Connection> {
     Ok(connection)
 }
 
-pub(super) fn migrate(connection: &mut Connection, seal: &Seal) -> Result<(), StoreError> {
+pub(super) fn migrate(connection: &mut Connection, key: &SigningKey) -> Result<(), StoreError> {
     let found = version(connection)?;
     let Some(steps) = MIGRATIONS.get(found as usize..) else {
         let known = MIGRATIONS.len();
@@ -38,7 +40,8 @@ pub(super) fn migrate(connection: &mut Connection, seal: &Seal) -> Result<(), St
         let transaction = connection.transaction()?;
         transaction.execute_batch(step)?;
         if version == 2 {
-            seal.take_from_logs(&transaction)?;
+            Seal::new(key).take_from_logs(&transaction)?;
+            format_1::convert_tasks(&transaction, node_of(key))?;
         }
         transaction.pragma_update(None, "user_version", version)?;
         transaction.commit()

@@ -2,28 +2,30 @@
 
 use a2a_mesh_actors::clock;
 use a2a_mesh_actors::store::{
-    Lookup, NameLookup, Names, Page, Query, Record, Span, Store, StoreError, View, Write,
+    NameLookup, Names, Page, Query, Record, Span, Store, StoreError, View, Write,
 };
 use a2a_mesh_common::bulky::bulky;
-use a2a_mesh_proto::wire::HoldsReply;
+use a2a_mesh_proto::event::Turn;
 use a2a_mesh_proto::{NodeId, TaskId, json};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
-use super::heads::{self, Encoded};
+use super::heads::{self, Encoded, Located};
 use super::listing::{self, short_ids};
 use super::stage::{ACTIVE, INTERRUPTED};
-use super::{NodeStore, int, json_at, names, outbox, space, witness};
+use super::{NodeStore, entries, int, json_at, names, outbox, proposals, space};
 
 /// The tasks that are deleted at once on a full disk, where the change must fit in the reserve.
 const PURGE_WHEN_FULL: usize = 8;
+/// What a commit returns in the place of a count. An error would fail the writes beside it.
+const STALE: usize = usize::MAX;
 
 #[async_trait]
 impl Store for NodeStore {
     async fn commit(
         &self,
-        Write { id, head, events, replaces, push, names }: Write,
+        Write { id, fence, head, events, replaces, push, names, proposal, entries }: Write,
     ) -> Result<(), StoreError> {
         // Encoded here, so that the one writer spends its time on the disk.
         let head = head.map(|head| Encoded::new(head, &self.seal));
@@ -34,12 +36,19 @@ impl Store for NodeStore {
                 .map(|it| (it.id, json::encode_sized(&it.update, it.update.size())))
                 .collect()
         });
+        let proposal =
+            proposal.map(|turn| bulky(turn.size(), || json::encode_sized(&*turn, turn.size())));
         let now = clock::now().as_millisecond();
         let pushes_due = self.writer.write(move |sql| {
             let stored = heads::locate(sql, id.as_str())?;
+            if let Some(fence) = fence
+                && !heads::pass(sql, stored, fence)?
+            {
+                return Ok(STALE);
+            }
             let log = match (&head, stored) {
-                (Some(head), _) => heads::put(sql, stored, head)?,
-                (None, Some((log, _))) => log,
+                (Some(head), _) => heads::put(sql, stored, fence.unwrap_or_default().term, head)?,
+                (None, Some(Located { log, .. })) => log,
                 // The sweep has been quicker than a new push config.
                 (None, None) => return Ok(0),
             };
@@ -50,13 +59,19 @@ impl Store for NodeStore {
             if let Some(names) = &names {
                 names::put(sql, names, now)?;
             }
+            if let Some(turn) = &proposal {
+                proposals::put(sql, log, turn)?;
+            }
+            entries.iter().try_for_each(|entry| entries::add(sql, entry, true, now))?;
             if stored.is_none() && push.is_none() {
                 return Ok(0);
             }
             outbox::on_commit(sql, &id, log, push.as_ref(), now)
         });
-        if pushes_due.await? > 0 {
-            self.push_due.notify_one();
+        match pushes_due.await? {
+            STALE => return Err(StoreError::Stale),
+            0 => {}
+            _ => self.push_due.notify_one(),
         }
         Ok(())
     }
@@ -84,7 +99,9 @@ impl Store for NodeStore {
     ) -> Result<Option<View>, StoreError> {
         let id = id.clone();
         self.read(move |sql| {
-            let Some((log, _)) = heads::locate(sql, id.as_str())? else { return Ok(None) };
+            let Some(Located { log, .. }) = heads::locate(sql, id.as_str())? else {
+                return Ok(None);
+            };
             log.replay(sql, span, &mut view).map(|()| Some(view))
         })
         .await
@@ -98,20 +115,25 @@ impl Store for NodeStore {
     ) -> Result<Page, StoreError> {
         let id = id.clone();
         self.read(move |sql| match heads::locate(sql, id.as_str())? {
-            Some((log, _)) => log.after(sql, sequence, max_bytes),
+            Some(Located { log, .. }) => log.after(sql, sequence, max_bytes),
             None => Ok(Page::default()),
         })
         .await
     }
 
-    async fn find(&self, owner: String, lookup: Lookup) -> Result<Option<Record>, StoreError> {
-        match lookup {
-            // Every send with a token asks, and only the writer has the index's pages at hand.
-            Lookup::Key(key) => self.writer.read(move |sql| by_key(sql, &owner, &key)).await,
-            Lookup::Conversation { context_id, agents } => {
-                self.read(move |sql| by_context(sql, &owner, &context_id, &agents)).await
-            }
-        }
+    async fn proposal(&self, id: &TaskId) -> Result<Option<Turn>, StoreError> {
+        let id = id.clone();
+        self.read(move |sql| proposals::get(sql, id.as_str())).await
+    }
+
+    async fn find(&self, owner: String, key: String) -> Result<Option<Record>, StoreError> {
+        // Every send with a token asks, and only the writer has the index's pages at hand.
+        self.writer.read(move |sql| by_key(sql, &owner, &key)).await
+    }
+
+    async fn stored(&self, wanted: Vec<TaskId>) -> Result<Vec<TaskId>, StoreError> {
+        let select = "SELECT id FROM tasks WHERE id IN (SELECT value FROM json_each(?))";
+        self.read(move |sql| ids(sql, select, [json::encode(&wanted)])).await
     }
 
     async fn names(&self, lookup: NameLookup) -> Result<Option<Names>, StoreError> {
@@ -120,27 +142,6 @@ impl Store for NodeStore {
 
     async fn forget_names(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError> {
         self.writer.write(move |sql| names::purge(sql, cutoff.as_millisecond(), int(limit))).await
-    }
-
-    async fn witness(
-        &self,
-        owner: String,
-        subject: String,
-        held: HoldsReply,
-    ) -> Result<(), StoreError> {
-        let now = clock::now().as_millisecond();
-        self.writer
-            .write(move |sql| witness::put(sql, &owner, &subject, &held, now))
-            .await
-            .map(drop)
-    }
-
-    async fn witnessed(
-        &self,
-        owner: String,
-        subject: String,
-    ) -> Result<Option<HoldsReply>, StoreError> {
-        self.read(move |sql| witness::get(sql, &owner, &subject)).await
     }
 
     async fn list(&self, query: Query) -> Result<(Vec<(Timestamp, TaskId)>, u32), StoreError> {
@@ -171,10 +172,7 @@ impl Store for NodeStore {
     async fn purge(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError> {
         let cutoff = cutoff.as_millisecond();
         let reserve = self.reserve.clone();
-        let purge = move |sql: &Connection| {
-            witness::purge(sql, cutoff)?;
-            heads::purge(sql, cutoff, int(limit))
-        };
+        let purge = move |sql: &Connection| heads::purge(sql, cutoff, int(limit));
         match self.writer.write(purge).await {
             Err(StoreError::Full | StoreError::Failed(_)) => {}
             purged => return purged,
@@ -225,33 +223,11 @@ impl Store for NodeStore {
 
 fn by_key(sql: &Connection, owner: &str, key: &str) -> rusqlite::Result<Option<Record>> {
     sql.prepare_cached(
-        "SELECT record FROM tasks INDEXED BY tasks_by_key WHERE key = ? AND owner = ? AND record ->> 'key' = ?",
+        "SELECT record FROM tasks INDEXED BY tasks_by_key
+         WHERE key = ? AND owner = ? AND holder != ? AND record ->> 'key' = ?",
     )?
-    .query_row(params![heads::key_number(key), owner, key], |row| json_at(row, 0))
+    .query_row(params![heads::key_number(key), owner, heads::COPY, key], |row| json_at(row, 0))
     .optional()
-}
-
-/// Looks at the task that the context was minted for only if no later one fits.
-fn by_context(
-    sql: &Connection,
-    owner: &str,
-    context_id: &str,
-    agents: &[String],
-) -> rusqlite::Result<Option<Record>> {
-    let find = |from: &str, subject: &str| {
-        sql.prepare_cached(&format!(
-            "SELECT record FROM {from} AND owner = ? AND agent IN (SELECT value FROM json_each(?))
-             AND coalesce(record ->> 'worker', record ->> 'preferred') IS NOT NULL
-             ORDER BY updated DESC, id DESC"
-        ))?
-        .query_row([subject, owner, &json::encode(&agents)], |row| json_at(row, 0))
-        .optional()
-    };
-    let later = find("tasks INDEXED BY tasks_by_context WHERE context_id = ?", context_id)?;
-    match (later, Record::task_of_minted_context(context_id)) {
-        (None, Some(first)) => find("tasks WHERE id = ? AND context_id IS NULL", first.as_str()),
-        (later, _) => Ok(later),
-    }
 }
 
 fn ids(sql: &Connection, select: &str, params: impl Params) -> rusqlite::Result<Vec<TaskId>> {

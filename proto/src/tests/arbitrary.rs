@@ -362,6 +362,7 @@ pub(super) fn event() -> BoxedStrategy<Event> {
         metadata: metadata(),
         extensions: few(text()),
         key: text(),
+        digest: text(),
         headers: proptest::collection::btree_map(text(), text(), 0..2),
         source: text(),
         timestamp: timestamp(),

@@ -31,6 +31,14 @@ thread_local! {
     static SENT: Cell<u64> = const { Cell::new(0) };
 }
 
+/// What a send has that no other has, beside its `messageId`.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mark {
+    None,
+    Key,
+    Context,
+}
+
 pub(super) struct Caller {
     client: Client<HttpConnector, Full<Bytes>>,
     url: String,
@@ -56,19 +64,36 @@ impl Caller {
 
     /// Makes a new task, which must complete with what it was sent. Returns its id.
     pub(super) async fn echo(&self) -> anyhow::Result<String> {
+        self.echo_with(Mark::None).await
+    }
+
+    pub(super) async fn echo_with(&self, mark: Mark) -> anyhow::Result<String> {
         let text = format!("{:.<TEXT_BYTES$}", SENT.get());
-        match self.call(Request::Send(send(&text))).await? {
+        let mut send = send(&text);
+        let unique = send.message.message_id.clone();
+        if mark == Mark::Context {
+            send.message.context_id.clone_from(&unique);
+        }
+        match self.call_with(Request::Send(send), (mark == Mark::Key).then_some(unique)).await? {
             Response::Item(Item::Task(task)) if output(&task) == Some(&text) => Ok(task.id),
             other => bail!("a send was answered with {other:?}"),
         }
     }
 
     pub(super) async fn call(&self, request: Request) -> anyhow::Result<Response> {
+        self.call_with(request, None).await
+    }
+
+    async fn call_with(&self, request: Request, key: Option<String>) -> anyhow::Result<Response> {
         let v1 = Version::V1;
         let files = FileBytes::Raw;
         let operation = request.operation();
         let reply = async {
-            let reply = self.client.request(self.encode(request)?).await?;
+            let mut request = self.encode(request)?;
+            if let Some(key) = key {
+                request.headers_mut().insert("idempotency-key", key.try_into()?);
+            }
+            let reply = self.client.request(request).await?;
             anyhow::Ok((reply.status().as_u16(), reply.collect().await?.to_bytes()))
         };
         let (status, body) = tokio::time::timeout(PATIENCE, reply).await.context("no reply")??;

@@ -6,7 +6,7 @@ use a2a_mesh_actors::breaker;
 use a2a_mesh_actors::catalog::Target;
 use a2a_mesh_actors::service::{Body, Call};
 use a2a_mesh_proto::a2a::{Request, Response};
-use a2a_mesh_proto::{ErrorKind, Version, jsonrpc};
+use a2a_mesh_proto::{ErrorKind, NodeId, Version, jsonrpc};
 use axum::http;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
@@ -31,9 +31,9 @@ pub(super) struct Client(legacy::Client<HttpConnector, Full<Bytes>>);
 #[derive(Deserialize)]
 pub(super) struct NodeEntry {
     pub(super) name: String,
-    pub(super) id: String,
+    pub(super) id: NodeId,
     pub(super) state: String,
-    pub(super) relays: Vec<String>,
+    pub(super) relays: Vec<NodeId>,
 }
 
 impl Client {

@@ -45,6 +45,9 @@ pub(super) fn of(plan: &Plan, node: usize, agents_port: u16) -> String {
         listen = (format!("{}:{ADMIN_PORT}", side_address(node)))
         token = ADMIN_TOKEN
 
+        [outbound]
+        webhooks = [(RUNNER.to_string())]
+
         [mesh]
         listen = listen
         bootstrap = seeds

@@ -33,6 +33,10 @@ impl Means {
             plan.scenario.expect.idle_bytes_per_second.is_none(),
             "expect.idle_bytes_per_second is measured in virtual time only"
         );
+        ensure!(
+            plan.hosts.iter().all(|it| !it.zone.lies),
+            "a zone that `lies` exists in virtual time only"
+        );
         let binary = program::find("a2a-mesh", options.binary.as_deref());
         let prometheus = options.prometheus.map(|_| ("prometheus", "prometheus"));
         let absent =
@@ -51,9 +55,6 @@ impl Means {
         for (name, _) in plan.scenario.zones.iter().filter(|it| !has_tun && !it.1.latency.is_zero())
         {
             left_out.push(format!("the latency of zone {name}, for lack of /dev/net/tun"));
-        }
-        if plan.orders.iter().any(|order| order.has_webhook) {
-            left_out.push("push notifications, for lack of simulated webhooks".into());
         }
         for span in &plan.spans {
             let lack = match span.effect {

@@ -5,21 +5,26 @@ use a2a_mesh_proto::event::Cause;
 
 use super::Case;
 use crate::agents::Run;
-use crate::history::{Answer, Note};
+use crate::history::{Answer, Note, Status};
 
 impl Case<'_> {
-    /// A worker may be ahead of the home, so only the home's own word rules out a later `working`.
+    /// Every ending that anyone was shown is the same, unless the home has given up on its worker.
     pub(super) fn changed_end(&self) -> Option<String> {
-        let (last, _) = self.last_word()?;
-        let is_binding = |note: &&Note| self.is_at_home(note) || !self.may_have_two_copies();
-        let ends = || {
-            self.own_notes()
-                .filter(|it| it.answer.status().is_some_and(|it| it.state.is_terminal()))
-        };
-        if let Some(note) = ends().filter(is_binding).find(|it| it.answer.status() != Some(last)) {
-            return Some(format!("{}, but in the end the task is {last}", self.tell(note)));
+        let has_ended =
+            |note: &&Note| note.answer.status().is_some_and(|it| it.state.is_terminal());
+        let ends = || self.own_notes().filter(has_ended);
+        let is_known = |note: &&Note| !note.answer.status().is_some_and(Status::is_unknown_outcome);
+        let is_homes = |note: &&Note| self.is_at_home(note) && !self.is_orphan();
+        let known = Vec::from_iter(ends().filter(is_known));
+        let homes = Vec::from_iter(ends().filter(is_homes));
+        // An ending that the home knows is also the worker's.
+        let is_settled = homes.iter().any(is_known);
+        let all = Vec::from_iter(ends().filter(|_| is_settled));
+        if let Some((first, other)) = [known, homes, all].iter().find_map(|it| differing(it)) {
+            return Some(format!("{}, and {}", self.tell(first), self.tell(other)));
         }
-        let first = ends().find(|note| self.is_at_home(note))?;
+        // A worker may be ahead of the home, so only the home's own word rules out a later `working`.
+        let first = ends().find(is_homes)?;
         let is_undone = |note: &&Note| {
             let is_open =
                 matches!(&note.answer, Answer::Task { status, .. } if !status.state.is_terminal());
@@ -63,10 +68,10 @@ impl Case<'_> {
         })
     }
 
-    /// An idempotent turn may be refused at one attempt and have run at another, and an answer may
-    /// be refused at the home and have run at the worker.
+    /// An idempotent turn may be refused at one attempt and have run at another.
     fn has_run_in_full(&self) -> bool {
-        !self.runs.is_empty() && !self.is_idempotent() && !self.order.has_question
+        let last_turn = if self.order.has_question { 2 } else { 1 };
+        self.runs.iter().any(|run| run.turn == last_turn) && !self.is_idempotent()
     }
 
     fn ended_early(&self) -> bool {
@@ -75,4 +80,15 @@ impl Case<'_> {
         let soonest = self.order.at + tasks.deadline.min(tasks.input_wait).mul_f64(0.99);
         self.story.end().is_some_and(|(at, it)| at < soonest && it.cause == Some(Cause::Deadline))
     }
+}
+
+/// Two of `ends` that differ in their status or, if both show the whole task, in its output.
+fn differing<'a>(ends: &[&'a Note]) -> Option<(&'a Note, &'a Note)> {
+    let is_whole = |note: &Note| matches!(note.answer, Answer::Task { .. });
+    let first = *ends.iter().find(|note| is_whole(note)).or(ends.first())?;
+    let differs = |note: &&&Note| {
+        note.answer.status() != first.answer.status()
+            || (is_whole(note) && note.answer.output() != first.answer.output())
+    };
+    Some((first, ends.iter().find(differs)?))
 }

@@ -21,7 +21,7 @@ impl Case<'_> {
                 let id = note.answer.event()?;
                 last = id;
                 let is_next = id.sequence == before.sequence + 1
-                    && (id.epoch >= before.epoch || (ops == LIVE && self.may_have_two_copies()));
+                    && (id.epoch >= before.epoch || (ops == LIVE && self.has_unknown_outcome()));
                 (!is_next).then(|| format!("after event {before}, {}", self.tell(note)))
             })
         })
@@ -29,7 +29,7 @@ impl Case<'_> {
 
     pub(super) fn foreign_event(&self) -> Option<String> {
         self.last_word().filter(|(status, _)| status.state.is_terminal())?;
-        let is_binding = |note: &&Note| self.is_at_home(note) || !self.may_have_two_copies();
+        let is_binding = |note: &&Note| self.is_at_home(note) || !self.has_unknown_outcome();
         let is_logged = |note: &Note| self.notes(LOG).any(|it| it.answer == note.answer);
         let events = self.notes(LIVE).filter(|note| note.answer.event().is_some());
         let note = events.filter(is_binding).find(|note| !is_logged(note))?;

@@ -138,11 +138,21 @@ pub(super) fn draw(plan: &Plan) -> anyhow::Result<Vec<Span>> {
         let dice = &mut plan.dice(format_args!("fault {number}"));
         check_keys(fault)
             .and_then(|()| check_aim(plan, fault))
-            .and_then(|()| expand(plan, fault, dice, &mut spans))
+            .and_then(|()| {
+                recurring(plan, fault).try_for_each(|it| expand(plan, &it, dice, &mut spans))
+            })
             .with_context(|| format!("in fault {number} ({})", fault.kind))?;
     }
     spans.sort_by_key(|span| span.from);
     Ok(spans)
+}
+
+/// `fault`, and each time that it comes again.
+fn recurring(plan: &Plan, fault: &Fault) -> impl Iterator<Item = Fault> {
+    std::iter::successors(Some(fault.clone()), |last| {
+        let at = last.at.saturating_add(last.every?);
+        (at < plan.scenario.duration).then(|| Fault { at, ..last.clone() })
+    })
 }
 
 fn expand(
@@ -244,6 +254,8 @@ fn check_keys(fault: &Fault) -> anyhow::Result<()> {
 fn check_aim(plan: &Plan, fault: &Fault) -> anyhow::Result<()> {
     ensure!(fault.count != Some(0), "`count` must be at least 1");
     ensure!(fault.lasts != Some(Duration::ZERO), "`for` must be more than 0");
+    let is_long_enough = fault.every.is_none_or(|it| it >= Duration::from_millis(100));
+    ensure!(is_long_enough, "`every` must be 100 ms or more");
     if let Some(others) = &fault.others {
         let ends = &plan.select(&fault.nodes)? | &plan.select(others)?;
         ensure!(ends.len() > 1, "there is no link between its `nodes` and `others`");
@@ -318,6 +330,7 @@ fn random(
         nodes: names().collect(),
         count: Some(dice.random_range(1..=most.max(1))),
         stagger: None,
+        every: None,
         // Some cuts leave a way round.
         others: (is_link && dice.random_bool(0.3)).then(|| names().sample(dice, most.max(1))),
         agent: None,

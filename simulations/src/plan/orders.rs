@@ -15,6 +15,9 @@ const MAX_ORDERS: usize = 1_000_000;
 const CONTEXTS: u32 = 4;
 /// The share of tasks that another caller tries to reach.
 const SNOOPED: f64 = 0.1;
+/// The shares of tasks whose caller repeats its messages, and reads through other nodes.
+const REPEATED: f64 = 0.6;
+const WATCHED: f64 = 0.3;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Order {
@@ -31,6 +34,8 @@ pub(crate) struct Order {
     pub(crate) has_webhook: bool,
     pub(crate) cancel_after: Option<Duration>,
     pub(crate) is_snooped: bool,
+    pub(crate) is_repeated: bool,
+    pub(crate) is_watched: bool,
 }
 
 pub(super) fn draw(plan: &Plan) -> anyhow::Result<Vec<Order>> {
@@ -47,6 +52,7 @@ pub(super) fn draw(plan: &Plan) -> anyhow::Result<Vec<Order>> {
         let mut dice = plan.dice(format_args!("workload {name}"));
         let mut at = Duration::ZERO;
         let mut push_dice = plan.dice(format_args!("pushes of {name}"));
+        let mut doubt_dice = plan.dice(format_args!("doubts of {name}"));
         loop {
             let gap = -(1.0 - dice.random::<f64>()).ln() / (workload.rate * factor(at));
             at = at.saturating_add(Duration::try_from_secs_f64(gap).unwrap_or(Duration::MAX));
@@ -72,6 +78,8 @@ pub(super) fn draw(plan: &Plan) -> anyhow::Result<Vec<Order>> {
                 has_webhook: push_dice.random_bool(workload.pushes),
                 cancel_after: dice.random_bool(workload.cancels).then_some(cancel_after),
                 is_snooped: dice.random_bool(SNOOPED),
+                is_repeated: doubt_dice.random_bool(REPEATED),
+                is_watched: doubt_dice.random_bool(WATCHED),
             });
         }
     }

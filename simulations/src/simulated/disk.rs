@@ -1,21 +1,23 @@
 //! What a simulated node has stored, which survives its crashes.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use a2a_mesh_actors::store::{Head, Holder, Query, Record, Stage, Subscription, Write};
-use a2a_mesh_proto::event::Event;
-use a2a_mesh_proto::wire::{HoldsReply, Signed};
+use a2a_mesh_actors::store::{Fence, Head, Query, Stage, StoreError, Subscription, Write};
+use a2a_mesh_proto::event::{Event, Turn};
+use a2a_mesh_proto::wire::Signed;
 use a2a_mesh_proto::{NodeId, TaskId};
 use jiff::Timestamp;
+
+use super::entries::Table;
 
 #[derive(Default)]
 pub(super) struct Disk {
     pub(super) tasks: BTreeMap<TaskId, Task>,
-    /// By owner, and then by key or by context.
-    pub(super) index: BTreeMap<(String, String), BTreeSet<TaskId>>,
-    /// By owner and subject, each with when it was stored.
-    pub(super) witnessed: BTreeMap<(String, String), (HoldsReply, Timestamp)>,
+    /// By owner and key. The task may have been purged.
+    pub(super) keys: BTreeMap<(String, String), TaskId>,
+    pub(super) entries: Table,
     /// By task and id.
     pub(super) pushes: BTreeMap<(TaskId, String), Push>,
     /// Each peer's record, and when it was last alive.
@@ -27,6 +29,8 @@ pub(super) struct Disk {
 
 pub(super) struct Task {
     pub(super) head: Head,
+    pub(super) term: u32,
+    pub(super) proposal: Option<Arc<Turn>>,
     /// Each event with when it was stored.
     pub(super) log: Vec<(Timestamp, Event)>,
 }
@@ -51,26 +55,30 @@ impl Disk {
     /// Returns whether a push has become due.
     pub(super) fn apply(
         &mut self,
-        Write { id, head, events, replaces, push, .. }: Write,
+        Write { id, fence, head, events, replaces, push, proposal, entries, .. }: Write,
         now: Timestamp,
-    ) -> bool {
-        if let Some(head) = head {
-            for subject in subjects(&head.record) {
-                self.index.entry(subject).or_default().insert(id.clone());
-            }
-            let log = self.tasks.remove(&id).map(|task| task.log).unwrap_or_default();
-            self.tasks.insert(id.clone(), Task { head, log });
+    ) -> Result<bool, StoreError> {
+        let stored = self.tasks.get(&id).map(|it| Fence { term: it.term, sequence: it.latest() });
+        let stored = stored.unwrap_or_default();
+        if fence.is_some_and(|it| it.term < stored.term || it.sequence != stored.sequence) {
+            return Err(StoreError::Stale);
         }
-        let Some(task) = self.tasks.get_mut(&id) else { return false };
+        if let Some(head) = head {
+            let record = &head.record;
+            let key = record.key.clone().filter(|_| !head.is_copy);
+            self.keys.extend(key.map(|key| ((record.owner.clone(), key), id.clone())));
+            let (log, kept) =
+                self.tasks.remove(&id).map(|it| (it.log, it.proposal)).unwrap_or_default();
+            let proposal = proposal.or(kept).filter(|_| record.proposal.is_some());
+            self.tasks.insert(id.clone(), Task { head, term: 0, proposal, log });
+        }
+        let Some(task) = self.tasks.get_mut(&id) else { return Ok(false) };
+        task.term = fence.unwrap_or(stored).term;
         if replaces {
             task.log.clear();
         }
-        for event in events.iter() {
-            match task.log.binary_search_by_key(&event.id.sequence, |(_, it)| it.id.sequence) {
-                Ok(at) => task.log[at] = (now, event.clone()),
-                Err(at) => task.log.insert(at, (now, event.clone())),
-            }
-        }
+        task.log.extend(events.iter().map(|event| (now, event.clone())));
+        entries.into_iter().for_each(|entry| self.entries.add(entry, true));
         if let Some(mut subscription) = push {
             let key = (id.clone(), subscription.config.id.clone());
             if let Some(replaced) = self.pushes.get(&key) {
@@ -87,7 +95,7 @@ impl Disk {
                 has_become_due = true;
             }
         }
-        has_become_due
+        Ok(has_become_due)
     }
 
     pub(super) fn advance(&mut self, delivered: &Subscription, retry: Timestamp) {
@@ -107,13 +115,8 @@ impl Disk {
     }
 
     pub(super) fn list(&self, query: &Query) -> (Vec<(Timestamp, TaskId)>, u32) {
-        let fits = |Head { record, state, holder, is_void, updated, .. }: &Head| {
-            let is_held = match &query.holder {
-                Holder::Only(node) => *holder == Some(*node),
-                Holder::Except(nodes) => holder.is_none_or(|holder| !nodes.contains(&holder)),
-            };
-            is_held
-                && !is_void
+        let fits = |Head { record, state, is_copy, updated, .. }: &Head| {
+            !is_copy
                 && record.owner == query.owner
                 && query.agents.as_ref().is_none_or(|agents| agents.contains(&record.agent))
                 && query.context_id.as_ref().is_none_or(|id| *id == record.context_id)
@@ -133,19 +136,8 @@ impl Disk {
     pub(super) fn purge(&mut self, cutoff: Timestamp, limit: usize) -> usize {
         let is_old = |head: &Head| matches!(head.stage, Stage::Ended { at } if at < cutoff);
         let old: Vec<_> = self.ids(is_old).take(limit).collect();
-        for task in old.iter().filter_map(|id| self.tasks.remove(id)) {
-            for subject in subjects(&task.head.record) {
-                self.index.entry(subject).or_default().remove(&task.head.record.id);
-            }
-        }
+        old.iter().for_each(|id| _ = self.tasks.remove(id));
         self.pushes.retain(|(task, _), _| !old.contains(task));
-        self.witnessed.retain(|_, (_, at)| *at >= cutoff);
         old.len()
     }
-}
-
-fn subjects(
-    Record { owner, key, context_id, .. }: &Record,
-) -> impl Iterator<Item = (String, String)> {
-    key.iter().chain([context_id]).map(|subject| (owner.clone(), subject.clone()))
 }

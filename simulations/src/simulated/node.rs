@@ -14,7 +14,7 @@ use a2a_mesh_actors::membership::signatures::Invited;
 use a2a_mesh_actors::membership::{ANY_AGENT, Membership, MembershipSettings};
 use a2a_mesh_actors::peer::{Directory, Identity, Peers};
 use a2a_mesh_actors::service::{Adapters, Service};
-use a2a_mesh_actors::store::{Record, StoreError, View};
+use a2a_mesh_actors::store::{Record, Share, StoreError, View};
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::wire::NodeRecord;
 use async_trait::async_trait;
@@ -30,6 +30,7 @@ use super::swarm::Swarm;
 use super::webhooks::Receivers;
 use super::{World, keys};
 use crate::kernel::{self, Pid};
+use crate::plan::Effect;
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(30);
 /// For the last gossip to leave, and again for the connections to close.
@@ -67,7 +68,14 @@ impl Node {
             suspect_timeout: settings.mesh.suspect_timeout,
             forget_after: settings.mesh.forget_after,
         }));
-        let store = Arc::new(SimulatedStore::new(world.clone(), host));
+        let disk = world.hosts[host].disk.clone();
+        if world.begins_formed() {
+            disk.lock().entries.share = Share::WHOLE;
+        } else {
+            directory.set_unreached_seeds(world.seeds.iter().any(|seed| *seed != host));
+        }
+        let faults = disk_faults(world.clone(), host);
+        let store = Arc::new(SimulatedStore::new(disk, place.zone.sync, Box::new(faults)));
         let adapters = Adapters {
             store: store.clone(),
             directory: directory.clone(),
@@ -84,7 +92,7 @@ impl Node {
         service.recover().await?;
 
         let identity =
-            Arc::new(Identity::new(id, keys::signatures(), first_record(&world, host, id)));
+            Arc::new(Identity::new(id, keys::signatures(id), first_record(&world, host, id)));
         identity.update(addresses(host), &[], service.catalog.shared_records());
         let dialer = Arc::new(Dialer { world: world.clone(), host });
         let peers = Peers::start(directory, dialer, identity.clone()).await?;
@@ -147,6 +155,15 @@ impl Node {
         sleep(GOODBYE).await;
         self.swarm().close(|_| true);
         let _ = self.peers.save(&*self.store).await;
+    }
+}
+
+fn disk_faults(world: Arc<World>, host: usize) -> impl Fn() -> Vec<Effect> {
+    move || {
+        let mut effects = world.effects_on(host);
+        // A node that cannot read its store does not start, and nothing here would start it again.
+        effects.retain(|it| !matches!(it, Effect::FailingDisk(_)) || world.node(host).is_some());
+        effects
     }
 }
 

@@ -9,9 +9,9 @@ use a2a_mesh_actors::peer::{Network, PeerError, PeerResult, Session};
 use a2a_mesh_actors::service::ServeError;
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::wire::{
-    CallReply, CallRequest, CardReply, CardRequest, Events, Handover, HoldsReply, HoldsRequest,
-    IsAheadReply, IsAheadRequest, OfferReply, OfferRequest, ReconcileReply, ReconcileRequest,
-    StartRequest,
+    CallReply, CallRequest, CardReply, CardRequest, Events, Handover, KeepReply, KeepRequest,
+    LatestReply, OfferReply, OfferRequest, ReconcileReply, ReconcileRequest, ShareReply,
+    ShareRequest, Signed, StartRequest, StoresReply, StoresRequest, TaskRequest,
 };
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -20,9 +20,9 @@ use futures::{FutureExt, StreamExt};
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 
-use super::World;
 use super::node::Node;
 use super::wire::End;
+use super::{World, liar};
 use crate::kernel::Mailbox;
 
 type Replies<T> = BoxStream<'static, PeerResult<T>>;
@@ -153,6 +153,9 @@ impl Session for PeerSession {
         self.unary(
             OfferRequest { handover: Some(handover) },
             async |node: Arc<Node>, far: Arc<End>, request: OfferRequest| {
+                if node.lies() {
+                    return Ok(OfferReply::default());
+                }
                 let handover = request.handover.unwrap_or_default();
                 node.service.peer_side.offer(credentials(&far)?, &handover).map_err(failure)
             },
@@ -167,27 +170,55 @@ impl Session for PeerSession {
         .await
     }
 
-    async fn is_ahead(&self, task: &str, cursor: u64) -> PeerResult<bool> {
-        let request = IsAheadRequest { task_id: task.into(), cursor };
+    async fn latest(&self, task: &str) -> PeerResult<u64> {
+        let request = TaskRequest { task_id: task.into() };
         let reply =
-            self.unary(request, async |node: Arc<Node>, far: Arc<End>, request: IsAheadRequest| {
+            self.unary(request, async |node: Arc<Node>, far: Arc<End>, request: TaskRequest| {
                 let id = request.task_id.as_str().into();
-                let ahead =
-                    node.service.peer_side.is_ahead(credentials(&far)?, &id, request.cursor).await;
-                Ok(IsAheadReply { ahead: ahead.map_err(failure)? })
+                let latest = node.service.peer_side.latest(credentials(&far)?, &id).await;
+                Ok(LatestReply { sequence: latest.map_err(failure)? })
             });
-        Ok(reply.await?.ahead)
+        Ok(reply.await?.sequence)
     }
 
-    async fn holds(&self, request: HoldsRequest) -> PeerResult<HoldsReply> {
+    async fn vouch(&self, task: &str) -> PeerResult<Signed> {
+        let request = TaskRequest { task_id: task.into() };
+        self.unary(request, async |node: Arc<Node>, far: Arc<End>, request: TaskRequest| {
+            if node.lies() {
+                return Ok(node.forge_hand_over(&request.task_id));
+            }
+            let id = request.task_id.as_str().into();
+            node.service.peer_side.vouch(credentials(&far)?, &id).await.map_err(failure)
+        })
+        .await
+    }
+
+    async fn keep(&self, request: KeepRequest) -> PeerResult<KeepReply> {
         self.unary(request, async |node: Arc<Node>, far: Arc<End>, request| {
-            node.service.peer_side.holds(credentials(&far)?, request).await.map_err(failure)
+            node.service.peer_side.keep(credentials(&far)?, request).await.map_err(failure)
+        })
+        .await
+    }
+
+    async fn share(&self, request: ShareRequest) -> PeerResult<ShareReply> {
+        self.unary(request, async |node: Arc<Node>, far: Arc<End>, request| {
+            node.service.peer_side.share(credentials(&far)?, request).await.map_err(failure)
+        })
+        .await
+    }
+
+    async fn stores(&self, request: StoresRequest) -> PeerResult<StoresReply> {
+        self.unary(request, async |node: Arc<Node>, far: Arc<End>, request| {
+            node.service.peer_side.stores(credentials(&far)?, request).await.map_err(failure)
         })
         .await
     }
 
     async fn call(&self, request: CallRequest) -> PeerResult<Replies<CallReply>> {
         self.streaming(request, async |node: Arc<Node>, far: Arc<End>, request| {
+            if node.lies() {
+                return Ok(stream::iter(liar::forge_reply(&request)).map(Ok).boxed());
+            }
             let replies = node.service.peer_side.call(credentials(&far)?, request).await;
             Ok(replies.map_err(failure)?.map(Ok).boxed())
         })

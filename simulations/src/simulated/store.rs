@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_actors::store::{
-    Due, Head, Lookup, MemberStore, NameLookup, Names, Outbox, Page, Query, Record, Span, Stage,
-    Store, StoreError, Subscription, View, Write,
+    Due, Head, MemberStore, NameLookup, Names, Outbox, Page, Query, Record, Span, Stage, Store,
+    StoreError, Subscription, View, Write,
 };
-use a2a_mesh_proto::wire::{HoldsReply, Signed};
+use a2a_mesh_proto::event::Turn;
+use a2a_mesh_proto::wire::Signed;
 use a2a_mesh_proto::{NodeId, TaskId};
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -16,7 +17,6 @@ use parking_lot::Mutex;
 use rand::RngExt;
 use tokio::sync::{Notify, oneshot};
 
-use super::World;
 use super::disk::Disk;
 use crate::kernel;
 use crate::plan::Effect;
@@ -24,39 +24,36 @@ use crate::plan::Effect;
 /// For a read, or the news of a sync, to come back from the store's threads. At most.
 const HAND_OFF: Duration = Duration::from_micros(300);
 
+/// Gives the faults that are under way.
+type Faults = Box<dyn Fn() -> Vec<Effect> + Send + Sync>;
+
 pub(super) struct SimulatedStore {
-    world: Arc<World>,
-    host: usize,
+    disk: Arc<Mutex<Disk>>,
+    /// What a sync usually takes.
+    sync: Duration,
+    faults: Faults,
     /// When the last sync that has been arranged begins, and when it ends.
     last_sync: Mutex<(Duration, Duration)>,
     push_due: Notify,
 }
 
 impl SimulatedStore {
-    pub(super) fn new(world: Arc<World>, host: usize) -> Self {
-        Self { world, host, last_sync: Mutex::default(), push_due: Notify::new() }
-    }
-
-    fn disk(&self) -> &Arc<Mutex<Disk>> {
-        &self.world.hosts[self.host].disk
+    pub(super) fn new(disk: Arc<Mutex<Disk>>, sync: Duration, faults: Faults) -> Self {
+        Self { disk, sync, faults, last_sync: Mutex::default(), push_due: Notify::new() }
     }
 
     /// Whether a fault strikes an access to the disk. Only one that `needs_space` minds a full one.
     fn check(&self, needs_space: bool) -> Result<(), StoreError> {
-        self.world.effects_on(self.host).into_iter().try_for_each(|effect| match effect {
+        (self.faults)().into_iter().try_for_each(|effect| match effect {
             Effect::FullDisk if needs_space => Err(StoreError::Full),
-            // A node that cannot read its store does not start, and nothing here would start it again.
-            Effect::FailingDisk(rate)
-                if self.world.node(self.host).is_some()
-                    && kernel::draw(|dice| dice.random_bool(rate)) =>
-            {
+            Effect::FailingDisk(rate) if kernel::draw(|dice| dice.random_bool(rate)) => {
                 Err(StoreError::Failed("disk I/O error".into()))
             }
             _ => Ok(()),
         })
     }
 
-    async fn write<T: 'static>(
+    pub(super) async fn write<T: 'static>(
         &self,
         change: impl FnOnce(&mut Disk) -> T + 'static,
     ) -> Result<T, StoreError> {
@@ -64,7 +61,7 @@ impl SimulatedStore {
     }
 
     /// The real store keeps a reserve, so that it can delete on a full disk.
-    async fn delete<T: 'static>(
+    pub(super) async fn delete<T: 'static>(
         &self,
         change: impl FnOnce(&mut Disk) -> T + 'static,
     ) -> Result<T, StoreError> {
@@ -81,13 +78,12 @@ impl SimulatedStore {
         let ends = {
             let (begins, ends) = &mut *self.last_sync.lock();
             if now >= *begins {
-                let usual = self.world.plan.hosts[self.host].zone.sync;
                 *begins = now.max(*ends);
-                *ends = *begins + usual.mul_f64(kernel::draw(|it| it.random_range(0.5..1.5)));
+                *ends = *begins + self.sync.mul_f64(kernel::draw(|it| it.random_range(0.5..1.5)));
             }
             *ends
         };
-        let disk = self.disk().clone();
+        let disk = self.disk.clone();
         let (done, mut result) = oneshot::channel();
         kernel::inside(kernel::current(), ends - now, move || {
             let _ = done.send(outcome.map(|()| change(&mut disk.lock())));
@@ -97,8 +93,8 @@ impl SimulatedStore {
     }
 
     /// What it returns may be out of date by then, as it may with a real reader.
-    async fn read<T>(&self, read: impl FnOnce(&Disk) -> T) -> Result<T, StoreError> {
-        let result = self.check(false).map(|()| read(&self.disk().lock()));
+    pub(super) async fn read<T>(&self, read: impl FnOnce(&Disk) -> T) -> Result<T, StoreError> {
+        let result = self.check(false).map(|()| read(&self.disk.lock()));
         kernel::sleep(hand_off()).await;
         result
     }
@@ -111,7 +107,7 @@ fn hand_off() -> Duration {
 #[async_trait]
 impl Store for SimulatedStore {
     async fn commit(&self, write: Write) -> Result<(), StoreError> {
-        if self.write(|disk| disk.apply(write, kernel::steady_clock())).await? {
+        if self.write(|disk| disk.apply(write, kernel::steady_clock())).await?? {
             self.push_due.notify_one();
         }
         Ok(())
@@ -124,7 +120,7 @@ impl Store for SimulatedStore {
             let mut view = head.outline.clone().unwrap_or_else(|| View::new(&head.record));
             let outlined = view.cursor.sequence;
             task.events().filter(|it| it.id.sequence > outlined).for_each(|it| view.apply(it));
-            Some((head.record.clone(), view))
+            Some((Record { term: task.term, ..head.record.clone() }, view))
         })
         .await
     }
@@ -164,21 +160,17 @@ impl Store for SimulatedStore {
         .await
     }
 
-    async fn find(&self, owner: String, lookup: Lookup) -> Result<Option<Record>, StoreError> {
-        self.read(|disk| {
-            let (Lookup::Key(subject) | Lookup::Conversation { context_id: subject, .. }) = &lookup;
-            let ids = disk.index.get(&(owner, subject.clone()))?;
-            let mut heads = ids.iter().map(|id| &disk.tasks[id].head).filter(|head| !head.is_void);
-            let head = match &lookup {
-                Lookup::Key(_) => heads.next(),
-                Lookup::Conversation { agents, .. } => heads
-                    .filter(|it| agents.contains(&it.record.agent))
-                    .filter(|it| it.record.worker.or(it.record.preferred).is_some())
-                    .max_by_key(|it| it.updated),
-            };
-            Some(head?.record.clone())
-        })
-        .await
+    async fn proposal(&self, id: &TaskId) -> Result<Option<Turn>, StoreError> {
+        self.read(|disk| disk.tasks.get(id)?.proposal.as_deref().cloned()).await
+    }
+
+    async fn find(&self, owner: String, key: String) -> Result<Option<Record>, StoreError> {
+        self.read(|disk| Some(disk.tasks.get(disk.keys.get(&(owner, key))?)?.head.record.clone()))
+            .await
+    }
+
+    async fn stored(&self, mut ids: Vec<TaskId>) -> Result<Vec<TaskId>, StoreError> {
+        self.read(|disk| ids.retain(|id| disk.tasks.contains_key(id))).await.map(|()| ids)
     }
 
     /// Simulated agents have no ids of their own.
@@ -188,26 +180,6 @@ impl Store for SimulatedStore {
 
     async fn forget_names(&self, _: Timestamp, _: usize) -> Result<usize, StoreError> {
         Ok(0)
-    }
-
-    async fn witness(
-        &self,
-        owner: String,
-        subject: String,
-        held: HoldsReply,
-    ) -> Result<(), StoreError> {
-        self.write(|disk| {
-            _ = disk.witnessed.insert((owner, subject), (held, kernel::steady_clock()))
-        })
-        .await
-    }
-
-    async fn witnessed(
-        &self,
-        owner: String,
-        subject: String,
-    ) -> Result<Option<HoldsReply>, StoreError> {
-        self.read(|disk| disk.witnessed.get(&(owner, subject)).map(|(held, _)| held.clone())).await
     }
 
     async fn list(&self, query: Query) -> Result<(Vec<(Timestamp, TaskId)>, u32), StoreError> {
@@ -227,7 +199,8 @@ impl Store for SimulatedStore {
     async fn interrupted_at(&self, workers: Vec<NodeId>) -> Result<Vec<TaskId>, StoreError> {
         let fits = |it: &Head| {
             matches!(it.stage, Stage::Interrupted { .. })
-                && it.holder.is_some_and(|holder| workers.contains(&holder))
+                && !it.is_copy
+                && it.record.worker.is_some_and(|worker| workers.contains(&worker))
         };
         self.read(|disk| disk.ids(fits).collect()).await
     }
@@ -322,5 +295,25 @@ impl MemberStore for SimulatedStore {
             disk.grants.extend(grants);
         })
         .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+
+    use super::*;
+    use crate::plan::Dice;
+
+    #[test]
+    fn it_keeps_the_contract_of_a_store() {
+        let store =
+            SimulatedStore::new(Arc::default(), Duration::from_millis(2), Box::new(Vec::new));
+        let checked =
+            kernel::run(
+                Dice::seed_from_u64(0),
+                async move { a2a_mesh_contract::check(&store).await },
+            );
+        checked.unwrap().0.unwrap();
     }
 }

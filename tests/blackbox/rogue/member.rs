@@ -31,6 +31,7 @@ pub(super) struct Rogue {
     key: SigningKey,
     certificate: Signed,
     target: Multiaddr,
+    pub(super) wire: u32,
 }
 
 /// As much of gossipsub's schema as publishing takes.
@@ -55,6 +56,7 @@ impl Rogue {
             key: SigningKey::from_bytes(&hex::FromHex::from_hex(read("node.key")).unwrap()),
             certificate: Admission::decode(&*read("admission")).unwrap().certificate.unwrap(),
             target: target.tcp().parse().unwrap(),
+            wire: a2a_mesh_proto::wire::VERSION,
         }
     }
 
@@ -111,7 +113,22 @@ impl Rogue {
         BoxCloneService::new(tower::service_fn(move |request| sender.clone().send_request(request)))
     }
 
-    async fn open(&self, protocol: &str) -> SubstreamBox {
+    /// The node's answer to this one's hello.
+    pub(super) async fn welcome(&self) -> Welcome {
+        let (mut muxer, mut held) = self.greet().await;
+        tokio::spawn(poll_fn(move |context| {
+            while std::task::ready!(muxer.poll_inbound_unpin(context)).is_ok() {}
+            Poll::Ready(())
+        }));
+        let mut length = [0; 2];
+        held[0].read_exact(&mut length).await.unwrap();
+        let mut body = vec![0; u16::from_be_bytes(length).into()];
+        held[0].read_exact(&mut body).await.unwrap();
+        Welcome::decode(&*body).unwrap()
+    }
+
+    /// A new connection, with this side's stream of the handshake and the node's.
+    async fn greet(&self) -> (StreamMuxerBox, Vec<SubstreamBox>) {
         let keypair = identity::Keypair::ed25519_from_bytes(self.key.to_bytes()).unwrap();
         let mut transport = tcp::tokio::Transport::new(tcp::Config::default().nodelay(true))
             .upgrade(upgrade::Version::V1)
@@ -125,6 +142,7 @@ impl Rogue {
         let mut ours = poll_fn(|context| muxer.poll_outbound_unpin(context)).await.unwrap();
         ours.write_all(&greeting(&Hello {
             certificate: Some(self.certificate()),
+            wire: self.wire,
             ..Hello::default()
         }))
         .await
@@ -134,9 +152,13 @@ impl Rogue {
             .write_all(&greeting(&Welcome { admitted: true, ..Welcome::default() }))
             .await
             .unwrap();
+        (muxer, vec![ours, theirs])
+    }
+
+    async fn open(&self, protocol: &str) -> SubstreamBox {
+        let (mut muxer, mut held) = self.greet().await;
         let mut stream = poll_fn(|context| muxer.poll_outbound_unpin(context)).await.unwrap();
         // The node's own streams stay open and unanswered.
-        let mut held = vec![ours, theirs];
         tokio::spawn(poll_fn(move |context| {
             loop {
                 match std::task::ready!(muxer.poll_inbound_unpin(context)) {

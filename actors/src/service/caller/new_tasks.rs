@@ -1,7 +1,6 @@
 //! A send that names no task: is it a repeat, which agent gets it, and is it within the limits?
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use a2a_mesh_proto::a2a::SendRequest;
 use a2a_mesh_proto::{Error, ErrorKind, NodeId, Setting, TaskId};
@@ -9,23 +8,22 @@ use jiff::Timestamp;
 
 use crate::admission::{self, Admission, Permit};
 use crate::catalog::{Catalog, Index};
-use crate::clock::{self, TimeExt};
-use crate::locate::Locator;
+use crate::locate::{Key, Locator};
 use crate::peer::Directory;
-use crate::placement::{Choice, Placement};
-use crate::service::call::{Call, retry_key};
+use crate::placement::Placement;
+use crate::service::call::{Call, content_digest, retry_key};
 use crate::service::local::Admitted;
-use crate::store::{Lookup, Store, conversation};
+use crate::store::{Content, Entry, Record, Store, Subject};
 use crate::task::machine::NewTask;
-use crate::webhooks::Webhooks;
-use crate::{chain, entropy};
+use crate::{chain, clock, entropy, settings};
 
 pub(crate) struct NewTasks {
     pub(crate) node: NodeId,
     pub(crate) max_hops: usize,
-    pub(crate) input_wait: Duration,
+    pub(crate) settings: settings::Tasks,
+    /// When this node started.
+    pub(crate) started: Timestamp,
     pub(crate) store: Arc<dyn Store>,
-    pub(crate) webhooks: Arc<dyn Webhooks>,
     pub(crate) directory: Arc<Directory>,
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) placement: Arc<Placement>,
@@ -37,12 +35,12 @@ pub(super) enum Verdict {
     New(Box<Admitted>),
     /// An earlier send has made this task.
     Repeat(TaskId),
-    /// Another node got the same `Idempotency-Key` at the same moment, and is making this task.
-    LostRace(TaskId),
+    /// An earlier send with the key may have made a task, and its home cannot be asked.
+    Claimed(Box<Entry>),
 }
 
 impl NewTasks {
-    /// Writes nothing, so a send that it refuses leaves no trace.
+    /// Stores no task, so a send that it refuses can be made again with its key.
     pub(super) async fn admit(&self, call: &Call, send: &SendRequest) -> Result<Verdict, Error> {
         self.admission.check_not_draining()?;
         let owner = &call.caller;
@@ -51,97 +49,77 @@ impl NewTasks {
         let mut locks = Vec::new();
         if let Some(key) = &key {
             locks.push(self.admission.lock_new_task(owner, key).await);
+            let first = self.store.find(owner.clone(), key.clone()).await?;
+            if let Some(first) = first.as_ref().and_then(Entry::claim) {
+                return self.repeat(call, send, first);
+            }
         }
         if !context_id.is_empty() {
             locks.push(self.admission.lock_new_task(owner, &format!("context {context_id}")).await);
         }
         // A key from the header holds across the mesh, and one from the message at this node only.
         let shared_key = key.as_ref().filter(|_| call.idempotency_key.is_some());
-        let first = match (&key, shared_key) {
-            (_, Some(key)) => {
-                let agents = self.placement.reachable(owner, &call.target);
-                self.locator.find_key(owner, key, &agents).await?
+        let (mut task, hint, permit) = match (self.prepare(call, send).await, shared_key) {
+            (Ok(prepared), _) => prepared,
+            (Err(refusal), None) => return Err(refusal),
+            // A repeat gets its task, even where a new one would be refused.
+            (Err(refusal), Some(key)) => {
+                return match self.locator.find_key(Subject::key(owner, key)).await? {
+                    Key::Free(()) => Err(refusal),
+                    Key::Taken(first) => self.repeat(call, send, first),
+                    Key::Claimed(first) => Ok(Verdict::Claimed(first.into())),
+                };
             }
-            (Some(key), _) => {
-                self.store.find(owner.clone(), Lookup::Key(key.clone())).await?.map(|it| it.id)
-            }
-            _ => None,
         };
-        if let Some(first) = first {
-            return Ok(Verdict::Repeat(first));
-        }
-
-        let task = NewTask { key: key.clone(), ..self.place(call, send).await? };
-        let index = self.catalog.index();
-        let chain = chain::of([&send.metadata, &send.message.metadata]);
-        check_chain(&index, &task.agent, &chain, self.max_hops)?;
-        index.extensions(&task.agent, &call.extensions)?;
-        if let (Some(_), Some(push)) = (shared_key, &send.configuration.push) {
-            // Before the claim, which a refused send would leave standing for a while.
-            self.webhooks.check(&push.url).await?;
-        }
-        let permit = self.acquire_permit(&task)?;
-        if let Some(key) = shared_key {
-            let winner = self.locator.claim(owner, key, &task.id).await;
-            if winner != task.id {
-                return Ok(Verdict::LostRace(winner));
+        let record = &mut task.record;
+        record.content = shared_key
+            .map(|_| Content { target: call.target.tenant(), digest: content_digest(send) });
+        record.key = key;
+        let mut claim = None;
+        if let Some(entry) = Entry::claim(record).filter(|_| record.content.is_some()) {
+            match Box::pin(self.locator.claim(entry, || self.mint(hint, &record.agent))).await? {
+                Key::Free(won) => {
+                    record.id = won.task.clone();
+                    task.stores_claim = won.is_unstored();
+                    claim = Some(won);
+                }
+                Key::Taken(first) => return self.repeat(call, send, first),
+                Key::Claimed(first) => return Ok(Verdict::Claimed(first.into())),
             }
+        }
+        if context_id.is_empty() {
+            record.context_id = Record::minted_context(&record.id);
         }
         self.admission.earn_retry();
-        Ok(Verdict::New(Admitted { task, permit, locks }.into()))
+        Ok(Verdict::New(Admitted { task, permit, locks, claim }.into()))
     }
 
-    /// Picks the agent, and for a context that its caller chose, the replica.
-    async fn place(&self, call: &Call, send: &SendRequest) -> Result<NewTask, Error> {
-        let owner = &call.caller;
-        let context_id = &send.message.context_id;
-        let mut earlier = None;
-        if !context_id.is_empty() {
-            let agents = self.placement.reachable(owner, &call.target);
-            earlier = self.locator.find_conversation(owner, context_id, agents).await?;
-        }
-        let id = TaskId::mint(self.node, clock::time_of_day(clock::now()), entropy::draw());
-        let conversation =
-            conversation(owner, if context_id.is_empty() { id.as_str() } else { context_id });
-        let (agent, holder) = match earlier {
-            Some(earlier) => earlier,
-            None => (self.placement.choose_agent(owner, &call.target, send, &conversation)?, None),
-        };
-        let choice = Choice {
-            conversation: &conversation,
-            is_shared: true,
-            preferred: None,
-            entropy: entropy::draw(),
-        };
-        let preferred = match holder {
-            None if !context_id.is_empty() => {
-                self.placement.order_replicas(&agent, owner, choice).first().copied()
-            }
-            holder => holder,
-        };
-        let sticky_wait = self.placement.routing().sticky_wait;
-        Ok(NewTask {
-            id,
-            owner: owner.clone(),
-            context_id: context_id.clone(),
-            input_wait: self.input_wait,
-            key: None,
-            is_idempotent: self.catalog.index().named(&agent).all(|it| it.record().idempotent),
-            preferred,
-            bound_until: holder.map(|node| self.last_seen(node).plus(sticky_wait)),
-            agent,
-        })
+    fn repeat(&self, call: &Call, send: &SendRequest, first: Entry) -> Result<Verdict, Error> {
+        check_same(&self.placement, call, send, &first).map(|()| Verdict::Repeat(first.task))
     }
 
-    fn last_seen(&self, node: NodeId) -> Timestamp {
-        let now = clock::now();
-        let unknown = if node == self.node { now } else { Timestamp::UNIX_EPOCH };
-        self.directory.membership().get(node).map_or(unknown, |member| member.last_seen(now))
+    /// A task that is within the limits, and the replica that its id names.
+    async fn prepare(
+        &self,
+        call: &Call,
+        send: &SendRequest,
+    ) -> Result<(NewTask, NodeId, Permit), Error> {
+        let (task, hint) = self.place(call, send).await?;
+        let index = self.catalog.index();
+        let chain = chain::of([&send.metadata, &send.message.metadata]);
+        check_chain(&index, &task.record.agent, &chain, self.max_hops)?;
+        index.extensions(&task.record.agent, &call.extensions)?;
+        let permit = self.acquire_permit(&task.record)?;
+        Ok((task, hint, permit))
+    }
+
+    pub(super) fn mint(&self, worker: NodeId, agent: &str) -> TaskId {
+        TaskId::mint(self.node, worker, agent, clock::time_of_day(clock::now()), entropy::draw())
     }
 
     /// Refuses a task for which this node knows every queue to be full.
-    fn acquire_permit(&self, task: &NewTask) -> Result<Permit, Error> {
-        let NewTask { agent: name, owner, .. } = task;
+    fn acquire_permit(&self, task: &Record) -> Result<Permit, Error> {
+        let Record { agent: name, owner, .. } = task;
         let replicas = self.placement.capacities(name, owner);
         // Other homes fill the local agent's queue too, which counts if the turn can go nowhere else.
         let is_bound_here = task.bound_until.is_some() && task.preferred == Some(self.node);
@@ -160,6 +138,32 @@ impl NewTasks {
             )
         })
     }
+}
+
+/// Refuses a send that has the key of `first`, and is no repeat of it.
+pub(super) fn check_same(
+    placement: &Placement,
+    call: &Call,
+    send: &SendRequest,
+    first: &Entry,
+) -> Result<(), Error> {
+    let Content { target, digest } = &first.content;
+    // A key from the message is a digest of both. Format 1 has kept neither.
+    let difference = if digest.is_empty() {
+        return Ok(());
+    } else if *target != call.target.tenant()
+        && !placement.reachable(&call.caller, &call.target).contains(&first.agent)
+    {
+        "agent"
+    } else if *digest != content_digest(send) {
+        "message"
+    } else {
+        return Ok(());
+    };
+    Err(ErrorKind::Conflict.because(format_args!(
+        "this Idempotency-Key was used for another {difference}, in task {}; use a new key",
+        first.task
+    )))
 }
 
 /// Refuses a request that has been delegated too often, or would come back to an agent in its `chain`.

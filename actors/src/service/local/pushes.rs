@@ -55,16 +55,11 @@ impl PushConfigs {
         let (record, view) = self.reader.load(caller, &config.task_id).await?;
         let mut subscription = self.subscription(&record.id, version, config).await?;
         // A turn that ended before its webhook was registered would otherwise never be reported.
-        subscription.cursor = view.cursor.sequence - u64::from(view.state().ends_turn());
+        let state = view.state();
+        let has_ended = state.is_terminal() || (state.ends_turn() && record.proposal.is_none());
+        subscription.cursor = view.cursor.sequence - u64::from(has_ended);
         let config = subscription.config.clone();
-        let write = Write {
-            id: record.id,
-            head: None,
-            replaces: false,
-            events: Arc::default(),
-            push: Some(subscription),
-            names: None,
-        };
+        let write = Write { push: Some(subscription), ..Write::new(record.id) };
         self.reader.store.commit(write).await?;
         Ok(config)
     }

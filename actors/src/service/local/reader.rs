@@ -2,21 +2,24 @@
 
 use std::sync::Arc;
 
-use a2a_mesh_proto::a2a::{Item, ListRequest, Task, TaskPage, TaskRequest, TaskState};
-use a2a_mesh_proto::event::EventId;
+use a2a_mesh_proto::a2a::{Item, ListRequest, Message, Task, TaskPage, TaskRequest, TaskState};
+use a2a_mesh_proto::event::{Cause, EventId, Update};
 use a2a_mesh_proto::{Error, ErrorKind, NodeId};
 use futures::StreamExt;
 use tokio_util::sync::CancellationToken;
 
 use crate::admission::shutting_down;
 use crate::memory::{COPIES, Charge, LARGE_BYTES, Memory};
+use crate::peer::Directory;
 use crate::planted::Bug;
 use crate::service::call::{Call, ItemStream, ends_subscription, ends_task};
 use crate::service::pages::{DEFAULT_PAGE_SIZE, read_token, token};
+use crate::store::answers::Fate;
 use crate::store::feed::Follower;
 use crate::store::reading::{Reading, Wanted};
-use crate::store::{Holder, Phase, Query, Record, Store, View};
-use crate::task::TaskActors;
+use crate::store::view::voids_copy;
+use crate::store::{Query, Record, Store, View};
+use crate::task::{Lag, TaskActors, notice};
 
 /// A subscriber gets more new output than this as chunks, and not in the task that comes first.
 const MOST_OUTPUT_AT_ONCE: usize = 1 << 20;
@@ -34,6 +37,7 @@ pub(crate) struct Reader {
     pub(crate) node: NodeId,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) tasks: Arc<TaskActors>,
+    pub(crate) directory: Arc<Directory>,
     pub(crate) memory: Memory,
     /// Cancelled at the end of a shutdown. Waits and streams end.
     pub(crate) closed: CancellationToken,
@@ -41,21 +45,24 @@ pub(crate) struct Reader {
 
 impl Reader {
     /// Every operation on an existing task starts here, so each one checks the owner.
-    pub(crate) async fn load(&self, caller: &str, id: &str) -> Result<(Record, View), Error> {
-        let read = async || {
-            let stored = self.store.load(&id.into()).await?;
-            let (record, view) = stored
-                .filter(|(record, _)| record.owner == caller || Bug::MergeCallers.is_planted())
-                .ok_or_else(|| Error::task_not_found(id))?;
-            if view.is_void_copy(&record, self.node) {
-                Err(Error::task_not_found(id))
-            } else {
-                Ok((record, view))
-            }
+    pub(super) async fn load_as_stored(
+        &self,
+        caller: &str,
+        id: &str,
+    ) -> Result<(Record, View), Error> {
+        let is_shown = |(record, view): &(Record, View)| {
+            (record.owner == caller || Bug::MergeCallers.is_planted())
+                && view.may_be_shown(record, self.node)
         };
-        let (record, view) = read().await?;
-        if Box::pin(self.tasks.catch_up(&record, &view)).await {
-            read().await
+        self.store.load(&id.into()).await?.filter(is_shown).ok_or_else(|| Error::task_not_found(id))
+    }
+
+    /// The same, with what a worker has done on its own with a task that waits for input.
+    pub(crate) async fn load(&self, caller: &str, id: &str) -> Result<(Record, View), Error> {
+        let (record, view) = self.load_as_stored(caller, id).await?;
+        let is_waiting = view.state().is_interrupted() && record.proposal.is_none();
+        if is_waiting && Box::pin(self.tasks.catch_up(&record, &view)).await == Lag::Closed {
+            self.load_as_stored(caller, id).await
         } else {
             Ok((record, view))
         }
@@ -80,8 +87,8 @@ impl Reader {
         let latest = view.cursor.sequence;
         let is_last = ends_subscription(call.version);
         // A subscriber who has been reading from the worker may be ahead of the home.
-        let may_lag = matches!(record.phase, Phase::Handed { .. })
-            || (record.phase == Phase::Watching && record.worker != Some(self.node));
+        let may_lag =
+            !view.state().is_terminal() && record.worker.is_some_and(|it| it != self.node);
         let skipped =
             |seen: u64| u64::from(Bug::SkipEvent.is_planted() && seen > 0 && seen < latest);
         match call.last_event.map(|id| id.sequence + skipped(id.sequence)) {
@@ -95,7 +102,10 @@ impl Reader {
                 let is_new = move |item: &Result<(EventId, _), _>| {
                     std::future::ready(!matches!(item, Ok((id, _)) if id.sequence <= seen))
                 };
-                Ok(self.items(record, follower, is_last).filter(is_new).boxed())
+                Ok(self
+                    .items(Record { proposal: None, ..record }, follower, is_last)
+                    .filter(is_new)
+                    .boxed())
             }
             _ if view.state().is_terminal() => {
                 let message = format!("task {id} is {}; get it instead", view.state());
@@ -116,26 +126,33 @@ impl Reader {
                 Ok(starting_with(
                     (cursor, Item::Task(task)),
                     charge,
-                    self.items(record, follower, is_last),
+                    self.items(Record { proposal: None, ..record }, follower, is_last),
                 ))
             }
         }
     }
 
-    /// Streams what `follower` brings, up to an item that `is_last`.
+    /// Streams what `follower` brings, up to an item that `is_last`. If the record has a proposal,
+    /// the stream is that answer's, and fails if it is not taken.
     pub(super) fn items(
         &self,
-        record: Record,
+        mut record: Record,
         mut follower: Follower,
         is_last: fn(&Item) -> bool,
     ) -> ItemStream {
         let closed = self.closed.clone();
+        let is_copy = record.home != self.node;
         Box::pin(async_stream::try_stream! {
             loop {
                 let events = closed.run_until_cancelled(follower.next()).await;
                 for event in events.ok_or_else(shutting_down)??.iter() {
+                    if is_copy && matches!(&event.update, Update::Status(it) if voids_copy(it.cause)) {
+                        Err(given_back(&record))?;
+                    } else if record.decide_proposal(&event.update) == Some(Fate::NotTaken) {
+                        Err(record.not_taken_error())?;
+                    }
                     let Some(item) = View::item(&record, &event.update) else { continue };
-                    let is_last = is_last(&item);
+                    let is_last = if record.proposal.is_some() { ends_task(&item) } else { is_last(&item) };
                     yield (event.id, item);
                     if is_last {
                         return;
@@ -150,7 +167,6 @@ impl Reader {
         &self,
         call: &Call,
         agents: Option<Vec<String>>,
-        holder: Holder,
         list: &ListRequest,
         most_bytes: usize,
     ) -> Result<TaskPage, Error> {
@@ -159,7 +175,6 @@ impl Reader {
         let query = Query {
             owner: call.caller.clone(),
             agents,
-            holder,
             context_id: Some(list.context_id.clone()).filter(|id| !id.is_empty()),
             state: Some(list.status).filter(|state| *state != TaskState::Unspecified),
             since: list.status_timestamp_after,
@@ -183,7 +198,7 @@ impl Reader {
             let stored =
                 if index < page_size as usize { self.store.load(&position.1).await? } else { None };
             let reading = stored.map(|(record, view)| (record, Reading::new(view, wanted)));
-            let size = reading.as_ref().map_or(0, |(_, reading)| reading.bytes());
+            let size = reading.as_ref().map_or(0, |(record, reading)| reading.bytes(record));
             if index == page_size as usize || (bytes + size > most_bytes && !readings.is_empty()) {
                 page.next_page_token = last.as_ref().map(token).unwrap_or_default();
                 break;
@@ -233,8 +248,22 @@ impl Reader {
         reading: Reading,
         patience: Patience,
     ) -> Result<(Task, Option<Charge>), Error> {
-        let charge = self.reserve_memory(call, reading.bytes(), patience).await?;
-        let task = reading.task(&*self.store, record, &self.memory.of(&call.caller)).await?;
+        let charge = self.reserve_memory(call, reading.bytes(record), patience).await?;
+        let mut task = reading.task(&*self.store, record, &self.memory.of(&call.caller)).await?;
+        let is_held = record.proposal.is_some() && task.status.state == TaskState::Submitted;
+        if is_held && !record.worker.is_some_and(|node| self.directory.is_up(node)) {
+            let mut message = Message {
+                message_id: format!("{}-{}-waiting", task.id, record.turn),
+                task_id: task.id.clone(),
+                context_id: task.context_id.clone(),
+                ..Message::from_agent(format!(
+                    "waiting for agent {} to become available",
+                    record.agent
+                ))
+            };
+            notice::mark(&mut message, Cause::Waiting);
+            task.status.message = Some(message);
+        }
         Ok((task, charge))
     }
 
@@ -250,6 +279,12 @@ impl Reader {
         charge.into_iter().for_each(|it| call.memory.keep(it));
         Ok(task)
     }
+}
+
+/// For a caller at a worker whose copy has just become void.
+pub(super) fn given_back(record: &Record) -> Error {
+    ErrorKind::Unavailable
+        .because(format_args!("task {} has gone back to its home; try again", record.id))
 }
 
 /// `first`, whose `charge` ends when the next item is asked for, and then `rest`.

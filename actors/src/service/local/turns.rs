@@ -9,23 +9,26 @@ use a2a_mesh_proto::{Error, ErrorKind, Setting, TaskId};
 use futures::StreamExt;
 use tokio::time::timeout;
 
-use super::reader::{Patience, starting_with};
+use super::reader::{Patience, given_back, starting_with};
 use super::{PushConfigs, Reader};
 use crate::admission::{Admission, Permit};
 use crate::catalog::Catalog;
-use crate::locate::Locator;
+use crate::locate::Claim;
 use crate::service::answers;
-use crate::service::call::{Answer, Body, Call, ItemStream, retry_key};
+use crate::service::call::{Answer, Body, Call, ItemStream, content_digest, retry_key};
 use crate::settings::Tasks;
+use crate::store::answers::{AnswerId, Fate};
 use crate::store::feed::Follower;
 use crate::store::reading::{Reading, Wanted};
 use crate::store::{Record, View};
 use crate::task::actor::{self, NewTurn, Refusal};
 use crate::task::machine::NewTask;
-use crate::task::notice;
+use crate::task::{Lag, notice};
 
 /// How long a stream holds back a new task's id, in case the agent answers with a lone message.
 const LONE_MESSAGE_WAIT: Duration = Duration::from_secs(2);
+/// How long an answer's caller waits to hear that the worker has taken it. It stands after that.
+const HAND_OVER_WAIT: Duration = Duration::from_secs(2);
 /// How long a cancel waits for the agent's answer. The request stands after that.
 const CANCEL_WAIT: Duration = Duration::from_secs(10);
 
@@ -34,7 +37,6 @@ pub(crate) struct Turns {
     pub(crate) pushes: PushConfigs,
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) admission: Arc<Admission>,
-    pub(crate) locator: Arc<Locator>,
     pub(crate) settings: Tasks,
     pub(crate) max_history: usize,
 }
@@ -45,6 +47,7 @@ pub(crate) struct Admitted {
     pub(crate) permit: Permit,
     /// On its key and its context.
     pub(crate) locks: Vec<Permit>,
+    pub(crate) claim: Option<Claim>,
 }
 
 /// A task, and the means to keep it up to date.
@@ -61,16 +64,35 @@ impl Followed {
         Self { record, view, follower }
     }
 
-    /// Applies events until `is_done`. Safe to cancel.
-    async fn until(&mut self, is_done: impl Fn(&View) -> bool) -> Result<(), Error> {
-        while !is_done(&self.view) {
-            for event in self.follower.next().await?.iter() {
-                if !is_done(&self.view) {
-                    self.view.apply(event);
+    /// Applies events until `is_done`. Safe to cancel. Returns the fate of a proposal that it sees decided.
+    async fn until(&mut self, is_done: impl Fn(&Self) -> bool) -> Result<Option<Fate>, Error> {
+        let mut fate = None;
+        while !is_done(self) {
+            let events = self.follower.next().await?;
+            for event in events.iter() {
+                if is_done(self) {
+                    // The rest of the batch is read again.
+                    self.follower.resume(self.view.cursor.sequence, event.id.sequence);
+                    break;
                 }
+                fate = fate.or(self.record.decide_proposal(&event.update));
+                self.view.apply(event);
             }
         }
-        Ok(())
+        Ok(fate)
+    }
+
+    fn has_open_proposal(&self) -> bool {
+        self.record.proposal.is_some() && !self.view.state().is_terminal()
+    }
+
+    /// Waits until the task shows whether its proposal, if it has one, was taken.
+    async fn hand_over(&mut self) -> Result<(), Error> {
+        match self.until(|it| !it.has_open_proposal()).await {
+            Ok(Some(Fate::NotTaken)) => Err(self.record.not_taken_error()),
+            // The answer is stored, whatever else has gone wrong.
+            _ => Ok(()),
+        }
     }
 }
 
@@ -113,10 +135,13 @@ impl Turns {
         blocking: bool,
     ) -> Result<Item, Error> {
         if blocking {
-            let wait =
-                timeout(self.settings.blocking_wait, followed.until(|it| it.state().ends_turn()));
+            let wait = timeout(self.settings.blocking_wait, async {
+                followed.hand_over().await?;
+                let _ = followed.until(|it| it.view.state().ends_turn()).await;
+                Ok::<_, Error>(())
+            });
             // The task is stored. Whatever cuts the wait short, the caller must get its id.
-            let _ = self.reader.closed.run_until_cancelled(wait).await;
+            self.reader.closed.run_until_cancelled(wait).await.and_then(Result::ok).transpose()?;
         }
         let Followed { record, view, follower } = followed;
         drop(follower);
@@ -134,10 +159,11 @@ impl Turns {
         call: &Call,
         Opened { followed, history_length, is_unseen, is_answer }: Opened,
     ) -> Result<ItemStream, Error> {
+        let is_proposed = followed.has_open_proposal();
         let Followed { record, view, mut follower } = followed;
         let cursor = view.cursor;
         let may_be_lone = is_unseen && view.cause.is_none();
-        let is_over = view.state().ends_turn() && !view.goes_on;
+        let is_over = view.state().ends_turn() && !view.goes_on && !is_proposed;
         let is_brief = is_answer && history_length.is_none();
         let reading = Reading::new(
             view,
@@ -180,14 +206,17 @@ impl Turns {
         let asked = followed.view.cursor;
         let is_refused =
             |view: &View| view.cursor > asked && view.cause == Some(Cause::CancelRefused);
-        let answer = followed.until(|view| view.state().is_terminal() || is_refused(view));
+        let answer = followed.until(|it| it.view.state().is_terminal() || is_refused(&it.view));
         let answer = self.reader.closed.run_until_cancelled(timeout(CANCEL_WAIT, answer)).await;
         answer.and_then(Result::ok).ok_or_else(|| {
             let message = "the cancel is stored and will be delivered, but is not confirmed yet";
             ErrorKind::Unavailable.because(message)
         })??;
-        let Followed { view, follower, .. } = followed;
+        let Followed { record, view, follower } = followed;
         drop(follower);
+        if view.is_void_copy(&record, self.reader.node) {
+            return Err(given_back(&record));
+        }
         match (view.state(), notice::text(&view.task.status)) {
             (TaskState::Canceled, _) => {
                 self.reader
@@ -214,34 +243,40 @@ impl Turns {
         activated: &mut Vec<String>,
     ) -> Result<Opened, Error> {
         self.admission.check_not_draining()?;
-        let key = new.is_none().then(|| retry_key(call, &send)).flatten();
+        let is_answer = new.is_none();
+        let key = is_answer.then(|| retry_key(call, &send)).flatten().unwrap_or_default();
+        // A key that is made of the message needs no digest beside it.
+        let has_digest = is_answer && (key.is_empty() || call.idempotency_key.is_some());
+        let digest = if has_digest { content_digest(&send) } else { String::new() };
         let SendRequest { message, configuration, metadata, .. } = send;
         let history_length = configuration.history_length;
-        let id =
-            new.as_ref().map_or_else(|| message.task_id.as_str().into(), |new| new.task.id.clone());
-        let follower = self.reader.tasks.follow(&id, &call.caller);
-        let (agent, task, permit, _locks) = match new {
-            Some(Admitted { task, permit, locks }) => {
-                (task.agent.clone(), Some(task), Some(permit), locks)
+        let id = new
+            .as_ref()
+            .map_or_else(|| message.task_id.as_str().into(), |new| new.task.record.id.clone());
+        let turn = Turn {
+            message,
+            accepted_output_modes: configuration.accepted_output_modes,
+            metadata,
+            extensions: call.extensions.clone(),
+            key,
+            digest,
+            headers: call.headers.clone(),
+            source: call.source.clone(),
+            timestamp: None,
+        };
+        let mut lag = Lag::None;
+        let (agent, task, permit, _held) = match new {
+            Some(Admitted { task, permit, locks, claim }) => {
+                (task.record.agent.clone(), Some(task), Some(permit), (locks, claim))
             }
             None => {
-                let (record, view) = self.reader.load(&call.caller, id.as_str()).await?;
-                if key.as_ref().is_some_and(|key| view.keys.contains(key)) {
-                    return Ok(Opened {
-                        followed: Followed::new((record, view), follower),
-                        history_length,
-                        is_unseen: false,
-                        is_answer: false,
-                    });
+                let (record, view) = self.reader.load_as_stored(&call.caller, id.as_str()).await?;
+                if record.has_answer(&view, &AnswerId::of(&turn))? {
+                    return self.rejoin(call, &id, &AnswerId::of(&turn), history_length).await;
                 }
-                let limit = self.max_history;
-                if view.exchanged >= limit && !view.state().is_terminal() {
-                    let problem = format!(
-                        "task {id} has reached limits.max_history ({limit} messages); start another"
-                    );
-                    return Err(Setting::MaxHistory.refuses(problem));
-                }
-                (record.agent, None, None, Vec::new())
+                lag = Box::pin(self.reader.tasks.catch_up(&record, &view)).await;
+                self.check_history(&record, &view)?;
+                (record.agent, None, None, (Vec::new(), None))
             }
         };
         *activated = self.catalog.index().extensions(&agent, &call.extensions)?;
@@ -250,33 +285,49 @@ impl Turns {
             None => None,
         };
         let is_unseen = task.is_some() && push.is_none();
-        let is_answer = task.is_none();
-        let accepted_output_modes = configuration.accepted_output_modes;
-        let extensions = call.extensions.clone();
-        let turn = Turn {
-            message,
-            accepted_output_modes,
-            metadata,
-            extensions,
-            key: key.unwrap_or_default(),
-            headers: call.headers.clone(),
-            source: call.source.clone(),
-            timestamp: None,
-        };
+        let follower = self.reader.tasks.follow(&id, &call.caller);
         let new_turn =
-            Arc::new(NewTurn { task, turn, deadline: self.deadline(&agent), push, _locks });
-        let stored = self
-            .ask_for_caller(&id, actor::Request::Open { new_turn, permit: permit.into() })
-            .await?;
-        if stored.0.turn == 1 {
-            self.locator.tell_witness(&stored.0, call.idempotency_key.is_some()).await;
+            Arc::new(NewTurn { task, turn, deadline: self.deadline(&agent), push, _held });
+        let request = actor::Request::Open { new_turn, permit: permit.into() };
+        let stored = self.ask_for_caller(&id, request).await.map_err(|error| {
+            // The task may wait for this very answer by now, or have had it.
+            if lag == Lag::Unknown && error.kind == ErrorKind::UnsupportedOperation {
+                let why = format!("task {id} is at a worker that is out of reach; try again");
+                return ErrorKind::Unavailable.because(why);
+            }
+            error
+        })?;
+        let mut followed = Followed::new(stored, follower);
+        if lag != Lag::Unknown && followed.has_open_proposal() {
+            timeout(HAND_OVER_WAIT, followed.hand_over()).await.unwrap_or(Ok(()))?;
         }
-        Ok(Opened {
-            followed: Followed::new(stored, follower),
-            history_length,
-            is_unseen,
-            is_answer,
-        })
+        Ok(Opened { followed, history_length, is_unseen, is_answer })
+    }
+
+    /// For an answer that the task has already.
+    async fn rejoin(
+        &self,
+        call: &Call,
+        id: &TaskId,
+        answer: &AnswerId,
+        history_length: Option<u32>,
+    ) -> Result<Opened, Error> {
+        let follower = self.reader.tasks.follow(id, &call.caller);
+        let (record, view) = self.reader.load(&call.caller, id.as_str()).await?;
+        record.has_answer(&view, answer)?;
+        let followed = Followed::new((record, view), follower);
+        Ok(Opened { followed, history_length, is_unseen: false, is_answer: false })
+    }
+
+    fn check_history(&self, record: &Record, view: &View) -> Result<(), Error> {
+        let limit = self.max_history;
+        if view.exchanged >= limit && !view.state().is_terminal() {
+            return Err(Setting::MaxHistory.refuses(format_args!(
+                "task {} has reached limits.max_history ({limit} messages); start another",
+                record.id
+            )));
+        }
+        Ok(())
     }
 
     /// The longest that any replica allows. The worker holds a turn to its own.

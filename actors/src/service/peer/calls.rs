@@ -8,18 +8,16 @@ use a2a_mesh_proto::{Error, Version, jsonrpc};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 
-use crate::catalog::{Catalog, Target};
+use crate::catalog::Target;
 use crate::memory::MemoryScope;
 use crate::service::call::{Answer, Body, Call};
 use crate::service::local::{LocalTasks, names_no_task};
-use crate::store::Holder;
 
-/// The asking node holds the pages of all replicas at once.
+/// The asking node holds the pages of many nodes at once.
 const PAGE_BYTES: usize = 1 << 20;
 
 pub(super) async fn serve(
     local: &LocalTasks,
-    catalog: &Catalog,
     request: CallRequest,
 ) -> BoxStream<'static, CallReply> {
     let encode = |result: Result<Response, Error>| match result {
@@ -27,7 +25,7 @@ pub(super) async fn serve(
         Err(error) => jsonrpc::encode_error(Version::V1, &Json::null(), &error).into(),
     };
     let memory = MemoryScope::new(local.reader.memory.of(&request.caller));
-    let Answer { body, extensions } = match answer(local, catalog, request, memory.clone()).await {
+    let Answer { body, extensions } = match answer(local, request, memory.clone()).await {
         Ok(answer) => answer,
         Err(error) => {
             return stream::iter([CallReply {
@@ -61,7 +59,6 @@ pub(super) async fn serve(
 
 async fn answer(
     local: &LocalTasks,
-    catalog: &Catalog,
     wire: CallRequest,
     memory: MemoryScope,
 ) -> Result<Answer, Error> {
@@ -77,15 +74,13 @@ async fn answer(
         last_event: wire.last_event.parse().ok(),
         headers: wire.headers.into_iter().collect(),
         source: wire.source,
+        lists_own: true,
         memory,
     };
     match request {
         Request::List(list) => {
-            let agents = Some(catalog.index().matching(Some(&call.caller), &call.target)?);
-            let page = local
-                .reader
-                .list(&call, agents, Holder::Only(local.reader.node), &list, PAGE_BYTES)
-                .await?;
+            let agents = Some(wire.agents).filter(|it| !it.is_empty());
+            let page = local.reader.list(&call, agents, &list, PAGE_BYTES).await?;
             Ok(Answer::one(Response::Tasks(page)))
         }
         request if request.task_id().is_empty() => Err(names_no_task()),

@@ -80,7 +80,10 @@ fn an_outline_is_small_and_loses_nothing() {
             let read = fold(View::whole(&record), log.iter().filter(|it| reading.span.has(it)));
             let mut wanted = whole.clone().with_history(history);
             wanted.artifacts.retain(|_| reading.wanted.artifacts);
-            assert!(reading.join(Some(read)) == wanted, "seed {seed}, history {history:?}");
+            assert!(
+                reading.join(Some(read), &Record::example(), None) == wanted,
+                "seed {seed}, history {history:?}"
+            );
         }
     }
 }

@@ -1,117 +1,43 @@
-//! The home's part: open a turn, hand it over, and copy the worker's events.
+//! The home's part: hand a turn over, and copy the worker's events.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use a2a_mesh_proto::a2a::{Message, TaskState};
-use a2a_mesh_proto::event::{Cause, Turn, Update};
+use a2a_mesh_proto::event::{Cause, Update};
 use a2a_mesh_proto::wire::{Handover, StartRequest};
-use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId, json};
+use a2a_mesh_proto::{NodeId, json};
 use jiff::Timestamp;
 
 use super::search::Search;
-use super::{Action, Machine, Policy};
+use super::{Action, Machine, Opening, Policy};
 use crate::clock::{TimeExt, millis};
 use crate::peer::{Batch, PeerError};
-use crate::store::{Phase, Record, View};
+use crate::planted::Bug;
+use crate::store::{Entry, Phase, Record, View};
+
+/// What a worker's notices and last words may add to a task that is full.
+const OVERRUN_BYTES: usize = 256 * 1024;
 
 #[derive(Clone, Debug)]
 pub struct NewTask {
-    pub id: TaskId,
-    pub owner: String,
-    pub agent: String,
-    /// The caller's choice. Empty if it made none.
-    pub context_id: String,
-    pub input_wait: Duration,
-    pub key: Option<String>,
-    pub is_idempotent: bool,
-    pub preferred: Option<NodeId>,
-    pub bound_until: Option<Timestamp>,
+    pub record: Record,
+    /// The conversation's entry is missing or old, and is to name [`Record::preferred`].
+    pub places_conversation: bool,
+    /// This node is its key's only keeper, so the claim is stored with the task.
+    pub stores_claim: bool,
 }
 
 impl Machine {
     /// A task with no turn yet. Nothing is stored until [`Self::open`] succeeds.
     pub fn create(policy: Policy, task: NewTask, seed: u64, now: Timestamp) -> Self {
-        let NewTask {
-            id,
-            owner,
-            agent,
-            context_id,
-            input_wait,
-            key,
-            is_idempotent,
-            preferred,
-            bound_until,
-        } = task;
-        let record = Record {
-            context_id: if context_id.is_empty() {
-                Record::minted_context(&id)
-            } else {
-                context_id
-            },
-            id,
-            owner,
-            agent,
-            home: policy.node,
-            worker: None,
-            turn: 0,
-            attempt: 0,
-            phase: Phase::Idle,
-            deadline: Timestamp::MAX,
-            input_wait,
-            allowance: Duration::ZERO,
-            cancel: false,
-            cancel_metadata: None,
-            headers: BTreeMap::new(),
-            handle: None,
-            key,
-            is_idempotent,
-            retries: 0,
-            preferred,
-            bound_until,
-        };
+        let NewTask { record, places_conversation, stores_claim } = task;
         let view = View::new(&record);
-        Self::load(policy, record, view, seed, now)
-    }
-
-    /// Opens a turn that may take `deadline`. An error leaves the task as it was.
-    pub fn open(
-        &mut self,
-        mut turn: Turn,
-        deadline: Duration,
-        now: Timestamp,
-    ) -> Result<(), Error> {
-        self.check_open(&turn, now)?;
-        self.adopt(&mut turn.message);
-        turn.timestamp = self.time_of_day(now);
-        self.record.turn += 1;
-        self.record.attempt = 0;
-        self.record.deadline = now.plus(deadline);
-        self.record.allowance = deadline;
-        self.set_phase(Phase::Queued);
-        self.write(Update::Turn(turn));
-        self.route();
-        Ok(())
-    }
-
-    fn check_open(&self, turn: &Turn, now: Timestamp) -> Result<(), Error> {
-        let Record { id, context_id, .. } = &self.record;
-        let state = self.view.state();
-        let refuse =
-            |why: &str| Err(ErrorKind::UnsupportedOperation.because(format!("task {id} {why}")));
-        if !turn.message.context_id.is_empty() && turn.message.context_id != *context_id {
-            return Err(Error::invalid("message.contextId", "is not the context of this task"));
-        } else if state.is_terminal() {
-            return refuse(&format!("is {state} and takes no more messages"));
-        } else if self.record.cancel || now >= self.record.deadline {
-            return refuse("is being canceled or is past its deadline");
-        } else if !self.is_between_turns() {
-            return refuse(&format!("is {state}; it takes a message when it asks for input"));
+        let mut machine = Self::load(policy, record, view, seed, now);
+        machine.entries.extend(Entry::claim(&machine.record).filter(|_| stores_claim));
+        if let Some(worker) = machine.record.preferred.filter(|_| places_conversation) {
+            machine.place_conversation(worker, now);
         }
-        if self.view.bytes() + turn.size() > self.policy.max_task_bytes {
-            return Err(a2a_mesh_proto::Setting::MaxTaskSize.refuses(self.too_large()));
-        }
-        Ok(())
+        machine
     }
 
     /// Leaves the next word to the worker. Once this is synced, no other replica gets the turn.
@@ -126,26 +52,35 @@ impl Machine {
 
     pub(super) fn call_worker(&mut self, after: Duration, now: Timestamp) {
         let Some(worker) = self.record.worker else { return };
-        let request = Box::new(StartRequest {
+        let request = Box::new(self.start_request(now.plus(after)));
+        let opening = match self.record.phase {
+            Phase::Handed { confirmed: false } => Some(self.opening()),
+            _ => self.record.proposal.as_ref().map(|_| Opening::Proposal),
+        };
+        self.action = Some(Action::Start { worker, request, opening, after });
+    }
+
+    /// The call that lets a worker show its copy, once the first turn can no longer be taken back.
+    pub fn poll_settled(&mut self, now: Timestamp) -> Option<(NodeId, StartRequest)> {
+        let worker = std::mem::take(&mut self.has_settled).then(|| self.remote_worker())??;
+        Some((worker, StartRequest { cancel: false, ..self.start_request(now) }))
+    }
+
+    fn start_request(&self, now: Timestamp) -> StartRequest {
+        let Record { context_id, cancel_metadata, .. } = &self.record;
+        StartRequest {
             handover: Some(self.handover()),
-            context_id: self.record.context_id.clone(),
-            opening: Vec::new(),
-            key: self.record.key.clone().unwrap_or_default(),
+            context_id: context_id.clone(),
             cursor: self.view.cursor.sequence,
-            remaining_ms: millis(now.plus(after).time_to(self.record.deadline)),
+            remaining_ms: millis(now.time_to(self.record.deadline)),
             input_wait_ms: millis(self.record.input_wait),
             cancel: self.record.cancel,
-            cancel_metadata: self
-                .record
-                .cancel_metadata
-                .as_ref()
-                .map(json::encode)
-                .unwrap_or_default()
-                .into(),
-        });
-        let opening =
-            (self.record.phase == Phase::Handed { confirmed: false }).then(|| self.opening());
-        self.action = Some(Action::Start { worker, request, opening, after });
+            cancel_metadata: cancel_metadata.as_ref().map(json::encode).unwrap_or_default().into(),
+            term: self.record.term,
+            provisional: self.record.is_provisional,
+            max_task_bytes: self.policy.max_task_bytes as u64,
+            ..StartRequest::default()
+        }
     }
 
     /// Copies what the worker has done with a waiting task since the event `cursor`. If that has
@@ -166,10 +101,17 @@ impl Machine {
                 return self
                     .disconnected(PeerError::Unavailable("a gap in the events".into()), now);
             }
-            // The event that ends a turn may be the one that says that it outgrew the limit.
-            let used = if event.update.ends_turn() { 0 } else { self.view.bytes() };
-            if used + event.update.size() > self.policy.max_task_bytes {
-                return self.end(TaskState::Failed, Cause::Limit, &self.too_large(), now);
+            if self.view.bytes() + event.update.size()
+                > self.max_bytes().saturating_add(OVERRUN_BYTES)
+            {
+                let reason = format!("the outcome is unknown: {}", self.too_large());
+                return self.end(TaskState::Failed, Cause::UnknownOutcome, &reason, now);
+            }
+            if Bug::HomeOverrules.is_planted()
+                && self.record.proposal.is_some()
+                && batch.latest > expected
+            {
+                return self.end(TaskState::Rejected, Cause::Refused, "it was answered", now);
             }
             if let Update::Status(change) = &event.update {
                 if change.status.state == TaskState::Failed
@@ -193,8 +135,11 @@ impl Machine {
             if let Update::Turn(_) = event.update {
                 self.record.turn += 1;
                 self.record.deadline = now.plus(batch.remaining);
-            } else if event.update.ends_turn()
-                && (event.id.sequence >= batch.latest || self.view.state().is_terminal())
+            }
+            let state = self.view.state();
+            let is_last = event.id.sequence >= batch.latest && self.record.proposal.is_none();
+            if state.is_terminal()
+                || (state.is_interrupted() && is_last && self.record.phase != Phase::Watching)
             {
                 self.finish_turn(now);
                 // A watched agent may have gone on within the same batch.
@@ -202,6 +147,10 @@ impl Machine {
                     return;
                 }
             }
+        }
+        // The worker's log was longer than the proposal said, but the task still waits.
+        if self.record.proposal.is_some() && self.view.cursor.sequence >= batch.latest {
+            self.call_worker(Duration::ZERO, now);
         }
     }
 
@@ -224,11 +173,19 @@ impl Machine {
     }
 
     pub(super) fn handover(&self) -> Handover {
-        let Record { id, turn, attempt, agent, owner, .. } = &self.record;
-        let task_id = id.to_string();
-        let agent = agent.clone();
-        let owner = owner.clone();
-        let bytes = (self.view.bytes() - self.view.before_turn.bytes) as u64;
-        Handover { task_id, turn: *turn, attempt: *attempt, agent, owner, bytes }
+        let Record { id, agent, owner, proposal, .. } = &self.record;
+        let turn_bytes = self.view.bytes() - self.view.before_turn.bytes;
+        Handover {
+            task_id: id.to_string(),
+            attempt: self.attempt(),
+            agent: agent.clone(),
+            owner: owner.clone(),
+            bytes: proposal.as_ref().map_or(turn_bytes, |it| it.bytes) as u64,
+        }
+    }
+
+    /// Both copies know it from the log, which has an event for each time that the turn was taken back.
+    pub(super) fn attempt(&self) -> u32 {
+        u32::try_from(self.view.take_backs + 1).unwrap_or(u32::MAX)
     }
 }

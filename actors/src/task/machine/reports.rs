@@ -71,9 +71,7 @@ impl Machine {
             _ if has_ended => self.set_phase(Phase::Idle),
             Report::Status(status) => self.status(status, now),
             Report::Notice(cause, text) => self.notice(cause, text, now),
-            Report::Reply(message)
-                if self.view.bytes() + message.size() > self.policy.max_task_bytes =>
-            {
+            Report::Reply(message) if self.view.bytes() + message.size() > self.max_bytes() => {
                 self.fail(Cause::Limit, &self.too_large(), now)
             }
             Report::Reply(message) => {
@@ -196,7 +194,7 @@ impl Machine {
             + change.metadata.as_ref().map_or(0, Object::size);
         // A brief last word is kept even if the output has just filled the task.
         if (added > SMALL_BYTES || !change.history.is_empty())
-            && self.view.bytes() + added > self.policy.max_task_bytes
+            && self.view.bytes() + added > self.max_bytes()
         {
             return self.fail_and_stop(Cause::Limit, &self.too_large(), now);
         } else if is_news || state.ends_turn() {
@@ -204,7 +202,7 @@ impl Machine {
         }
         if state.ends_turn() {
             self.finish_turn(now);
-        } else if self.view.bytes() > self.policy.max_task_bytes {
+        } else if self.view.bytes() > self.max_bytes() {
             self.fail_and_stop(Cause::Limit, &self.too_large(), now);
         }
     }
@@ -239,7 +237,7 @@ impl Machine {
         if let Some(metadata) = metadata.filter(|it| self.view.agents_metadata.as_ref() != Some(it))
         {
             let update = Update::Metadata(metadata);
-            if self.view.bytes() + update.size() > self.policy.max_task_bytes {
+            if self.view.bytes() + update.size() > self.max_bytes() {
                 return self.fail_and_stop(Cause::Limit, &self.too_large(), now);
             }
             self.write(update);
@@ -293,7 +291,7 @@ impl Machine {
             self.set_status(TaskState::Working, None, None, now);
         }
         let update = Update::Artifact(chunk);
-        if self.view.bytes() + update.size() > self.policy.max_task_bytes {
+        if self.view.bytes() + update.size() > self.max_bytes() {
             self.fail_and_stop(Cause::Limit, &self.too_large(), now);
         } else {
             self.write_in(epoch, update);

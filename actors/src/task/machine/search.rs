@@ -6,7 +6,7 @@ use std::time::Duration;
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::a2a::{Artifact, Message, Part, TaskState};
 use a2a_mesh_proto::event::{Cause, Chunk, Update};
-use a2a_mesh_proto::wire::Verdict;
+use a2a_mesh_proto::wire::{OfferReply, Verdict};
 use jiff::Timestamp;
 use rand::Rng;
 
@@ -36,7 +36,7 @@ impl Machine {
         self.action = Some(Action::Route { after: Duration::ZERO });
     }
 
-    /// The conversation's previous turn, which this one waited for, has gone to `replica`.
+    /// The conversation is known to be with `replica`.
     pub fn follow_conversation(&mut self, replica: NodeId, bound_until: Timestamp) {
         if self.record.worker.is_none() && self.record.retries == 0 {
             self.record.preferred = Some(replica);
@@ -74,7 +74,6 @@ impl Machine {
         if self.search.offered == Some(self.policy.node) {
             self.action = Some(Action::Admit);
         } else if let Some(worker) = self.search.offered {
-            self.record.attempt += 1;
             self.action = Some(Action::Offer { worker, handover: self.handover() });
         } else if let (Some(reason), false) =
             (self.search.refusal.take(), self.search.worth_waiting)
@@ -94,25 +93,34 @@ impl Machine {
         }
     }
 
-    pub(super) fn answered(&mut self, answer: Option<(Verdict, String)>, now: Timestamp) {
-        match answer {
-            Some((Verdict::Accepted, _)) => {
-                self.record.worker = self.search.offered;
+    pub(super) fn answered(&mut self, answer: Option<OfferReply>, now: Timestamp) {
+        let Some(worker) = self.search.offered else { return };
+        match answer.map(|it| (it.verdict(), it)) {
+            Some((Verdict::Accepted, reply)) => {
+                self.assign(worker, reply.idempotent, now);
                 return self.hand(now);
             }
             None => {
                 self.search.worth_waiting = true;
                 let unheard = Outcome::Unheard { asked: self.search.offered_at, given_up: now };
-                self.outcomes.extend(self.search.offered.map(|node| (node, unheard)));
+                self.outcomes.push((worker, unheard));
             }
-            // A task that has been answered so far is not thrown away over a full queue.
-            Some((Verdict::Full, _)) if self.record.worker.is_some() => {
-                self.search.worth_waiting = true
-            }
-            Some((Verdict::Unavailable, _)) => self.search.worth_waiting = true,
-            Some((Verdict::Full | Verdict::Refused, reason)) => self.search.refusal = Some(reason),
+            // A task that has been accepted is not thrown away over a full queue.
+            Some((Verdict::Full | Verdict::Unavailable, _)) => self.search.worth_waiting = true,
+            Some((Verdict::Refused, reply)) => self.search.refusal = Some(reply.reason),
         }
         self.offer_to_next(now);
+    }
+
+    /// Gives the first turn to `worker`, whose agent says whether it `is_idempotent`.
+    pub(super) fn assign(&mut self, worker: NodeId, is_idempotent: bool, now: Timestamp) {
+        self.record.worker = Some(worker);
+        self.record.is_provisional = is_idempotent && self.has_attempts_left();
+        self.place(worker, now);
+    }
+
+    fn has_attempts_left(&self) -> bool {
+        self.record.retries + 1 < self.policy.max_attempts
     }
 
     /// Whether a turn that ended for `cause` may be given out again. A later turn may not, since
@@ -120,14 +128,14 @@ impl Machine {
     pub fn may_start_over(&self, cause: Cause) -> bool {
         let is_safe = match cause {
             Cause::NotSent | Cause::Refused | Cause::Returned => true,
-            Cause::UnknownOutcome => self.record.is_idempotent,
+            Cause::UnknownOutcome => self.record.is_provisional,
             _ => false,
         };
         is_safe
             && self.is_home()
             && self.record.turn == 1
             && !self.view.state().ends_turn()
-            && (cause == Cause::Returned || self.record.retries + 1 < self.policy.max_attempts)
+            && (cause == Cause::Returned || self.has_attempts_left())
     }
 
     /// Takes the turn back from its worker, which failed it for `reason`, and voids its output.
@@ -138,6 +146,8 @@ impl Machine {
         let unheard = Outcome::Unheard { asked: self.since, given_up: now };
         self.outcomes.extend(self.failed_at.filter(|_| has_failed).map(|node| (node, unheard)));
         self.record.handle = None;
+        self.record.is_provisional = false;
+        self.record.preferred = self.record.preferred.filter(|_| self.record.bound_until.is_some());
         self.began = None;
         self.since = now;
         if self.record.cancel {

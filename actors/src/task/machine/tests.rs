@@ -2,19 +2,26 @@
 
 use a2a_mesh_proto::TaskId;
 use a2a_mesh_proto::a2a::Part;
+use a2a_mesh_proto::wire::Verdict;
 
 use super::*;
+use crate::store::{Handed, Subject};
 
 const HOME: NodeId = NodeId([1; 32]);
 const WORKER: NodeId = NodeId([2; 32]);
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 const HOUR: Duration = Duration::from_secs(3600);
+const ADMITTED: Input = Input::Admitted { is_idempotent: false };
 
 /// A machine and its store.
 struct Node {
     machine: Machine,
     record: Record,
     log: Vec<Event>,
+    proposal: Option<Arc<Turn>>,
+    entries: Vec<Entry>,
+    /// What the worker says of its agent.
+    is_idempotent: bool,
 }
 
 fn policy(node: NodeId) -> Policy {
@@ -23,12 +30,22 @@ fn policy(node: NodeId) -> Policy {
 
 impl Node {
     fn new(machine: Machine) -> Self {
-        Self { record: machine.record().clone(), machine, log: Vec::new() }
+        Self {
+            record: machine.record().clone(),
+            machine,
+            log: Vec::new(),
+            proposal: None,
+            entries: Vec::new(),
+            is_idempotent: false,
+        }
     }
 
     /// Syncs, and returns what may then be done.
     fn settle(&mut self) -> Option<Action> {
         if let Some(write) = self.machine.poll_write(NOW) {
+            assert_eq!(write.fence.unwrap().sequence, self.log.len() as u64);
+            self.proposal = write.proposal.or(self.proposal.take());
+            self.entries.extend(write.entries);
             self.log.retain(|_| !write.replaces);
             self.log.extend_from_slice(&write.events);
             self.record = write.head.map_or(self.record.clone(), |head| head.record);
@@ -69,65 +86,115 @@ impl Node {
     /// Has the home's turn accepted, and returns its call to the worker.
     fn hand_over(&mut self) -> Start {
         assert!(matches!(self.feed(Input::Routed(vec![WORKER])), Some(Action::Offer { .. })));
-        let accepted = self.feed(Input::Answered(Some((Verdict::Accepted, String::new()))));
+        let accepted = self.feed(verdict(Verdict::Accepted, self.is_idempotent));
         assert_eq!(self.record.phase, Phase::Handed { confirmed: false }, "synced before the call");
-        decoded(accepted, &self.log)
+        self.call(accepted)
+    }
+
+    /// The call that `action` makes, as the worker gets it.
+    fn call(&self, action: Option<Action>) -> Start {
+        let Some(Action::Start { request, opening, .. }) = action else { panic!("{action:?}") };
+        let proposal = self.proposal.as_deref().filter(|_| opening == Some(Opening::Proposal));
+        let opening = match opening {
+            None | Some(Opening::Proposal) => Vec::new(),
+            Some(Opening::Held(events)) => events,
+            Some(Opening::Stored { after, until, .. }) => {
+                self.log[after as usize..until as usize].into()
+            }
+        };
+        Start { opening, proposal: proposal.cloned(), ..decoded(*request) }
+    }
+
+    /// Takes a caller's answer at the home, and returns its call to the worker.
+    fn propose(&mut self, answer: Turn) -> Start {
+        assert_eq!(self.machine.open(answer, HOUR, NOW), Ok(Opened::New));
+        let action = self.settle();
+        self.call(action)
+    }
+
+    /// Takes a caller's answer at the worker, and has the agent come to `state`.
+    fn answer(&mut self, answer: Turn, state: TaskState) {
+        assert_eq!(self.machine.open(answer, HOUR, NOW), Ok(Opened::New));
+        self.feed(Input::Routed(vec![WORKER]));
+        self.run(state);
+    }
+
+    fn run(&mut self, state: TaskState) {
+        assert!(matches!(self.feed(ADMITTED), Some(Action::Run(_))));
+        self.report(Report::state(state));
     }
 
     fn outcome(&self) -> (TaskState, Option<Cause>) {
         (self.machine.view().state(), self.machine.view().cause)
     }
+
+    fn may_be_shown(&self) -> bool {
+        self.machine.view().may_be_shown(&self.record, self.machine.policy.node)
+    }
 }
 
-fn decoded(action: Option<Action>, log: &[Event]) -> Start {
-    let Some(Action::Start { request, opening, .. }) = action else { panic!("{action:?}") };
+fn verdict(verdict: Verdict, idempotent: bool) -> Input {
+    Input::Answered(Some(OfferReply { verdict: verdict.into(), idempotent, reason: String::new() }))
+}
+
+fn decoded(request: StartRequest) -> Start {
     Start {
         home: HOME,
         handover: request.handover.unwrap(),
+        handed: Handed::new(request.term, request.max_task_bytes as usize, Default::default()),
         context_id: request.context_id,
-        opening: match opening {
-            None => Vec::new(),
-            Some(Opening::Held(events)) => events,
-            Some(Opening::Stored { after, until, .. }) => {
-                log[after as usize..until as usize].into()
-            }
-        },
+        opening: Vec::new(),
+        proposal: None,
         cursor: request.cursor,
         remaining: HOUR,
         input_wait: HOUR,
         cancel: request.cancel,
         cancel_metadata: None,
-        key: None,
+        is_provisional: request.provisional,
+        refusal: None,
     }
 }
 
+/// Its key is its text.
 fn turn(text: &str) -> Turn {
     Turn {
-        message: Message { parts: vec![Part::text(text)], ..Message::default() },
+        message: Message {
+            message_id: text.into(),
+            parts: vec![Part::text(text)],
+            ..Message::default()
+        },
+        key: text.into(),
+        digest: text.into(),
         ..Turn::default()
     }
 }
 
+/// A home with a task whose id names the worker `hint`.
+fn opened(hint: NodeId) -> Node {
+    let id = TaskId::mint(HOME, hint, "a", NOW, 0);
+    let record = Record {
+        input_wait: HOUR,
+        placed: Some(crate::store::Placed { worker: hint, version: 0, has_pointer: false }),
+        ..Record::new(id, HOME, "me".into(), "a".into(), "c".into())
+    };
+    let task = NewTask { record, places_conversation: false, stores_claim: false };
+    let mut home = Node::new(Machine::create(policy(HOME), task, 0, NOW));
+    home.machine.open(Turn { key: String::new(), ..turn("first") }, HOUR, NOW).unwrap();
+    home.settle();
+    home
+}
+
+/// A home and a worker whose task waits for input.
+fn asking() -> (Node, Node) {
+    let (mut home, _, mut worker) = running(false);
+    worker.report(Report::state(TaskState::InputRequired));
+    home.copy_from(&worker);
+    (home, worker)
+}
+
 /// A home that has handed its task's first turn, its call, and a worker that has not yet got it.
 fn handed(is_idempotent: bool) -> (Node, Start, Node) {
-    let owner = "me".into();
-    let agent = "a".into();
-    let context_id = String::new();
-    let id = TaskId::mint(HOME, NOW, 0);
-    let task = NewTask {
-        id,
-        owner,
-        agent,
-        context_id,
-        input_wait: HOUR,
-        key: None,
-        is_idempotent,
-        preferred: None,
-        bound_until: None,
-    };
-    let mut home = Node::new(Machine::create(policy(HOME), task, 0, NOW));
-    home.machine.open(turn("first"), HOUR, NOW).unwrap();
-    home.settle();
+    let mut home = Node { is_idempotent, ..opened(WORKER) };
     let start = home.hand_over();
     let worker = Node::new(Machine::copy(policy(WORKER), &start, 0, NOW));
     (home, start, worker)
@@ -136,15 +203,19 @@ fn handed(is_idempotent: bool) -> (Node, Start, Node) {
 fn running(is_idempotent: bool) -> (Node, Start, Node) {
     let (home, start, mut worker) = handed(is_idempotent);
     assert_eq!(worker.start(&start), Ok(Some(Action::Admit)));
-    assert!(matches!(worker.feed(Input::Admitted), Some(Action::Run(_))));
+    assert!(matches!(worker.feed(ADMITTED), Some(Action::Run(_))));
     (home, start, worker)
 }
 
 #[test]
 fn a_repeated_start_runs_nothing_and_a_crash_leaves_the_outcome_unknown() {
     let (mut home, start, mut worker) = running(false);
-    assert_eq!(worker.start(&decoded(home.crash(0), &home.log)), Ok(None));
-    assert_eq!((worker.crash(0), worker.start(&start)), (None, Ok(None)));
+    assert_eq!(worker.start(&start), Ok(None));
+    let again = home.crash(0);
+    let again = home.call(again);
+    assert_eq!(worker.start(&again), Ok(None));
+    assert!(worker.start(&start).is_err(), "the call of an earlier term");
+    assert_eq!((worker.crash(0), worker.start(&again)), (None, Ok(None)));
     assert_eq!(home.copy_from(&worker), None);
     assert_eq!(home.outcome(), (TaskState::Failed, Some(Cause::UnknownOutcome)));
 }
@@ -181,28 +252,104 @@ fn a_later_attempt_replaces_a_workers_copy_and_an_earlier_one_is_ignored() {
     home.copy_from(&worker);
     assert_eq!(worker.start(&home.hand_over()), Ok(Some(Action::Admit)));
     assert!(worker.start(&stale).is_err());
-    worker.feed(Input::Admitted);
+    worker.feed(ADMITTED);
     worker.report(Report::state(TaskState::Completed));
     home.copy_from(&worker);
     assert_eq!((home.outcome().0, &home.log), (TaskState::Completed, &worker.log));
 }
 
 #[test]
-fn a_later_attempt_is_not_spliced_onto_a_copy_that_was_answered_at_its_worker() {
-    let (mut home, first, mut worker) = running(true);
-    worker.report(Report::state(TaskState::InputRequired));
-    worker.machine.open(turn("second"), HOUR, NOW).unwrap();
-    worker.feed(Input::Routed(vec![WORKER]));
-    worker.feed(Input::Admitted);
+fn a_copy_that_its_home_may_drop_is_not_shown_until_the_home_has_its_end() {
+    let (mut home, _, mut worker) = running(true);
     worker.report(Report::state(TaskState::Completed));
-    assert_eq!(worker.start(&first), Ok(None), "the same attempt is only followed");
-
-    home.feed(Input::Disconnected(PeerError::Lost("the worker is dead".into())));
-    assert_eq!(worker.start(&home.hand_over()), Ok(Some(Action::Admit)));
-    worker.feed(Input::Admitted);
-    worker.report(Report::state(TaskState::Completed));
+    assert!(!worker.may_be_shown());
     home.copy_from(&worker);
-    assert_eq!((home.outcome().0, &home.log), (TaskState::Completed, &worker.log));
+    let (_, settled) = home.machine.poll_settled(NOW).unwrap();
+    assert_eq!((worker.start(&decoded(settled)), worker.may_be_shown()), (Ok(None), true));
+
+    let (_, _, mut worker) = running(false);
+    assert!(worker.may_be_shown());
+    worker.report(Report::NotSent("down".into()));
+    assert!(!worker.may_be_shown());
+}
+
+#[test]
+fn a_task_is_as_idempotent_as_the_replica_that_took_it_last() {
+    let (mut home, _, _) = handed(true);
+    let lost = || Input::Disconnected(PeerError::Lost("the worker is dead".into()));
+    assert!(matches!(home.feed(lost()), Some(Action::Retry { .. })));
+    home.is_idempotent = false;
+    home.hand_over();
+    assert_eq!((home.feed(lost()), home.outcome().1), (None, Some(Cause::UnknownOutcome)));
+}
+
+#[test]
+fn an_accepted_task_waits_while_every_queue_is_full() {
+    let mut home = opened(WORKER);
+    home.feed(Input::Routed(vec![WORKER]));
+    assert!(matches!(home.feed(verdict(Verdict::Full, false)), Some(Action::Route { .. })));
+    assert_eq!(home.outcome(), (TaskState::Submitted, Some(Cause::Waiting)));
+}
+
+#[test]
+fn only_a_task_that_goes_elsewhere_than_its_id_says_needs_entries() {
+    let places = |hint| {
+        let mut home = opened(hint);
+        home.hand_over();
+        let id = home.record.id;
+        let subjects = [Subject::conversation("me", "c"), Subject::task(&id)];
+        subjects.map(|subject| home.entries.iter().find(|it| it.subject == subject)?.worker)
+    };
+    assert_eq!(places(WORKER), [None; 2]);
+    assert_eq!(places(NodeId([3; 32])), [Some(WORKER); 2]);
+}
+
+#[test]
+fn an_answer_is_no_part_of_the_homes_log_until_the_worker_has_taken_it() {
+    let (mut home, mut worker) = asking();
+    let start = home.propose(turn("yes"));
+    assert_eq!(home.log, worker.log);
+    assert_eq!(home.machine.open(turn("yes"), HOUR, NOW), Ok(Opened::Repeat));
+    assert_eq!([worker.start(&start), worker.start(&start)], [Ok(Some(Action::Admit)), Ok(None)]);
+    worker.run(TaskState::Completed);
+    home.copy_from(&worker);
+    assert_eq!((&home.log, &home.record.proposal), (&worker.log, &None));
+    assert_eq!(home.machine.open(turn("yes"), HOUR, NOW), Ok(Opened::Repeat));
+    let reused = home.machine.open(Turn { digest: "no".into(), ..turn("yes") }, HOUR, NOW);
+    assert_eq!(reused.unwrap_err().kind, ErrorKind::Conflict);
+}
+
+#[test]
+fn a_home_adopts_the_log_of_a_worker_that_was_answered_without_it() {
+    for (at_the_worker, repeat) in [("yes", Ok(Opened::Repeat)), ("no", Err(ErrorKind::Conflict))] {
+        let (mut home, mut worker) = asking();
+        home.propose(turn("yes"));
+        worker.answer(turn(at_the_worker), TaskState::InputRequired);
+        let again = home.crash(0);
+        assert_eq!(worker.start(&home.call(again)), Ok(None));
+        assert_eq!((home.copy_from(&worker), &home.log), (None, &worker.log));
+        assert_eq!(home.record.not_taken.len(), usize::from(repeat.is_err()));
+        assert_eq!(home.machine.open(turn("yes"), HOUR, NOW).map_err(|it| it.kind), repeat);
+    }
+}
+
+#[test]
+fn a_worker_that_refuses_an_answer_ends_the_task_in_both_logs() {
+    let (mut home, mut worker) = asking();
+    let start = Start { refusal: Some("barred".into()), ..home.propose(turn("yes")) };
+    assert_eq!(worker.start(&start), Ok(None));
+    home.copy_from(&worker);
+    assert_eq!((home.outcome().0, &home.log), (TaskState::Rejected, &worker.log));
+}
+
+#[test]
+fn a_home_that_gives_up_says_that_the_outcome_is_unknown_and_keeps_its_answer() {
+    let (mut home, _) = asking();
+    home.propose(turn("yes"));
+    home.machine.handle(Input::Timeout, NOW.plus(3 * HOUR));
+    home.settle();
+    assert_eq!(home.outcome(), (TaskState::Failed, Some(Cause::UnknownOutcome)));
+    assert!(home.record.proposal.is_some() && home.record.not_taken.is_empty());
 }
 
 #[test]
@@ -218,18 +365,12 @@ fn a_start_that_is_canceled_or_has_already_ended_runs_nothing() {
 
 #[test]
 fn catching_up_twice_leaves_the_task_ready_for_its_answer() {
-    let (mut home, _, mut worker) = running(false);
-    worker.report(Report::state(TaskState::InputRequired));
-    home.copy_from(&worker);
+    let (mut home, mut worker) = asking();
     let cursor = home.log.len() as u64;
-    worker.machine.open(turn("second"), HOUR, NOW).unwrap();
-    worker.feed(Input::Routed(vec![WORKER]));
-    worker.feed(Input::Admitted);
-    worker.report(Report::state(TaskState::InputRequired));
+    worker.answer(turn("second"), TaskState::InputRequired);
 
     home.machine.catch_up_with_worker(cursor, NOW);
     home.copy_from(&worker);
     home.machine.catch_up_with_worker(cursor, NOW);
-    home.machine.open(turn("third"), HOUR, NOW).unwrap();
-    assert_eq!(worker.start(&home.hand_over()), Ok(Some(Action::Admit)));
+    assert_eq!(worker.start(&home.propose(turn("third"))), Ok(Some(Action::Admit)));
 }

@@ -1,106 +1,101 @@
 //! The worker's part: take a turn, and give it to the backend once.
 
-use std::cmp::Ordering;
 use std::time::Duration;
 
-use a2a_mesh_proto::a2a::Message;
-use a2a_mesh_proto::event::{Cause, Event, Update};
+use a2a_mesh_proto::NodeId;
+use a2a_mesh_proto::a2a::{Message, TaskState};
+use a2a_mesh_proto::event::{Cause, Event, Turn, Update};
 use a2a_mesh_proto::json::Object;
 use a2a_mesh_proto::wire::Handover;
-use a2a_mesh_proto::{NodeId, TaskId};
 use jiff::Timestamp;
 
-use super::{Action, Input, Machine, NewTask, Policy};
-use crate::clock::TimeExt;
+use super::{Action, Input, Machine, Policy};
 use crate::peer::PeerError;
-use crate::store::Phase;
+use crate::store::{Handed, Phase, Record, View};
 
 /// A home's `Start` call, decoded.
 #[derive(Clone, Debug)]
 pub struct Start {
     pub home: NodeId,
     pub handover: Handover,
+    pub handed: Handed,
     pub context_id: String,
+    /// Of the first turn, until the home has seen an event of the worker's.
     pub opening: Vec<Event>,
+    pub proposal: Option<Turn>,
     pub cursor: u64,
     pub remaining: Duration,
     pub input_wait: Duration,
     pub cancel: bool,
     pub cancel_metadata: Option<Object>,
-    pub key: Option<String>,
+    pub is_provisional: bool,
+    /// Why this node's settings bar the turn, if they do.
+    pub refusal: Option<String>,
 }
 
 impl Machine {
     /// An empty copy of another node's task. Nothing is stored until [`Self::start`] succeeds.
     pub fn copy(policy: Policy, start: &Start, seed: u64, now: Timestamp) -> Self {
-        let task = NewTask {
-            id: TaskId::from(start.handover.task_id.as_str()),
-            owner: start.handover.owner.clone(),
-            agent: start.handover.agent.clone(),
-            context_id: start.context_id.clone(),
+        let Handover { task_id, owner, agent, .. } = start.handover.clone();
+        let record = Record {
+            worker: Some(policy.node),
             input_wait: start.input_wait,
-            key: start.key.clone(),
-            is_idempotent: false,
-            preferred: None,
-            bound_until: None,
+            is_provisional: start.is_provisional,
+            handed: Some(start.handed.clone()),
+            ..Record::new(
+                task_id.as_str().into(),
+                start.home,
+                owner,
+                agent,
+                start.context_id.clone(),
+            )
         };
-        let mut machine = Self::create(policy, task, seed, now);
-        machine.record.home = start.home;
-        machine.record.worker = Some(policy.node);
-        machine
+        let view = View::new(&record);
+        Self::load(policy, record, view, seed, now)
     }
 
-    /// Whether `start` brings a turn that this node has not had. Only such a one needs admission.
+    /// Whether `start` brings a turn that this node would take. Only such a one needs admission.
     pub fn is_new(&self, start: &Start) -> bool {
-        (start.handover.turn > self.record.turn || self.is_outdated_by(start))
-            && !start.opening.is_empty()
+        let attempt = start.handover.attempt;
+        let is_answerable = self.is_between_turns()
+            && self.view.state().is_interrupted()
+            && (attempt, start.cursor) == (self.attempt(), self.view.cursor.sequence);
+        let is_first = self.record.turn == 0 || attempt > self.attempt();
+        !self.has_heard_later_term(start)
+            && if start.proposal.is_some() {
+                is_answerable
+            } else {
+                is_first && !start.opening.is_empty()
+            }
     }
 
-    /// A home makes a later attempt only after it has taken the turn back.
-    fn is_outdated_by(&self, start: &Start) -> bool {
-        let is_take_back = |event: &&Event| matches!(&event.update, Update::Status(it) if it.cause == Some(Cause::Retried));
-        match (start.handover.turn, self.record.turn) {
-            (1, 1) => start.handover.attempt > self.record.attempt,
-            // The task was answered here, and only its log still tells which attempt it is.
-            (1, 2..) => start.opening.iter().filter(is_take_back).count() > self.view.take_backs,
-            _ => false,
-        }
-    }
-
-    /// See [`Self::needs_whole`].
-    pub fn needs_whole_to_start(&self, start: &Start) -> bool {
-        self.view.is_outline()
-            && start.handover.turn < self.record.turn
-            && !start.opening.is_empty()
+    fn has_heard_later_term(&self, start: &Start) -> bool {
+        self.record.handed.as_ref().is_some_and(|it| it.term > start.handed.term)
     }
 
     /// Takes a turn from its home. However often that is repeated, the turn runs once.
-    pub fn start(&mut self, start: Start, now: Timestamp) -> Result<(), PeerError> {
+    pub fn start(&mut self, mut start: Start, now: Timestamp) -> Result<(), PeerError> {
         if start.home != self.record.home || start.handover.owner != self.record.owner {
             return Err(PeerError::Refused("the task belongs to another node or caller".into()));
-        }
-        if self.was_answered_here(&start) {
-            let why = "the task was answered through its worker while its home was out of reach";
-            return Err(PeerError::Refused(why.into()));
+        } else if self.has_heard_later_term(&start) || start.handover.attempt < self.attempt() {
+            return Err(PeerError::Unavailable("the call is out of date".into()));
         }
         let cancel = start.cancel.then(|| start.cancel_metadata.clone());
-        if self.is_new(&start) && self.is_outdated_by(&start) {
-            let mut fresh = Self {
-                replaces_log: true,
-                skew: self.skew,
-                ..Self::copy(self.policy, &start, 0, now)
-            };
-            fresh.take_turn(start, now)?;
-            *self = fresh;
-        } else if self.is_new(&start) {
-            self.take_turn(start, now)?;
-        } else if start.handover.turn == self.record.turn
-            && start.handover.attempt < self.record.attempt
-        {
-            return Err(PeerError::Unavailable("the call is for an earlier attempt".into()));
-        } else if start.handover.turn > self.record.turn || start.cursor > self.view.cursor.sequence
+        let is_new = self.is_new(&start);
+        if is_new && start.proposal.is_none() {
+            self.take_first_turn(start, now)?;
+        } else if start.handover.attempt > self.attempt()
+            || start.cursor > self.view.cursor.sequence
         {
             return Err(PeerError::Lost("the worker no longer has the task".into()));
+        } else {
+            self.head_changed |= self.record.is_provisional && !start.is_provisional;
+            self.head_changed |= self.record.handed.as_ref() != Some(&start.handed);
+            self.record.is_provisional &= start.is_provisional;
+            self.record.handed = Some(start.handed);
+            if let Some(turn) = start.proposal.take().filter(|_| is_new) {
+                self.take_answer(turn, start.remaining, start.refusal, now);
+            }
         }
         if let Some(metadata) = cancel {
             // A task that has already ended answers with the events that say how.
@@ -110,49 +105,62 @@ impl Machine {
         Ok(())
     }
 
-    /// Whether this node has opened a turn of its own in the place of the one that `start` brings.
-    /// Such a turn has had no offer.
-    fn was_answered_here(&self, start: &Start) -> bool {
-        let Some(Event { update: Update::Turn(turn), .. }) = start.opening.first() else {
-            return false;
+    /// A later attempt takes the place of an earlier one's copy.
+    fn take_first_turn(&mut self, start: Start, now: Timestamp) -> Result<(), PeerError> {
+        let mut fresh = Self {
+            replaces_log: self.stored > 0,
+            stored: self.stored,
+            skew: self.skew,
+            ..Self::copy(self.policy, &start, 0, now)
         };
-        match start.handover.turn.cmp(&self.record.turn) {
-            Ordering::Greater => false,
-            Ordering::Equal => self.record.attempt == 0,
-            Ordering::Less => !self.view.task.history.contains(&turn.message),
-        }
-    }
-
-    fn take_turn(&mut self, start: Start, now: Timestamp) -> Result<(), PeerError> {
-        let mut sequences = (self.view.cursor.sequence + 1..).zip(&start.opening);
-        let follows = sequences.all(|(next, event)| event.id.sequence == next)
+        let is_log = (1..).zip(&start.opening).all(|(next, event)| event.id.sequence == next)
             && matches!(start.opening[0].update, Update::Turn(_));
-        let state = self.view.state();
-        if state.is_terminal() {
-            let why = self.view.task.status.message.as_ref().map(Message::text).unwrap_or_default();
-            return Err(PeerError::Refused(format!("the task is {state} at its worker: {why}")));
-        } else if !follows || !self.is_between_turns() {
-            return Err(PeerError::Refused("the worker does not have the earlier turns".into()));
+        let bytes: usize = start.opening.iter().map(|it| it.update.size()).sum();
+        if let Some(refusal) = start.refusal {
+            return Err(PeerError::Refused(refusal));
+        } else if !is_log {
+            return Err(PeerError::Refused("the events do not begin a task".into()));
         } else if start.opening.iter().any(|event| event.update.ends_turn()) {
             return Err(PeerError::Refused("the turn has ended before it began".into()));
-        } else if self.view.bytes() + start.opening.iter().map(|it| it.update.size()).sum::<usize>()
-            > self.policy.max_task_bytes
-        {
-            return Err(PeerError::Refused(self.too_large()));
+        } else if bytes > fresh.max_bytes() {
+            return Err(PeerError::Refused(fresh.too_large()));
         }
-        self.record.turn = start.handover.turn;
-        self.record.attempt = start.handover.attempt;
-        self.record.deadline = now.plus(start.remaining);
-        self.record.allowance = start.remaining;
-        self.set_phase(Phase::Queued);
-        start.opening.into_iter().for_each(|event| self.append(event));
-        self.action = Some(Action::Admit);
+        fresh.record.term = self.record.term;
+        fresh.record.turn = 1;
+        fresh.allow(start.remaining, now);
+        fresh.set_phase(Phase::Queued);
+        start.opening.into_iter().for_each(|event| fresh.append(event));
+        fresh.action = Some(Action::Admit);
+        *self = fresh;
         Ok(())
     }
 
-    pub(super) fn run(&mut self) {
+    /// A refusal goes into the log, so that the task ends alike on both nodes.
+    fn take_answer(
+        &mut self,
+        turn: Turn,
+        deadline: Duration,
+        mut refusal: Option<String>,
+        now: Timestamp,
+    ) {
+        if self.view.bytes() + turn.size() > self.max_bytes() {
+            refusal = Some(self.too_large());
+        } else {
+            self.begin_turn(turn, deadline, now);
+            self.action = Some(Action::Admit);
+        }
+        if let Some(reason) = refusal {
+            let reason = Some(Message::from_agent(reason));
+            self.set_status(TaskState::Rejected, reason, Some(Cause::Refused), now);
+            self.wind_down(now);
+        }
+    }
+
+    pub(super) fn run(&mut self, is_idempotent: bool, now: Timestamp) {
         self.action = Some(Action::Run(self.opening()));
-        self.record.worker = Some(self.policy.node);
+        if self.record.worker.is_none() {
+            self.assign(self.policy.node, is_idempotent, now);
+        }
         self.set_phase(Phase::Running { attached: false });
     }
 
@@ -185,6 +193,6 @@ impl Machine {
     }
 
     pub(super) fn too_large(&self) -> String {
-        format!("the task outgrew limits.max_task_size ({} bytes)", self.policy.max_task_bytes)
+        format!("the task outgrew limits.max_task_size ({} bytes)", self.max_bytes())
     }
 }

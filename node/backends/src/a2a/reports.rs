@@ -45,6 +45,7 @@ fn blames_the_request(error: &Error) -> bool {
             | ContentTypeNotSupported
             | ExtensionSupportRequired
             | DelegationLoop
+            | Conflict
     )
 }
 

@@ -109,6 +109,12 @@ impl Driver {
                 self.dial_failed(id, &error);
             }
         }
+        self.note_unreached_seeds();
+    }
+
+    pub(super) fn note_unreached_seeds(&self) {
+        let is_own = |address: &Multiaddr| self.swarm.listeners().any(|own| own == address);
+        self.mesh.service.directory.set_unreached_seeds(self.seeds.has_unreached(is_own));
     }
 
     pub(super) fn dial_failed(&mut self, dial: ConnectionId, error: &DialError) {

@@ -46,3 +46,34 @@ CREATE TABLE grants (
     node  BLOB PRIMARY KEY,
     proof BLOB NOT NULL -- a Signed of mesh.proto
 ) STRICT;
+
+-- Of the last writer. A write of an earlier term is refused.
+ALTER TABLE tasks ADD COLUMN term INTEGER NOT NULL DEFAULT 0;
+
+-- The answers that this node has stored as their tasks' home, and that their workers have not taken.
+CREATE TABLE proposals (
+    number INTEGER PRIMARY KEY, -- the task's
+    turn   TEXT NOT NULL        -- JSON
+) STRICT;
+
+-- Where keys, conversations and tasks are: those that this node keeps, and those of its own tasks.
+CREATE TABLE entries (
+    subject   BLOB NOT NULL,
+    agent     TEXT NOT NULL,
+    task      TEXT NOT NULL,
+    worker    BLOB,
+    version   INTEGER NOT NULL, -- 0 for a claim
+    target    TEXT NOT NULL,
+    digest    TEXT NOT NULL,
+    stored_at INTEGER NOT NULL,
+    unsent    INTEGER NOT NULL, -- its keepers may lack it
+    PRIMARY KEY (subject, agent, task)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX entries_by_age ON entries (version = 0, stored_at);
+CREATE INDEX entries_unsent ON entries (subject) WHERE unsent;
+
+-- At most one row: how much of the ring this node answers for, as JSON.
+CREATE TABLE share (state TEXT NOT NULL) STRICT;
+
+-- The tasks of format 1 are gone through in format_1.rs, which also drops the table `witnessed`.

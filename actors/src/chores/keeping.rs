@@ -1,0 +1,52 @@
+//! What a core node does as a keeper, and for the keepers of its own tasks' entries.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use crate::backoff::Backoff;
+use crate::entropy;
+use crate::locate::Locator;
+use crate::peer::Directory;
+use crate::store::StoreError;
+
+/// After a try that left something to do. Any change in the mesh cuts the wait short.
+const RETRY: Backoff = Backoff::from_millis(50, 10_000);
+/// The least time between two tries.
+const COPY_PAUSE: Duration = Duration::from_millis(20);
+const RESEND_PAUSE: Duration = Duration::from_secs(1);
+
+pub(crate) async fn copy_share((locator, directory): (Arc<Locator>, Arc<Directory>)) {
+    let mut changes = directory.changes();
+    let mut failures = 0;
+    loop {
+        let wait = next_wait(locator.copy_share().await, &mut failures);
+        sleep(COPY_PAUSE).await;
+        let _ = timeout(wait, changes.changed()).await;
+    }
+}
+
+pub(crate) async fn resend((locator, directory): (Arc<Locator>, Arc<Directory>)) {
+    let mut changes = directory.changes();
+    let mut failures = 0;
+    loop {
+        let wait = next_wait(locator.resend().await, &mut failures);
+        sleep(RESEND_PAUSE).await;
+        tokio::select! {
+            biased;
+            _ = timeout(wait, changes.changed()) => {}
+            () = locator.has_spread() => {}
+        }
+    }
+}
+
+fn next_wait(is_done: Result<bool, StoreError>, failures: &mut u32) -> Duration {
+    let is_done = is_done.inspect_err(|error| tracing::warn!(%error, "cannot keep entries"));
+    if is_done.unwrap_or(false) {
+        *failures = 0;
+        return Duration::MAX;
+    }
+    *failures = failures.saturating_add(1);
+    RETRY.delay(*failures, entropy::draw())
+}

@@ -1,0 +1,81 @@
+//! What this node answers as a keeper, and as the home of tasks that have claimed a key.
+
+use a2a_mesh_proto::TaskId;
+use a2a_mesh_proto::wire::{
+    KeepReply, KeepRequest, ShareReply, ShareRequest, StoresReply, StoresRequest,
+};
+
+use super::ring::{Arc, distance};
+use super::{Locator, on_the_wire};
+use crate::peer::{PeerError, PeerResult};
+use crate::store::{Entry, StoreError, Subject};
+
+/// About 400 KB.
+const PAGE: usize = 2048;
+
+impl Locator {
+    pub(crate) async fn keep(&self, request: KeepRequest) -> PeerResult<KeepReply> {
+        let KeepRequest { subject, keepers, claim, void, entries } = request;
+        let subject = read_subject(&subject)?;
+        let claim = claim.and_then(Entry::from_wire);
+        let _claiming = if claim.is_some() { Some(self.claiming.read().await) } else { None };
+        let ring = self.ring();
+        let agrees = on_the_wire(&ring.keepers(subject)) == keepers;
+        // Before the entries are read, since a copy may end meanwhile.
+        let is_sure = match ring.is_alone() {
+            true => self.may_act_alone(),
+            false => distance(self.node, subject) <= self.share.lock().sure,
+        };
+        let found = match claim.filter(|_| agrees) {
+            Some(claim) => self.store.claim(claim, task_ids(void)).await,
+            None if entries.is_empty() => self.store.entries(subject).await,
+            None if agrees => {
+                let entries = entries.into_iter().filter_map(Entry::from_wire).collect();
+                self.store.add_entries(entries).await.map(|()| Vec::new())
+            }
+            None => Ok(Vec::new()),
+        };
+        let entries = found.map_err(failed)?.into_iter().map(Into::into).collect();
+        Ok(KeepReply { entries, agrees, sure: agrees && is_sure })
+    }
+
+    pub(crate) async fn give_share(&self, request: ShareRequest) -> PeerResult<ShareReply> {
+        let until = read_subject(&request.until)?;
+        let arc = Arc { after: read_subject(&request.arc_after)?, until };
+        if on_the_wire(&self.ring().keepers(until)) != request.keepers {
+            return Err(PeerError::Unavailable("the two know of different core nodes".into()));
+        }
+        // From here on this node takes no claim that leaves the asker out.
+        drop(self.claiming.write().await);
+        let share = *self.share.lock();
+        let entries = self.store.entries_between(read_subject(&request.after)?, until, PAGE);
+        Ok(ShareReply {
+            entries: entries.await.map_err(failed)?.into_iter().map(Into::into).collect(),
+            has_held: arc.distance_from(self.node) <= share.held,
+            has_served: share.has_served,
+        })
+    }
+
+    pub(crate) async fn stores(&self, request: StoresRequest) -> PeerResult<StoresReply> {
+        // First, since a task is stored before it stops being pending.
+        let mut pending = request.task_ids.clone();
+        if !self.closed.is_cancelled() {
+            let known = self.pending.lock();
+            pending.retain(|id| known.contains(&id.as_str().into()));
+        }
+        let stored = self.store.stored(task_ids(request.task_ids)).await.map_err(failed)?;
+        Ok(StoresReply { stored: stored.iter().map(TaskId::to_string).collect(), pending })
+    }
+}
+
+fn task_ids(ids: Vec<String>) -> Vec<TaskId> {
+    ids.iter().map(|id| id.as_str().into()).collect()
+}
+
+fn read_subject(bytes: &[u8]) -> PeerResult<Subject> {
+    Subject::from_slice(bytes).ok_or_else(|| PeerError::Refused("a subject is malformed".into()))
+}
+
+fn failed(error: StoreError) -> PeerError {
+    PeerError::Unavailable(error.to_string())
+}

@@ -1,0 +1,216 @@
+//! Gives each `Idempotency-Key` to one task.
+//!
+//! A home claims the key for a task that it has yet to store, and stores it only once a majority of
+//! the keepers has the claim. Whoever meets a claim asks its home whether the task came to be.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use a2a_mesh_proto::wire::{KeepRequest, StoresReply, StoresRequest};
+use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
+use futures::StreamExt;
+use futures::future::join_all;
+use jiff::Timestamp;
+use tokio::sync::OwnedRwLockReadGuard;
+use tokio::time::{Instant, sleep};
+
+use super::tally::Tally;
+use super::{Locator, PATIENCE, RETRY, request};
+use crate::entropy;
+use crate::planted::Bug;
+use crate::store::{Entry, StoreError, Subject};
+
+const NOUN: &str = "Idempotency-Key";
+
+pub(crate) enum Key<T> {
+    Free(T),
+    /// This task has it.
+    Taken(Entry),
+    /// This task has it if it was stored, which its home cannot be asked.
+    Claimed(Entry),
+}
+
+/// The right to store a task under a key. Dropping it before that gives the key up.
+pub(crate) struct Claim {
+    locator: Arc<Locator>,
+    pub(crate) task: TaskId,
+    /// This node is the only keeper, and the claim is to be stored with the task.
+    alone: Option<OwnedRwLockReadGuard<()>>,
+}
+
+impl Claim {
+    fn new(locator: &Arc<Locator>, task: TaskId) -> Self {
+        locator.pending.lock().insert(task.clone());
+        Self { locator: locator.clone(), task, alone: None }
+    }
+
+    pub(crate) fn is_unstored(&self) -> bool {
+        self.alone.is_some()
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.locator.pending.lock().remove(&self.task);
+    }
+}
+
+/// How one round of questions to the keepers has ended.
+enum Round {
+    Decided(Key<()>),
+    /// A claim has turned out to be void, and is to be deleted.
+    Voided,
+    /// It may end otherwise soon: a keeper is not sure yet, or with no tally, a rival is under way.
+    Unsettled(Option<Tally>),
+    TooFew(Tally),
+}
+
+impl Locator {
+    /// Claims the key of `entry`. `mint` makes another id for the task, for after a race.
+    pub(crate) async fn claim(
+        self: &Arc<Self>,
+        mut entry: Entry,
+        mint: impl Fn() -> TaskId,
+    ) -> Result<Key<Claim>, Error> {
+        let began = Instant::now();
+        let mut void = Vec::new();
+        let mut retry = 0;
+        loop {
+            let mut claim = Claim::new(self, entry.task.clone());
+            if self.ring().is_alone() && self.may_act_alone() {
+                claim.alone = Some(self.claiming.clone().read_owned().await);
+                if self.ring().is_alone() {
+                    return Ok(Key::Free(claim));
+                }
+                claim.alone = None;
+            }
+            let round = match self.round(entry.subject, Some(&entry), &mut void).await {
+                Round::Decided(Key::Free(())) => return Ok(Key::Free(claim)),
+                Round::Decided(Key::Taken(first)) => return Ok(Key::Taken(first)),
+                Round::Decided(Key::Claimed(first)) => return Ok(Key::Claimed(first)),
+                round => round,
+            };
+            // Two that each had a part of the keepers would wait for each other for ever.
+            drop(claim);
+            void.push(std::mem::replace(&mut entry.task, mint()));
+            self.pause(round, began, retry).await?;
+            retry += 1;
+        }
+    }
+
+    /// Looks a key up, and claims nothing.
+    pub(crate) async fn find_key(self: &Arc<Self>, subject: Subject) -> Result<Key<()>, Error> {
+        let began = Instant::now();
+        let mut void = Vec::new();
+        let mut retry = 0;
+        loop {
+            match self.round(subject, None, &mut void).await {
+                Round::Decided(key) => return Ok(key),
+                round => self.pause(round, began, retry).await?,
+            }
+            retry += 1;
+        }
+    }
+
+    /// Returns when another round is worth making.
+    async fn pause(&self, round: Round, began: Instant, retry: u32) -> Result<(), Error> {
+        match round {
+            Round::TooFew(tally) => Err(self.too_few(NOUN, &tally)),
+            Round::Voided | Round::Decided(_) if began.elapsed() < 2 * PATIENCE => Ok(()),
+            Round::Unsettled(_) if began.elapsed() < PATIENCE => {
+                sleep(RETRY.delay(retry, entropy::draw())).await;
+                Ok(())
+            }
+            Round::Unsettled(Some(tally)) => Err(self.too_few(NOUN, &tally)),
+            _ => Err(ErrorKind::Unavailable
+                .because(format_args!("another send with this {NOUN} is under way; try again"))),
+        }
+    }
+
+    async fn round(
+        self: &Arc<Self>,
+        subject: Subject,
+        claim: Option<&Entry>,
+        void: &mut Vec<TaskId>,
+    ) -> Round {
+        let ring = self.ring();
+        let keepers = ring.keepers(subject);
+        let request = KeepRequest {
+            claim: claim.cloned().map(Into::into),
+            void: void.iter().map(TaskId::to_string).collect(),
+            ..request(subject, &keepers)
+        };
+        let mut replies = self.poll(keepers.clone(), &request);
+        let ignored = void.iter().chain(claim.map(|it| &it.task)).cloned().collect();
+        let mut tally = Tally::new(keepers, ignored);
+        let mut checked = 0;
+        let mut unconfirmed = None;
+        let mut is_racing = false;
+        while let Some((node, reply)) = replies.next().await {
+            tally.add(node, reply);
+            if tally.is_clear() {
+                return Round::Decided(Key::Free(()));
+            }
+            for rival in &tally.entries[checked..] {
+                let id = rival.task.to_string();
+                match self.ask_home(ring.home_of(&rival.task), vec![id.clone()]).await {
+                    Some(it) if it.stored.contains(&id) => {
+                        return Round::Decided(Key::Taken(rival.clone()));
+                    }
+                    Some(it) if it.pending.contains(&id) => is_racing = true,
+                    Some(_) => {
+                        void.push(rival.task.clone());
+                        return Round::Voided;
+                    }
+                    None => unconfirmed = Some(rival.clone()),
+                }
+            }
+            checked = tally.entries.len();
+        }
+        match unconfirmed {
+            _ if is_racing => Round::Unsettled(None),
+            Some(rival) => Round::Decided(Key::Claimed(rival)),
+            None if Bug::SilenceIsNo.is_planted() => Round::Decided(Key::Free(())),
+            None if tally.has_unsure && !ring.is_alone() => Round::Unsettled(Some(tally)),
+            None => Round::TooFew(tally),
+        }
+    }
+
+    async fn ask_home(&self, home: Option<NodeId>, task_ids: Vec<String>) -> Option<StoresReply> {
+        let request = StoresRequest { task_ids };
+        let home = home?;
+        if home == self.node {
+            return self.stores(request).await.ok();
+        }
+        self.in_time(home, async {
+            self.directory.brief_session(home).await?.stores(request).await
+        })
+        .await
+    }
+
+    /// Goes through up to `limit` claims from before `cutoff`, and counts them. A claim lasts as
+    /// long as its task does, or as long as its home is known and silent.
+    pub(crate) async fn review_claims(
+        &self,
+        cutoff: Timestamp,
+        limit: usize,
+    ) -> Result<usize, StoreError> {
+        let old = self.store.old_claims(cutoff, limit).await?;
+        let count = old.len();
+        let ring = self.ring();
+        let mut by_home = BTreeMap::<_, Vec<Entry>>::new();
+        old.into_iter().for_each(|it| by_home.entry(ring.home_of(&it.task)).or_default().push(it));
+        let review = async |(home, claims): (Option<NodeId>, Vec<Entry>)| {
+            let reply =
+                self.ask_home(home, claims.iter().map(|it| it.task.to_string()).collect()).await;
+            let is_void = |claim: &Entry| match &reply {
+                Some(it) => it.stored.iter().chain(&it.pending).all(|id| id != claim.task.as_str()),
+                None => home.is_none(),
+            };
+            let (delete, renew) = claims.into_iter().partition(is_void);
+            self.store.review_claims(delete, renew).await
+        };
+        join_all(by_home.into_iter().map(review)).await.into_iter().collect::<Result<(), _>>()?;
+        Ok(count)
+    }
+}

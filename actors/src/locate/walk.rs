@@ -1,0 +1,111 @@
+//! Whom a new keeper copies one arc from, and when it has enough. It does no I/O.
+//!
+//! An entry that counts is at two of the three nodes that kept it then. Those are the first along
+//! the ring that have ever held the arc, so any two of them have every entry between them.
+
+use std::collections::VecDeque;
+
+use a2a_mesh_proto::NodeId;
+
+use crate::store::Share;
+
+const SOURCES: usize = 2;
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Step {
+    CopyFrom(NodeId),
+    Done,
+    /// Too many are silent. It must begin again later.
+    Stuck,
+}
+
+/// What a node that has given all its entries of the arc says of itself.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Source {
+    pub(super) has_held: bool,
+    pub(super) has_served: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Walk {
+    untried: VecDeque<NodeId>,
+    sources: usize,
+    silent: usize,
+    may_be_silent: usize,
+    /// Some node that has answered, or this one, has kept entries.
+    is_founded: bool,
+}
+
+impl Walk {
+    /// `nodes` are the other core nodes, from the arc on. `share` is this node's.
+    pub(super) fn new(nodes: impl Iterator<Item = NodeId>, share: Share) -> Self {
+        // A keeper that is gone for good has taken one copy with it.
+        let may_be_silent = usize::from(!share.was_complete);
+        let is_founded = share.has_served;
+        Self { untried: nodes.collect(), sources: 0, silent: 0, may_be_silent, is_founded }
+    }
+
+    pub(super) fn next(&mut self) -> Step {
+        if self.silent > self.may_be_silent {
+            return Step::Stuck;
+        } else if self.sources >= SOURCES {
+            return Step::Done;
+        }
+        match self.untried.pop_front() {
+            Some(node) => Step::CopyFrom(node),
+            // If all who answer are new, the silent one may have had the mesh to itself.
+            None if self.silent > 0 && !self.is_founded => Step::Stuck,
+            None => Step::Done,
+        }
+    }
+
+    /// Absent if the node was silent.
+    pub(super) fn copied(&mut self, source: Option<Source>) {
+        match source {
+            Some(Source { has_held, has_served }) => {
+                self.sources += usize::from(has_held);
+                self.is_founded |= has_served;
+            }
+            None => self.silent += 1,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Along the ring: `h` has held the arc, `s` has only served, `n` is new and `-` is silent.
+    /// Returns how many were asked, or nothing if the walk is stuck.
+    fn walk(ring: &str, share: Share) -> Option<usize> {
+        let mut walk = Walk::new((0..ring.len() as u8).map(|it| NodeId([it; 32])), share);
+        for asked in 0.. {
+            let kind = match walk.next() {
+                Step::CopyFrom(node) => ring.as_bytes()[usize::from(node.0[0])],
+                step => return (step == Step::Done).then_some(asked),
+            };
+            let source = Source { has_held: kind == b'h', has_served: kind != b'n' };
+            walk.copied((kind != b'-').then_some(source));
+        }
+        None
+    }
+
+    #[test]
+    fn a_new_keeper_needs_two_that_have_held_the_arc_and_can_pass_one_that_is_silent() {
+        for (ring, asked) in [
+            ("hhhhhh", Some(2)),
+            ("nh-hhh", Some(4)),
+            ("h--hhh", None),
+            ("nnn", Some(3)),
+            ("n-", None),
+            ("ss-ss", Some(5)),
+        ] {
+            assert_eq!(walk(ring, Share::default()), asked, "{ring}");
+        }
+    }
+
+    #[test]
+    fn one_that_takes_over_from_a_forgotten_keeper_needs_both_of_the_others() {
+        assert_eq!(["hhh", "h-h"].map(|ring| walk(ring, Share::WHOLE)), [Some(2), None]);
+    }
+}

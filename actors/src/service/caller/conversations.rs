@@ -1,0 +1,122 @@
+//! Which agent and replica a new task is meant for: those of its conversation, if it has one.
+
+use std::time::Duration;
+
+use a2a_mesh_proto::a2a::SendRequest;
+use a2a_mesh_proto::{Error, NodeId};
+use jiff::Timestamp;
+
+use super::NewTasks;
+use crate::clock::{self, TimeExt};
+use crate::entropy;
+use crate::placement::Choice;
+use crate::service::call::Call;
+use crate::store::{Entry, Placed, Record, Subject, conversation};
+use crate::task::machine::NewTask;
+
+/// Where a conversation has been.
+struct Earlier {
+    agent: String,
+    placed: Placed,
+    /// Its entry is to be written again, since it is old or another agent's is later.
+    is_stale: bool,
+}
+
+impl NewTasks {
+    /// Returns the task, and the replica that its id names. A minted context is left to the caller.
+    pub(super) async fn place(
+        &self,
+        call: &Call,
+        send: &SendRequest,
+    ) -> Result<(NewTask, NodeId), Error> {
+        let owner = &call.caller;
+        let context_id = &send.message.context_id;
+        let is_shared = !context_id.is_empty();
+        let earlier =
+            if is_shared { Box::pin(self.earlier(call, context_id)).await? } else { None };
+        let conversation = match is_shared {
+            true => conversation(owner, context_id),
+            false => entropy::draw().to_string(),
+        };
+        let agent = match &earlier {
+            Some(earlier) => earlier.agent.clone(),
+            None => self.placement.choose_agent(owner, &call.target, send, &conversation)?,
+        };
+        let holder = earlier.as_ref().map(|it| it.placed.worker);
+        let choice = Choice {
+            conversation: &conversation,
+            is_shared,
+            preferred: None,
+            entropy: entropy::draw(),
+        };
+        let preferred = holder
+            .or_else(|| self.placement.order_replicas(&agent, owner, choice).first().copied());
+        // While no replica is available, one that is away is the best guess.
+        let hint = preferred.or_else(|| self.catalog.index().nodes_of(&agent, owner).next());
+        let hint = hint.unwrap_or(self.node);
+        let by_id = Placed { worker: hint, version: 0, has_pointer: false };
+        let sticky_wait = self.placement.routing().sticky_wait;
+        let record = Record {
+            input_wait: self.settings.input_wait,
+            preferred,
+            bound_until: holder.map(|node| self.last_seen(node).plus(sticky_wait)),
+            placed: earlier.as_ref().map(|it| it.placed).or((!is_shared).then_some(by_id)),
+            ..Record::new(
+                self.mint(hint, &agent),
+                self.node,
+                owner.clone(),
+                agent,
+                context_id.clone(),
+            )
+        };
+        let places_conversation = is_shared && earlier.is_none_or(|it| it.is_stale);
+        Ok((NewTask { record, places_conversation, stores_claim: false }, hint))
+    }
+
+    async fn earlier(&self, call: &Call, context_id: &str) -> Result<Option<Earlier>, Error> {
+        let owner = &call.caller;
+        let agents = self.placement.reachable(owner, &call.target);
+        let index = self.catalog.index();
+        let replicas = agents.iter().flat_map(|name| index.nodes_of(name, owner));
+        let has_choice = replicas.count() > 1;
+        let minted = self.named_by(context_id, &agents);
+        let is_known = |entries: &[Entry]| {
+            minted.is_some() || entries.iter().any(|it| agents.contains(&it.agent))
+        };
+        let subject = Subject::conversation(owner, context_id);
+        let entries = self.locator.find_conversation(subject, has_choice, is_known).await?;
+        let latest = entries.first().map_or(0, |it| it.version);
+        let found = entries.into_iter().find(|it| agents.contains(&it.agent));
+        let Some((entry, worker)) = found.and_then(|it| it.worker.map(|worker| (it, worker)))
+        else {
+            return Ok(minted);
+        };
+        let now = clock::time_of_day(clock::now()).as_millisecond().unsigned_abs();
+        let age = Duration::from_millis(now.saturating_sub(entry.version));
+        Ok(Some(Earlier {
+            is_stale: entry.version < latest || age > self.settings.names_ttl() / 2,
+            placed: Placed { worker, version: latest, has_pointer: false },
+            agent: entry.agent,
+        }))
+    }
+
+    /// Where a context that a node has minted began, which holds until an entry says otherwise.
+    fn named_by(&self, context_id: &str, agents: &[String]) -> Option<Earlier> {
+        let first = Record::task_of_minted_context(context_id)?;
+        let agent = agents.iter().find(|name| first.names_agent(name))?.clone();
+        let membership = self.directory.membership();
+        let mut nodes = membership.members().map(|it| it.node()).chain([self.node]);
+        // No node has this key, so the conversation is seen to move from a replica that is forgotten.
+        let worker = nodes.find(|node| first.names_worker(*node)).unwrap_or(NodeId([0; 32]));
+        let placed = Placed { worker, version: 0, has_pointer: false };
+        Some(Earlier { agent, placed, is_stale: false })
+    }
+
+    /// A node cannot say who was away while it was down itself.
+    fn last_seen(&self, node: NodeId) -> Timestamp {
+        let now = clock::now();
+        let unknown = if node == self.node { now } else { self.started };
+        let seen = self.directory.membership().get(node).map(|member| member.last_seen(now));
+        seen.unwrap_or(unknown).max(self.started)
+    }
+}

@@ -1,0 +1,160 @@
+//! A task has one history, whichever of its nodes is asked.
+
+use a2a_mesh_harness::*;
+
+use crate::invites::edge;
+use crate::{hop, node, with};
+
+const CONFLICT: i64 = -32044;
+
+async fn waiting_task(home: &Node, agent: &MockAgent) -> String {
+    let id = home.agent("mock").submit(message("pay?")).await;
+    agent.next_turn().await.set("INPUT_REQUIRED", "sure?");
+    home.at("").settled(&id).await;
+    id
+}
+
+fn texts(task: &Value) -> Vec<&str> {
+    let history = task["history"].as_array().unwrap().iter();
+    history.map(|it| it["parts"][0]["text"].as_str().unwrap()).collect()
+}
+
+/// The home has stored the answer "yes" under the key `k`, and has died. The worker never had it.
+async fn after_a_lost_hand_over() -> (Node, Node, MockAgent, String) {
+    let (mut home, mut worker, agent) = hop("", "").await;
+    let id = waiting_task(&home, &agent).await;
+    worker.stop().await;
+    until("the goodbye", async || home.peer("worker").await["state"] == "left").await;
+    let answer = with(with(message("yes"), "taskId", &*id), "messageId", "at-the-home");
+    home.at("").header("idempotency-key", "k").submit(answer).await;
+    let held = home.at("").task(&id).await;
+    assert_eq!((state(&held), cause(&held)), ("SUBMITTED", "waiting"));
+    assert_eq!(texts(&held), ["pay?", "sure?", "yes"]);
+    home.kill();
+    worker.start().await;
+    (home, worker, agent, id)
+}
+
+#[tokio::test]
+async fn an_answer_that_is_repeated_at_the_worker_is_the_homes_own() {
+    let (mut home, worker, agent, id) = after_a_lost_hand_over().await;
+    let repeat = async |node: &Node| {
+        node.at("").header("idempotency-key", "k").send(with(message("yes"), "taskId", &*id)).await
+    };
+    let (seen, ()) =
+        tokio::join!(repeat(&worker), async { agent.next_turn().await.answer("paid") });
+    assert_eq!((state(&seen), &*output(&seen)), ("COMPLETED", "paid"));
+    home.start().await;
+    assert_eq!(home.at("").settled(&id).await, seen);
+    assert_eq!((repeat(&home).await, agent.heard().len()), (seen, 2));
+}
+
+#[tokio::test]
+async fn another_answer_at_the_worker_stands_and_the_homes_is_reported_as_not_taken() {
+    let (mut home, worker, agent, id) = after_a_lost_hand_over().await;
+    worker.at("").submit(with(message("no"), "taskId", &*id)).await;
+    agent.next_turn().await.set("INPUT_REQUIRED", "why not?");
+    worker.at("").settled(&id).await;
+    home.start().await;
+    let task = home.at("").settled(&id).await;
+    assert_eq!((reason(&task), texts(&task)), ("why not?", vec!["pay?", "sure?", "no"]));
+    assert_eq!(task["metadata"]["a2a-mesh/not-taken"], json!(["at-the-home"]));
+
+    let again = json!({ "message": with(message("yes"), "taskId", &*id) });
+    let (code, why) =
+        worker.at("").header("idempotency-key", "k").error("SendMessage", again).await;
+    assert_eq!((code, why.contains("was not taken")), (CONFLICT, true), "{why}");
+    assert_eq!(agent.heard(), ["pay?", "no"]);
+}
+
+#[tokio::test]
+async fn an_answers_key_serves_for_that_answer_alone() {
+    let (home, worker, agent) = hop("", "").await;
+    let id = waiting_task(&home, &agent).await;
+    let keyed = |node: &Node| node.at("").header("idempotency-key", "k");
+    keyed(&home).submit(with(message("yes"), "taskId", &*id)).await;
+    agent.next_turn().await.set("INPUT_REQUIRED", "really?");
+    home.at("").settled(&id).await;
+    let other = json!({ "message": with(message("no"), "taskId", &*id) });
+    assert_eq!(keyed(&worker).error("SendMessage", other).await.0, CONFLICT);
+    assert_eq!(reason(&home.at("").task(&id).await), "really?");
+}
+
+#[tokio::test]
+async fn a_box_is_believed_about_a_task_that_it_was_handed_and_about_no_other() {
+    let other = node("other").joining(&[]).started().await;
+    let mut home = node("home").joining(&[&other]).started().await;
+    let token = other.invite(&["--name", "box", "--agents", "till"]).await;
+    let mut till = edge(&token, &command_agent("till", "printf paid")).started().await;
+    home.sees("till", 1).await;
+    let handed = home.agent("till").ask("").await;
+    till.stop().await;
+    until("the goodbye", async || home.peer("box").await["state"] == "left").await;
+    // Its id names the box, which is the only replica.
+    let waiting = home.agent("till").submit(message("")).await;
+    home.stop().await;
+
+    let get = async |id: &Value| other.at("").rpc("GetTask", json!({ "id": id })).await;
+    till.start().await;
+    other.sees("till", 1).await;
+    assert_eq!(get(&handed["id"]).await.json()["result"], handed);
+
+    // Its thief gives it all of the home's tasks.
+    till.stop().await;
+    std::fs::copy(home.path("data/tasks.db"), till.path("data/tasks.db")).unwrap();
+    till.start().await;
+    other.sees("till", 1).await;
+    assert_eq!([get(&json!(waiting)).await.status, get(&handed["id"]).await.status], [503; 2]);
+}
+
+#[tokio::test]
+async fn a_turn_that_its_home_may_still_take_back_is_not_shown_by_its_worker() {
+    let (mut home, worker, agent) = hop("", "idempotent = true").await;
+    let settled = home.agent("mock").submit(message("first")).await;
+    agent.next_turn().await.answer("done");
+    let settled = home.at("").settled(&settled).await;
+    let open = home.agent("mock").submit(message("second")).await;
+    let turn = agent.next_turn().await;
+    home.stop().await;
+    turn.answer("done too");
+    assert_eq!(worker.at("").task(settled["id"].as_str().unwrap()).await, settled);
+    assert_eq!(worker.at("").rpc("GetTask", json!({ "id": open })).await.status, 503);
+    home.start().await;
+    assert_eq!(output(&home.at("").settled(&open).await), "done too");
+}
+
+#[tokio::test]
+async fn tasks_that_homes_accepted_for_a_sleeping_agent_all_run_when_it_wakes() {
+    let agent = command_agent("job", "printf done") + "max_concurrent = 1\nmax_queued = 3\n";
+    let mut sleeper = node("sleeper").joining(&[]).with(&agent).started().await;
+    let mut homes = Vec::new();
+    for name in ["a", "b", "c"] {
+        homes.push(node(name).joining(&[&sleeper]).started().await);
+    }
+    sleeper.stop().await;
+    let mut held = Vec::new();
+    for home in &homes {
+        until("the goodbye", async || home.peer("sleeper").await["state"] == "left").await;
+        for _ in 0..4 {
+            held.push((home, home.agent("job").submit(message("")).await));
+        }
+    }
+    sleeper.start().await;
+    for (home, id) in held {
+        assert_eq!(output(&home.at("").settled(&id).await), "done");
+    }
+}
+
+#[tokio::test]
+async fn a_list_has_every_homes_tasks_or_names_the_home_that_it_lacks() {
+    let (mut home, worker, agent) = hop("", "").await;
+    let id = waiting_task(&home, &agent).await;
+    for base in ["", "/agents/mock"] {
+        let page = worker.at(base).result("ListTasks", json!({})).await;
+        assert_eq!((&page["tasks"][0]["id"], &page["totalSize"]), (&json!(id), &json!(1)));
+    }
+    home.stop().await;
+    let refusal = worker.at("").rpc("ListTasks", json!({})).await;
+    assert_eq!(refusal.status, 503);
+    assert_has(refusal.json(), "out of reach: home");
+}

@@ -1,0 +1,136 @@
+//! Keys and conversations are found at their keepers, and silence is not taken for "no".
+
+use a2a_mesh_harness::*;
+use futures::future::join_all;
+use rustix::process::Signal;
+
+use crate::{ECHO, alone, node, with};
+
+const KEYS: usize = 24;
+
+/// Core nodes named from `n0` on. The first has the agent `echo`.
+async fn cores(count: usize) -> Vec<Node> {
+    let mut nodes = vec![node("n0").joining(&[]).with(ECHO).started().await];
+    grow(&mut nodes, count).await;
+    nodes
+}
+
+async fn grow(nodes: &mut Vec<Node>, count: usize) {
+    while nodes.len() < count {
+        let new = node(&format!("n{}", nodes.len())).joining(&[&nodes[0]]);
+        nodes.push(new.started().await);
+    }
+    // Each key has then had its answer from sure keepers, at every node.
+    for (number, node) in nodes.iter().enumerate() {
+        until("every peer", async || node.peers().await.len() == count).await;
+        send_keys(node, &format!("warm {count} {number}")).await;
+    }
+}
+
+async fn send_keys(node: &Node, prefix: &str) -> Vec<String> {
+    let send = async |number| {
+        let key = format!("{prefix} {number}");
+        node.agent("echo").header("idempotency-key", &key).submit(message(&key)).await
+    };
+    join_all((0..KEYS).map(send)).await
+}
+
+#[tokio::test]
+async fn a_key_is_for_one_message_to_one_agent() {
+    let nodes = cores(2).await;
+    let other =
+        node("other").joining(&[&nodes[0]]).with(&command_agent("work", "cat")).started().await;
+    let keyed = |node: &Node, agent| node.agent(agent).header("idempotency-key", "k");
+    let data = |data: Value| with(message(""), "parts", json!([{ "data": data }]));
+    let first = keyed(&nodes[0], "echo").send(data(json!({ "pay": 1 }))).await;
+    for node in [&nodes[0], &other] {
+        node.sees("work", 1).await;
+        assert_eq!(keyed(node, "echo").send(data(json!({ "pay": 1.0 }))).await, first);
+        for (agent, pay, difference) in
+            [("echo", 2, "another message"), ("work", 1, "another agent")]
+        {
+            let send = json!({ "message": data(json!({ "pay": pay })) });
+            let (code, why) = keyed(node, agent).error("SendMessage", send.clone()).await;
+            assert_eq!((code, why.contains(difference)), (-32044, true), "{why}");
+            assert_eq!(keyed(node, agent).post("/a2a/rest/message:send", send).await.status, 409);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_node_that_has_just_started_runs_no_key_again() {
+    let mut nodes = cores(3).await;
+    nodes[2].stop().await;
+    let first = send_keys(&nodes[1], "k").await;
+    nodes[2].start().await;
+    assert_eq!(send_keys(&nodes[2], "k").await, first);
+}
+
+#[tokio::test]
+async fn a_node_that_has_just_started_takes_no_conversation_from_its_replica() {
+    let work = |name| command_agent("work", &format!("printf {name}"));
+    let holder = node("holder").joining(&[]).with(&work("holder")).started().await;
+    let settings = format!("routing.sticky_wait = '1ms'\n{}", work("other"));
+    let mut other = node("other").joining(&[&holder]).with(&settings).started().await;
+    other.stop().await;
+    let first = holder.agent("work").ask("").await;
+    other.start().await;
+    let next =
+        other.agent("work").send(with(message(""), "contextId", first["contextId"].clone())).await;
+    assert_eq!((&*output(&next), next.get("metadata")), ("holder", None));
+}
+
+#[tokio::test]
+async fn one_keeper_may_be_frozen_and_a_send_that_lacks_two_names_them() {
+    let mut nodes = cores(3).await;
+    nodes[1].signal(Signal::STOP);
+    let first = send_keys(&nodes[0], "k").await;
+    assert_eq!(send_keys(&nodes[2], "k").await, first);
+    nodes[1].kill();
+    nodes[2].stop().await;
+
+    let keyed = nodes[0].agent("echo").header("idempotency-key", "new");
+    let refusal = keyed.rpc("SendMessage", json!({ "message": message("") })).await;
+    assert_eq!((refusal.status, refusal.header("retry-after")), (503, "1"));
+    ["n1", "n2"].into_iter().for_each(|name| assert_has(refusal.json(), name));
+    assert_eq!(send_keys(&nodes[0], "k").await, first, "a home knows its own keys");
+    let chat = nodes[0].agent("echo").send(with(message("hi"), "contextId", "c")).await;
+    assert_eq!(output(&chat), "hi", "one replica leaves nothing to find out");
+
+    nodes[2].start().await;
+    assert_eq!(output(&keyed.ask("at last").await), "at last");
+}
+
+#[tokio::test]
+async fn new_keepers_copy_the_keys_of_their_share() {
+    let mut nodes = cores(2).await;
+    let first = send_keys(&nodes[0], "k").await;
+    grow(&mut nodes, 6).await;
+    assert_eq!(send_keys(&nodes[5], "k").await, first);
+}
+
+#[tokio::test]
+async fn a_node_that_ran_alone_brings_its_keys_into_a_mesh() {
+    let mut first = alone(ECHO).await;
+    let ids = send_keys(&first, "k").await;
+    first.stop().await;
+    first.set("");
+    let first = first.joining(&[]).with(ECHO).started().await;
+    let second = node("second").joining(&[&first]).started().await;
+    assert_eq!(send_keys(&second, "k").await, ids);
+}
+
+#[tokio::test]
+async fn a_node_that_has_reached_no_seed_does_not_take_itself_for_the_whole_mesh() {
+    let seed = node("seed").joining(&[]);
+    let early = node("early").joining(&[&seed]).with(ECHO).started().await;
+    let keyed = early.agent("echo").header("idempotency-key", "k");
+    assert_has(
+        keyed.error("SendMessage", json!({ "message": message("") })).await.1,
+        "mesh.bootstrap",
+    );
+    assert_has(keyed.error("ListTasks", json!({})).await.1, "mesh.bootstrap");
+    let _seed = seed.started().await;
+    until("the seed", async || early.peers().await.len() == 2).await;
+    assert_eq!(output(&keyed.ask("hi").await), "hi");
+}
