@@ -184,7 +184,9 @@ impl<'a> Caller<'a> {
                 Reply::Failed(failure) if is_transient(&failure) => may_have_arrived = true,
                 Reply::Failed(_) => break,
             }
-            if !may_have_arrived || self.order.has_key {
+            if retry > ORPHAN_TRIES && self.is_refused_for_good() {
+                break;
+            } else if !may_have_arrived || self.order.has_key {
                 node = self.any_node();
             }
             if retry > 0 {
@@ -351,6 +353,16 @@ impl<'a> Caller<'a> {
 
     fn is_hopeless(&self, home: usize, retry: u32) -> bool {
         retry > ORPHAN_TRIES && self.stage.has_lost_disk(home, self.order.at)
+    }
+
+    /// Whether the send lacks keepers, or its key is claimed by a home, that will never be back.
+    fn is_refused_for_good(&self) -> bool {
+        let history = self.stage.history.lock();
+        let story = self.story.lock();
+        let has_lost_claim = story.notes.iter().any(|it| history.has_lost_disk(it.node, it.asked));
+        story.is_unavailable()
+            && (history.may_lack_keepers(&self.stage.plan, self.order)
+                || (self.order.has_key && has_lost_claim))
     }
 
     fn any_node(&self) -> usize {

@@ -273,6 +273,12 @@ impl Case<'_> {
         let nodes: BTreeSet<_> = self.notes(&[Op::Audit]).map(|note| note.node).collect();
         match self.last_word() {
             _ if self.is_orphan() => None,
+            None if self.story.task.is_none()
+                && self.story.is_unavailable()
+                && self.history.may_lack_keepers(self.plan, self.order) =>
+            {
+                None
+            }
             _ if self.story.task.is_none() => (Figure::of_task(self.story) == Figure::Unfinished)
                 .then(|| "the task was neither taken nor refused".to_owned()),
             Some((status, _)) if status.state.is_terminal() => None,

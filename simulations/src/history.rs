@@ -3,12 +3,13 @@
 use std::fmt;
 use std::time::Duration;
 
+use a2a_mesh_proto::ErrorKind;
 use a2a_mesh_proto::a2a::{Artifact, Item, Task, TaskState, TaskStatus};
 use a2a_mesh_proto::event::{Cause, EventId};
 use a2a_mesh_proto::json;
 
 use crate::agents::{CHUNK_END, Run};
-use crate::plan::Plan;
+use crate::plan::{Order, Plan};
 use crate::testbed::{Failure, Stop};
 
 #[derive(Default)]
@@ -219,6 +220,11 @@ fn texts(artifact: &Artifact) -> impl Iterator<Item = String> {
 }
 
 impl Story {
+    /// Whether the last thing that its caller was told is to try again.
+    pub(crate) fn is_unavailable(&self) -> bool {
+        self.notes.last().is_some_and(|it| it.answer.error() == Some(ErrorKind::Unavailable))
+    }
+
     /// The first terminal state that its caller saw.
     pub(crate) fn end(&self) -> Option<(Duration, &Status)> {
         let own = self
@@ -232,6 +238,15 @@ impl Story {
 impl History {
     pub(crate) fn has_lost_disk(&self, node: usize, since: Duration) -> bool {
         self.changes_of(node).any(|(at, it)| at >= since && it == Change::Stopped(Stop::LoseDisk))
+    }
+
+    /// Whether the keepers of `order` may be too few for good, since two core nodes have lost their disks.
+    pub(crate) fn may_lack_keepers(&self, plan: &Plan, order: &Order) -> bool {
+        let is_lost_core = |(_, node, change): &&(_, usize, Change)| {
+            *change == Change::Stopped(Stop::LoseDisk) && !plan.hosts[*node].zone.invited
+        };
+        (order.has_key || !order.context.is_empty())
+            && self.changes.iter().filter(is_lost_core).count() >= 2
     }
 
     pub(crate) fn changes_of(&self, node: usize) -> impl Iterator<Item = (Duration, Change)> {

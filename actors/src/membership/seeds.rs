@@ -70,11 +70,15 @@ impl<Address: Clone + PartialEq, Dial: Copy + PartialEq> Seeds<Address, Dial> {
         self.0.iter().filter(is_due).map(|seed| seed.address.clone()).collect()
     }
 
-    /// Whether a configured seed has never answered. One that `is_own` needs no answer.
-    pub fn has_unreached(&self, is_own: impl Fn(&Address) -> bool) -> bool {
-        self.0
-            .iter()
-            .any(|seed| seed.is_configured && seed.peer.is_none() && !is_own(&seed.address))
+    /// Whether some configured seed has yet to be known as a member. One that `is_own` need not be.
+    pub fn has_unreached(
+        &self,
+        membership: &Membership,
+        is_own: impl Fn(&Address) -> bool,
+    ) -> bool {
+        let is_known = |node| node == membership.settings.node || membership.get(node).is_some();
+        let mut configured = self.0.iter().filter(|seed| seed.is_configured);
+        configured.any(|seed| !seed.peer.is_some_and(is_known) && !is_own(&seed.address))
     }
 
     pub fn dialling(&mut self, address: &Address, dial: Dial) {

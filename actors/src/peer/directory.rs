@@ -159,7 +159,7 @@ impl Directory {
         self.peers.get().is_some() && self.sessions.lock().open.is_empty()
     }
 
-    /// Whether some address of `mesh.bootstrap` has yet to answer.
+    /// Whether some address of `mesh.bootstrap` has yet to lead to a member.
     pub(crate) fn has_unreached_seeds(&self) -> bool {
         self.has_unreached_seeds.load(Ordering::SeqCst)
     }

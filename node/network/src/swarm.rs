@@ -78,7 +78,8 @@ impl Driver {
             .chain(issuer)
             .for_each(|address| seeds.add(address, true));
         mesh.snapshot.addresses().into_iter().for_each(|address| seeds.add(address, false));
-        mesh.service.directory.set_unreached_seeds(seeds.has_unreached(|_| false));
+        let has_seeds = seeds.has_unreached(&mesh.service.directory.membership(), |_| false);
+        mesh.service.directory.set_unreached_seeds(has_seeds);
 
         let peer = keypair.public().to_peer_id();
         let handshake = Arc::new(Handshake { mesh: mesh.clone(), admitted: Default::default() });
@@ -301,7 +302,6 @@ impl Driver {
             clock::now(),
         );
         self.seeds.reached(id, node);
-        self.note_unreached_seeds();
         if endpoint.is_dialer() && !endpoint.is_relayed() {
             self.mesh.snapshot.reached(address);
         }

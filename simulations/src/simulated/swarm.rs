@@ -170,7 +170,8 @@ impl Node {
                 self.swarm().seeds.dialling(&seed, dial);
                 tokio::spawn(self.clone().dial_seed(seed, dial));
             }
-            let has_unreached = self.swarm().seeds.has_unreached(|_| false);
+            let has_unreached =
+                self.swarm().seeds.has_unreached(&self.directory().membership(), |_| false);
             self.directory().set_unreached_seeds(has_unreached);
             sleep(CHECK_EVERY).await;
         }

@@ -112,9 +112,11 @@ impl Driver {
         self.note_unreached_seeds();
     }
 
-    pub(super) fn note_unreached_seeds(&self) {
+    fn note_unreached_seeds(&self) {
         let is_own = |address: &Multiaddr| self.swarm.listeners().any(|own| own == address);
-        self.mesh.service.directory.set_unreached_seeds(self.seeds.has_unreached(is_own));
+        let directory = &self.mesh.service.directory;
+        let has_some = self.seeds.has_unreached(&directory.membership(), is_own);
+        directory.set_unreached_seeds(has_some);
     }
 
     pub(super) fn dial_failed(&mut self, dial: ConnectionId, error: &DialError) {
