@@ -3,8 +3,9 @@
 //! Each is the subject of [entries](crate::store::Entry), which have three *keepers*: core nodes
 //! that the [`ring`] names, whether they are up or not. An entry counts once a majority has it, and
 //! its absence counts once a majority says so ([`tally`]). A node that becomes a keeper copies its
-//! [`share`] before its word counts. [`keys`] and [`places`] ask, and [`keeper`] answers.
+//! [`share`] before its word counts. [`keys`], [`places`] and [`endings`] ask, and [`keeper`] answers.
 
+mod endings;
 mod keeper;
 mod keys;
 mod places;
@@ -32,6 +33,7 @@ use self::ring::Ring;
 use self::tally::Tally;
 use crate::admission;
 use crate::backoff::Backoff;
+use crate::membership::seeds::Unreached;
 use crate::peer::{Directory, PeerResult};
 use crate::store::{Entry, Share, Store, Subject};
 
@@ -96,9 +98,30 @@ impl Locator {
         cached.1.clone()
     }
 
-    /// A core node that knows no other cannot tell that there is none while a seed is silent.
-    fn may_act_alone(&self) -> bool {
-        !self.is_core || !self.directory.has_unreached_seeds()
+    /// Whether an address that has not answered may lead to core nodes that this one has never heard
+    /// of. A node that has kept entries has met its mesh, and knows of them from its peers.
+    fn may_lack_core_nodes(&self) -> bool {
+        let is_new = !self.share.lock().has_served;
+        self.is_core
+            && match self.directory.unreached() {
+                Unreached::None => false,
+                Unreached::Remembered => is_new,
+                Unreached::Configured => is_new || self.ring().is_alone(),
+            }
+    }
+
+    /// Refuses a call about `subject` that such nodes would have a say in.
+    pub(crate) fn check_core_nodes_are_known(&self, subject: &str) -> Result<(), Error> {
+        let whom = match self.directory.unreached() {
+            _ if !self.may_lack_core_nodes() => return Ok(()),
+            Unreached::Remembered => {
+                "its former peers (if they are gone for good, delete peers.bin)"
+            }
+            _ => "the nodes of mesh.bootstrap",
+        };
+        Err(ErrorKind::Unavailable.because(format_args!(
+            "this node has yet to reach {whom}, which may know of {subject}; try again"
+        )))
     }
 
     /// Makes a `call` to `node`. Absent if that is down or silent.
@@ -138,10 +161,8 @@ impl Locator {
     /// The error for a send whose `subject`, such as "conversation", has too few keepers that count.
     fn too_few(&self, subject: &str, tally: &Tally) -> Error {
         admission::count_refusal("keepers");
-        if tally.keepers() == [self.node] && !self.may_act_alone() {
-            return ErrorKind::Unavailable.because(format_args!(
-                "this node has yet to reach the nodes of mesh.bootstrap, which may know of this {subject}; try again"
-            ));
+        if let Err(refusal) = self.check_core_nodes_are_known(&format!("this {subject}")) {
+            return refusal;
         }
         let name =
             |node| if node == self.node { "this node".into() } else { self.directory.name(node) };

@@ -42,6 +42,8 @@ pub enum Bug {
     SilenceIsNo,
     /// A home whose worker has gone on without its answer rejects the task
     HomeOverrules,
+    /// A home shows its own copy of a task whose end a caller has had from the worker
+    ForgetEnding,
     /// An invited node is believed about a task with no proof that it was handed the task
     BelieveAnyone,
 }

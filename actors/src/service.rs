@@ -142,6 +142,7 @@ impl Service {
             store: store.clone(),
             tasks: tasks.clone(),
             directory: directory.clone(),
+            locator: locator.clone(),
             memory: memory.clone(),
             closed: closed.clone(),
         };

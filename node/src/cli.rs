@@ -59,7 +59,9 @@ enum Command {
     /// Set the agent names that an invited node may offer
     Grant(members::GrantArgs),
     /// Shut an invited node out of the mesh
-    Revoke(members::RevokeArgs),
+    Revoke(members::NodeArgs),
+    /// Retire a node that is gone for good, a core node included
+    Forget(members::NodeArgs),
     /// Check a config file and the secrets that it names
     Check,
     /// Check each thing that a node needs, and say how to mend what fails
@@ -156,6 +158,7 @@ pub(crate) async fn main() -> anyhow::Result<ExitCode> {
         Command::Invite(args) => members::invite(&context()?, args).await,
         Command::Grant(args) => members::grant(&context()?, args).await,
         Command::Revoke(args) => members::revoke(&context()?, args).await,
+        Command::Forget(args) => members::forget(&context()?, args).await,
         Command::Discover(args) => members::discover(&context()?, args).await,
         Command::Check => inspect::check(path.as_deref(), json),
         Command::Nodes(args) => inspect::nodes(&context()?, &args).await,

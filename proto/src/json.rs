@@ -169,6 +169,10 @@ impl Object {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.as_json().as_str().trim_start_matches('{').trim_start().starts_with('}')
+    }
+
     pub fn size(&self) -> usize {
         self.0.as_str().len()
     }

@@ -25,7 +25,7 @@ fn every_part_yields_its_figures_and_leaves_no_folder() {
         ("hop: memory", 2),
         ("one at a time, hop: in commits", 2),
         ("paced chunk: CPU", 2),
-        ("key, 20 / 3 replicas: CPU", 2),
+        ("key, 4 / 3 replicas: CPU", 2),
         ("idle node: memory", 10),
         ("each of 30 open streams: memory", 1),
         ("large store: ready after SIGKILL", 1),

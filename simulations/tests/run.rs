@@ -115,6 +115,7 @@ planted! {
     "planted-history",
     a_key_that_runs_again_at_a_node_that_has_just_started_is_caught: "silence-is-no" => "at-most-once",
     a_home_that_overrules_its_workers_ending_is_caught: "home-overrules" => "truthful",
+    an_ending_that_the_home_takes_back_is_caught: "forget-ending" => "truthful",
     a_box_that_is_believed_about_a_task_that_it_never_had_is_caught: "believe-anyone" => "least-trust",
 }
 

@@ -158,3 +158,52 @@ async fn a_list_has_every_homes_tasks_or_names_the_home_that_it_lacks() {
     assert_eq!(refusal.status, 503);
     assert_has(refusal.json(), "out of reach: home");
 }
+
+#[tokio::test]
+async fn an_end_that_the_worker_has_shown_is_not_taken_back_by_the_home() {
+    let (mut home, mut worker, agent) = hop("", "").await;
+    let third = node("third").joining(&[&home, &worker]).started().await;
+    let id = home.agent("mock").submit(message("pay")).await;
+    let turn = agent.next_turn().await;
+    third.at("").task_when(&id, |task| state(task) == "WORKING").await;
+    home.kill();
+    turn.answer("paid");
+    let get = async |node: &Node| node.at("").rpc("GetTask", json!({ "id": id })).await;
+    until("the end", async || get(&third).await.text.contains("COMPLETED")).await;
+    let seen = third.at("").task(&id).await;
+    worker.stop().await;
+    home.start().await;
+    assert_has(get(&home).await.text, "may have ended at its worker");
+    worker.start().await;
+    let shown =
+        eventually("the worker", async || Some(get(&home).await).filter(|it| it.status == 200))
+            .await;
+    assert_eq!(shown.json()["result"], seen);
+}
+
+#[tokio::test]
+async fn a_get_leaves_a_frozen_home_while_its_connection_is_still_open() {
+    let (home, worker, agent) = hop("", "[mesh]\nsuspect_timeout = '1h'").await;
+    let id = home.agent("mock").submit(message("pay")).await;
+    agent.next_turn().await.answer("paid");
+    let task = home.at("").settled(&id).await;
+    home.signal(rustix::process::Signal::STOP);
+    assert_eq!(worker.at("").task(&id).await, task);
+    assert!(worker.metric(&["connections", "direct"]).await > 0.0);
+}
+
+#[tokio::test]
+async fn a_turn_that_its_worker_may_have_run_and_deleted_has_an_unknown_outcome() {
+    let short = "[tasks]\ndeadline = '3s'\ngrace = '1ms'\nttl = '1s'\nsweep_interval = '100ms'\n";
+    let (mut home, worker, agent) = hop("", &format!("max_concurrent = 1\n{short}")).await;
+    worker.agent("mock").submit(message("ahead")).await;
+    let ahead = agent.next_turn().await;
+    let id = home.agent("mock").submit(message("pay")).await;
+    until("the hand-over", async || worker.metric(&["agent_turns", "queued"]).await == 1.0).await;
+    home.kill();
+    ahead.answer("");
+    let stored = async || worker.admin().get(&format!("/api/tasks/{id}")).await.status == 200;
+    until("the worker to delete its copy", async || !stored().await).await;
+    home.start().await;
+    assert_eq!(cause(&home.at("").settled(&id).await), "unknown-outcome");
+}

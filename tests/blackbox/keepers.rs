@@ -134,3 +134,110 @@ async fn a_node_that_has_reached_no_seed_does_not_take_itself_for_the_whole_mesh
     until("the seed", async || early.peers().await.len() == 2).await;
     assert_eq!(output(&keyed.ask("hi").await), "hi");
 }
+
+#[tokio::test]
+async fn new_nodes_do_not_found_a_mesh_of_their_own_while_a_seed_is_down() {
+    let mut first = node("first").joining(&[]).with(ECHO).started().await;
+    let ids = send_keys(&first, "k").await;
+    first.stop().await;
+    let second = node("second").joining(&[&first]).with(ECHO).started().await;
+    let third = node("third").joining(&[&first, &second]).started().await;
+    third.sees("echo", 1).await;
+    let keyed = third.agent("echo").header("idempotency-key", "k 0");
+    assert_has(
+        keyed.error("SendMessage", json!({ "message": message("k 0") })).await.1,
+        "mesh.bootstrap",
+    );
+    assert_has(keyed.error("ListTasks", json!({})).await.1, "mesh.bootstrap");
+    first.start().await;
+    until("the seed", async || third.peers().await.len() == 3).await;
+    assert_eq!(send_keys(&third, "k").await, ids);
+}
+
+#[tokio::test]
+async fn a_node_that_has_lost_its_store_runs_no_key_again() {
+    let mut nodes = cores(3).await;
+    let others = send_keys(&nodes[2], "theirs").await;
+    send_keys(&nodes[0], "own").await;
+    // A node remembers the addresses that it has dialled.
+    nodes[0].stop().await;
+    nodes[0].start().await;
+    nodes[0].stop().await;
+    std::fs::remove_file(nodes[0].path("data/tasks.db")).unwrap();
+    nodes[1..].iter().for_each(|node| node.signal(Signal::STOP));
+    nodes[0].run(&["run", "--accept-lost-tasks", "--stop-with-stdin"]).await;
+    nodes[0].start().await;
+    let send = async |key: &str| {
+        let keyed = nodes[0].agent("echo").header("idempotency-key", key);
+        keyed.rpc("SendMessage", json!({ "message": message(key) })).await
+    };
+    assert_has(send("theirs 0").await.text, "its former peers");
+    nodes[1..].iter().for_each(|node| node.signal(Signal::CONT));
+    let refusal =
+        eventually("the peers", async || Some(send("own 0").await).filter(|it| it.status != 503))
+            .await;
+    assert_has(refusal.text, "was lost with its node's store and may have run");
+    assert_eq!(
+        nodes[2]
+            .agent("echo")
+            .header("idempotency-key", "theirs 0")
+            .submit(message("theirs 0"))
+            .await,
+        others[0]
+    );
+}
+
+#[tokio::test]
+async fn a_send_that_was_refused_does_not_bar_its_key_while_its_node_is_down() {
+    let mut nodes = cores(3).await;
+    let keyed = |node: &Node| node.agent("echo").header("idempotency-key", "k");
+    let push = json!({ "taskPushNotificationConfig": { "url": "ftp://nowhere" } });
+    keyed(&nodes[1])
+        .error("SendMessage", json!({ "message": message("pay"), "configuration": push }))
+        .await;
+    nodes[1].stop().await;
+    assert_eq!(output(&keyed(&nodes[2]).ask("pay").await), "pay");
+}
+
+#[tokio::test]
+async fn one_key_at_two_nodes_makes_one_task_while_the_third_is_frozen() {
+    let nodes = cores(3).await;
+    nodes[1].signal(Signal::STOP);
+    let (here, there) = tokio::join!(send_keys(&nodes[0], "k"), send_keys(&nodes[2], "k"));
+    assert_eq!(here, there);
+}
+
+#[tokio::test]
+async fn empty_metadata_is_no_other_content() {
+    let node = alone(ECHO).await;
+    let keyed = node.at("").header("idempotency-key", "k");
+    let first = keyed.ask("pay").await;
+    let padded = with(
+        with(message(""), "parts", json!([{ "text": "pay", "metadata": {} }])),
+        "metadata",
+        json!({}),
+    );
+    assert_eq!(
+        keyed.result("SendMessage", json!({ "message": padded, "metadata": {} })).await["task"],
+        first
+    );
+}
+
+#[tokio::test]
+async fn a_core_node_that_is_forgotten_holds_up_no_list_and_no_key() {
+    let mut nodes = cores(3).await;
+    let first = send_keys(&nodes[0], "k").await;
+    assert_has(nodes[0].run(&["forget", "n2"]).await.stderr, "n2 is running");
+    for gone in [2, 1] {
+        let name = format!("n{gone}");
+        nodes[gone].stop().await;
+        until("the goodbye", async || nodes[0].peer(&name).await["state"] == "left").await;
+        assert_has(nodes[0].run(&["doctor"]).await.stdout, &format!("a2a-mesh forget {name}"));
+        assert_eq!(nodes[0].run(&["forget", &name]).await.code, 0);
+        let new = node(&format!("new{gone}")).joining(&[&nodes[0]]).started().await;
+        send_keys(&new, &name).await;
+        nodes[gone] = new;
+    }
+    assert_eq!(send_keys(&nodes[1], "k").await, first);
+    assert!(nodes[1].at("").result("ListTasks", json!({})).await["totalSize"].as_u64() > Some(0));
+}

@@ -5,7 +5,7 @@ use a2a_mesh_proto::wire::{
     KeepReply, KeepRequest, ShareReply, ShareRequest, StoresReply, StoresRequest,
 };
 
-use super::ring::{Arc, distance};
+use super::ring::{RingArc, distance};
 use super::{Locator, on_the_wire};
 use crate::peer::{PeerError, PeerResult};
 use crate::store::{Entry, StoreError, Subject};
@@ -23,12 +23,12 @@ impl Locator {
         let agrees = on_the_wire(&ring.keepers(subject)) == keepers;
         // Before the entries are read, since a copy may end meanwhile.
         let is_sure = match ring.is_alone() {
-            true => self.may_act_alone(),
+            true => !self.may_lack_core_nodes(),
             false => distance(self.node, subject) <= self.share.lock().sure,
         };
         let found = match claim.filter(|_| agrees) {
             Some(claim) => self.store.claim(claim, task_ids(void)).await,
-            None if entries.is_empty() => self.store.entries(subject).await,
+            None if entries.is_empty() => self.entries_without(subject, &task_ids(void)).await,
             None if agrees => {
                 let entries = entries.into_iter().filter_map(Entry::from_wire).collect();
                 self.store.add_entries(entries).await.map(|()| Vec::new())
@@ -39,9 +39,22 @@ impl Locator {
         Ok(KeepReply { entries, agrees, sure: agrees && is_sure })
     }
 
+    async fn entries_without(
+        &self,
+        subject: Subject,
+        void: &[TaskId],
+    ) -> Result<Vec<Entry>, StoreError> {
+        let entries = self.store.entries(subject).await?.into_iter();
+        let (delete, rest): (Vec<_>, _) = entries.partition(|it| void.contains(&it.task));
+        if !delete.is_empty() {
+            self.store.review_claims(delete, Vec::new()).await?;
+        }
+        Ok(rest)
+    }
+
     pub(crate) async fn give_share(&self, request: ShareRequest) -> PeerResult<ShareReply> {
         let until = read_subject(&request.until)?;
-        let arc = Arc { after: read_subject(&request.arc_after)?, until };
+        let arc = RingArc { after: read_subject(&request.arc_after)?, until };
         if on_the_wire(&self.ring().keepers(until)) != request.keepers {
             return Err(PeerError::Unavailable("the two know of different core nodes".into()));
         }
@@ -63,8 +76,12 @@ impl Locator {
             let known = self.pending.lock();
             pending.retain(|id| known.contains(&id.as_str().into()));
         }
-        let stored = self.store.stored(task_ids(request.task_ids)).await.map_err(failed)?;
-        Ok(StoresReply { stored: stored.iter().map(TaskId::to_string).collect(), pending })
+        let mut lost = task_ids(request.task_ids);
+        let stored = self.store.stored(lost.clone()).await.map_err(failed)?;
+        let lost_before = self.share.lock().lost_before;
+        lost.retain(|id| id.minted_at() < lost_before && !stored.contains(id));
+        let [stored, lost] = [stored, lost].map(|ids| ids.iter().map(TaskId::to_string).collect());
+        Ok(StoresReply { stored, pending, lost })
     }
 }
 

@@ -5,6 +5,8 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use a2a_mesh_proto::wire::{KeepRequest, StoresReply, StoresRequest};
 use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
@@ -12,7 +14,7 @@ use futures::StreamExt;
 use futures::future::join_all;
 use jiff::Timestamp;
 use tokio::sync::OwnedRwLockReadGuard;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::tally::Tally;
 use super::{Locator, PATIENCE, RETRY, request};
@@ -21,6 +23,8 @@ use crate::planted::Bug;
 use crate::store::{Entry, StoreError, Subject};
 
 const NOUN: &str = "Idempotency-Key";
+/// How long a round waits for its last keeper once it has met a rival. That keeper may be frozen.
+const RIVAL_WAIT: Duration = Duration::from_millis(250);
 
 pub(crate) enum Key<T> {
     Free(T),
@@ -33,15 +37,28 @@ pub(crate) enum Key<T> {
 /// The right to store a task under a key. Dropping it before that gives the key up.
 pub(crate) struct Claim {
     locator: Arc<Locator>,
+    subject: Subject,
     pub(crate) task: TaskId,
+    is_used: AtomicBool,
     /// This node is the only keeper, and the claim is to be stored with the task.
     alone: Option<OwnedRwLockReadGuard<()>>,
 }
 
 impl Claim {
-    fn new(locator: &Arc<Locator>, task: TaskId) -> Self {
+    fn new(locator: &Arc<Locator>, Entry { subject, task, .. }: &Entry) -> Self {
         locator.pending.lock().insert(task.clone());
-        Self { locator: locator.clone(), task, alone: None }
+        Self {
+            locator: locator.clone(),
+            subject: *subject,
+            task: task.clone(),
+            is_used: false.into(),
+            alone: None,
+        }
+    }
+
+    /// The task is stored.
+    pub(crate) fn used(&self) {
+        self.is_used.store(true, Ordering::SeqCst);
     }
 
     pub(crate) fn is_unstored(&self) -> bool {
@@ -52,6 +69,12 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         self.locator.pending.lock().remove(&self.task);
+        if !*self.is_used.get_mut()
+            && self.alone.is_none()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn(self.locator.clone().withdraw(self.subject, self.task.clone()));
+        }
     }
 }
 
@@ -63,6 +86,8 @@ enum Round {
     /// It may end otherwise soon: a keeper is not sure yet, or with no tally, a rival is under way.
     Unsettled(Option<Tally>),
     TooFew(Tally),
+    /// The home of this task has lost its store since, so nobody can say whether the task ran.
+    Lost(TaskId),
 }
 
 impl Locator {
@@ -76,8 +101,8 @@ impl Locator {
         let mut void = Vec::new();
         let mut retry = 0;
         loop {
-            let mut claim = Claim::new(self, entry.task.clone());
-            if self.ring().is_alone() && self.may_act_alone() {
+            let mut claim = Claim::new(self, &entry);
+            if self.ring().is_alone() && !self.may_lack_core_nodes() {
                 claim.alone = Some(self.claiming.clone().read_owned().await);
                 if self.ring().is_alone() {
                     return Ok(Key::Free(claim));
@@ -95,6 +120,16 @@ impl Locator {
             void.push(std::mem::replace(&mut entry.task, mint()));
             self.pause(round, began, retry).await?;
             retry += 1;
+        }
+    }
+
+    /// Has the keepers delete a claim that came to nothing, or it would bar its key while this node is down.
+    async fn withdraw(self: Arc<Self>, subject: Subject, task: TaskId) {
+        let void = vec![task.to_string()];
+        if self.ask_home(Some(self.node), void.clone()).await == Some(StoresReply::default()) {
+            let keepers = self.ring().keepers(subject);
+            let request = KeepRequest { void, ..request(subject, &keepers) };
+            drop(self.poll(keepers, &request));
         }
     }
 
@@ -116,6 +151,9 @@ impl Locator {
     async fn pause(&self, round: Round, began: Instant, retry: u32) -> Result<(), Error> {
         match round {
             Round::TooFew(tally) => Err(self.too_few(NOUN, &tally)),
+            Round::Lost(task) => Err(ErrorKind::Conflict.because(format_args!(
+                "this {NOUN} was used for task {task}, which was lost with its node's store and may have run; to run it again, use a new key"
+            ))),
             Round::Voided | Round::Decided(_) if began.elapsed() < 2 * PATIENCE => Ok(()),
             Round::Unsettled(_) if began.elapsed() < PATIENCE => {
                 sleep(RETRY.delay(retry, entropy::draw())).await;
@@ -146,7 +184,10 @@ impl Locator {
         let mut checked = 0;
         let mut unconfirmed = None;
         let mut is_racing = false;
-        while let Some((node, reply)) = replies.next().await {
+        loop {
+            let patience =
+                if is_racing || unconfirmed.is_some() { RIVAL_WAIT } else { Duration::MAX };
+            let Ok(Some((node, reply))) = timeout(patience, replies.next()).await else { break };
             tally.add(node, reply);
             if tally.is_clear() {
                 return Round::Decided(Key::Free(()));
@@ -158,6 +199,7 @@ impl Locator {
                         return Round::Decided(Key::Taken(rival.clone()));
                     }
                     Some(it) if it.pending.contains(&id) => is_racing = true,
+                    Some(it) if it.lost.contains(&id) => return Round::Lost(rival.task.clone()),
                     Some(_) => {
                         void.push(rival.task.clone());
                         return Round::Voided;

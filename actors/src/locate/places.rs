@@ -58,7 +58,7 @@ impl Locator {
         entries.into_iter().max_by_key(|it| it.version)?.worker
     }
 
-    async fn look_up(self: &Arc<Self>, subject: Subject) -> Tally {
+    pub(super) async fn look_up(self: &Arc<Self>, subject: Subject) -> Tally {
         let keepers = self.ring().keepers(subject);
         let mut replies = self.poll(keepers.clone(), &request(subject, &keepers));
         let mut tally = Tally::new(keepers, Vec::new());
@@ -80,7 +80,7 @@ impl Locator {
     }
 
     /// Returns those that a majority of their keepers now has.
-    async fn send(self: &Arc<Self>, entries: Vec<Entry>) -> Vec<Entry> {
+    pub(super) async fn send(self: &Arc<Self>, entries: Vec<Entry>) -> Vec<Entry> {
         let ring = self.ring();
         let mut groups = BTreeMap::<_, Vec<Entry>>::new();
         entries

@@ -14,7 +14,7 @@ pub(super) struct Ring(Vec<NodeId>);
 
 /// The subjects between two neighbours, which all have the same keepers.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Arc {
+pub(super) struct RingArc {
     pub(super) after: Subject,
     pub(super) until: Subject,
 }
@@ -29,7 +29,7 @@ pub(super) fn distance(node: NodeId, subject: Subject) -> u128 {
     position(node).0.wrapping_sub(subject.0).saturating_add(1)
 }
 
-impl Arc {
+impl RingArc {
     /// The same for all of this arc.
     pub(super) fn distance_from(self, node: NodeId) -> u128 {
         distance(node, Subject(self.after.0.wrapping_add(1)))
@@ -76,12 +76,12 @@ impl Ring {
     }
 
     /// Those that `node` keeps, the nearest first.
-    pub(super) fn arcs_of(&self, node: NodeId) -> Vec<Arc> {
+    pub(super) fn arcs_of(&self, node: NodeId) -> Vec<RingArc> {
         let count = self.0.len();
         let own = self.0.partition_point(|it| *it < node);
         let back = |steps: usize| position(self.0[(own + count - steps) % count]);
         (0..KEEPERS.min(count))
-            .map(|steps| Arc { after: back(steps + 1), until: back(steps) })
+            .map(|steps| RingArc { after: back(steps + 1), until: back(steps) })
             .collect()
     }
 }

@@ -7,9 +7,10 @@ use a2a_mesh_proto::wire::ShareRequest;
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
-use super::ring::{Arc, Ring};
+use super::ring::{Ring, RingArc};
 use super::walk::{Source, Step, Walk};
 use super::{ASK_WAIT, Locator, on_the_wire};
+use crate::membership::seeds::Unreached;
 use crate::store::{Entry, Share, StoreError};
 
 const SHARE_POLL: Duration = Duration::from_millis(5);
@@ -39,6 +40,7 @@ impl Locator {
                 held: it.held.max(sure),
                 has_served: true,
                 was_complete: it.was_complete || sure == wanted,
+                ..it
             })
             .await?;
         }
@@ -57,11 +59,11 @@ impl Locator {
     }
 
     /// A node that is alone has none: it knows nothing of what the nodes that it will meet have kept.
-    fn arcs(&self, ring: &Ring) -> Vec<Arc> {
+    fn arcs(&self, ring: &Ring) -> Vec<RingArc> {
         if ring.is_alone() { Vec::new() } else { ring.arcs_of(self.node) }
     }
 
-    fn is_sure_of(&self, arc: Arc) -> bool {
+    fn is_sure_of(&self, arc: RingArc) -> bool {
         arc.distance_from(self.node) <= self.share.lock().sure
     }
 
@@ -75,9 +77,10 @@ impl Locator {
         Ok(())
     }
 
-    async fn copy_arc(&self, ring: &Ring, arc: Arc) -> Result<bool, StoreError> {
+    async fn copy_arc(&self, ring: &Ring, arc: RingArc) -> Result<bool, StoreError> {
         let others = ring.from(arc.until).filter(|node| *node != self.node);
-        let mut walk = Walk::new(others, *self.share.lock());
+        let mut walk =
+            Walk::new(others, *self.share.lock(), self.directory.unreached() != Unreached::None);
         loop {
             match walk.next() {
                 Step::CopyFrom(node) => walk.copied(self.copy_from(node, ring, arc).await?),
@@ -90,10 +93,10 @@ impl Locator {
         &self,
         node: NodeId,
         ring: &Ring,
-        arc: Arc,
+        arc: RingArc,
     ) -> Result<Option<Source>, StoreError> {
         let mut source = None;
-        for Arc { mut after, until } in arc.stretches() {
+        for RingArc { mut after, until } in arc.stretches() {
             loop {
                 let request = ShareRequest {
                     after: after.to_bytes().to_vec().into(),

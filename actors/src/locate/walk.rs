@@ -34,15 +34,28 @@ pub(super) struct Walk {
     may_be_silent: usize,
     /// Some node that has answered, or this one, has kept entries.
     is_founded: bool,
+    /// An address that may lead to a further core node has not answered.
+    has_unreached: bool,
 }
 
 impl Walk {
     /// `nodes` are the other core nodes, from the arc on. `share` is this node's.
-    pub(super) fn new(nodes: impl Iterator<Item = NodeId>, share: Share) -> Self {
+    pub(super) fn new(
+        nodes: impl Iterator<Item = NodeId>,
+        share: Share,
+        has_unreached: bool,
+    ) -> Self {
         // A keeper that is gone for good has taken one copy with it.
         let may_be_silent = usize::from(!share.was_complete);
         let is_founded = share.has_served;
-        Self { untried: nodes.collect(), sources: 0, silent: 0, may_be_silent, is_founded }
+        Self {
+            untried: nodes.collect(),
+            sources: 0,
+            silent: 0,
+            may_be_silent,
+            is_founded,
+            has_unreached,
+        }
     }
 
     pub(super) fn next(&mut self) -> Step {
@@ -54,7 +67,7 @@ impl Walk {
         match self.untried.pop_front() {
             Some(node) => Step::CopyFrom(node),
             // If all who answer are new, the silent one may have had the mesh to itself.
-            None if self.silent > 0 && !self.is_founded => Step::Stuck,
+            None if (self.silent > 0 || self.has_unreached) && !self.is_founded => Step::Stuck,
             None => Step::Done,
         }
     }
@@ -76,9 +89,11 @@ mod tests {
     use super::*;
 
     /// Along the ring: `h` has held the arc, `s` has only served, `n` is new and `-` is silent.
+    /// A last `?` is an address that has not answered.
     /// Returns how many were asked, or nothing if the walk is stuck.
     fn walk(ring: &str, share: Share) -> Option<usize> {
-        let mut walk = Walk::new((0..ring.len() as u8).map(|it| NodeId([it; 32])), share);
+        let nodes = (0..ring.trim_end_matches('?').len() as u8).map(|it| NodeId([it; 32]));
+        let mut walk = Walk::new(nodes, share, ring.ends_with('?'));
         for asked in 0.. {
             let kind = match walk.next() {
                 Step::CopyFrom(node) => ring.as_bytes()[usize::from(node.0[0])],
@@ -98,6 +113,8 @@ mod tests {
             ("h--hhh", None),
             ("nnn", Some(3)),
             ("n-", None),
+            ("n?", None),
+            ("s?", Some(1)),
             ("ss-ss", Some(5)),
         ] {
             assert_eq!(walk(ring, Share::default()), asked, "{ring}");

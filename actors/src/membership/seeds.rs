@@ -10,6 +10,16 @@ use crate::clock::TimeExt;
 const REDIAL: Backoff = Backoff::from_millis(200, 5_000);
 const MAX_REPORTS: usize = 8;
 
+/// The addresses that have yet to lead to a member, and may lead to core nodes that this one lacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Unreached {
+    #[default]
+    None,
+    /// The node has had peers, and knows of none.
+    Remembered,
+    Configured,
+}
+
 /// `Dial` is the transport's name for one attempt to connect.
 pub struct Seeds<Address, Dial>(Vec<Seed<Address, Dial>>);
 
@@ -70,15 +80,30 @@ impl<Address: Clone + PartialEq, Dial: Copy + PartialEq> Seeds<Address, Dial> {
         self.0.iter().filter(is_due).map(|seed| seed.address.clone()).collect()
     }
 
-    /// Whether some configured seed has yet to be known as a member. One that `is_own` need not be.
-    pub fn has_unreached(
+    /// One that `is_own` need not be reached. Nor need one of two that have the same `place`, such
+    /// as a node's QUIC and TCP addresses.
+    pub fn unreached<P: PartialEq>(
         &self,
         membership: &Membership,
         is_own: impl Fn(&Address) -> bool,
-    ) -> bool {
-        let is_known = |node| node == membership.settings.node || membership.get(node).is_some();
-        let mut configured = self.0.iter().filter(|seed| seed.is_configured);
-        configured.any(|seed| !seed.peer.is_some_and(is_known) && !is_own(&seed.address))
+        place: impl Fn(&Address) -> P,
+    ) -> Unreached {
+        let is_known = |node| {
+            node == membership.settings.node
+                || membership.get(node).is_some()
+                || membership.is_revoked(node)
+        };
+        let is_reached =
+            |seed: &&Seed<Address, Dial>| seed.peer.is_some_and(is_known) || is_own(&seed.address);
+        let reached = Vec::from_iter(self.0.iter().filter(is_reached).map(|it| place(&it.address)));
+        let mut rest = self.0.iter().filter(|seed| !reached.contains(&place(&seed.address)));
+        if rest.clone().any(|seed| seed.is_configured) {
+            Unreached::Configured
+        } else if rest.next().is_some() && membership.members().next().is_none() {
+            Unreached::Remembered
+        } else {
+            Unreached::None
+        }
     }
 
     pub fn dialling(&mut self, address: &Address, dial: Dial) {

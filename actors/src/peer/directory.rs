@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -16,7 +16,8 @@ use tokio::time::{Instant, timeout};
 use super::actor::Message;
 use super::{PeerError, PeerResult, Peers, Session, Shared};
 use crate::clock;
-use crate::membership::{Membership, State, Tie};
+use crate::membership::seeds::Unreached;
+use crate::membership::{Member, Membership, State, Tie};
 
 /// How long a session that is no neighbour's stays open after its last use.
 const LINGER: Duration = Duration::from_secs(60);
@@ -29,7 +30,7 @@ pub struct Directory {
     membership: RwLock<Membership>,
     sessions: Mutex<Sessions>,
     signal: Arc<Signal>,
-    has_unreached_seeds: AtomicBool,
+    unreached: Mutex<Unreached>,
     /// Unset on a node that is in no mesh. Weak, because the peers hold the directory.
     pub(super) peers: OnceLock<Weak<Shared>>,
 }
@@ -89,7 +90,7 @@ impl Directory {
             membership: RwLock::new(membership),
             sessions: Mutex::default(),
             signal: Arc::default(),
-            has_unreached_seeds: AtomicBool::default(),
+            unreached: Mutex::default(),
             peers: OnceLock::new(),
         })
     }
@@ -159,14 +160,23 @@ impl Directory {
         self.peers.get().is_some() && self.sessions.lock().open.is_empty()
     }
 
-    /// Whether some address of `mesh.bootstrap` has yet to lead to a member.
-    pub(crate) fn has_unreached_seeds(&self) -> bool {
-        self.has_unreached_seeds.load(Ordering::SeqCst)
+    pub(crate) fn unreached(&self) -> Unreached {
+        *self.unreached.lock()
     }
 
-    pub fn set_unreached_seeds(&self, has_some: bool) {
-        if self.has_unreached_seeds.swap(has_some, Ordering::SeqCst) != has_some {
+    pub fn set_unreached(&self, unreached: Unreached) {
+        let before = std::mem::replace(&mut *self.unreached.lock(), unreached);
+        if before != unreached {
             self.announce_change();
+        }
+    }
+
+    /// Returns when `node` is no longer held to be alive, or with `is_patient`, to be up.
+    pub(crate) async fn until_lost(&self, node: NodeId, is_patient: bool) {
+        let mut changes = self.changes();
+        let is_there = |it: &Member| it.state == State::Alive || (is_patient && it.is_up());
+        while self.membership().get(node).is_some_and(is_there) {
+            changes.changed().await;
         }
     }
 
@@ -176,7 +186,7 @@ impl Directory {
         let mut changes = self.changes();
         let expects_peers = || {
             is_searching
-                || self.has_unreached_seeds()
+                || self.unreached() != Unreached::None
                 || self.membership().members().any(|it| it.state != State::Left)
         };
         let heard = async {

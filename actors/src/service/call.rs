@@ -1,9 +1,11 @@
 //! A caller's call and its answer, whatever dialect and binding they travel in.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use a2a_mesh_proto::a2a::{Item, Message, Response, SendRequest, TaskState};
 use a2a_mesh_proto::event::EventId;
+use a2a_mesh_proto::json::Object;
 use a2a_mesh_proto::{Error, ErrorKind, Version, json};
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -96,7 +98,13 @@ pub(super) fn content_digest(SendRequest { message, metadata, .. }: &SendRequest
     let Message { context_id, task_id, role, parts, extensions, reference_task_ids, .. } = message;
     // An answer's context is its task's, whether or not it says so.
     let context_id = if task_id.is_empty() { context_id } else { "" };
-    let beside = (&message.metadata, metadata, extensions, reference_task_ids);
+    // Some clients write empty metadata where others write none.
+    let filled = |metadata: &Option<Object>| metadata.clone().filter(|it| !it.is_empty());
+    let mut parts = Cow::from(parts);
+    if parts.iter().any(|it| it.metadata.as_ref().is_some_and(Object::is_empty)) {
+        parts.to_mut().iter_mut().for_each(|it| it.metadata = filled(&it.metadata));
+    }
+    let beside = (filled(&message.metadata), filled(metadata), extensions, reference_task_ids);
     a2a_mesh_proto::digest(&(context_id, role, parts, beside))
 }
 

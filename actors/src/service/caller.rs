@@ -190,10 +190,9 @@ impl CallerSide {
         let down = Vec::from_iter(homes.iter().filter(|(_, is_up)| !is_up).map(|(node, _)| *node));
         if !down.is_empty() {
             return Err(lacking(down));
-        } else if is_whole && homes.is_empty() && directory.has_unreached_seeds() {
-            return Err(ErrorKind::Unavailable.because(
-                "this node has yet to reach the nodes of mesh.bootstrap, which may have tasks; try again",
-            ));
+        }
+        if is_whole {
+            self.forwarder.locator.check_core_nodes_are_known("other tasks")?;
         }
         let own = self.local.reader.list(call, agents.clone(), &list, self.max_page_bytes).await?;
         let request = &Request::List(list.clone());

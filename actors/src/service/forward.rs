@@ -11,7 +11,9 @@ use a2a_mesh_proto::{Error, ErrorKind, NodeId, Setting, TaskId, Version, jsonrpc
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::call::{Answer, Body, Call, ItemStream, end_of_turn, ends_subscription, unfit};
+use super::call::{
+    Answer, Body, Call, ItemStream, end_of_turn, ends_subscription, ends_task, unfit,
+};
 use super::local::LocalTasks;
 use crate::admission::shutting_down;
 use crate::backoff::Backoff;
@@ -19,11 +21,13 @@ use crate::entropy;
 use crate::locate::Locator;
 use crate::membership::Member;
 use crate::memory::{COPIES, LARGE_BYTES};
-use crate::peer::Directory;
+use crate::peer::{Directory, OpenSession};
 use crate::planted::Bug;
 
 /// For a session with a node that is believed to be up. Enough to dial it through a relay.
 const SESSION_WAIT: Duration = Duration::from_secs(3);
+/// How long a node that is suspected still has to answer.
+const SUSPECT_WAIT: Duration = Duration::from_secs(1);
 /// How long a broken stream looks for its task before it gives its caller the error.
 const RESUME_FOR: Duration = Duration::from_secs(30);
 const RESUME: Backoff = Backoff::from_millis(50, 1_000);
@@ -200,7 +204,39 @@ impl Forwarder {
             }),
         };
         // Only the home can say that there is no such task.
-        answer.map_err(|it| if it.kind == ErrorKind::TaskNotFound { out_of_reach() } else { it })
+        let answer = answer
+            .map_err(|it| if it.kind == ErrorKind::TaskNotFound { out_of_reach() } else { it });
+        Box::pin(self.noting_the_end(answer?, id, worker)).await
+    }
+
+    /// Holds back the task's end in what its `worker` answers, until the home could hear that it was shown.
+    async fn noting_the_end(
+        &self,
+        answer: Answer,
+        id: TaskId,
+        worker: NodeId,
+    ) -> Result<Answer, Error> {
+        let locator = self.locator.clone();
+        let body = match answer.body {
+            Body::One(response) => {
+                if let Response::Task(task) | Response::Item(Item::Task(task)) = &*response
+                    && task.status.state.is_terminal()
+                {
+                    locator.note_ending(&id, worker).await?;
+                }
+                Body::One(response)
+            }
+            Body::Stream(items) => Body::Stream(Box::pin(async_stream::try_stream! {
+                for await item in items {
+                    let (event, item) = item?;
+                    if ends_task(&item) {
+                        locator.note_ending(&id, worker).await?;
+                    }
+                    yield (event, item);
+                }
+            })),
+        };
+        Ok(Answer { body, ..answer })
     }
 
     pub(super) fn home_of(&self, id: &TaskId) -> Option<NodeId> {
@@ -229,7 +265,8 @@ impl Forwarder {
         self.ask_peer(worker, call, &get, &[]).await.ok().map(|_| worker)
     }
 
-    /// `agents` are those of a list.
+    /// `agents` are those of a list. A frozen node's connection stays open for long after it is
+    /// held to be dead, so the call ends then, and a read already when the node is suspected.
     pub(super) async fn ask_peer(
         &self,
         node: NodeId,
@@ -240,6 +277,26 @@ impl Forwarder {
         let Ok(Ok(session)) = timeout(SESSION_WAIT, self.directory.session(node)).await else {
             return Err(Miss::NotSent);
         };
+        let is_read = matches!(request.operation(), Operation::Get | Operation::Subscribe);
+        let loss = async {
+            sleep(SUSPECT_WAIT).await;
+            self.directory.until_lost(node, !is_read).await;
+        };
+        tokio::select! {
+            biased;
+            answer = self.call_peer(node, session, call, request, agents) => answer,
+            () = loss => Err(Miss::Broken),
+        }
+    }
+
+    async fn call_peer(
+        &self,
+        node: NodeId,
+        session: OpenSession,
+        call: &Call,
+        request: &Request,
+        agents: &[String],
+    ) -> Result<Answer, Miss> {
         let operation = request.operation();
         let mut replies = (session.call(CallRequest {
             caller: call.caller.clone(),
@@ -280,6 +337,8 @@ impl Forwarder {
                 _ => Err(unfit()),
             }
         });
+        let directory = self.directory.clone();
+        let items = items.take_until(async move { directory.until_lost(node, true).await });
         Ok(Answer { body: Body::Stream(items.boxed()), extensions: first.extensions })
     }
 }

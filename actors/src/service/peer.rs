@@ -132,6 +132,7 @@ impl PeerSide {
             opening: opening.map_err(|error| PeerError::Refused(error.message))?,
             cursor: request.cursor,
             remaining: Duration::from_millis(request.remaining_ms),
+            overdue: Duration::from_millis(request.overdue_ms),
             input_wait: Duration::from_millis(request.input_wait_ms),
             cancel: request.cancel,
             cancel_metadata: json::decode(&request.cancel_metadata, "").ok(),

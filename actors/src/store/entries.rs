@@ -25,6 +25,11 @@ impl Subject {
         Self::of(&format!("task\0{id}"))
     }
 
+    /// That the task's worker has shown its end, which its home may not have heard.
+    pub(crate) fn ending(id: &TaskId) -> Self {
+        Self::of(&format!("ending\0{id}"))
+    }
+
     /// Subjects are stored, so this never changes.
     fn of(name: &str) -> Self {
         Self(u128::from_be_bytes(Sha256::digest(name).as_chunks().0[0]))
@@ -104,7 +109,8 @@ impl From<Entry> for wire::Entry {
     }
 }
 
-/// How much of the ring a node answers for. Each distance runs back from its own position.
+/// How much of the ring a node answers for. Each distance runs back from its own position, and
+/// `sure` is the only field that ever falls.
 /// The serde form is stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -117,12 +123,19 @@ pub struct Share {
     pub has_served: bool,
     /// It has once had all of its share. If that grows, it is because a keeper is gone for good.
     pub was_complete: bool,
+    /// Its store was emptied or restored at this time of day. An older task that it lacks may have run.
+    pub lost_before: Option<Timestamp>,
 }
 
 impl Share {
     /// Of a node that has been in its mesh from the start.
-    pub const WHOLE: Self =
-        Self { sure: u128::MAX, held: u128::MAX, has_served: true, was_complete: true };
+    pub const WHOLE: Self = Self {
+        sure: u128::MAX,
+        held: u128::MAX,
+        has_served: true,
+        was_complete: true,
+        lost_before: None,
+    };
 }
 
 /// [`super::Store::commit`] adds the entries of this node's own tasks, as *unsent* ones.

@@ -63,6 +63,10 @@ impl Reading {
         Self::new(view, wanted)
     }
 
+    pub(crate) fn view(&self) -> &View {
+        &self.view
+    }
+
     /// Roughly the size of the task as it will be shown.
     pub(crate) fn bytes(&self, record: &Record) -> usize {
         self.bytes + self.view.task.size() + record.proposal.as_ref().map_or(0, |it| it.bytes)

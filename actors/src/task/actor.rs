@@ -84,7 +84,8 @@ pub(crate) struct NewTurn {
     pub(crate) deadline: Duration,
     pub(crate) push: Option<Subscription>,
     /// Held until the task is stored, even if its caller has gone.
-    pub(crate) _held: (Vec<Permit>, Option<Claim>),
+    pub(crate) _locks: Vec<Permit>,
+    pub(crate) claim: Option<Claim>,
 }
 
 impl Request {
@@ -302,7 +303,7 @@ impl Driver {
         let mut push = None;
         let mut is_new_turn = false;
         // A new task's locks and claim must outlast its commit.
-        let mut _held = None;
+        let mut held = None;
         let was_watched = machine.record().phase == Phase::Watching;
         match request {
             Request::Wake | Request::Recover(_) => machine.handle(Input::Timeout, now),
@@ -315,11 +316,17 @@ impl Driver {
                     self.permits.home = permit.take();
                     self.permits.acquire(&self.env, machine.record());
                 }
-                _held = Some(new_turn);
+                held = Some(new_turn);
             }
             Request::Start { start, permit } => {
                 let mut start = Start::clone(&start);
                 if machine.is_new(&start) {
+                    if machine.record().turn == 0 && start.overdue >= self.env.settings.ttl {
+                        return Err(PeerError::Lost(
+                            "the worker may have run the task, and deleted it since".into(),
+                        )
+                        .into());
+                    }
                     self.admit(&mut start, permit.take())?;
                 }
                 machine.start(start, now)?;
@@ -340,6 +347,7 @@ impl Driver {
         if self.is_stale {
             return Err(StoreError::Stale.into());
         }
+        held.iter().flat_map(|it| &it.claim).for_each(Claim::used);
         Ok((machine.record().clone(), machine.view().clone()))
     }
 

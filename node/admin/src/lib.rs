@@ -86,6 +86,7 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .route("/api/invites", post(invite).layer(needs(Need::Change)))
         .route("/api/grants", post(grant).layer(needs(Need::Change)))
         .route("/api/revocations", post(revoke).layer(needs(Need::Change)))
+        .route("/api/forget", post(forget).layer(needs(Need::Change)))
         .with_state(admin.clone())
         .merge(health::router(admin.service.chores.clone(), admin.store.clone()))
 }
@@ -125,6 +126,16 @@ async fn revoke(
     let revoked = admin.member()?.revoke(&name).await;
     admin.audit.administered(format!("revoke {name:.64}"), source.to_string(), revoked.is_ok());
     revoked.map(Json).map_err(|why| refusal(StatusCode::CONFLICT, why))
+}
+
+async fn forget(
+    State(admin): State<Arc<Admin>>,
+    Extension(source): Extension<Source>,
+    Json(Named { name }): Json<Named>,
+) -> Result<Json<Vec<NodeId>>, Refusal> {
+    let forgotten = admin.member()?.forget(&name).await;
+    admin.audit.administered(format!("forget {name:.64}"), source.to_string(), forgotten.is_ok());
+    forgotten.map(Json).map_err(|why| refusal(StatusCode::CONFLICT, why))
 }
 
 #[derive(Deserialize)]

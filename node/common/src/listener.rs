@@ -136,10 +136,14 @@ impl Server {
             shutdown.watch(self.http.serve_connection(TokioIo::new(socket), service)).await.ok()
         };
         // hyper's own timer covers neither the TLS handshake, nor the choice of protocol, nor HTTP/2.
+        let deadline = tokio::time::Instant::now() + self.limits.header_timeout;
         tokio::select! {
-            biased;
-            Err(_) = tokio::time::timeout(self.limits.header_timeout, has_spoken.cancelled()) => refuse(source, "header_timeout"),
+            Err(_) = tokio::time::timeout_at(deadline, has_spoken.cancelled()) => {}
             _ = connection => {}
+        }
+        // Either timer may be the first to ring.
+        if !has_spoken.is_cancelled() && tokio::time::Instant::now() >= deadline {
+            refuse(source, "header_timeout");
         }
     }
 }

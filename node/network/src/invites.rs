@@ -1,4 +1,4 @@
-//! A core node's side of invites: issuing, redeeming, granting and revoking.
+//! A core node's side of invites: issuing, redeeming, granting and revoking. And forgetting a node.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -44,7 +44,7 @@ pub struct GrantRequest {
 
 #[derive(Debug, thiserror::Error)]
 pub enum InviteError {
-    #[error("only a core node can invite, grant and revoke")]
+    #[error("only a core node can invite, grant, revoke and forget")]
     NotCore,
     #[error("{0}")]
     BadName(String),
@@ -62,10 +62,16 @@ pub enum InviteError {
     GrantToUnknown(String),
     #[error("the grant does not verify")]
     BadGrant,
-    #[error("{0} is a core node, which holds the mesh secret; change the secret instead")]
+    #[error(
+        "{0} is a core node, which holds the mesh secret; change the secret instead, or `forget` it if it is gone"
+    )]
     RevokeCore(String),
     #[error("no invited node or open invite named {0} is known here")]
     RevokeUnknown(String),
+    #[error("{0} is running, so it cannot be forgotten; stop it first")]
+    ForgetRunning(String),
+    #[error("no node named {0} is known here")]
+    ForgetUnknown(String),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -170,6 +176,23 @@ impl Mesh {
         }
         self.peers.save(&*self.store).await?;
         Ok(nodes.into_iter().collect())
+    }
+
+    /// Retires the nodes that `name` names and that are down, as a revocation does. A node that has
+    /// taken the name over stays.
+    pub async fn forget(&self, name: &str) -> Result<Vec<NodeId>, InviteError> {
+        let authority = self.authority()?;
+        let named = self.named(name).await?;
+        let gone =
+            Vec::from_iter(named.iter().copied().filter(|it| !self.service.directory.is_up(*it)));
+        if gone.is_empty() && named.is_empty() && name != self.identity.record().name {
+            return Err(InviteError::ForgetUnknown(name.into()));
+        } else if gone.is_empty() {
+            return Err(InviteError::ForgetRunning(name.into()));
+        }
+        gone.iter().for_each(|node| self.peers.spread_revocation(*node, authority.revoke(*node)));
+        self.peers.save(&*self.store).await?;
+        Ok(gone)
     }
 
     /// The members with this name or id, and those that this node has admitted under it.

@@ -78,8 +78,9 @@ impl Driver {
             .chain(issuer)
             .for_each(|address| seeds.add(address, true));
         mesh.snapshot.addresses().into_iter().for_each(|address| seeds.add(address, false));
-        let has_seeds = seeds.has_unreached(&mesh.service.directory.membership(), |_| false);
-        mesh.service.directory.set_unreached_seeds(has_seeds);
+        let directory = &mesh.service.directory;
+        let unreached = seeds.unreached(&directory.membership(), |_| false, Multiaddr::clone);
+        directory.set_unreached(unreached);
 
         let peer = keypair.public().to_peer_id();
         let handshake = Arc::new(Handshake { mesh: mesh.clone(), admitted: Default::default() });

@@ -97,9 +97,6 @@ fn unpack(backup: &Path, folder: &Path) -> anyhow::Result<()> {
             file.sync_all()?;
         }
     }
-    ensure!(
-        DataDir::stored_key(folder)?.is_some() && folder.join(STORE_FILE).exists(),
-        "it lacks the key or the store"
-    );
-    Ok(NodeStore::void_invites(folder)?)
+    let key = DataDir::stored_key(folder)?.filter(|_| folder.join(STORE_FILE).exists());
+    Ok(NodeStore::mark_restored(folder, &key.context("it lacks the key or the store")?)?)
 }

@@ -1,4 +1,4 @@
-//! `invite`, `grant`, `revoke` and `discover`.
+//! `invite`, `grant`, `revoke`, `forget` and `discover`.
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
@@ -49,8 +49,8 @@ pub(super) struct GrantArgs {
 }
 
 #[derive(clap::Args)]
-pub(super) struct RevokeArgs {
-    /// An invited node's name or id
+pub(super) struct NodeArgs {
+    /// The node's name or id
     name: String,
     #[command(flatten)]
     admin: admin_api::Args,
@@ -113,9 +113,22 @@ fn names(typed: Vec<String>) -> Vec<String> {
     typed.iter().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()).collect()
 }
 
+pub(super) async fn forget(
+    context: &Context,
+    NodeArgs { name, admin }: NodeArgs,
+) -> anyhow::Result<ExitCode> {
+    let nodes: Vec<NodeId> =
+        admin.post(&context.config, "api/forget", &json!({ "name": name })).await?;
+    match context.json {
+        true => say_json(&json!({ "forgotten": nodes })),
+        false => say(format_args!("forgot {name}; its data folder can never join the mesh again")),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
 pub(super) async fn revoke(
     context: &Context,
-    RevokeArgs { name, admin }: RevokeArgs,
+    NodeArgs { name, admin }: NodeArgs,
 ) -> anyhow::Result<ExitCode> {
     let nodes: Vec<NodeId> =
         admin.post(&context.config, "api/revocations", &json!({ "name": name })).await?;

@@ -43,6 +43,11 @@ pub(super) fn add(
     .map(drop)
 }
 
+pub(super) fn share(sql: &Connection) -> rusqlite::Result<Share> {
+    let stored = sql.query_row("SELECT state FROM share", [], |row| json_at(row, 0)).optional()?;
+    Ok(stored.unwrap_or_default())
+}
+
 pub(super) fn set_share(sql: &Connection, share: &Share) -> rusqlite::Result<usize> {
     sql.execute("INSERT OR REPLACE INTO share (rowid, state) VALUES (1, ?)", [json::encode(share)])
 }
@@ -54,29 +59,19 @@ impl Entries for NodeStore {
     }
 
     async fn claim(&self, claim: Entry, void: Vec<TaskId>) -> Result<Vec<Entry>, StoreError> {
-        let now = clock::now().as_millisecond();
-        let own = claim.clone();
-        let others = self.writer.write(move |sql| {
-            let subject = own.subject.to_bytes();
-            for task in &void {
-                sql.prepare_cached("DELETE FROM entries WHERE subject = ? AND task = ?")?
-                    .execute(params![subject, task.as_str()])?;
+        loop {
+            let (own, deleted) = (claim.clone(), void.clone());
+            if self.writer.write(move |sql| try_claim(sql, &own, &deleted).map(usize::from)).await?
+                > 0
+            {
+                return Ok(vec![claim]);
             }
-            let has_others = sql
-                .prepare_cached("SELECT 1 FROM entries WHERE subject = ? AND task != ?")?
-                .exists(params![subject, own.task.as_str()])?;
-            if !has_others {
-                add(sql, &own, false, now)?;
+            // The rival may have gone since, and a reply without one would say that the claim is stored.
+            let found = self.entries(claim.subject).await?;
+            if found.iter().any(|it| !void.contains(&it.task)) {
+                return Ok(found);
             }
-            Ok(has_others.into())
-        });
-        if others.await? == 0 {
-            return Ok(vec![claim]);
         }
-        let found = self.entries(claim.subject).await?;
-        // None at all would say that the claim is stored.
-        let changed = || StoreError::Failed("the key's claims have just changed".into());
-        Some(found).filter(|it| !it.is_empty()).ok_or_else(changed)
     }
 
     async fn add_entries(&self, entries: Vec<Entry>) -> Result<(), StoreError> {
@@ -140,15 +135,28 @@ impl Entries for NodeStore {
     }
 
     async fn share(&self) -> Result<Share, StoreError> {
-        let read = |sql: &Connection| {
-            sql.query_row("SELECT state FROM share", [], |row| json_at(row, 0)).optional()
-        };
-        Ok(self.read(read).await?.unwrap_or_default())
+        self.read(share).await
     }
 
     async fn set_share(&self, share: Share) -> Result<(), StoreError> {
         self.writer.write(move |sql| set_share(sql, &share)).await.map(drop)
     }
+}
+
+/// Returns whether `claim` is now the subject's only entry.
+fn try_claim(sql: &Connection, claim: &Entry, void: &[TaskId]) -> rusqlite::Result<bool> {
+    let subject = claim.subject.to_bytes();
+    for task in void {
+        sql.prepare_cached("DELETE FROM entries WHERE subject = ? AND task = ?")?
+            .execute(params![subject, task.as_str()])?;
+    }
+    let has_rival = sql
+        .prepare_cached("SELECT 1 FROM entries WHERE subject = ? AND task != ?")?
+        .exists(params![subject, claim.task.as_str()])?;
+    if !has_rival {
+        add(sql, claim, false, clock::now().as_millisecond())?;
+    }
+    Ok(!has_rival)
 }
 
 fn old(

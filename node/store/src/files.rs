@@ -4,11 +4,12 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use a2a_mesh_actors::store::StoreError;
+use a2a_mesh_actors::store::{Share, StoreError};
 use a2a_mesh_common::data_dir::{DataDir, DataDirError, KEY_FILE, private_file};
 use ed25519_dalek::SigningKey;
+use jiff::Timestamp;
 
-use super::{NodeStore, damage, failure, schema};
+use super::{NodeStore, damage, entries, failure, schema};
 
 /// Also the store's name in a backup.
 pub const STORE_FILE: &str = "tasks.db";
@@ -76,6 +77,8 @@ impl NodeStore {
                     "starting with an empty store; what is left of the old one is in {shown}.damaged*"
                 );
                 draft(folder, &key)?;
+                note_loss(&folder.join(DRAFT_FILE))
+                    .map_err(|error| OpenError::of(folder, error))?;
                 set_aside(folder).map_err(unwritable)?;
                 Self::open(data_dir, false)
             }
@@ -99,11 +102,26 @@ impl NodeStore {
         connection.execute("VACUUM INTO ?", [copy.to_string_lossy()]).map(drop).map_err(failure)
     }
 
-    /// For a store that is being restored into `folder`, whose open invites may have been used since.
-    pub fn void_invites(folder: &Path) -> Result<(), StoreError> {
-        let connection = schema::connect(&folder.join(STORE_FILE)).map_err(failure)?;
-        connection.execute("DELETE FROM invites WHERE node IS NULL", []).map(drop).map_err(failure)
+    /// For a store that is being restored into `folder`. Its open invites may have been used since,
+    /// and it lacks what came after the backup.
+    pub fn mark_restored(folder: &Path, key: &SigningKey) -> Result<(), StoreError> {
+        let path = folder.join(STORE_FILE);
+        let mut connection = schema::connect(&path).map_err(failure)?;
+        schema::migrate(&mut connection, key)?;
+        connection.execute("DELETE FROM invites WHERE node IS NULL", []).map_err(failure)?;
+        note_loss(&path)
     }
+}
+
+/// The node can vouch neither for its older tasks nor for the entries that it keeps.
+fn note_loss(path: &Path) -> Result<(), StoreError> {
+    let note = || {
+        let connection = schema::connect(path)?;
+        let has_served = entries::share(&connection)?.has_served;
+        let lost_before = Some(Timestamp::now());
+        entries::set_share(&connection, &Share { has_served, lost_before, ..Share::default() })
+    };
+    note().map(drop).map_err(failure)
 }
 
 /// Makes a store with no tasks, under the draft's name.

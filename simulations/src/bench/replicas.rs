@@ -13,7 +13,8 @@ const MARKS: [(&str, Mark); 3] =
     [("plain", Mark::None), ("key", Mark::Key), ("contextId", Mark::Context)];
 
 pub(super) async fn measure(rig: &Rig, findings: &mut Findings) -> anyhow::Result<()> {
-    let meshes = [mesh(rig, FEW).await?, mesh(rig, MANY).await?];
+    let many = rig.options.count(MANY).max(FEW + 1);
+    let meshes = [mesh(rig, FEW).await?, mesh(rig, many).await?];
     for _ in 0..rig.options.rounds {
         for (name, mark) in MARKS {
             let mut costs = Vec::new();
@@ -31,7 +32,7 @@ pub(super) async fn measure(rig: &Rig, findings: &mut Findings) -> anyhow::Resul
                 costs.push(cost.cpu_us);
             }
             let ratio = findings.add(
-                format_args!("{name}, {MANY} / {FEW} replicas: CPU"),
+                format_args!("{name}, {many} / {FEW} replicas: CPU"),
                 costs[1] / costs[0],
                 "×",
             );

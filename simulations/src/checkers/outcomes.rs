@@ -23,12 +23,12 @@ impl Case<'_> {
         if let Some((first, other)) = [known, homes, all].iter().find_map(|it| differing(it)) {
             return Some(format!("{}, and {}", self.tell(first), self.tell(other)));
         }
-        // A worker may be ahead of the home, so only the home's own word rules out a later `working`.
-        let first = ends().find(is_homes)?;
+        // A home that has given up cannot tell its worker, which may go on.
+        let first = ends().next()?;
         let is_undone = |note: &&Note| {
             let is_open =
                 matches!(&note.answer, Answer::Task { status, .. } if !status.state.is_terminal());
-            is_open && note.asked > first.at && self.is_at_home(note)
+            is_open && note.asked > first.at && (is_known(&first) || is_homes(note))
         };
         Some(format!("{}, and {}", self.tell(first), self.tell(self.own_notes().find(is_undone)?)))
     }

@@ -10,6 +10,7 @@ use a2a_mesh_actors::agent::{Agent, AgentSettings};
 use a2a_mesh_actors::audit::Audit;
 use a2a_mesh_actors::chores;
 use a2a_mesh_actors::discovery::{self, Poller};
+use a2a_mesh_actors::membership::seeds::Unreached;
 use a2a_mesh_actors::membership::signatures::Invited;
 use a2a_mesh_actors::membership::{ANY_AGENT, Membership, MembershipSettings};
 use a2a_mesh_actors::peer::{Directory, Identity, Peers};
@@ -71,8 +72,8 @@ impl Node {
         let disk = world.hosts[host].disk.clone();
         if world.begins_formed() {
             disk.lock().entries.share = Share::WHOLE;
-        } else {
-            directory.set_unreached_seeds(world.seeds.iter().any(|seed| *seed != host));
+        } else if world.seeds.iter().any(|seed| *seed != host) {
+            directory.set_unreached(Unreached::Configured);
         }
         let faults = disk_faults(world.clone(), host);
         let store = Arc::new(SimulatedStore::new(disk, place.zone.sync, Box::new(faults)));

@@ -170,9 +170,9 @@ impl Node {
                 self.swarm().seeds.dialling(&seed, dial);
                 tokio::spawn(self.clone().dial_seed(seed, dial));
             }
-            let has_unreached =
-                self.swarm().seeds.has_unreached(&self.directory().membership(), |_| false);
-            self.directory().set_unreached_seeds(has_unreached);
+            let unreached =
+                self.swarm().seeds.unreached(&self.directory().membership(), |_| false, |it| *it);
+            self.directory().set_unreached(unreached);
             sleep(CHECK_EVERY).await;
         }
     }

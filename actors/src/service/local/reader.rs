@@ -6,9 +6,11 @@ use a2a_mesh_proto::a2a::{Item, ListRequest, Message, Task, TaskPage, TaskReques
 use a2a_mesh_proto::event::{Cause, EventId, Update};
 use a2a_mesh_proto::{Error, ErrorKind, NodeId};
 use futures::StreamExt;
+use futures::future::try_join_all;
 use tokio_util::sync::CancellationToken;
 
 use crate::admission::shutting_down;
+use crate::locate::Locator;
 use crate::memory::{COPIES, Charge, LARGE_BYTES, Memory};
 use crate::peer::Directory;
 use crate::planted::Bug;
@@ -38,6 +40,7 @@ pub(crate) struct Reader {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) tasks: Arc<TaskActors>,
     pub(crate) directory: Arc<Directory>,
+    pub(crate) locator: Arc<Locator>,
     pub(crate) memory: Memory,
     /// Cancelled at the end of a shutdown. Waits and streams end.
     pub(crate) closed: CancellationToken,
@@ -57,14 +60,31 @@ impl Reader {
         self.store.load(&id.into()).await?.filter(is_shown).ok_or_else(|| Error::task_not_found(id))
     }
 
-    /// The same, with what a worker has done on its own with a task that waits for input.
+    /// The same, with what its worker has done on its own, if a caller may know of that.
     pub(crate) async fn load(&self, caller: &str, id: &str) -> Result<(Record, View), Error> {
         let (record, view) = self.load_as_stored(caller, id).await?;
         let is_waiting = view.state().is_interrupted() && record.proposal.is_none();
-        if is_waiting && Box::pin(self.tasks.catch_up(&record, &view)).await == Lag::Closed {
-            self.load_as_stored(caller, id).await
-        } else {
-            Ok((record, view))
+        let is_behind = Box::pin(self.learn_the_end(&record, &view)).await?
+            || (is_waiting && Box::pin(self.tasks.catch_up(&record, &view)).await == Lag::Closed);
+        if is_behind { self.load_as_stored(caller, id).await } else { Ok((record, view)) }
+    }
+
+    /// Copies the task's end if its worker may have shown one. Returns whether the store now has more.
+    pub(super) async fn learn_the_end(&self, record: &Record, view: &View) -> Result<bool, Error> {
+        let is_shown_there =
+            record.worker.is_some_and(|it| it != self.node) && !record.is_provisional;
+        if !is_shown_there
+            || view.state().is_terminal()
+            || !self.locator.may_have_ended(&record.id).await
+        {
+            return Ok(false);
+        }
+        match self.tasks.catch_up(record, view).await {
+            Lag::Unknown => Err(ErrorKind::Unavailable.because(format_args!(
+                "task {} may have ended at its worker, which is out of reach; try again",
+                record.id
+            ))),
+            lag => Ok(lag == Lag::Closed),
         }
     }
 
@@ -207,6 +227,15 @@ impl Reader {
             last = Some(position);
             readings.extend(reading);
         }
+        let update =
+            |(record, reading): (Record, Reading)| async move {
+                let is_behind = self.learn_the_end(&record, reading.view()).await?;
+                let stored = if is_behind { self.store.load(&record.id).await? } else { None };
+                Ok::<_, Error>(stored.map_or((record, reading), |(record, view)| {
+                    (record, Reading::new(view, wanted))
+                }))
+            };
+        let readings = try_join_all(readings.into_iter().map(update)).await?;
         self.reserve_memory(call, bytes, Patience::RefuseSoon)
             .await?
             .into_iter()

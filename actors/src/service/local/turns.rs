@@ -265,7 +265,7 @@ impl Turns {
             timestamp: None,
         };
         let mut lag = Lag::None;
-        let (agent, task, permit, _held) = match new {
+        let (agent, task, permit, (_locks, claim)) = match new {
             Some(Admitted { task, permit, locks, claim }) => {
                 (task.record.agent.clone(), Some(task), Some(permit), (locks, claim))
             }
@@ -275,6 +275,9 @@ impl Turns {
                     return self.rejoin(call, &id, &AnswerId::of(&turn), history_length).await;
                 }
                 lag = Box::pin(self.reader.tasks.catch_up(&record, &view)).await;
+                if lag == Lag::Unknown {
+                    Box::pin(self.reader.learn_the_end(&record, &view)).await?;
+                }
                 self.check_history(&record, &view)?;
                 (record.agent, None, None, (Vec::new(), None))
             }
@@ -287,7 +290,7 @@ impl Turns {
         let is_unseen = task.is_some() && push.is_none();
         let follower = self.reader.tasks.follow(&id, &call.caller);
         let new_turn =
-            Arc::new(NewTurn { task, turn, deadline: self.deadline(&agent), push, _held });
+            Arc::new(NewTurn { task, turn, deadline: self.deadline(&agent), push, _locks, claim });
         let request = actor::Request::Open { new_turn, permit: permit.into() };
         let stored = self.ask_for_caller(&id, request).await.map_err(|error| {
             // The task may wait for this very answer by now, or have had it.

@@ -73,6 +73,7 @@ impl Machine {
             context_id: context_id.clone(),
             cursor: self.view.cursor.sequence,
             remaining_ms: millis(now.time_to(self.record.deadline)),
+            overdue_ms: millis(self.record.deadline.time_to(now)),
             input_wait_ms: millis(self.record.input_wait),
             cancel: self.record.cancel,
             cancel_metadata: cancel_metadata.as_ref().map(json::encode).unwrap_or_default().into(),

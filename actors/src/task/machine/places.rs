@@ -14,8 +14,10 @@ impl Machine {
         let before = self.record.placed;
         let has_moved = before.is_none_or(|it| it.worker != worker);
         let had_pointer = before.is_some_and(|it| it.has_pointer);
-        // A task that runs at its home cannot be found without the home anyway.
-        let is_hidden = worker != self.policy.node && !self.record.id.names_worker(worker);
+        // A task that runs at its home cannot be found without the home anyway, unless an earlier
+        // worker would still speak for it.
+        let is_sought = worker != self.policy.node || self.attempt() > 1;
+        let is_hidden = is_sought && !self.record.id.names_worker(worker);
         let needs_pointer = if had_pointer { has_moved } else { is_hidden };
         if has_moved {
             self.place_conversation(worker, now);

@@ -147,6 +147,7 @@ fn decoded(request: StartRequest) -> Start {
         proposal: None,
         cursor: request.cursor,
         remaining: HOUR,
+        overdue: Duration::ZERO,
         input_wait: HOUR,
         cancel: request.cancel,
         cancel_metadata: None,

@@ -25,6 +25,8 @@ pub struct Start {
     pub proposal: Option<Turn>,
     pub cursor: u64,
     pub remaining: Duration,
+    /// How long ago the deadline passed.
+    pub overdue: Duration,
     pub input_wait: Duration,
     pub cancel: bool,
     pub cancel_metadata: Option<Object>,

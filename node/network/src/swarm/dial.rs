@@ -115,8 +115,15 @@ impl Driver {
     fn note_unreached_seeds(&self) {
         let is_own = |address: &Multiaddr| self.swarm.listeners().any(|own| own == address);
         let directory = &self.mesh.service.directory;
-        let has_some = self.seeds.has_unreached(&directory.membership(), is_own);
-        directory.set_unreached_seeds(has_some);
+        let place = |address: &Multiaddr| {
+            let port = address.iter().find_map(|it| match it {
+                Protocol::Tcp(port) | Protocol::Udp(port) => Some(port),
+                _ => None,
+            });
+            (address.iter().next().map(Protocol::acquire), port)
+        };
+        let unreached = self.seeds.unreached(&directory.membership(), is_own, place);
+        directory.set_unreached(unreached);
     }
 
     pub(super) fn dial_failed(&mut self, dial: ConnectionId, error: &DialError) {

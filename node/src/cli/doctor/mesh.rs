@@ -76,7 +76,21 @@ let all = it.agents.iter().chain(&it.not_granted).cloned().collect::<BTreeSet<_>
             it.not_granted.join(", ")
         ))
     });
-    [peers, Finding::of("relay", relay)].into_iter().chain(twin).chain(ungranted).collect()
+    let is_absent_core = |it: &&NodeEntry| {
+        !is_invited && it.role == "core" && ["dead", "left"].contains(&&*it.state)
+    };
+    let absent = nodes.iter().filter(is_absent_core).map(|it| {
+        let name = &it.name;
+        Finding::warning("core nodes", format!(
+            "{name} is down, which can hold up lists and keyed sends; if it is gone for good, run `a2a-mesh forget {name}`"
+        ))
+    });
+    [peers, Finding::of("relay", relay)]
+        .into_iter()
+        .chain(absent)
+        .chain(twin)
+        .chain(ungranted)
+        .collect()
 }
 
 /// Tells a closed port from a node that refuses this one.
