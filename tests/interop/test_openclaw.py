@@ -267,7 +267,8 @@ def test_cancel_of_the_woken_run_outlasts_openclaws_tries_to_start_it_again(
     # OpenClaw tries again after 30 s, and after 120 s more.
     assert state(ended(claw, task_id, 150 + TURN_SECONDS)) == "canceled"
     assert openclaw.subagents(session) == [("completed", "failed")]
-    assert not openclaw.is_running(session)
+    # The model never ends its answer, so only a stop can end the run.
+    eventually("the run to stop", lambda: not openclaw.is_running(session))
 
 
 def test_node_calls_openclaws_own_channel(driver, hub, openclaw, model):

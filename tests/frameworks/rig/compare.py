@@ -14,7 +14,7 @@ Allowance = Callable[[Json, Json], None]
 
 UUID = r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
 ID_FORMS = [
-    r"[0-9a-f]{40}(-\d+-\w+)?",  # A node's, of a task or of a message that it made.
+    r"[0-9a-f]{48}(-\d+-\w+)?",  # A node's, of a task or of a message that it made.
     rf"lc_(run--)?{UUID}(-0)?",  # LangChain's, of a message.
     UUID,
     r"(?<=error_id: )[0-9a-f]{12}",  # ADK's, of an error.

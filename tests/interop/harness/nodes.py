@@ -82,7 +82,7 @@ class Nodes:
         command = [str(setting("A2A_MESH_BIN")), "run", "--stop-with-stdin"]
         child = self.processes.start(name, [*command, f"--config={node.config}"], env)
         self.running[node.config] = child
-        self.processes.wait_for(name, child, f"{node.admin}/healthz")
+        self.processes.wait_for(name, child, f"{node.admin}/readyz")
 
     def kill(self, node: Node) -> None:
         child = self.running.pop(node.config)

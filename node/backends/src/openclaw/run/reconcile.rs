@@ -164,13 +164,20 @@ impl Run {
         }
         // Only this reaches the sub-agents of a run that has ended, and the run that they woke.
         let params = json!({ "key": session, "clearQueued": true });
-        let Some(answer) = self.ask_to_stop(link, "sessions.abort", params).await else {
+        let Some(answer) = self.ask_to_stop(link, "sessions.abort", params.clone()).await else {
             return false;
         };
         self.has_aborted |= answer["status"] == "aborted";
         let is_settled = Subagents::of(link, &session).await.is_some_and(|it| it.pending == 0);
         if !is_settled && answer["abortedRunId"].is_string() {
             self.tell("The run was stopped, but OpenClaw may start it again. It is stopped each time, until OpenClaw gives up.").await;
+        }
+        // OpenClaw may have begun its last try since it was asked to stop.
+        if is_settled
+            && subagents.pending > 0
+            && self.ask_to_stop(link, "sessions.abort", params).await.is_none()
+        {
+            return false;
         }
         self.has_aborted && is_settled
     }
