@@ -16,6 +16,9 @@ use crate::backend::Backend;
 use crate::clock::millis;
 use crate::planted::Bug;
 
+/// Begins the [backend](AgentSettings::backend) of an agent whose running turns end with its node.
+pub(crate) const INSIDE: &str = "inside-";
+
 #[derive(Clone, Debug)]
 pub struct AgentSettings {
     pub name: String,
@@ -37,6 +40,18 @@ pub struct AgentSettings {
     /// A turn whose outcome is unknown may be given to it again.
     pub idempotent: bool,
     pub saturation: Option<Saturation>,
+    /// Where the agent is, if that is outside the node, in words that mean the same on every node.
+    pub endpoint: Option<String>,
+}
+
+impl AgentSettings {
+    /// Equal on the nodes that could each go on with a task that one of them has begun.
+    pub fn backend(&self) -> String {
+        let Self { name, share, endpoint, .. } = self;
+        let (mark, endpoint) = endpoint.as_deref().map_or((INSIDE, ""), |it| ("", it));
+        let digest = Sha256::digest(format!("{name}\0{share}\0{endpoint}"));
+        format!("{mark}{}", hex::encode(&digest[..8]))
+    }
 }
 
 /// What is known of an agent since its last probe.
@@ -79,6 +94,7 @@ impl Profile {
             idempotent: settings.idempotent,
             max_concurrent: settings.max_concurrent as u32,
             max_queued: settings.max_queued as u32,
+            backend: settings.endpoint.as_ref().map(|_| settings.backend()).unwrap_or_default(),
             allow: allow.clone().map(|callers| AllowList { callers }),
         };
         Self { card, record, problem }

@@ -21,7 +21,7 @@ use crate::peer::Directory;
 
 pub struct Catalog {
     node: NodeId,
-    directory: Arc<Directory>,
+    pub(crate) directory: Arc<Directory>,
     agents: RwLock<BTreeMap<String, Arc<Agent>>>,
     default_agent: RwLock<Option<String>>,
     /// With the directory's version at the time that it was made.

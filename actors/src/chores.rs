@@ -7,6 +7,7 @@
 
 pub(crate) mod catch_up;
 pub(crate) mod expiry;
+pub(crate) mod holding;
 pub(crate) mod keeping;
 pub mod members;
 pub(crate) mod probe;

@@ -68,6 +68,11 @@ pub fn resume(reached: Timestamp, skew: SignedDuration) {
     SHIFT_MS.fetch_add(resumed.as_millisecond() - now().as_millisecond(), Relaxed);
 }
 
+/// Sets the steady clock by a shared store's, so that stored times mean the same to all its nodes.
+pub fn set(to: Timestamp) {
+    SHIFT_MS.fetch_add(to.as_millisecond() - now().as_millisecond(), Relaxed);
+}
+
 /// Saturating arithmetic, because durations come from settings and from peers.
 pub(crate) trait TimeExt {
     fn plus(self, duration: Duration) -> Timestamp;

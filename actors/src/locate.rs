@@ -35,7 +35,7 @@ use crate::admission;
 use crate::backoff::Backoff;
 use crate::membership::seeds::Unreached;
 use crate::peer::{Directory, PeerResult};
-use crate::store::{Entry, Share, Store, Subject};
+use crate::store::{Entries, Entry, Share, Subject};
 
 /// A node that takes longer is silent.
 const ASK_WAIT: Duration = Duration::from_secs(2);
@@ -47,7 +47,7 @@ pub(crate) struct Locator {
     node: NodeId,
     /// Any other node is the only keeper of its own callers' entries.
     is_core: bool,
-    store: Arc<dyn Store>,
+    store: Arc<dyn Entries>,
     directory: Arc<Directory>,
     /// With the directory's version that it was made of.
     ring: Mutex<(Option<u64>, Arc<Ring>)>,
@@ -68,7 +68,7 @@ impl Locator {
     pub(crate) fn new(
         node: NodeId,
         is_core: bool,
-        store: Arc<dyn Store>,
+        store: Arc<dyn Entries>,
         directory: Arc<Directory>,
         closed: CancellationToken,
     ) -> Self {

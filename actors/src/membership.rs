@@ -6,6 +6,7 @@
 //! their authors' counters, and every wait is measured on this node's own clock.
 
 pub mod detector;
+mod disposable;
 pub(crate) mod gossip;
 mod grants;
 mod neighbours;
@@ -157,6 +158,8 @@ pub struct MembershipSettings {
     /// How long a suspect has to answer.
     pub suspect_timeout: Duration,
     pub forget_after: Duration,
+    /// The id of the store that this node shares. Zero if its store is its own.
+    pub store: u64,
 }
 
 #[derive(Debug)]
@@ -167,6 +170,7 @@ pub struct Membership {
     members: BTreeMap<NodeId, Member>,
     revoked: BTreeMap<NodeId, Signed>,
     grants: BTreeMap<NodeId, Grant>,
+    sharing: disposable::Sharing,
     /// Changes of state that have not been polled.
     changes: Vec<(NodeId, State)>,
 }
@@ -179,6 +183,7 @@ impl Membership {
             members: BTreeMap::new(),
             revoked: BTreeMap::new(),
             grants: BTreeMap::new(),
+            sharing: disposable::Sharing::default(),
             changes: Vec::new(),
         }
     }
@@ -192,7 +197,10 @@ impl Membership {
         let node = verified.node;
         let version = verified.record.version();
         let has_left = verified.record.left;
-        let is_too_old = down_for.is_some_and(|time| time >= self.settings.forget_after);
+        let is_too_old = down_for.is_some_and(|time| {
+            time >= self.settings.forget_after
+                || (self.get(node).is_none() && self.is_replaced(&verified, time))
+        });
         if node == self.settings.node || self.is_revoked(node) || is_too_old {
             return Learned::Nothing;
         }
@@ -246,9 +254,13 @@ impl Membership {
         for node in self.members().filter(is_silent).map(Member::node).collect::<Vec<_>>() {
             self.set_state(node, State::Dead, now);
         }
-        let known = self.members.len();
-        self.members.retain(|_, member| member.last_seen(now).time_to(now) < forget_after);
-        self.members.len() < known
+        let is_gone = |it: &&Member| {
+            let down_for = it.last_seen(now).time_to(now);
+            down_for >= forget_after || self.is_replaced(&it.verified, down_for)
+        };
+        let gone = Vec::from_iter(self.members().filter(is_gone).map(Member::node));
+        gone.iter().for_each(|node| _ = self.members.remove(node));
+        !gone.is_empty()
     }
 
     pub fn poll_timeout(&self) -> Option<Timestamp> {

@@ -94,7 +94,23 @@ impl Peers {
         self.0.clock_offsets.lock().get(&node).copied()
     }
 
-    /// Takes in what an earlier run has stored. What was signed under an earlier secret no longer
+    /// Dials the nodes that share this one's store and are out of touch. Returns whether there are any.
+    pub(crate) async fn seek_missing(&self, store: &dyn MemberStore) -> bool {
+        let missing = self.0.directory.membership().missing();
+        // The store reports its own failures.
+        if !missing.is_empty() && self.recall(store).await.is_ok() {
+            missing.iter().for_each(|node| self.0.directory.want_briefly(*node));
+            self.0.directory.announce_change();
+        }
+        !missing.is_empty()
+    }
+
+    /// Of this node's record, if it shares a store.
+    pub(crate) fn shared_version(&self) -> Option<(u64, u64)> {
+        Some(self.0.identity.record()).filter(|it| it.store != 0).map(|it| it.version())
+    }
+
+    /// Takes in what an earlier run has stored, or a node that shares the store. What was signed under an earlier secret no longer
     /// verifies, and is dropped.
     pub async fn recall(&self, store: &dyn MemberStore) -> Result<(), StoreError> {
         let signatures = &self.0.identity.signatures;
@@ -109,7 +125,7 @@ impl Peers {
         }
         for (record, seen) in store.members().await? {
             if let Ok(verified) = signatures.verify_record(record) {
-                self.learn(Heard { verified, down_for: Some(seen.time_to(clock::now())) });
+                self.note(Heard { verified, down_for: Some(seen.time_to(clock::now())) });
             }
         }
         Ok(())
@@ -117,11 +133,14 @@ impl Peers {
 
     pub async fn save(&self, store: &dyn MemberStore) -> Result<(), StoreError> {
         let now = clock::now();
+        let identity = &self.0.identity;
+        // Nodes that share a store find each other in it.
+        let own = self.shared_version().map(|_| (identity.node, identity.signed(), now));
         let (members, revocations, grants) = {
             let membership = self.0.directory.membership();
             let member = |it: &Member| (it.node(), it.verified.signed.clone(), it.last_seen(now));
             (
-                membership.members().map(member).collect(),
+                membership.members().map(member).chain(own).collect(),
                 membership.revocations().map(|(node, proof)| (node, proof.clone())).collect(),
                 membership.grants().map(|it| (it.node, it.signed.clone())).collect(),
             )
@@ -252,6 +271,10 @@ impl Peers {
 
     pub fn learn(&self, heard: Heard) {
         self.keep_in_touch();
+        self.note(heard);
+    }
+
+    fn note(&self, heard: Heard) {
         let node = heard.verified.node;
         self.act_on(node, self.0.directory.update(|membership, now| membership.learn(heard, now)));
     }

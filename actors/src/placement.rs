@@ -23,8 +23,8 @@ pub use self::rules::Subject;
 use crate::admission::Capacity;
 use crate::breaker::{Breakers, Health, ReplicaId};
 use crate::catalog::{Catalog, Index, Replica, Target};
-use crate::rendezvous;
 use crate::settings::{self, Routing};
+use crate::{entropy, rendezvous};
 
 pub struct Placement {
     catalog: Arc<Catalog>,
@@ -96,6 +96,29 @@ impl Placement {
     /// The available replicas of `agent` that `caller` may use, the best first.
     pub(crate) fn order_replicas(&self, agent: &str, caller: &str, choice: Choice) -> Vec<NodeId> {
         replicas::order(&self.candidates(&self.catalog.index(), agent, Some(caller)), choice)
+    }
+
+    /// A replica that can go on with the conversations of the one on `node`, if that is not available.
+    pub(crate) fn successor(&self, agent: &str, caller: &str, node: NodeId) -> Option<NodeId> {
+        self.catalog.directory.store_of(node)?;
+        let index = self.catalog.index();
+        let gone = index.named(agent).find(|it| it.node == node && !it.is_available())?;
+        self.with_backend(agent, caller, &gone.record().backend)
+    }
+
+    /// An available replica that calls this outside agent, and whose shared store has that agent's
+    /// names for its conversations.
+    pub(crate) fn with_backend(&self, agent: &str, caller: &str, backend: &str) -> Option<NodeId> {
+        let fits = |it: &&Replica| {
+            !backend.is_empty()
+                && it.record().backend == backend
+                && it.is_available()
+                && it.allows(Some(caller))
+        };
+        let index = self.catalog.index();
+        let mut nodes = Vec::from_iter(index.named(agent).filter(fits).map(|it| it.node));
+        nodes.retain(|node| self.catalog.directory.store_of(*node).is_some());
+        nodes.get((entropy::draw() as usize).checked_rem(nodes.len())?).copied()
     }
 
     /// What each replica of `agent` that `caller` may use could take.

@@ -46,6 +46,8 @@ pub enum Bug {
     ForgetEnding,
     /// An invited node is believed about a task with no proof that it was handed the task
     BelieveAnyone,
+    /// A node whose tasks in a shared store have been taken over goes on writing and running them
+    SkipFence,
 }
 
 #[cfg(feature = "planted-bugs")]
@@ -61,12 +63,12 @@ pub fn plant(bug: Option<Bug>) {
 
 impl Bug {
     #[cfg(feature = "planted-bugs")]
-    pub(crate) fn is_planted(self) -> bool {
+    pub fn is_planted(self) -> bool {
         PLANTED.get() == Some(self)
     }
 
     #[cfg(not(feature = "planted-bugs"))]
-    pub(crate) const fn is_planted(self) -> bool {
+    pub const fn is_planted(self) -> bool {
         false
     }
 }

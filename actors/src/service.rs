@@ -31,17 +31,20 @@ use crate::agent::Agent;
 use crate::audit::Audit;
 use crate::catalog::{Cards, Catalog};
 use crate::chores::catch_up::CatchUp;
+use crate::chores::holding::Holder;
 use crate::chores::probe::Probe;
 use crate::chores::push::PushDelivery;
 use crate::chores::{Chores, expiry, keeping, recovery, sweep};
 use crate::clock;
+use crate::lease::Lease;
 use crate::locate::Locator;
+use crate::lookup::Lookup;
 use crate::memory::Memory;
 use crate::peer::Directory;
 use crate::placement::Placement;
 use crate::settings::{Breaker, Push, Retry, Routing, Tasks};
 use crate::store::feed::Feeds;
-use crate::store::{Store, StoreError};
+use crate::store::{AnyStore, Store, StoreError};
 use crate::task::machine::Policy;
 use crate::task::{Environment, TaskActors};
 use crate::webhooks::Webhooks;
@@ -77,7 +80,7 @@ pub struct ServiceSettings {
 
 /// Everything through which the service reaches the world.
 pub struct Adapters {
-    pub store: Arc<dyn Store>,
+    pub store: AnyStore,
     pub directory: Arc<Directory>,
     pub webhooks: Arc<dyn Webhooks>,
     pub audit: Arc<dyn Audit>,
@@ -96,7 +99,7 @@ pub struct Service {
     settings: Tasks,
     store: Arc<dyn Store>,
     admission: Arc<Admission>,
-    locator: Arc<Locator>,
+    lookup: Lookup,
     tasks: Arc<TaskActors>,
     push: PushDelivery,
     /// Cancelled at the end of a shutdown. Waits and streams end.
@@ -120,8 +123,15 @@ impl Service {
         let cards = Arc::new(Cards::new(catalog.clone()));
         let placement = Placement::start(catalog.clone(), settings.zone, routing, settings.breaker);
         let placement = Arc::new(placement.await?);
-        let locator =
-            Arc::new(Locator::new(node, is_core, store.clone(), directory.clone(), closed.clone()));
+        let lookup = match store.clone() {
+            AnyStore::Own(store) => Lookup::Keepers(
+                Locator::new(node, is_core, store, directory.clone(), closed.clone()).into(),
+            ),
+            AnyStore::Shared(store) => {
+                Lookup::Shared(Lease::new(node, store, directory.clone()).into())
+            }
+        };
+        let store = store.tasks();
         let env = Environment {
             policy,
             settings: settings.tasks.clone(),
@@ -132,7 +142,7 @@ impl Service {
             catalog: catalog.clone(),
             placement: placement.clone(),
             admission: admission.clone(),
-            locator: locator.clone(),
+            lookup: lookup.clone(),
             audit: audit.clone(),
         };
         let tasks = Arc::new(TaskActors::start(env, settings.max_active_tasks).await?);
@@ -142,7 +152,7 @@ impl Service {
             store: store.clone(),
             tasks: tasks.clone(),
             directory: directory.clone(),
-            locator: locator.clone(),
+            lookup: lookup.clone(),
             memory: memory.clone(),
             closed: closed.clone(),
         };
@@ -157,7 +167,7 @@ impl Service {
         };
         let local = Arc::new(LocalTasks { reader, turns, pushes });
         let caller_side = CallerSide {
-            is_core,
+            is_core: is_core || lookup.lease().is_some(),
             blocking_wait: settings.tasks.blocking_wait,
             max_page_bytes: policy.max_task_bytes,
             catalog: catalog.clone(),
@@ -166,7 +176,7 @@ impl Service {
             forwarder: Forwarder {
                 local: local.clone(),
                 directory: directory.clone(),
-                locator: locator.clone(),
+                lookup: lookup.clone(),
             },
             new_tasks: NewTasks {
                 node,
@@ -178,11 +188,11 @@ impl Service {
                 catalog: catalog.clone(),
                 placement: placement.clone(),
                 admission: admission.clone(),
-                locator: locator.clone(),
+                lookup: lookup.clone(),
             },
         };
         let peer_side =
-            PeerSide::new(local, catalog.clone(), admission.clone(), locator.clone(), audit);
+            PeerSide::new(local, catalog.clone(), admission.clone(), lookup.clone(), audit);
         Ok(Self {
             node,
             caller_side,
@@ -192,6 +202,7 @@ impl Service {
                 store: store.clone(),
                 memory: memory.clone(),
                 webhooks,
+                lease: lookup.lease().cloned(),
             },
             chores: Chores::start().await?,
             settings: settings.tasks,
@@ -202,7 +213,7 @@ impl Service {
             memory,
             store,
             admission,
-            locator,
+            lookup,
             tasks,
             closed,
         })
@@ -213,24 +224,53 @@ impl Service {
         let agents = self.catalog.agents();
         let probes = join_all(agents.iter().map(|agent| self.catalog.probe(agent)));
         let _ = timeout(FIRST_PROBE_WAIT, probes).await;
-        self.locator.load_share().await?;
+        match &self.lookup {
+            Lookup::Keepers(locator) => locator.load_share().await?,
+            Lookup::Shared(lease) => self.start_holding(lease).await?,
+        }
         let active = self.store.active().await?;
         let left = recovery::recover(&self.tasks, &active).await;
         self.chores.run("recovery", &self.closed, (self.tasks.clone(), left), recovery::retry);
         Ok(active.len())
     }
 
+    /// The lease must be renewed from now on, however long recovery takes.
+    async fn start_holding(&self, lease: &Arc<Lease>) -> Result<(), StoreError> {
+        let holder = Holder {
+            lease: lease.clone(),
+            catalog: self.catalog.clone(),
+            directory: self.directory.clone(),
+            tasks: self.tasks.clone(),
+            draining: self.admission.draining.clone(),
+            has_work: Arc::default(),
+        };
+        holder.renew().await?;
+        self.chores.run(
+            "renewal of the lease",
+            &self.closed,
+            holder.clone(),
+            Holder::keep_renewing,
+        );
+        self.chores.run("takeover", &self.closed, holder, Holder::take_up);
+        Ok(())
+    }
+
+    /// Absent unless the store is shared.
+    pub fn lease(&self) -> Option<&Lease> {
+        self.lookup.lease().map(|lease| &**lease)
+    }
+
     pub fn start_chores(&self) {
-        let Self { chores, store, tasks, settings, locator, closed, .. } = self;
+        let Self { chores, store, tasks, settings, lookup, closed, .. } = self;
         let draining = &self.admission.draining;
         let interval = settings.sweep_interval;
         chores.run(
             "sweep",
             draining,
-            (store.clone(), locator.clone(), settings.clone()),
+            (store.clone(), lookup.clone(), settings.clone()),
             sweep::run,
         );
-        if self.caller_side.is_core {
+        if let Some(locator) = lookup.keepers().filter(|_| self.caller_side.is_core) {
             let keeper = (locator.clone(), self.directory.clone());
             chores.run("copying of entries", closed, keeper.clone(), keeping::copy_share);
             chores.run("sending of entries", closed, keeper, keeping::resend);
@@ -264,7 +304,9 @@ impl Service {
     /// `is_searching` says that it may find peers that it has never heard of.
     pub async fn meet_peers(&self, is_searching: bool) {
         self.directory.roll_call(is_searching).await;
-        self.locator.wait_for_share().await;
+        if let Some(locator) = self.lookup.keepers() {
+            locator.wait_for_share().await;
+        }
     }
 
     /// Adds an agent, or replaces the one of its name. Turns that the old one has go on.
@@ -295,7 +337,8 @@ impl Service {
     }
 
     /// Withdraws the agents, gives back the turns that they have not begun, and lets the others
-    /// finish until `patience` ends. Whatever is unfinished is in the store, for the next start.
+    /// finish until `patience` ends. Whatever is unfinished is in the store, for the next start
+    /// or for the nodes that share it.
     pub async fn shut_down(&self, patience: impl Future<Output = ()>) {
         self.catalog.withdraw_all();
         self.admission.draining.cancel();
@@ -315,5 +358,10 @@ impl Service {
         sleep(DRAIN_LINGER).await;
         self.closed.cancel();
         self.tasks.stop().await;
+        if let Some(lease) = self.lease()
+            && let Err(error) = lease.store.leave().await
+        {
+            tracing::warn!(%error, "cannot end this node's lease; others take its tasks when it lapses");
+        }
     }
 }

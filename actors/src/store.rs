@@ -6,9 +6,11 @@ pub(crate) mod answers;
 mod entries;
 pub(crate) mod feed;
 mod members;
+mod merge;
 mod outbox;
 pub(crate) mod reading;
 mod record;
+mod shared;
 pub(crate) mod view;
 
 use std::sync::Arc;
@@ -18,18 +20,43 @@ use a2a_mesh_proto::event::{Event, Turn, Update};
 use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
 use async_trait::async_trait;
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 pub use self::answers::Proposal;
 pub use self::entries::{Entries, Entry, Share, Subject};
 pub use self::members::MemberStore;
+pub use self::merge::WholeTask;
 pub use self::outbox::{Due, Outbox, Subscription};
 pub(crate) use self::record::conversation;
 pub use self::record::{Content, Handed, Phase, Placed, Record};
+pub use self::shared::{Holding, LEASE, Renewal, SharedStore, Standing};
 pub use self::view::{MOVED, View};
 
+/// A node's store, with what its kind adds.
+#[derive(Clone)]
+pub enum AnyStore {
+    Own(Arc<dyn Entries>),
+    Shared(Arc<dyn SharedStore>),
+}
+
+impl AnyStore {
+    pub fn tasks(&self) -> Arc<dyn Store> {
+        match self {
+            Self::Own(store) => store.clone(),
+            Self::Shared(store) => store.clone(),
+        }
+    }
+
+    /// Zero unless it is shared.
+    pub fn id(&self) -> u64 {
+        if let Self::Shared(store) = self { store.id() } else { 0 }
+    }
+}
+
 #[async_trait]
-pub trait Store: Outbox + Entries + 'static {
-    /// Returns once all of `write` is synced, or none of it is stored.
+pub trait Store: Outbox + 'static {
+    /// Returns once all of `write` is synced, or none of it is stored. After
+    /// [`StoreError::InDoubt`] it may be either, and making the same write again tells which.
     async fn commit(&self, write: Write) -> Result<(), StoreError>;
 
     /// A task as of one moment. Its view is the last [`Head::outline`], or else a new one, with the
@@ -56,6 +83,11 @@ pub trait Store: Outbox + Entries + 'static {
 
     /// Those of `ids` that are stored.
     async fn stored(&self, ids: Vec<TaskId>) -> Result<Vec<TaskId>, StoreError>;
+
+    async fn entries(&self, subject: Subject) -> Result<Vec<Entry>, StoreError>;
+
+    /// Deletes up to `limit` places that were stored before `cutoff`, and counts them.
+    async fn forget_places(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError>;
 
     /// The latest that fit.
     async fn names(&self, lookup: NameLookup) -> Result<Option<Names>, StoreError>;
@@ -149,10 +181,13 @@ pub struct Fence {
     pub term: u32,
     /// Of the last stored event. Zero for a task that is not stored yet.
     pub sequence: u64,
+    /// Rises with each write of a term. By it a shared store knows a write that is made again, and
+    /// one that has been overtaken on its way.
+    pub serial: u64,
 }
 
-/// What an agent here calls a task and its conversation. It outlasts the task.
-#[derive(Clone, Debug, PartialEq)]
+/// What an agent here calls a task and its conversation. It outlasts the task. The serde form is stored.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Names {
     pub task: TaskId,
     pub owner: String,
@@ -223,6 +258,11 @@ pub enum StoreError {
     Full,
     #[error("another writer has changed the task")]
     Stale,
+    /// Only a shared store says this, and the next.
+    #[error("another task has the key")]
+    KeyTaken,
+    #[error("it may or may not have stored the change: {0}")]
+    InDoubt(String),
     #[error("stored data is damaged: {0}")]
     Damaged(String),
     #[error("{0}")]
@@ -233,7 +273,7 @@ impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         let kind = match error {
             StoreError::Damaged(_) => ErrorKind::Internal,
-            StoreError::Full | StoreError::Stale | StoreError::Failed(_) => ErrorKind::Unavailable,
+            _ => ErrorKind::Unavailable,
         };
         kind.because(format_args!("the node's store failed: {error}"))
     }

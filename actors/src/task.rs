@@ -10,7 +10,9 @@ pub mod machine;
 mod naming;
 pub mod notice;
 mod observer;
+mod onlooker;
 mod permits;
+mod succession;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,13 +26,14 @@ use self::machine::{Input, Policy};
 use crate::admission::{self, Admission};
 use crate::audit::Audit;
 use crate::catalog::Catalog;
-use crate::locate::Locator;
+use crate::lease::Lease;
+use crate::lookup::Lookup;
 use crate::memory::Memory;
 use crate::peer::Directory;
 use crate::placement::Placement;
 use crate::settings;
 use crate::store::feed::{Feeds, Follower};
-use crate::store::{Record, Store, View};
+use crate::store::{Record, Store, StoreError, View};
 use crate::supervisor::{Supervisor, Undelivered};
 
 /// Requests that may wait in task actors' mailboxes, which have no bound of their own.
@@ -51,7 +54,7 @@ pub(crate) struct Environment {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) placement: Arc<Placement>,
     pub(crate) admission: Arc<Admission>,
-    pub(crate) locator: Arc<Locator>,
+    pub(crate) lookup: Lookup,
     pub(crate) audit: Arc<dyn Audit>,
 }
 
@@ -59,7 +62,14 @@ impl Environment {
     /// What a machine is told when this node's agent may run its turn.
     fn admitted(&self, record: &Record) -> Input {
         let agent = self.catalog.agent(&record.agent);
-        Input::Admitted { is_idempotent: agent.is_some_and(|it| it.settings.idempotent) }
+        let settings = agent.as_ref().map(|it| &it.settings);
+        Input::Admitted {
+            is_idempotent: settings.is_some_and(|it| it.idempotent),
+            backend: settings
+                .filter(|_| record.holder.is_some())
+                .map(|it| it.backend())
+                .unwrap_or_default(),
+        }
     }
 }
 
@@ -113,6 +123,31 @@ impl TaskActors {
         self.env.feeds.join(id, self.env.store.clone(), self.env.memory.of(owner))
     }
 
+    /// Sees to it that the task's followers get its events, even if another node holds it.
+    pub(crate) fn look_on(&self, record: &Record) {
+        if record.is_held_elsewhere(self.env.policy.node) && !self.env.feeds.has_source(&record.id)
+        {
+            onlooker::start(&self.env, &record.id);
+        }
+    }
+
+    /// The tasks with an actor here that this node no longer holds. Those with only followers are
+    /// looked on at from now on.
+    pub(crate) async fn lost(&self, lease: &Lease) -> Result<Vec<TaskId>, StoreError> {
+        let with_actors = self.actors.keys();
+        let ids = with_actors.iter().cloned().chain(self.env.feeds.followed()).collect();
+        let mut lost = Vec::new();
+        for holding in lease.store.holdings(ids).await? {
+            // Even one that has come back may have events that its followers have missed.
+            self.env.feeds.publish(&holding.task, Arc::default(), &self.env.memory, "");
+            if holding.holder != Some(self.env.policy.node) {
+                onlooker::start(&self.env, &holding.task);
+                lost.extend(with_actors.get(&holding.task).cloned());
+            }
+        }
+        Ok(lost)
+    }
+
     /// Has the task's actor handle `request`. Returns the task as it then stands in the store.
     pub(crate) async fn ask(
         &self,
@@ -160,9 +195,10 @@ impl TaskActors {
     /// So a home asks how far the worker is before it goes by its own copy.
     pub(crate) async fn catch_up(&self, record: &Record, view: &View) -> Lag {
         let directory = &self.env.directory;
-        let is_elsewhere = |node: &NodeId| *node != self.env.policy.node;
+        let here = self.env.policy.node;
+        let is_elsewhere = |node: &NodeId| *node != record.home && !record.is_copy(here);
         let Some(worker) = record.worker.filter(is_elsewhere) else { return Lag::None };
-        if view.state().is_terminal() {
+        if view.state().is_terminal() || record.is_held_elsewhere(here) {
             return Lag::None;
         } else if !directory.is_up(worker) {
             return Lag::Unknown;

@@ -17,6 +17,7 @@ mod probe;
 mod route;
 mod run;
 mod send;
+mod store;
 mod tasks;
 mod trace;
 
@@ -102,6 +103,9 @@ enum Command {
     Backup(backup::BackupArgs),
     /// Fill an empty data folder from a backup
     Restore(backup::RestoreArgs),
+    /// Work on a node's store
+    #[command(subcommand)]
+    Store(store::Command),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -124,7 +128,8 @@ fn command_line() -> clap::Command {
     let outer = config.clone().short('c').env("A2A_MESH_CONFIG");
     Cli::command().arg(outer).mut_subcommands(|command| {
         let short = (command.get_name() != "bench").then_some('c');
-        command.arg(config.clone().short(short))
+        let config = config.clone().short(short);
+        command.mut_subcommands(|inner| inner.arg(config.clone())).arg(config)
     })
 }
 
@@ -132,8 +137,8 @@ fn command_line() -> clap::Command {
 fn parse() -> Result<(Cli, Option<PathBuf>), clap::Error> {
     let matches = command_line().try_get_matches()?;
     let cli = Cli::from_arg_matches(&matches)?;
-    let levels = matches.subcommand().map(|(_, inner)| inner).into_iter().chain([&matches]);
-    let given = levels.filter_map(|level| level.get_one("config")).next().cloned();
+    let levels = std::iter::successors(Some(&matches), |outer| Some(outer.subcommand()?.1));
+    let given = levels.filter_map(|level| level.get_one("config")).last().cloned();
     let short = if let Command::Bench(args) = &cli.command { args.config() } else { None };
     Ok((cli, short.or(given)))
 }
@@ -179,6 +184,7 @@ pub(crate) async fn main() -> anyhow::Result<ExitCode> {
         Command::Import(args) => import::run(args, json).await,
         Command::Backup(args) => backup::backup(&context()?.config, &args),
         Command::Restore(args) => backup::restore(&context()?.config, &args),
+        Command::Store(command) => store::run(&context()?, command).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command_line(), "a2a-mesh", &mut script);

@@ -31,6 +31,7 @@ use crate::telemetry::Log;
 tables! {
     Config {
         node: Node = Node::default(),
+        store: Store = Store::default(),
         server: Server = Server::default(),
         card: Card = Card::default(),
         admin: AdminConfig = AdminConfig::default(),
@@ -66,6 +67,11 @@ tables! {
         data_dir: PathBuf = "data".into(),
         #[serde(with = "humantime_serde")]
         shutdown_timeout: Duration = settings::SHUTDOWN_TIMEOUT,
+    }
+
+    Store {
+        /// Absent for a store in the data folder.
+        url: Option<Secret> = None,
     }
 
     Discovery {

@@ -2,6 +2,7 @@
 
 mod parts;
 mod reload;
+mod store;
 
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use a2a_mesh_common::listener::{Certificate, Port};
 use a2a_mesh_frontend::Frontend;
 use a2a_mesh_network::{Keys, Mesh, MeshSecret, check_ports};
 use a2a_mesh_proto::NodeId;
-use a2a_mesh_store::{NodeStore, OpenError};
+use a2a_mesh_store::OpenError;
 use anyhow::{bail, ensure};
 use ed25519_dalek::SigningKey;
 use futures::future::OptionFuture;
@@ -27,6 +28,8 @@ use tokio_util::task::TaskTracker;
 
 pub(crate) use self::parts::Parts;
 use self::parts::Reloadable;
+use self::store::Opened;
+pub(crate) use self::store::shared_key;
 use crate::config::Config;
 use crate::dns_sd::{Advertiser, Browser, Multicast, Registry, Unicast};
 use crate::telemetry;
@@ -57,8 +60,11 @@ impl Node {
     ) -> anyhow::Result<Self> {
         let mut parts = Parts::new(&config)?;
         let data_dir = Arc::new(DataDir::open(&config.data_dir())?);
-        let (key, store) = NodeStore::open(&data_dir, accepts_loss)?;
-        let store = Arc::new(store);
+        let opened =
+            Opened::new(&config, parts.secret.as_ref(), &data_dir, invite.is_some(), accepts_loss)
+                .await?;
+        let (key, store) = (opened.key.clone(), opened.store.clone());
+        let store_id = store.clone().for_service().id();
         let node = node_of(&key);
         let a2a_port = Port::take("server.listen", config.server.listen)?;
         let grpc_port =
@@ -79,16 +85,17 @@ impl Node {
         let metrics = telemetry::start_metrics()?;
         let Parts { secret, backends, discovered, webhooks, reloadable } = parts;
         let Reloadable { callers, tokens, agents, certificate } = reloadable;
-        let directory = Directory::new(Membership::new(config.for_membership(node)));
+        let directory = Directory::new(Membership::new(config.for_membership(node, store_id)));
         let own = (node, config.node.name.clone());
         let audit = Audit::start(&config.audit, config.audit_path(), own, directory.clone())?;
         let adapters = Adapters {
-            store: store.clone(),
+            store: store.clone().for_service(),
             directory,
             webhooks: Arc::new(webhooks),
             audit: audit.clone(),
         };
-        let service = Arc::new(Service::start(config.for_service(node), agents, adapters).await?);
+        let service =
+            Arc::new(Service::start(config.for_service(node, store_id), agents, adapters).await?);
         let registry =
             Registry::new(config.discovery.share, backends.clone(), service.clone(), discovered);
 
@@ -116,8 +123,10 @@ impl Node {
         open(admin_port, a2a_mesh_admin::router(admin.clone()), Certificate::default())?;
 
         data_dir.clear_work();
-        let recovered =
-            service.recover().await.map_err(|error| OpenError::of(data_dir.path(), error))?;
+        let recovered = service.recover().await.map_err(|error| match store_id {
+            0 => OpenError::of(data_dir.path(), error).into(),
+            _ => anyhow::anyhow!("the database failed: {error}"),
+        })?;
         let scrape = Arc::downgrade(&admin);
         let mesh = keys.map(|keys| {
             Mesh::start(
@@ -138,7 +147,7 @@ impl Node {
             screen: backends.screen.clone(),
             audit: audit.clone(),
             sessions: backends.sessions.clone(),
-            conversation_key: data_dir::derive(&key, "a2a-mesh conversations\0"),
+            conversation_key: data_dir::derive(&opened.lasting_key, "a2a-mesh conversations\0"),
             card_key: secret.as_ref().map_or(key, MeshSecret::card_key),
         });
         let router = a2a_mesh_frontend::router(frontend.clone());
@@ -149,8 +158,7 @@ impl Node {
         let discovering = CancellationToken::new();
         let pollers = pollers(&config, node, mesh.clone(), &registry);
         discovery::start(chores, &discovering, config.quorum(), service.directory.clone(), pollers);
-        chores.run("clock", &serving, store.clone(), NodeStore::watch_clock);
-        chores.run("store check", &serving, store, NodeStore::retry_while_failing);
+        opened.start_chores(chores, &serving);
         chores.run("audit sums", &serving, audit, Audit::write_sums);
         chores.run("metrics upkeep", &serving, metrics, telemetry::upkeep);
 
@@ -194,8 +202,7 @@ impl Node {
         }
         service.chores.stop().await;
         audit.flush().await;
-        let _ = store.save_clock().await;
-        store.consolidate().await;
+        store.close().await;
     }
 }
 

@@ -92,6 +92,8 @@ fn describe() {
         ("pushes", "Push notifications delivered, failed, or dropped as stale"),
         ("actor_restarts", "Actors restarted after a crash"),
         ("store_failures", "Commits that failed"),
+        ("takeovers", "Tasks of nodes that are gone, which this node has shared out"),
+        ("leases_lost", "Times that this node has found its lease ended by others"),
         ("audit_failures", "Lines of the audit log that were lost"),
         ("reloads", "Reloads of the config"),
         ("handshakes_refused", "Connections from or to nodes that are not members"),
@@ -127,9 +129,15 @@ fn describe() {
 
 /// Prometheus sees no increase in a series that begins at 1, so an alert would miss the first failure.
 fn start_at_zero() {
-    for name in
-        ["store_failures", "audit_failures", "repeated_sends", "handshakes_refused", "key_clashes"]
-    {
+    for name in [
+        "store_failures",
+        "audit_failures",
+        "repeated_sends",
+        "handshakes_refused",
+        "key_clashes",
+        "takeovers",
+        "leases_lost",
+    ] {
         counter!(format!("a2a_mesh_{name}_total")).absolute(0);
     }
     let limits: Vec<_> = Setting::ALL.iter().map(|setting| setting.label()).collect();

@@ -4,9 +4,11 @@
 
 mod agent;
 mod client;
+mod database;
 mod findings;
 mod footprint;
 mod replicas;
+mod restate;
 mod server;
 mod soak;
 mod speed;
@@ -24,7 +26,7 @@ use self::server::Rig;
 
 #[derive(Args)]
 pub(crate) struct Options {
-    /// What to measure [default: all of it, which takes about 30 minutes]
+    /// What to measure [default: all of it, which takes about 40 minutes]
     parts: Vec<Part>,
     /// How often the servers take turns
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
@@ -38,6 +40,9 @@ pub(crate) struct Options {
     /// The binary of simulations/peers [default: found in the same way]
     #[arg(long, env = "A2A_MESH_PEERS", value_name = "FILE")]
     peers: Option<PathBuf>,
+    /// A folder in which npm has installed @restatedev/restate-server and @restatedev/restate-sdk
+    #[arg(long, env = "A2A_MESH_RESTATE", value_name = "FOLDER")]
+    restate: Option<PathBuf>,
     /// Where the nodes keep their data, which should be on a real disk [default: the current folder]
     #[arg(long, value_name = "FOLDER", default_value = ".", hide_default_value = true)]
     folder: PathBuf,
@@ -61,6 +66,8 @@ enum Part {
     Streams,
     /// A store of a million tasks
     Stored,
+    /// Nodes on PostgreSQL: a takeover, and keyed tasks at an outside agent beside Restate
+    Database,
     /// Ten minutes of load, clean-up and peers that come and go
     Soak,
 }
@@ -92,6 +99,7 @@ pub(crate) fn run(options: Options) -> anyhow::Result<Findings> {
                 Part::Idle => footprint::idle(&rig, &mut findings).await?,
                 Part::Streams => footprint::streams(&rig, &mut findings).await?,
                 Part::Stored => stored::measure(&rig, &mut findings).await?,
+                Part::Database => database::measure(&rig, &mut findings).await?,
                 Part::Soak => soak::measure(&rig, &mut findings).await?,
             }
         }

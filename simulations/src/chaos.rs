@@ -5,6 +5,7 @@
 mod agents;
 mod client;
 mod config;
+mod database;
 mod delay;
 mod needs;
 mod network;
@@ -32,6 +33,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::client::Client;
+use self::database::Database;
 use self::needs::Means;
 use self::network::Network;
 use self::webhooks::Receivers;
@@ -72,6 +74,7 @@ pub(crate) fn run(plan: &Arc<Plan>, options: &Options) -> anyhow::Result<History
     let watcher = options.prometheus.map(|at| prometheus::start(plan, at, &folder)).transpose()?;
     let (_prometheus, scrapes) = watcher.unzip();
     let network = Network::build(plan.clone(), means.has_tun)?;
+    let database = plan.is_shared().then(Database::start).transpose()?;
     let left_out = means.left_out.clone();
 
     // Its threads are born in the hub. With it go the nodes, which are killed when dropped.
@@ -91,6 +94,7 @@ pub(crate) fn run(plan: &Arc<Plan>, options: &Options) -> anyhow::Result<History
             means,
             folder,
             network,
+            database,
             client,
             agents_port,
             webhooks,
@@ -124,6 +128,7 @@ struct Lab {
     means: Means,
     folder: PathBuf,
     network: Network,
+    database: Option<Database>,
     client: Client,
     agents_port: u16,
     webhooks: Arc<Receivers>,
@@ -212,10 +217,13 @@ impl Testbed for Lab {
                     return Ok(());
                 }
             }
-            if !needs_invite || Instant::now() >= deadline {
+            // A node cannot start without its database, and whatever runs it would try again.
+            if !(needs_invite || self.plan.shares_store(node)) || Instant::now() >= deadline {
                 bail!("{} did not start: {}", host.name, last_lines(&self.path(node, "log")));
             }
-            let _ = fs::remove_dir_all(self.path(node, "data"));
+            if needs_invite {
+                let _ = fs::remove_dir_all(self.path(node, "data"));
+            }
             sleep(START_POLL * 10).await;
         }
     }
@@ -247,7 +255,10 @@ impl Testbed for Lab {
                 fs::rename(next, file)?;
             }
         }
-        tokio::task::block_in_place(|| self.network.set_faults(active))
+        tokio::task::block_in_place(|| {
+            self.database.iter().try_for_each(|it| it.set_faults(&self.plan, active))?;
+            self.network.set_faults(active)
+        })
     }
 
     async fn call(&self, node: usize, call: Call, request: Request) -> Result<Body, Failure> {

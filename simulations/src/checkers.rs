@@ -125,12 +125,23 @@ fn shared_context(plan: &Plan, history: &History) -> Option<(usize, String)> {
     })
 }
 
-/// A node that restarts may have lost track of work, so only what one process began is counted.
+/// A node that restarts or loses its lease may have lost track of work, so only what it began
+/// between two such breaks is counted.
 fn crowded_agent(plan: &Plan, history: &History) -> Option<(usize, String)> {
     let mut busy = BTreeMap::<_, Vec<&Run>>::new();
     history.runs.iter().find_map(|run| {
-        let stops = history.changes_of(run.node).filter(|it| matches!(it.1, Change::Stopped(_)));
-        let life = stops.take_while(|(at, _)| *at <= run.began).count();
+        let is_break = |change| {
+            matches!(change, Change::Stopped(_)) || (plan.is_shared() && change == Change::Paused)
+        };
+        let breaks = history.changes_of(run.node).filter(|it| is_break(it.1)).map(|it| it.0);
+        let cuts = plan
+            .spans
+            .iter()
+            .filter(|it| it.effect.is_of_database() && it.nodes.contains(&run.node));
+        let life = breaks
+            .chain(cuts.flat_map(|it| [it.from, it.until]))
+            .filter(|at| *at <= run.began)
+            .count();
         let busy = busy.entry((run.node, life, &run.agent)).or_default();
         busy.retain(|other| other.ends > run.began && other.order != run.order);
         busy.push(run);
@@ -151,8 +162,10 @@ impl Case<'_> {
         self.story.notes.iter().filter(|note| note.op != Op::Snoop)
     }
 
+    /// Nodes that share a store are one home.
     fn is_at_home(&self, note: &Note) -> bool {
-        self.story.task.as_ref().is_some_and(|(_, home)| *home == note.node)
+        self.plan.is_shared()
+            || self.story.task.as_ref().is_some_and(|(_, home)| *home == note.node)
     }
 
     /// The home has lost its disk since, or a node that may have taken a send with no key has.
@@ -205,7 +218,8 @@ impl Case<'_> {
     }
 
     /// Once all has settled every core node serves the home's copy. Before that, a get must be
-    /// served if nothing is wrong with the asked node, the worker, any link or any disk.
+    /// served if nothing is wrong with the asked node, the worker, any link or any disk. With
+    /// separate stores, showing a task's end without its home also takes the keepers.
     fn unserved(&self) -> Option<String> {
         let (status, output) = self.last_word()?;
         let last = self.notes(&[Op::Audit]).last()?;
@@ -228,6 +242,9 @@ impl Case<'_> {
                 && !self.plan.hosts[run.node].is_behind_nat()
                 && !self.history.has_lost_disk(run.node, run.began)
                 && [note.node, run.node].into_iter().all(is_steady)
+                && !(run.ends < note.at
+                    && self.plan.cores().filter(|it| !is_steady(*it)).count() > 1
+                    && !self.plan.is_shared())
                 && !spans.any(|it| {
                     matches!(
                         it.effect,
@@ -235,6 +252,9 @@ impl Case<'_> {
                             | Effect::Loss(_)
                             | Effect::Delay(_)
                             | Effect::FailingDisk(_)
+                            | Effect::Outage
+                            | Effect::Failover
+                            | Effect::LostReplies(_)
                     )
                 })
         };

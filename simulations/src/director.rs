@@ -178,7 +178,9 @@ impl Director {
             _ => return Ok(()),
         };
         let Some(_turn) = self.turn(node, span).await else { return Ok(()) };
-        self.note(node, Change::Stopped(how));
+        // A node that shares its store has nothing on its disk that a task would miss.
+        let is_harmless = how == Stop::LoseDisk && self.stage.plan.shares_store(node);
+        self.note(node, Change::Stopped(if is_harmless { Stop::Kill } else { how }));
         self.stage.testbed.stop(node, how).await?;
         if how != Stop::Drain {
             let left = span.until.saturating_sub(self.stage.clock.now());

@@ -19,6 +19,8 @@ mod kernel;
 mod lists;
 mod plan;
 #[cfg(target_os = "linux")]
+mod postgres;
+#[cfg(target_os = "linux")]
 mod program;
 mod report;
 mod scenario;

@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 
 pub(crate) use self::faults::{Effect, Sickness, Span};
 pub(crate) use self::orders::Order;
-use crate::scenario::{Agent, Nat, Scenario, Zone};
+use crate::scenario::{Agent, Nat, Scenario, StoreKind, Zone};
 
 /// One way, between two nodes of a zone.
 const LAN: Duration = Duration::from_micros(200);
@@ -104,6 +104,25 @@ impl Plan {
 
     pub(crate) fn nodes(&self) -> std::ops::Range<usize> {
         0..self.hosts.len()
+    }
+
+    pub(crate) fn cores(&self) -> impl Iterator<Item = usize> {
+        self.nodes().filter(|node| !self.hosts[*node].zone.invited)
+    }
+
+    /// Whether the core nodes share a store.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.scenario.store == StoreKind::Shared
+    }
+
+    pub(crate) fn shares_store(&self, node: usize) -> bool {
+        self.is_shared() && !self.hosts[node].zone.invited
+    }
+
+    /// The node whose outside agent the replica on `node` calls.
+    pub(crate) fn agent_host(&self, node: usize, agent: &str) -> usize {
+        let first = self.hosts.iter().position(|host| host.agents.iter().any(|it| it == agent));
+        first.filter(|_| self.agent(agent).one_url).unwrap_or(node)
     }
 
     pub(crate) fn agent(&self, name: &str) -> &Agent {

@@ -30,11 +30,14 @@ pub(crate) const SHIPPED: &[(&str, &str)] = &shipped![
     "overload",
     "thousand-nodes",
     "random",
+    "random-shared",
+    "lost-machines",
     "smoke",
     "storm",
     "upkeep",
     "planted",
     "planted-history",
+    "planted-shared",
     "planted-upkeep",
     "compare-affinity",
     "compare-breakers",
@@ -55,6 +58,7 @@ tables! {
         settle: Duration = Duration::from_secs(180),
         /// Nodes begin with each other's records, in virtual time only.
         formed: bool = false,
+        store: StoreKind = StoreKind::Own,
         zones: BTreeMap<String, Zone> = BTreeMap::new(),
         agents: BTreeMap<String, Agent> = BTreeMap::new(),
         workloads: BTreeMap<String, Workload> = BTreeMap::new(),
@@ -100,6 +104,8 @@ tables! {
         chunks: u32 = 3,
         skills: Vec<String> = Vec::new(),
         idempotent: bool = false,
+        /// All of its replicas call one outside agent.
+        one_url: bool = false,
         max_concurrent: usize = 64,
         max_queued: usize = 1000,
         saturation: Option<Saturation> = None,
@@ -142,6 +148,14 @@ tables! {
     }
 }
 
+/// That of the core nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum StoreKind {
+    Own,
+    Shared,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Nat {
@@ -167,7 +181,7 @@ pub(crate) enum Style {
     Poll,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Fault {
     pub(crate) kind: Kind,
@@ -196,9 +210,10 @@ pub(crate) struct Fault {
     pub(crate) period: Option<Duration>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Kind {
+    #[default]
     Crash,
     Restart,
     LoseDisk,
@@ -214,6 +229,9 @@ pub(crate) enum Kind {
     FullDisk,
     FailingDisk,
     FailingWebhook,
+    DatabaseOutage,
+    DatabaseFailover,
+    LostReplies,
     Revoke,
     SlowAgent,
     FailingAgent,

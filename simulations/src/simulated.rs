@@ -7,6 +7,7 @@ mod disk;
 mod entries;
 mod gossip;
 mod keys;
+mod leases;
 mod liar;
 mod node;
 mod session;
@@ -77,6 +78,7 @@ pub(crate) fn run(plan: &Arc<Plan>, bug: Option<Bug>) -> anyhow::Result<(History
         ids: AtomicU64::default(),
         seeds: plan.seeds().collect(),
         hosts: plan.nodes().map(|_| Host::new()).collect(),
+        database: Arc::default(),
         places: Mutex::default(),
         active: Mutex::default(),
         first_records: Mutex::default(),
@@ -117,6 +119,8 @@ struct World {
     ids: AtomicU64,
     seeds: Vec<usize>,
     hosts: Vec<Host>,
+    /// What the core nodes store, if they share it.
+    database: Arc<Mutex<Disk>>,
     /// The host of every key that there has been.
     places: Mutex<BTreeMap<NodeId, usize>>,
     active: Mutex<BTreeSet<usize>>,

@@ -1,6 +1,7 @@
-//! The benchmark at a small scale. It needs `a2a-mesh` and `a2a-mesh-peers`, and asserts no time.
+//! The benchmark at a small scale. It needs `a2a-mesh`, `a2a-mesh-peers` and PostgreSQL, and asserts no time.
 #![cfg(test)]
 
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use serde_json::Value;
@@ -8,6 +9,8 @@ use serde_json::Value;
 #[test]
 fn every_part_yields_its_figures_and_leaves_no_folder() {
     let folder = tempfile::tempdir().unwrap();
+    // PostgreSQL runs as another user if this one is root.
+    std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)).unwrap();
     let output = Command::new(env!("CARGO_BIN_EXE_a2a-mesh-sim"))
         .args(["bench", "--json", "--rounds", "2", "--scale", "0.003", "--folder"])
         .arg(folder.path())
@@ -29,6 +32,8 @@ fn every_part_yields_its_figures_and_leaves_no_folder() {
         ("idle node: memory", 10),
         ("each of 30 open streams: memory", 1),
         ("large store: ready after SIGKILL", 1),
+        ("takeover of 3 tasks", 2),
+        ("PostgreSQL at 3000 tasks: rate", 2),
         ("soak: actors", 1),
     ] {
         let finding = findings.iter().find(|it| it["name"] == name).expect(name);

@@ -41,6 +41,20 @@ fn real_nodes_keep_the_promises_and_feel_the_faults() {
 }
 
 #[test]
+fn nodes_that_share_a_database_lose_no_task_with_their_disks_or_its_primary() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_a2a-mesh-sim"));
+    let output = command
+        .args(["chaos", "lost-machines", "--json"])
+        .stderr(Stdio::inherit())
+        .output()
+        .unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert!(output.status.success(), "{report:#}");
+    assert_eq!(report["not_injected"], json!([]));
+    assert!(report["figures"]["completed"].as_f64().unwrap() > 300.0);
+}
+
+#[test]
 fn a_runner_that_is_killed_leaves_nothing_behind_and_names_what_it_cannot_inject() {
     let folder = tempfile::tempdir().unwrap();
     let kept = folder.path().join("run");

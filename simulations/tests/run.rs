@@ -40,6 +40,7 @@ fn the_scenarios_for_planted_bugs_pass_without_one() {
     assert_eq!(run(&["planted-upkeep"])["passed"], true);
     assert_eq!(run(&["planted"])["passed"], true);
     assert_eq!(run(&["planted-history"])["passed"], true);
+    assert_eq!(run(&["planted-shared"])["passed"], true);
 }
 
 #[test]
@@ -109,6 +110,11 @@ planted! {
     a_task_that_is_purged_early_is_caught: "purge-early" => "stored",
     a_task_that_is_never_purged_is_caught: "never-purge" => "bounded",
     a_revoked_node_that_is_given_tasks_is_caught: "ignore-revocation" => "least-trust",
+}
+
+planted! {
+    "planted-shared",
+    a_node_that_goes_on_with_tasks_that_it_has_lost_is_caught: "skip-fence" => "at-most-once",
 }
 
 planted! {

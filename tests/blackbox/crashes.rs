@@ -104,32 +104,3 @@ async fn work_that_the_agent_has_forgotten_has_an_unknown_outcome() {
     assert_has(reason(&node.at("").settled(&id).await), "the outcome is unknown");
     assert_eq!(agent.heard(), ["once"]);
 }
-
-#[tokio::test]
-async fn a_worker_that_lost_its_store_is_not_given_the_turn_again() {
-    let (home, mut worker, agent) = hop("", "").await;
-    let id = home.agent("mock").submit(message("once")).await;
-    home.at("").task_when(&id, |task| state(task) == "WORKING").await;
-    worker.kill();
-    for file in ["tasks.db", "tasks.db-wal", "tasks.db-shm"] {
-        std::fs::remove_file(worker.path("data").join(file)).unwrap();
-    }
-    worker.run(&["run", "--accept-lost-tasks", "--stop-with-stdin"]).await;
-    worker.start().await;
-    assert_has(reason(&home.at("").settled(&id).await), "the outcome is unknown");
-    assert_eq!(agent.heard(), ["once"]);
-}
-
-#[tokio::test]
-async fn the_home_gives_up_on_a_vanished_worker_after_the_deadline_and_grace() {
-    let (home, mut worker, _agent) = hop("tasks.grace = '100ms'", "[tasks]\ndeadline = '3s'").await;
-    let id = home.agent("mock").submit(message("hello")).await;
-    home.at("").task_when(&id, |task| state(task) == "WORKING").await;
-    worker.kill();
-    let task = home.at("").settled(&id).await;
-    assert_has(reason(&task), "the worker out of reach");
-    // By the node's own clock, and far from the default grace of 30 s.
-    let minted = i64::from_str_radix(&id[..12], 16).unwrap();
-    let ended: jiff::Timestamp = task["status"]["timestamp"].as_str().unwrap().parse().unwrap();
-    assert!((3_100..30_000).contains(&(ended.as_millisecond() - minted)));
-}

@@ -207,3 +207,40 @@ async fn a_turn_that_its_worker_may_have_run_and_deleted_has_an_unknown_outcome(
     home.start().await;
     assert_eq!(cause(&home.at("").settled(&id).await), "unknown-outcome");
 }
+
+#[tokio::test]
+async fn a_worker_that_lost_its_store_is_not_given_the_turn_again() {
+    let (home, mut worker, agent) = hop("", "").await;
+    let id = home.agent("mock").submit(message("once")).await;
+    home.at("").task_when(&id, |task| state(task) == "WORKING").await;
+    worker.kill();
+    for file in ["tasks.db", "tasks.db-wal", "tasks.db-shm"] {
+        std::fs::remove_file(worker.path("data").join(file)).unwrap();
+    }
+    worker.run(&["run", "--accept-lost-tasks", "--stop-with-stdin"]).await;
+    worker.start().await;
+    assert_has(reason(&home.at("").settled(&id).await), "the outcome is unknown");
+    assert_eq!(agent.heard(), ["once"]);
+}
+
+#[tokio::test]
+async fn the_home_gives_up_on_a_vanished_worker_after_the_deadline_and_grace() {
+    let (home, mut worker, _agent) = hop("tasks.grace = '100ms'", "[tasks]\ndeadline = '3s'").await;
+    let id = home.agent("mock").submit(message("hello")).await;
+    home.at("").task_when(&id, |task| state(task) == "WORKING").await;
+    worker.kill();
+    let task = home.at("").settled(&id).await;
+    assert_has(reason(&task), "the worker out of reach");
+    // By the node's own clock, and far from the default grace of 30 s.
+    let minted = i64::from_str_radix(&id[..12], 16).unwrap();
+    let ended: jiff::Timestamp = task["status"]["timestamp"].as_str().unwrap().parse().unwrap();
+    assert!((3_100..30_000).contains(&(ended.as_millisecond() - minted)));
+}
+
+#[tokio::test]
+async fn a_home_takes_no_more_from_a_worker_than_its_own_limit() {
+    let (home, _worker, agent) = hop("limits.max_task_size = '2KiB'", "").await;
+    let id = home.agent("mock").submit(message("go")).await;
+    agent.next_turn().await.answer(&"x".repeat(3000));
+    assert_has(reason(&home.at("").settled(&id).await), "limits.max_task_size");
+}

@@ -98,11 +98,12 @@ async fn a_reader_who_claims_to_be_ahead_is_let_go_when_the_task_ends() {
     let (home, _worker, agent) = hop("", "").await;
     let id = home.agent("mock").submit(message("go")).await;
     let turn = agent.next_turn().await;
-    let events = home
-        .at("")
-        .header("last-event-id", "1-999")
-        .stream("SubscribeToTask", json!({ "id": id }))
-        .await;
+    let (reader, task) = (home.at("").header("last-event-id", "1-999"), json!({ "id": id }));
+    // A shared store has no copy that could be behind.
+    if crate::SHARES_STORE {
+        return assert_eq!(reader.error("SubscribeToTask", task).await.0, -32602);
+    }
+    let events = reader.stream("SubscribeToTask", task).await;
     turn.answer("done");
     assert!(events.rest().await.is_empty());
 }

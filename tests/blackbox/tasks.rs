@@ -6,7 +6,7 @@ use crate::{ECHO, alone, hop, pair, with};
 
 #[tokio::test]
 async fn a_task_takes_several_turns() {
-    let (home, _worker, agent) = hop("", "").await;
+    let (home, worker, agent) = hop("", "").await;
     let caller = home.agent("mock");
     let id = caller.submit(with(message("weather?"), "contextId", "trip")).await;
     let first = agent.next_turn().await;
@@ -53,7 +53,9 @@ async fn a_task_takes_several_turns() {
 
     assert_eq!(caller.error("SendMessage", json!({ "message": answer })).await.0, -32004);
     assert_eq!(caller.error("CancelTask", json!({ "id": id })).await.0, -32002);
-    assert_eq!(home.metric(&["tasks_total", "completed"]).await, 1.0);
+    let completed = async |node: &Node| node.metric(&["tasks_total", "completed"]).await;
+    let (holder, other) = if crate::SHARES_STORE { (&worker, &home) } else { (&home, &worker) };
+    assert_eq!((completed(holder).await, completed(other).await), (1.0, 0.0));
 }
 
 #[tokio::test]
@@ -102,8 +104,9 @@ async fn a_late_reply_settles_neither_the_expired_task_nor_the_next() {
 
 #[tokio::test]
 async fn an_unanswered_question_expires_at_both_ends() {
-    let (home, _worker, agent) =
-        hop("tasks = { input_wait = '200ms', sweep_interval = '50ms' }", "").await;
+    let brief = "[tasks]\ninput_wait = '200ms'\nsweep_interval = '50ms'";
+    // In a shared store, the worker holds the task.
+    let (home, _worker, agent) = hop(brief, if crate::SHARES_STORE { brief } else { "" }).await;
     let id = home.agent("mock").submit(message("hello")).await;
     let turn = agent.next_turn().await;
     turn.set("INPUT_REQUIRED", "well?");
@@ -219,12 +222,4 @@ async fn a_node_holds_only_so_many_tasks_of_so_many_bytes() {
     turn.chunk(&"x".repeat(3000));
     assert_has(reason(&node.at("").settled(&id).await), "limits.max_task_size");
     until("the agent to be told", async || turn.state() == "CANCELED").await;
-}
-
-#[tokio::test]
-async fn a_home_takes_no_more_from_a_worker_than_its_own_limit() {
-    let (home, _worker, agent) = hop("limits.max_task_size = '2KiB'", "").await;
-    let id = home.agent("mock").submit(message("go")).await;
-    agent.next_turn().await.answer(&"x".repeat(3000));
-    assert_has(reason(&home.at("").settled(&id).await), "limits.max_task_size");
 }

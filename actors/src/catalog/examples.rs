@@ -30,6 +30,7 @@ pub(crate) fn index(
     peers: impl IntoIterator<Item = (u8, Vec<AgentRecord>)>,
 ) -> Index {
     let mut membership = Membership::new(MembershipSettings {
+        store: 0,
         node: node(0),
         behind_nat: false,
         suspect_timeout: Duration::MAX,
@@ -63,6 +64,7 @@ pub(crate) fn agent(name: &str, share: bool) -> Agent {
         discovered: false,
         idempotent: false,
         saturation: None,
+        endpoint: None,
     };
     Agent::new(settings, Arc::new(Silent))
 }

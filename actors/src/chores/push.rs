@@ -12,6 +12,7 @@ use tokio::time::sleep;
 
 use crate::clock::{self, TimeExt};
 use crate::entropy;
+use crate::lease::{Lease, Tenure};
 use crate::memory::{Memory, MemoryScope};
 use crate::planted::Bug;
 use crate::settings::Push;
@@ -68,6 +69,7 @@ pub(crate) struct PushDelivery {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) memory: Memory,
     pub(crate) webhooks: Arc<dyn Webhooks>,
+    pub(crate) lease: Option<Arc<Lease>>,
 }
 
 impl PushDelivery {
@@ -79,6 +81,7 @@ impl PushDelivery {
         loop {
             let mut pause = Duration::MAX;
             let full = in_flight.full();
+            let tenure = self.lease.as_ref().map(|it| it.tenure());
             let due =
                 self.store.due(MAX_DELIVERIES + 1, full.clone()).await.unwrap_or_else(|error| {
                     tracing::warn!(%error, "cannot read the push outbox");
@@ -92,7 +95,7 @@ impl PushDelivery {
                 if !wait.is_zero() {
                     pause = pause.min(wait);
                 } else if !taken.contains(&config) && in_flight.0.len() < MAX_DELIVERIES {
-                    let id = deliveries.spawn(self.clone().serve(subscription)).id();
+                    let id = deliveries.spawn(self.clone().serve(subscription, tenure)).id();
                     in_flight.0.insert(id, Delivery { owner, host, config });
                     if in_flight.full() != full {
                         // Others may be waiting behind those that must now be left out.
@@ -116,8 +119,8 @@ impl PushDelivery {
         }
     }
 
-    async fn serve(self, mut subscription: Subscription) {
-        let saved = match self.deliver(&mut subscription).await {
+    async fn serve(self, mut subscription: Subscription, tenure: Option<Tenure>) {
+        let saved = match self.deliver(&mut subscription, tenure).await {
             Ok(wait) => self.store.advance(&subscription, clock::now().plus(wait)).await,
             Err(error) => Err(error),
         };
@@ -128,7 +131,11 @@ impl PushDelivery {
     }
 
     /// Moves the cursor as far as the webhook lets it. Returns the wait before the next call.
-    async fn deliver(&self, subscription: &mut Subscription) -> Result<Duration, StoreError> {
+    async fn deliver(
+        &self,
+        subscription: &mut Subscription,
+        tenure: Option<Tenure>,
+    ) -> Result<Duration, StoreError> {
         let id = TaskId::from(&*subscription.config.task_id);
         let Some((record, view)) = self.store.load(&id).await? else { return Ok(Duration::ZERO) };
         let account = self.memory.of(&record.owner);
@@ -146,6 +153,10 @@ impl PushDelivery {
                 .body(subscription.version, (&record, &view), id.sequence, &update, &memory)
                 .await?
             {
+                // Another node may have taken the webhook over, and be further on.
+                if self.lease.as_ref().is_some_and(|it| it.valid_tenure() != tenure) {
+                    return Ok(STORE_PAUSE);
+                }
                 if let Err(problem) = self.webhooks.post(subscription, body).await
                     && !Bug::DropPush.is_planted()
                 {

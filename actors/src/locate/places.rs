@@ -24,7 +24,7 @@ const SPREAD_WAIT: Duration = Duration::from_secs(1);
 const RESEND_PAGE: usize = 1024;
 
 impl Locator {
-    /// The entries of a conversation, the latest first.
+    /// The entries of a conversation.
     ///
     /// With no `choice` of agent or replica, a send needs no keeper. Where there are only two, a
     /// conversation that `is_known` from some entry needs one, since each has all that counts.
@@ -37,12 +37,11 @@ impl Locator {
         let began = Instant::now();
         let mut retry = 0;
         loop {
-            let mut tally = self.look_up(subject).await;
+            let tally = self.look_up(subject).await;
             let keepers = tally.keepers().len();
             let will_do =
                 keepers > 1 && (!has_choice || (keepers < KEEPERS && is_known(&tally.entries)));
             if tally.is_complete() || will_do {
-                tally.entries.sort_by(|a, b| (b.version, &b.task).cmp(&(a.version, &a.task)));
                 return Ok(tally.entries);
             } else if !tally.has_unsure || keepers == 1 || began.elapsed() >= PATIENCE {
                 return Err(self.too_few("conversation", &tally));

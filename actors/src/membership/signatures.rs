@@ -172,6 +172,7 @@ impl Signatures {
         if let Some(invited) = &invited {
             record.name = invited.name.clone();
             record.relay = false;
+            record.store = 0;
             // Prometheus would take its token to that address.
             record.admin_address.clear();
         }

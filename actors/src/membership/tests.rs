@@ -15,6 +15,7 @@ pub(super) fn id(number: u32) -> NodeId {
 
 pub(crate) fn membership(number: u32) -> Membership {
     Membership::new(MembershipSettings {
+        store: 0,
         node: id(number),
         behind_nat: false,
         suspect_timeout: SUSPECT_TIMEOUT,

@@ -117,6 +117,20 @@ impl Directory {
         self.membership().get(node).is_some_and(|member| member.verified.is_core)
     }
 
+    /// The store that `node`, which may be this one, is known to share.
+    pub(crate) fn store_of(&self, node: NodeId) -> Option<u64> {
+        self.membership().store_of(node)
+    }
+
+    pub(crate) fn set_sharing(
+        &self,
+        own_agents: Vec<String>,
+        moved: Vec<NodeId>,
+        live: Vec<NodeId>,
+    ) {
+        self.membership.write().set_sharing(own_agents, moved, live);
+    }
+
     pub(crate) fn announce_change(&self) {
         self.signal.count.fetch_add(1, Ordering::SeqCst);
         self.signal.raised.notify_waiters();

@@ -6,8 +6,9 @@ use std::time::Duration;
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::event::Event;
 use a2a_mesh_proto::wire::{
-    CallReply, CallRequest, Events, Handover, KeepReply, KeepRequest, OfferReply, ReconcileReply,
-    ReconcileRequest, ShareReply, ShareRequest, Signed, StartRequest, StoresReply, StoresRequest,
+    CallReply, CallRequest, Events, FollowRequest, Handover, HolderReply, KeepReply, KeepRequest,
+    OfferReply, ReconcileReply, ReconcileRequest, ShareReply, ShareRequest, Signed, StartRequest,
+    StoresReply, StoresRequest,
 };
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -36,6 +37,11 @@ pub trait Session: Send + Sync + 'static {
     async fn keep(&self, request: KeepRequest) -> PeerResult<KeepReply>;
     async fn share(&self, request: ShareRequest) -> PeerResult<ShareReply>;
     async fn stores(&self, request: StoresRequest) -> PeerResult<StoresReply>;
+    async fn follow(
+        &self,
+        request: FollowRequest,
+    ) -> PeerResult<BoxStream<'static, PeerResult<Events>>>;
+    async fn holder(&self, handover: Handover) -> PeerResult<HolderReply>;
     async fn call(
         &self,
         request: CallRequest,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_proto::a2a::{
-    Item, ListRequest, Request, Response, SendRequest, TaskPage, TaskRequest,
+    Item, ListRequest, Request, Response, SendConfiguration, SendRequest, TaskPage, TaskRequest,
 };
 use a2a_mesh_proto::event::EventId;
 use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
@@ -16,11 +16,12 @@ use tokio::time::timeout;
 
 pub(super) use self::new_tasks::NewTasks;
 use self::new_tasks::{Verdict, check_same};
-use super::call::{Answer, Body, Call, end_of_turn};
+use super::call::{Answer, Body, Call, content_digest, end_of_turn};
 use super::forward::Forwarder;
 use super::local::LocalTasks;
 use super::{answers, pages};
 use crate::catalog::{Cards, Catalog, Target};
+use crate::membership::Member;
 use crate::peer::FAN_OUT;
 
 /// A core node that takes longer to list its tasks is silent.
@@ -36,6 +37,14 @@ pub struct CallerSide {
     pub(super) new_tasks: NewTasks,
     pub(super) local: Arc<LocalTasks>,
     pub(super) forwarder: Forwarder,
+}
+
+/// How the caller of a send wants to be answered.
+#[derive(Clone, Copy)]
+struct Wishes {
+    is_stream: bool,
+    history_length: Option<u32>,
+    return_immediately: bool,
 }
 
 impl CallerSide {
@@ -73,8 +82,7 @@ impl CallerSide {
     }
 
     async fn call_about_task(&self, call: &Call, request: Request) -> Result<Answer, Error> {
-        let id = TaskId::from(request.task_id());
-        if self.is_core && id.is_minted() && !id.was_minted_by(self.local.reader.node) {
+        if self.is_core && !self.forwarder.is_local(&request).await? {
             self.forwarder.call(call, request, self.blocking_wait).await
         } else {
             self.local.call(call, request).await
@@ -88,11 +96,22 @@ impl CallerSide {
         send: SendRequest,
         is_stream: bool,
     ) -> Result<Answer, Error> {
+        let SendConfiguration { history_length, return_immediately, .. } = send.configuration;
+        let wishes = Wishes { is_stream, history_length, return_immediately };
         match self.new_tasks.admit(call, &send).await? {
             Verdict::New(admitted) => {
-                Box::pin(self.local.turns.send(call, send, is_stream, Some(*admitted))).await
+                let unchecked = self.new_tasks.unchecked_key(&admitted.task.record);
+                let sent =
+                    Box::pin(self.local.turns.send(call, send, is_stream, Some(*admitted))).await;
+                match (sent, unchecked) {
+                    (Err(refusal), Some(key)) => {
+                        let first = Box::pin(self.new_tasks.first_with(call, key, refusal)).await?;
+                        Box::pin(self.rejoin(call, &first, wishes)).await
+                    }
+                    (sent, _) => sent,
+                }
             }
-            Verdict::Repeat(first) => Box::pin(self.rejoin(call, &first, &send, is_stream)).await,
+            Verdict::Repeat(first) => Box::pin(self.rejoin(call, &first, wishes)).await,
             // Its worker may have it.
             Verdict::Claimed(first) => {
                 let get = TaskRequest {
@@ -109,8 +128,8 @@ impl CallerSide {
                         home.as_deref().unwrap_or("a node")
                     )));
                 }
-                check_same(&self.new_tasks.placement, call, &send, &first)?;
-                Box::pin(self.rejoin(call, &first.task, &send, is_stream)).await
+                check_same(&self.new_tasks.placement, call, || content_digest(&send), &first)?;
+                Box::pin(self.rejoin(call, &first.task, wishes)).await
             }
         }
     }
@@ -120,16 +139,12 @@ impl CallerSide {
         &self,
         call: &Call,
         id: &TaskId,
-        send: &SendRequest,
-        is_stream: bool,
+        Wishes { is_stream, history_length, return_immediately }: Wishes,
     ) -> Result<Answer, Error> {
         let call = &Call { last_event: None, version: a2a_mesh_proto::Version::V1, ..call.clone() };
-        let task = TaskRequest {
-            history_length: send.configuration.history_length,
-            ..TaskRequest::new(id.as_str())
-        };
+        let task = TaskRequest { history_length, ..TaskRequest::new(id.as_str()) };
         let mut items = None;
-        if is_stream || !send.configuration.return_immediately {
+        if is_stream || !return_immediately {
             match self.call_about_task(call, Request::Subscribe(task.clone())).await {
                 Ok(Answer { body: Body::Stream(mut rest), .. }) => {
                     let turn = async_stream::stream! {
@@ -169,6 +184,21 @@ impl CallerSide {
         Ok(Answer { body, extensions: Vec::new() })
     }
 
+    /// One core node for each store but this node's, and whether it is up.
+    fn other_homes(&self) -> Vec<(NodeId, bool)> {
+        let outsiders = self.forwarder.lookup.lease().map(|it| it.outsiders());
+        let membership = self.forwarder.directory.membership();
+        let is_home = |it: &&Member| {
+            outsiders.as_ref().map_or(it.verified.is_core, |nodes| nodes.contains(&it.node()))
+        };
+        let mut homes = Vec::from_iter(membership.members().filter(is_home));
+        homes.sort_by_key(|it| (it.verified.record.store, !it.is_up()));
+        homes.dedup_by(|a, b| {
+            a.verified.record.store != 0 && a.verified.record.store == b.verified.record.store
+        });
+        homes.iter().map(|it| (it.node(), it.is_up())).collect()
+    }
+
     /// Merges the tasks of every home. A list that would lack some is not given.
     async fn list(&self, call: &Call, list: ListRequest) -> Result<TaskPage, Error> {
         let agents = match call.target {
@@ -177,10 +207,7 @@ impl CallerSide {
         };
         let directory = &self.forwarder.directory;
         let is_whole = self.is_core && !call.lists_own;
-        let homes: Vec<_> = (directory.membership().members())
-            .filter(|it| is_whole && it.verified.is_core)
-            .map(|it| (it.node(), it.is_up()))
-            .collect();
+        let homes = if is_whole { self.other_homes() } else { Vec::new() };
         let lacking = |nodes: Vec<NodeId>| {
             let names = Vec::from_iter(nodes.into_iter().map(|it| directory.name(it))).join(", ");
             ErrorKind::Unavailable.because(format_args!(
@@ -191,8 +218,8 @@ impl CallerSide {
         if !down.is_empty() {
             return Err(lacking(down));
         }
-        if is_whole {
-            self.forwarder.locator.check_core_nodes_are_known("other tasks")?;
+        if let Some(locator) = self.forwarder.lookup.keepers().filter(|_| is_whole) {
+            locator.check_core_nodes_are_known("other tasks")?;
         }
         let own = self.local.reader.list(call, agents.clone(), &list, self.max_page_bytes).await?;
         let request = &Request::List(list.clone());

@@ -1,5 +1,8 @@
 //! Calls about a task whose home is another node. They go to the home, or to the task's worker if
-//! the home is out of reach, and their streams outlast either.
+//! the home is out of reach, and their streams outlast either. In a shared store, only the calls
+//! that change a task go to another node: to its [holder](holders).
+
+mod holders;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +11,7 @@ use a2a_mesh_proto::a2a::{Item, Operation, Request, Response, StatusUpdate, Task
 use a2a_mesh_proto::event::EventId;
 use a2a_mesh_proto::wire::{CallReply, CallRequest};
 use a2a_mesh_proto::{Error, ErrorKind, NodeId, Setting, TaskId, Version, jsonrpc};
+use futures::future::OptionFuture;
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -18,7 +22,7 @@ use super::local::LocalTasks;
 use crate::admission::shutting_down;
 use crate::backoff::Backoff;
 use crate::entropy;
-use crate::locate::Locator;
+use crate::lookup::Lookup;
 use crate::membership::Member;
 use crate::memory::{COPIES, LARGE_BYTES};
 use crate::peer::{Directory, OpenSession};
@@ -46,10 +50,19 @@ pub(super) struct Forwarder {
     /// This node may be the task's worker.
     pub(super) local: Arc<LocalTasks>,
     pub(super) directory: Arc<Directory>,
-    pub(super) locator: Arc<Locator>,
+    pub(super) lookup: Lookup,
 }
 
 impl Forwarder {
+    /// Whether a core node can serve `request` with no other's help.
+    pub(super) async fn is_local(&self, request: &Request) -> Result<bool, Error> {
+        let id = TaskId::from(request.task_id());
+        match self.lookup.lease() {
+            Some(lease) => Box::pin(self.is_served_here(lease, request)).await,
+            None => Ok(!id.is_minted() || id.was_minted_by(self.local.reader.node)),
+        }
+    }
+
     /// A blocking send waits for up to `blocking_wait`.
     pub(super) async fn call(
         &self,
@@ -165,11 +178,13 @@ impl Forwarder {
 
     async fn find(&self, call: &Call, request: Request) -> Result<Answer, Error> {
         let id = TaskId::from(request.task_id());
+        if let Some(lease) = self.lookup.lease()
+            && !self.is_outside(lease, &id).await?
+        {
+            return Box::pin(self.find_holder(lease, call, request)).await;
+        }
         let operation = request.operation();
-        let unavailable =
-            |why: &str| ErrorKind::Unavailable.because(format_args!("task {id} {why}; try again"));
-        let cut_off =
-            || unavailable("may or may not have got the message: the link to its node broke");
+        let cut_off = || cut_off(&id);
         let home = self.home_of(&id);
         match home {
             // An invited node has no task of a core node's caller.
@@ -184,7 +199,7 @@ impl Forwarder {
             }
             _ => {}
         }
-        let out_of_reach = || unavailable("is at a node that is out of reach");
+        let out_of_reach = || out_of_reach(&id);
         let Some(worker) = Box::pin(self.find_worker(call, &id, home)).await else {
             let could_exist = home.is_some() || self.directory.may_lack_home_of(&id);
             let could_exist = could_exist && !Bug::DenyTask.is_planted();
@@ -216,7 +231,7 @@ impl Forwarder {
         id: TaskId,
         worker: NodeId,
     ) -> Result<Answer, Error> {
-        let locator = self.locator.clone();
+        let Some(locator) = self.lookup.keepers().cloned() else { return Ok(answer) };
         let body = match answer.body {
             Body::One(response) => {
                 if let Response::Task(task) | Response::Item(Item::Task(task)) = &*response
@@ -252,7 +267,10 @@ impl Forwarder {
         let named = || {
             self.directory.membership().members().map(Member::node).find(|it| id.names_worker(*it))
         };
-        let worker = self.locator.find_worker(id).await.or_else(named);
+        let worker = OptionFuture::from(self.lookup.keepers().map(|it| it.find_worker(id)))
+            .await
+            .flatten()
+            .or_else(named);
         let worker = worker.filter(|node| Some(*node) != home && self.directory.is_up(*node))?;
         // Before it is sent anything of the caller's.
         if !self.directory.is_core(worker) && !Bug::BelieveAnyone.is_planted() {
@@ -341,4 +359,15 @@ impl Forwarder {
         let items = items.take_until(async move { directory.until_lost(node, true).await });
         Ok(Answer { body: Body::Stream(items.boxed()), extensions: first.extensions })
     }
+}
+
+fn cut_off(id: &TaskId) -> Error {
+    ErrorKind::Unavailable.because(format_args!(
+        "task {id} may or may not have got the message: the link to its node broke; try again"
+    ))
+}
+
+fn out_of_reach(id: &TaskId) -> Error {
+    ErrorKind::Unavailable
+        .because(format_args!("task {id} is at a node that is out of reach; try again"))
 }

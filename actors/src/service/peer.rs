@@ -11,12 +11,14 @@ use std::time::Duration;
 
 use a2a_mesh_proto::event::{Cause, Event};
 use a2a_mesh_proto::wire::{
-    CallReply, CallRequest, Events, Handover, KeepReply, KeepRequest, OfferReply, ShareReply,
-    ShareRequest, Signed, StartRequest, StoresReply, StoresRequest, Verdict,
+    CallReply, CallRequest, Events, FollowRequest, Handover, HolderReply, KeepReply, KeepRequest,
+    OfferReply, ShareReply, ShareRequest, Signed, StartRequest, StoresReply, StoresRequest,
+    Verdict,
 };
-use a2a_mesh_proto::{NodeId, TaskId, json};
+use a2a_mesh_proto::{TaskId, json};
 use futures::stream::BoxStream;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use self::offers::{Needs, Offers};
 use super::local::LocalTasks;
@@ -25,9 +27,11 @@ use crate::audit::Audit;
 use crate::catalog::Catalog;
 use crate::clock::{self, TimeExt};
 use crate::locate::Locator;
+use crate::lookup::Lookup;
 use crate::membership::signatures::Credentials;
 use crate::peer::{Batch, PeerError, PeerResult};
-use crate::store::{Handed, StoreError};
+use crate::store::feed::Follower;
+use crate::store::{Handed, Record, StoreError, View};
 use crate::task::actor::{Refusal, Request};
 use crate::task::machine::Start;
 
@@ -35,7 +39,7 @@ pub struct PeerSide {
     local: Arc<LocalTasks>,
     catalog: Arc<Catalog>,
     admission: Arc<Admission>,
-    locator: Arc<Locator>,
+    lookup: Lookup,
     audit: Arc<dyn Audit>,
     offers: Mutex<Offers>,
 }
@@ -59,32 +63,35 @@ impl PeerSide {
         local: Arc<LocalTasks>,
         catalog: Arc<Catalog>,
         admission: Arc<Admission>,
-        locator: Arc<Locator>,
+        lookup: Lookup,
         audit: Arc<dyn Audit>,
     ) -> Self {
-        Self { local, catalog, admission, locator, audit, offers: Mutex::default() }
+        Self { local, catalog, admission, lookup, audit, offers: Mutex::default() }
     }
 
     /// Whether this node would take the turn. It answers from memory.
     pub fn offer(&self, home: &Credentials, handover: &Handover) -> Result<OfferReply, ServeError> {
         self.check_owner(home, "Offer", &handover.owner)?;
-        let refusal = self.accept(home.node, handover).err();
+        let refusal = self.accept(home, handover).err();
         let (verdict, reason) = refusal.unwrap_or((Verdict::Accepted, String::new()));
         if verdict == Verdict::Refused {
             self.audit.peer_refused(home.node, "Offer", &handover.owner, &handover.agent);
         }
         let idempotent =
             self.catalog.agent(&handover.agent).is_some_and(|it| it.settings.idempotent);
-        Ok(OfferReply { verdict: verdict.into(), reason, idempotent })
+        let store = self.lookup.lease().map_or(0, |it| it.store.id());
+        Ok(OfferReply { verdict: verdict.into(), reason, idempotent, store })
     }
 
-    fn accept(&self, home: NodeId, handover: &Handover) -> Result<(), (Verdict, String)> {
+    fn accept(&self, home: &Credentials, handover: &Handover) -> Result<(), (Verdict, String)> {
         let reader = &self.local.reader;
         let id = task_id(home, handover).map_err(|why| (Verdict::Refused, why.to_string()))?;
         let agent = self.catalog.shared_agent(handover).map_err(|why| (Verdict::Refused, why))?;
         self.admission.check_not_draining().map_err(|why| (Verdict::Unavailable, why.message))?;
         if !agent.is_available() {
             return Err((Verdict::Unavailable, format!("agent {} is down", handover.agent)));
+        } else if self.lookup.lease().is_some_and(|it| !it.is_valid()) {
+            return Err((Verdict::Unavailable, "the worker cannot reach its store".into()));
         } else if reader.tasks.is_full() {
             return Err((Verdict::Full, reader.tasks.too_many().message));
         }
@@ -105,7 +112,7 @@ impl PeerSide {
     ) -> Result<BoxStream<'static, PeerResult<Events>>, ServeError> {
         let Handover { owner, agent, .. } = request.handover.clone().unwrap_or_default();
         self.check_owner(home, "Start", &owner)?;
-        let started = self.start_turn(home.node, request).await;
+        let started = self.start_turn(home, request).await;
         if let Err(PeerError::Refused(_)) = started {
             self.audit.peer_refused(home.node, "Start", &owner, &agent);
         }
@@ -114,7 +121,7 @@ impl PeerSide {
 
     async fn start_turn(
         &self,
-        home: NodeId,
+        home: &Credentials,
         request: StartRequest,
     ) -> PeerResult<BoxStream<'static, PeerResult<Events>>> {
         let handover = request.handover.unwrap_or_default();
@@ -124,9 +131,10 @@ impl PeerSide {
         let proposal = (!request.proposal.is_empty()).then(|| json::decode(&request.proposal, ""));
         let has_proposal = proposal.is_some();
         let max_task_bytes = usize::try_from(request.max_task_bytes).unwrap_or(usize::MAX);
-        let mut follower = self.local.reader.tasks.follow(&id, &handover.owner);
+        let follower = self.local.reader.tasks.follow(&id, &handover.owner);
         let start = Arc::new(Start {
-            home,
+            home: home.node,
+            is_from_core: home.invited.is_none(),
             handover,
             context_id: request.context_id,
             opening: opening.map_err(|error| PeerError::Refused(error.message))?,
@@ -149,18 +157,67 @@ impl PeerSide {
             .tasks
             .ask(&id, Request::Start { start, permit: permit.into() })
             .await
-            .map_err(|refusal| match refusal {
-                Refusal::Peer(error) => error,
-                Refusal::Caller(error) => PeerError::Unavailable(error.message),
-            })?;
+            .map_err(peer_error)?;
         if has_proposal && view.cause == Some(Cause::Refused) {
-            self.audit.peer_refused(home, "Start", &record.owner, &record.agent);
+            self.audit.peer_refused(home.node, "Start", &record.owner, &record.agent);
         }
-        follower.resume(request.cursor, view.cursor.sequence);
+        Ok(self.events(follower, request.cursor, &(record, view)))
+    }
+
+    /// Streams the events of a task that this node holds, to the end of its turn.
+    pub async fn follow(
+        &self,
+        peer: &Credentials,
+        FollowRequest { task_id, owner, cursor, is_passed }: FollowRequest,
+    ) -> Result<BoxStream<'static, PeerResult<Events>>, ServeError> {
+        self.check_core(peer, "Follow", &owner)?;
+        let reader = &self.local.reader;
+        let id = TaskId::from(task_id.as_str());
+        let follower = reader.tasks.follow(&id, &owner);
+        let stored = if is_passed {
+            // Until the turn has its own place in the agent's queue.
+            let _accepted = self.offers.lock().take(&id);
+            let recover = Request::Recover(CancellationToken::new());
+            Some(reader.tasks.ask(&id, recover).await.map_err(peer_error)?)
+        } else {
+            reader.store.load(&id).await?
+        };
+        let stored = stored.filter(|(record, _)| record.holder == Some(reader.node));
+        let not_here = || PeerError::Unavailable("this node does not hold the task".into());
+        Ok(self.events(follower, cursor, &stored.ok_or_else(not_here)?))
+    }
+
+    /// Where in this node's shared store the worker's copy of a task of `home` is.
+    pub async fn holder(
+        &self,
+        home: &Credentials,
+        handover: &Handover,
+    ) -> Result<HolderReply, ServeError> {
+        self.check_owner(home, "Holder", &handover.owner)?;
+        let not_shared = || PeerError::Unavailable("this node's store is its own".into());
+        let lease = self.lookup.lease().ok_or_else(not_shared)?;
+        let holding = lease.holding(&task_id(home, handover)?).await?;
+        let could_serve = holding.is_some() || self.catalog.shared_agent(handover).is_ok();
+        let holder = holding.and_then(|it| it.holder);
+        let node = holder.or(could_serve.then_some(self.local.reader.node));
+        Ok(HolderReply {
+            node: node.map(|it| it.0.to_vec().into()).unwrap_or_default(),
+            is_holder: holder.is_some(),
+        })
+    }
+
+    /// Those after `cursor`, up to the end of the last turn of the task as it was just read.
+    fn events(
+        &self,
+        mut follower: Follower,
+        cursor: u64,
+        (record, view): &(Record, View),
+    ) -> BoxStream<'static, PeerResult<Events>> {
+        follower.resume(cursor, view.cursor.sequence);
         let latest = view.cursor.sequence;
         let remaining = clock::now().time_to(record.deadline);
         let closed = self.local.reader.closed.clone();
-        Ok(Box::pin(async_stream::try_stream! {
+        Box::pin(async_stream::try_stream! {
             while let Some(events) = closed.run_until_cancelled(follower.next()).await {
                 let events = events.map_err(|error| PeerError::Unavailable(error.to_string()))?;
                 let is_last = events.iter().any(|it| it.update.ends_turn() && it.id.sequence >= latest);
@@ -169,14 +226,14 @@ impl PeerSide {
                     break;
                 }
             }
-        }))
+        })
     }
 
     /// The length of this node's copy of a task of `home`.
     pub async fn latest(&self, home: &Credentials, id: &TaskId) -> Result<u64, ServeError> {
         let stored = self.local.reader.store.load(id).await?;
         Ok(stored
-            .filter(|(record, _)| record.home == home.node)
+            .filter(|(record, _)| record.home == home.node || home.invited.is_none())
             .map_or(0, |(_, it)| it.cursor.sequence))
     }
 
@@ -193,7 +250,7 @@ impl PeerSide {
         request: KeepRequest,
     ) -> Result<KeepReply, ServeError> {
         self.check_core(peer, "Keep", "")?;
-        Ok(self.locator.keep(request).await?)
+        Ok(self.locator()?.keep(request).await?)
     }
 
     pub async fn share(
@@ -202,7 +259,7 @@ impl PeerSide {
         request: ShareRequest,
     ) -> Result<ShareReply, ServeError> {
         self.check_core(peer, "Share", "")?;
-        Ok(self.locator.give_share(request).await?)
+        Ok(self.locator()?.give_share(request).await?)
     }
 
     pub async fn stores(
@@ -211,7 +268,7 @@ impl PeerSide {
         request: StoresRequest,
     ) -> Result<StoresReply, ServeError> {
         self.check_core(peer, "Stores", "")?;
-        Ok(self.locator.stores(request).await?)
+        Ok(self.locator()?.stores(request).await?)
     }
 
     /// A caller's call that a core node has passed on.
@@ -253,6 +310,12 @@ impl PeerSide {
         Ok(())
     }
 
+    fn locator(&self) -> PeerResult<&Locator> {
+        let is_shared =
+            || PeerError::Unavailable("this node shares its store, and keeps no entries".into());
+        self.lookup.keepers().map(|it| &**it).ok_or_else(is_shared)
+    }
+
     /// Drops the offers that their homes have not followed up.
     pub(super) fn release_stale(&self) {
         self.offers.lock().release_stale(clock::now());
@@ -265,11 +328,20 @@ fn speaks_for(peer: &Credentials, owner: &str) -> bool {
     peer.invited.as_ref().is_none_or(|invited| node == Some(&invited.name))
 }
 
-/// A node may hand over only ids of its own making, so it cannot take another node's.
-fn task_id(home: NodeId, handover: &Handover) -> PeerResult<TaskId> {
+fn peer_error(refusal: Refusal) -> PeerError {
+    match refusal {
+        Refusal::Peer(error) => error,
+        Refusal::Caller(error) => PeerError::Unavailable(error.message),
+    }
+}
+
+/// An invited node may hand over only ids of its own making, so it cannot take another node's.
+fn task_id(home: &Credentials, handover: &Handover) -> PeerResult<TaskId> {
     let id = TaskId::from(handover.task_id.as_str());
     let foreign = || PeerError::Refused("the task id was not made by the calling node".into());
-    id.was_minted_by(home).then_some(id).ok_or_else(foreign)
+    (id.was_minted_by(home.node) || (home.invited.is_none() && id.is_minted()))
+        .then_some(id)
+        .ok_or_else(foreign)
 }
 
 #[cfg(test)]
@@ -289,10 +361,12 @@ mod tests {
     }
 
     #[test]
-    fn a_node_cannot_hand_over_another_nodes_task() {
+    fn an_invited_node_cannot_hand_over_another_nodes_task() {
         let id = TaskId::mint(node(1), node(2), "coder", jiff::Timestamp::UNIX_EPOCH, 0);
         let handover = Handover { task_id: id.to_string(), ..Handover::default() };
-        assert_eq!(task_id(node(1), &handover), Ok(id));
-        assert!(matches!(task_id(node(2), &handover), Err(PeerError::Refused(_))));
+        let invited = Some(Invited { name: "box".into(), agents: Vec::new() });
+        let edge = |number| Credentials { node: node(number), invited: invited.clone() };
+        assert_eq!(task_id(&edge(1), &handover), Ok(id));
+        assert!(matches!(task_id(&edge(2), &handover), Err(PeerError::Refused(_))));
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Content, Record, StoreError};
+use super::{Content, Record, Store, StoreError};
 
 /// What an entry is about, as a hash. It is also the entry's position on the ring of keepers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -138,11 +138,10 @@ impl Share {
     };
 }
 
-/// [`super::Store::commit`] adds the entries of this node's own tasks, as *unsent* ones.
+/// What a store adds when it is a node's own, so that the node can be a keeper.
+/// [`Store::commit`] adds the entries of this node's own tasks, as *unsent* ones.
 #[async_trait]
-pub trait Entries: Send + Sync {
-    async fn entries(&self, subject: Subject) -> Result<Vec<Entry>, StoreError>;
-
+pub trait Entries: Store {
     /// Deletes the claims of the `void` tasks on the subject, and adds `claim` if no other is left.
     /// Returns the subject's entries.
     async fn claim(&self, claim: Entry, void: Vec<TaskId>) -> Result<Vec<Entry>, StoreError>;
@@ -163,9 +162,6 @@ pub trait Entries: Send + Sync {
     async fn unsent(&self, after: Subject, limit: usize) -> Result<Vec<Entry>, StoreError>;
 
     async fn mark_sent(&self, entries: Vec<Entry>) -> Result<(), StoreError>;
-
-    /// Deletes up to `limit` places that were stored before `cutoff`, and counts them.
-    async fn forget_places(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError>;
 
     /// Up to `limit` claims that were stored or renewed before `cutoff`.
     async fn old_claims(&self, cutoff: Timestamp, limit: usize) -> Result<Vec<Entry>, StoreError>;

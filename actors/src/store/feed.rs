@@ -10,6 +10,7 @@ use a2a_mesh_proto::TaskId;
 use a2a_mesh_proto::event::Event;
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Store, StoreError, reading};
 use crate::memory::{Account, Charge, LARGE_BYTES, Memory};
@@ -24,13 +25,20 @@ type Events = Arc<[Event]>;
 type Published = (Events, Option<Arc<Charge>>);
 
 #[derive(Clone, Default)]
-pub(crate) struct Feeds(Arc<Mutex<BTreeMap<TaskId, broadcast::Sender<Published>>>>);
+pub(crate) struct Feeds(Arc<Mutex<BTreeMap<TaskId, Feed>>>);
+
+struct Feed {
+    sender: broadcast::Sender<Published>,
+    /// What publishes the events while another node holds the task.
+    source: Option<AbortOnDropHandle<()>>,
+}
 
 impl Feeds {
     /// Join before reading the task, then set the cursor: that way no event falls in between.
     pub(crate) fn join(&self, id: &TaskId, store: Arc<dyn Store>, account: Account) -> Follower {
         let mut feeds = self.0.lock();
-        let feed = feeds.entry(id.clone()).or_insert_with(|| broadcast::Sender::new(FEED_CAPACITY));
+        let new = || Feed { sender: broadcast::Sender::new(FEED_CAPACITY), source: None };
+        let feed = &feeds.entry(id.clone()).or_insert_with(new).sender;
         let id = id.clone();
         let feeds = self.clone();
         let receiver = Some(feed.subscribe());
@@ -47,10 +55,29 @@ impl Feeds {
         }
     }
 
+    pub(crate) fn followed(&self) -> Vec<TaskId> {
+        self.0.lock().keys().cloned().collect()
+    }
+
+    pub(crate) fn has_source(&self, id: &TaskId) -> bool {
+        self.0.lock().get(id).and_then(|it| it.source.as_ref()).is_some_and(|it| !it.is_finished())
+    }
+
+    /// Runs `source`, in place of any other, for as long as the task has followers.
+    pub(crate) fn set_source(
+        &self,
+        id: &TaskId,
+        source: impl Future<Output = ()> + Send + 'static,
+    ) {
+        if let Some(feed) = self.0.lock().get_mut(id) {
+            feed.source = Some(AbortOnDropHandle::new(tokio::spawn(source)));
+        }
+    }
+
     /// An empty batch tells followers to look in the store. So does one that is large, or that its
     /// `owner` has no memory for, since a slow follower would keep it in memory.
     pub(crate) fn publish(&self, id: &TaskId, events: Events, memory: &Memory, owner: &str) {
-        let Some(feed) = self.0.lock().get(id).cloned() else { return };
+        let Some(feed) = self.0.lock().get(id).map(|it| it.sender.clone()) else { return };
         let _ = feed.send(match events.iter().map(|it| it.update.size()).sum() {
             ..COUNTED_BYTES => (events, None),
             bytes @ ..LARGE_BYTES if let Some(charge) = memory.of(owner).try_reserve(bytes) => {
@@ -124,7 +151,7 @@ impl Drop for Follower {
     fn drop(&mut self) {
         let mut feeds = self.feeds.0.lock();
         self.receiver = None;
-        if feeds.get(&self.id).is_some_and(|feed| feed.receiver_count() == 0) {
+        if feeds.get(&self.id).is_some_and(|feed| feed.sender.receiver_count() == 0) {
             feeds.remove(&self.id);
         }
     }

@@ -17,7 +17,7 @@ pub trait MemberStore: Send + Sync + 'static {
 
     async fn grants(&self) -> Result<Vec<Signed>, StoreError>;
 
-    /// Replaces the members, and adds to the revocations and the grants.
+    /// Replaces the members that this node has stored or read, and adds to the revocations and the grants.
     async fn set_members(
         &self,
         members: Vec<(NodeId, Signed, Timestamp)>,

@@ -32,6 +32,10 @@ pub struct Record {
     /// Of the actor that writes the task. The store keeps it apart: see [`super::Fence`].
     #[serde(skip)]
     pub term: u32,
+    /// In a shared store: the node whose writes it takes, which for an ended task is whichever
+    /// reads it. The store keeps it apart, so [`Self::home`] is the one that last wrote the task.
+    #[serde(skip)]
+    pub holder: Option<NodeId>,
     pub phase: Phase,
     /// By this node's clock: the end of the turn, or of the wait for input.
     pub deadline: Timestamp,
@@ -77,6 +81,22 @@ pub struct Record {
     /// At a worker: what the home has said of itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handed: Option<Handed>,
+    /// In a shared store: the [backend](crate::agent::AgentSettings::backend) that has begun the
+    /// task, or the one that `is_private`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub backend: String,
+    /// Its agent is not shared, so no other of that name may have it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_private: bool,
+    /// Its holder has taken it over, and lacks the backend that it needs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_stranded: bool,
+    /// At the home: the store that the worker shares with other nodes, which may take its place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worker_store: Option<u64>,
+    /// At the home: more than one of those nodes has been sent the turn.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_redirected: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -107,7 +127,7 @@ pub struct Handed {
 }
 
 impl Handed {
-    pub(crate) fn new(term: u32, max_task_bytes: usize, proof: Signed) -> Self {
+    pub fn new(term: u32, max_task_bytes: usize, proof: Signed) -> Self {
         Self { term, max_task_bytes, body: proof.body.into(), signature: proof.signature.into() }
     }
 
@@ -128,6 +148,7 @@ impl Record {
             worker: None,
             turn: 0,
             term: 0,
+            holder: None,
             phase: Phase::Idle,
             deadline: Timestamp::MAX,
             input_wait: Duration::ZERO,
@@ -146,7 +167,28 @@ impl Record {
             proposal: None,
             not_taken: Vec::new(),
             handed: None,
+            backend: String::new(),
+            is_private: false,
+            is_stranded: false,
+            worker_store: None,
+            was_redirected: false,
         }
+    }
+
+    /// Whether this, as `node` has read it, is a worker's copy. Nodes that share a store are one home.
+    pub fn is_copy(&self, node: NodeId) -> bool {
+        if self.holder.is_some() { self.handed.is_some() } else { self.home != node }
+    }
+
+    /// Whether `node` may not write the task, since another that shares its store holds it.
+    pub(crate) fn is_held_elsewhere(&self, node: NodeId) -> bool {
+        self.holder.is_some_and(|holder| holder != node)
+    }
+
+    /// The backend without which no node that shares the store can go on with the task.
+    pub fn needed_backend(&self) -> Option<&str> {
+        let has_begun_here = self.handed.is_some() || self.worker == Some(self.home);
+        Some(&*self.backend).filter(|it| !it.is_empty() && (has_begun_here || self.is_private))
     }
 
     pub(crate) fn minted_context(id: &TaskId) -> String {

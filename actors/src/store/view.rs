@@ -161,12 +161,12 @@ impl View {
 
     /// Whether this is a worker's copy of a first turn that never ran. The task goes on elsewhere.
     pub(crate) fn is_void_copy(&self, record: &Record, node: NodeId) -> bool {
-        record.home != node && record.turn == 1 && voids_copy(self.cause)
+        record.is_copy(node) && record.turn == 1 && voids_copy(self.cause)
     }
 
     /// Whether callers may be shown this task. A worker's copy that its home may drop is no history.
     pub(crate) fn may_be_shown(&self, record: &Record, node: NodeId) -> bool {
-        record.home == node || !(record.is_provisional || self.is_void_copy(record, node))
+        !record.is_copy(node) || !(record.is_provisional || self.is_void_copy(record, node))
     }
 
     pub fn apply(&mut self, event: &Event) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use a2a_mesh_proto::a2a::TaskState;
 use a2a_mesh_proto::event::{Cause, Event, Turn, Update};
-use a2a_mesh_proto::wire::{Handover, OfferReply, StartRequest, Verdict};
+use a2a_mesh_proto::wire::{FollowRequest, Handover, OfferReply, StartRequest, Verdict};
 use a2a_mesh_proto::{NodeId, json};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
@@ -17,11 +17,12 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::actor::Message;
 use super::machine::{Action, FIRST_NEWS, Input, Opening};
-use super::{Environment, batches, naming};
+use super::{Environment, batches, naming, onlooker, succession};
 use crate::agent::Agent;
 use crate::backend::{Job, Report, Reports, Stop, StoredTask, backend_context};
 use crate::backoff::Backoff;
 use crate::clock::{self, TimeExt, millis};
+use crate::lease::Tenure;
 use crate::memory::{COPIES, LARGE_BYTES, MemoryScope};
 use crate::peer::PeerError;
 use crate::planted::Bug;
@@ -58,6 +59,8 @@ pub(super) struct Activity {
     pub(super) is_first_try: bool,
     /// The turn is to go to another replica if its worker dies.
     pub(super) may_move: bool,
+    /// In which the task was loaded, if the store is shared.
+    pub(super) tenure: Tenure,
 }
 
 impl Activity {
@@ -86,12 +89,34 @@ impl Activity {
             }
             (Action::Start { worker, request, opening, after }, _) => {
                 sleep(after).await;
-                let error = tokio::select! {
+                let handover = request.handover.clone().unwrap_or_default();
+                let search =
+                    succession::Search { env: &self.env, record: &self.record, worker, handover };
+                // A worker that is up may have refused the last call because it has lost the task.
+                if !after.is_zero()
+                    && let Some(successor) = Box::pin(search.ask()).await
+                {
+                    return self.feed(Input::Redirected(successor)).await;
+                }
+                let input = tokio::select! {
                     biased;
-                    Err(error) = self.relay(worker, *request, opening) => error,
-                    () = self.death_of(worker), if self.may_move => PeerError::Lost("the worker is dead".into()),
+                    Err(error) = self.relay(worker, *request, opening) => Input::Disconnected(error),
+                    successor = async { Box::pin(search.after_loss()).await }, if self.record.worker_store.is_some() => Input::Redirected(successor),
+                    () = self.death_of(worker), if self.may_move => Input::Disconnected(PeerError::Lost("the worker is dead".into())),
                 };
-                self.feed(Input::Disconnected(error)).await;
+                self.feed(input).await;
+            }
+            (Action::Pass { holder, cursor }, _) => {
+                let Record { id, owner, .. } = &self.record;
+                let request = FollowRequest {
+                    task_id: id.to_string(),
+                    owner: owner.clone(),
+                    cursor,
+                    is_passed: true,
+                };
+                let take = |batch| self.feed(Input::Relayed(batch));
+                let end = onlooker::follow(&self.env.directory, holder, request, take).await;
+                self.feed(Input::Disconnected(end)).await;
             }
             (Action::Admit, _) => self.admit(ready.map(drop)).await,
             (Action::Pause(pause), _) => self.admit(sleep(pause)).await,
@@ -105,6 +130,7 @@ impl Activity {
             }
             (Action::Run(opening), Some(agent)) => self.run(&agent, opening).await,
             (Action::Reattach, Some(agent)) => {
+                self.confirm_lease().await;
                 self.pass_on(self.noting_silence(agent.backend.reattach(self.job()))).await
             }
             (Action::Run(_), None) => {
@@ -125,6 +151,13 @@ impl Activity {
 
     async fn feed(&self, input: Input) {
         self.tell(Progress::Input(input)).await;
+    }
+
+    /// It comes just before each call that the store cannot fence.
+    async fn confirm_lease(&self) {
+        if let Some(lease) = self.env.lookup.lease() {
+            Box::pin(lease.confirm(&self.record, self.tenure)).await;
+        }
     }
 
     async fn offer(&self, worker: NodeId, handover: Handover) -> Option<OfferReply> {
@@ -153,6 +186,7 @@ impl Activity {
                 }
                 None => {}
             }
+            self.confirm_lease().await;
             request.proof = self.env.directory.hand_over(&self.record.id, worker);
             request.remaining_ms = request.remaining_ms.saturating_sub(millis(began.elapsed()));
             Ok::<_, PeerError>((session.start(request).await?, session))
@@ -302,6 +336,7 @@ impl Activity {
                     .await;
             }
         };
+        self.confirm_lease().await;
         let mut reports = self.noting_silence(agent.backend.run(job, turn));
         let first = reports.next().await;
         match &first {

@@ -11,24 +11,25 @@ use std::time::Duration;
 
 use a2a_mesh_proto::event::{Cause, Turn};
 use a2a_mesh_proto::json::Object;
-use a2a_mesh_proto::{Error, Setting, TaskId};
+use a2a_mesh_proto::{Error, ErrorKind, Setting, TaskId};
 use futures::FutureExt;
 use jiff::Timestamp;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::Environment;
 use super::activity::{Activity, Progress, tell_settled};
-use super::machine::{Action, Input, Machine, NewTask, Opened, Start};
+use super::machine::{Action, Input, LocalAgent, Machine, NewTask, Opened, Start};
 use super::observer::Observer;
 use super::permits::Permits;
+use super::{Environment, onlooker};
 use crate::admission::{self, Permit};
 use crate::backend::{Stop, StoredTask};
 use crate::backoff::Backoff;
 use crate::breaker::ReplicaId;
 use crate::clock::{self, TimeExt};
 use crate::entropy;
+use crate::lease::Tenure;
 use crate::locate::Claim;
 use crate::memory::{Charge, MemoryScope};
 use crate::peer::PeerError;
@@ -68,7 +69,7 @@ pub(crate) enum Request {
         /// Of the local agent, from the accepted offer.
         permit: SharedPermit,
     },
-    /// The token is cancelled once the task has joined the queues, which may be long before
+    /// Goes on from the store, or lets go of a task that another node now holds. The token is cancelled once the task has joined the queues, which may be long before
     /// the answer.
     Recover(CancellationToken),
     /// Lets the task see that its deadline has come.
@@ -149,6 +150,21 @@ pub(crate) struct Driver {
     filled: Option<(Charge, Permit)>,
     /// The store has refused a write, so the machine is not what is stored.
     is_stale: bool,
+    /// In which the machine was made, if the store is shared.
+    tenure: Tenure,
+}
+
+enum Loaded {
+    Absent,
+    Here(Box<Machine>),
+    /// Another node that shares the store holds it.
+    Elsewhere(Box<(Record, View)>),
+}
+
+impl Loaded {
+    fn machine(self) -> Option<Box<Machine>> {
+        if let Self::Here(machine) = self { Some(machine) } else { None }
+    }
 }
 
 impl Child for TaskActor {
@@ -194,6 +210,7 @@ impl Actor for TaskActor {
             recovering: None,
             filled: None,
             is_stale: false,
+            tenure: Tenure::default(),
         };
         Ok((driver.into(), None))
     }
@@ -206,7 +223,9 @@ impl Actor for TaskActor {
     ) -> Result<(), ActorProcessingErr> {
         match (message, task.as_mut()) {
             (Message::HelperPanicked, _) => return Err("the task's activity panicked".into()),
-            (Message::Restarted { crashes }, _) => *task = Box::pin(driver.load(crashes)).await?,
+            (Message::Restarted { crashes }, _) => {
+                *task = Box::pin(driver.load(crashes)).await?.machine()
+            }
             (Message::Ask(request, reply), _) => {
                 driver.reply = Some(reply);
                 let answer = driver.answer(task, request).await;
@@ -241,9 +260,17 @@ impl Actor for TaskActor {
             }
             (Message::Progress(..) | Message::Timeout, _) => {}
         }
+        // In a shared store that is no fault: the task has changed hands.
+        while driver.is_stale && driver.env.lookup.lease().is_some() {
+            *task = Box::pin(driver.reload()).await;
+        }
         if driver.is_stale {
             return Err(StoreError::Stale.into());
         } else if task.as_deref().is_none_or(Machine::is_idle) {
+            if task.as_deref().is_some_and(|it| it.is_passed() && !it.view().state().is_terminal())
+            {
+                onlooker::start(&driver.env, &driver.registration.key);
+            }
             driver.registration.leave(&myself);
         }
         Ok(())
@@ -251,24 +278,77 @@ impl Actor for TaskActor {
 }
 
 impl Driver {
-    async fn load(&mut self, crashes: u32) -> Result<Option<Box<Machine>>, StoreError> {
+    async fn load(&mut self, crashes: u32) -> Result<Loaded, StoreError> {
+        self.note_tenure();
         let Some((record, view)) = self.env.store.load(&self.registration.key).await? else {
-            return Ok(None);
+            return Ok(Loaded::Absent);
         };
+        if record.is_held_elsewhere(self.env.policy.node) {
+            onlooker::start(&self.env, &record.id);
+            return Ok(Loaded::Elsewhere((record, view).into()));
+        }
+        let is_shared = record.holder.is_some();
         let mut machine =
             Machine::load(self.env.policy, record, view, entropy::draw(), clock::now());
+        if is_shared {
+            let agent = self.env.catalog.agent(&machine.record().agent);
+            machine.take_over(agent.map(|it| LocalAgent {
+                backend: it.settings.backend(),
+                is_available: it.is_available(),
+            }));
+        }
         if machine.needs_whole_to_recover() {
             self.fill(&mut machine).await?;
         }
-        if crashes > 0 {
-            // The crash may have fallen between a commit and its publication.
+        if crashes > 0 || is_shared {
+            // The crash may have fallen between a commit and its publication, or another node have made it.
             self.env.feeds.publish(&self.registration.key, Arc::default(), &self.env.memory, "");
         }
         self.permits.acquire(&self.env, machine.record());
         let now = now_for(&mut machine);
         machine.recover(crashes, now);
         self.settle(&mut machine).await;
-        Ok(Some(machine.into()))
+        Ok(Loaded::Here(machine.into()))
+    }
+
+    fn note_tenure(&mut self) {
+        self.tenure = self.env.lookup.lease().map(|it| it.tenure()).unwrap_or_default();
+    }
+
+    /// Ends all that was done for a machine that is no longer what is stored.
+    fn let_go(&mut self) {
+        self.activities += 1;
+        self.activity = None;
+        self.timer = None;
+        self.permits = Permits::default();
+        self.observer = Observer::new();
+        self.is_stale = false;
+    }
+
+    async fn reload(&mut self) -> Option<Box<Machine>> {
+        let mut retry = 0;
+        loop {
+            self.let_go();
+            match self.load(0).await {
+                Ok(loaded) => return loaded.machine(),
+                Err(_) => tokio::time::sleep(STORE_RETRY.delay(retry, entropy::draw())).await,
+            }
+            retry = retry.saturating_add(1);
+        }
+    }
+
+    /// Whether the task may have changed hands since `machine` was made, as far as `request` must know.
+    async fn is_outdated(&self, machine: &Machine, request: &Request) -> Result<bool, StoreError> {
+        let Some(lease) = self.env.lookup.lease() else { return Ok(false) };
+        if machine.is_passed() {
+            // It may have been passed back.
+            let holding = lease.holding(&self.registration.key).await?;
+            Ok(holding.is_none_or(|it| it.holder != machine.record().holder))
+        } else if matches!(request, Request::Recover(_)) {
+            Ok(!lease.holds(machine.record()).await?)
+        } else {
+            Ok(false)
+        }
     }
 
     async fn answer(
@@ -281,11 +361,28 @@ impl Driver {
         if let Request::Recover(has_joined) = &request {
             self.recovering = Some(has_joined.clone().drop_guard());
         }
-        if task.is_none() {
-            *task = match request.new_task() {
-                Some(new) => Some(Machine::create(policy, new.clone(), seed, clock::now()).into()),
-                None => Box::pin(self.load(0)).await?,
-            };
+        if let Some(machine) = task
+            && Box::pin(self.is_outdated(machine, &request)).await?
+        {
+            self.let_go();
+            *task = None;
+        }
+        match (task.as_deref(), request.new_task()) {
+            (Some(machine), _) if machine.is_passed() => {
+                return held_elsewhere(
+                    &request,
+                    (machine.record().clone(), machine.view().clone()),
+                );
+            }
+            (Some(_), _) => {}
+            (None, Some(new)) => {
+                self.note_tenure();
+                *task = Some(Machine::create(policy, new.clone(), seed, clock::now()).into());
+            }
+            (None, None) => match Box::pin(self.load(0)).await? {
+                Loaded::Elsewhere(stored) => return held_elsewhere(&request, *stored),
+                loaded => *task = loaded.machine(),
+            },
         }
         let machine = match (&mut *task, &request) {
             (Some(machine), _) => machine,
@@ -321,6 +418,16 @@ impl Driver {
             Request::Start { start, permit } => {
                 let mut start = Start::clone(&start);
                 if machine.is_new(&start) {
+                    if machine.record().is_stranded
+                        && start.proposal.is_some()
+                        && !start.remaining.is_zero()
+                        && !start.cancel
+                    {
+                        return Err(PeerError::Unavailable(
+                            "no node has the task's agent now".into(),
+                        )
+                        .into());
+                    }
                     if machine.record().turn == 0 && start.overdue >= self.env.settings.ttl {
                         return Err(PeerError::Lost(
                             "the worker may have run the task, and deleted it since".into(),
@@ -339,8 +446,7 @@ impl Driver {
             // Nobody has been told of this turn, so the stored task stands as it was.
             *task = None;
             if was_watched {
-                self.permits = Permits::default();
-                *task = Box::pin(self.load(0)).await?;
+                *task = Box::pin(self.reload()).await;
             }
             return Err(error.into());
         }
@@ -391,8 +497,17 @@ impl Driver {
             }
         }
         let now = now_for(machine);
+        let stored_elsewhere = match &input {
+            Input::Relayed(batch) if machine.is_passed() => Some(batch.events.clone()),
+            _ => None,
+        };
         machine.handle(input, now);
         self.settle(machine).await;
+        if let Some(events) = stored_elsewhere {
+            self.permits.adjust(&self.env, machine, false);
+            let Record { id, owner, .. } = machine.record();
+            self.env.feeds.publish(id, events, &self.env.memory, owner);
+        }
     }
 
     async fn fill(&mut self, machine: &mut Machine) -> Result<(), StoreError> {
@@ -420,9 +535,7 @@ impl Driver {
         if let Some(write) = self.poll_write(machine) {
             let mut retry = 0;
             while let Err(error) = self.commit(machine, &write).await {
-                if let Some(reply) = self.reply.take() {
-                    let _ = reply.sender.send(Err(error.into()));
-                }
+                self.refuse(error);
                 if self.is_stale {
                     return;
                 }
@@ -440,10 +553,29 @@ impl Driver {
     ) -> Result<(), StoreError> {
         let action = self.advance(machine);
         if let Some(write) = self.poll_write(machine) {
-            self.commit(machine, &Write { push, ..write }).await?;
+            let write = Write { push, ..write };
+            let mut result = self.commit(machine, &write).await;
+            // If it is stored, it must also run, so the write is made again until the store can tell.
+            if let Err(error @ StoreError::InDoubt(_)) = &result {
+                self.refuse(error.clone());
+                let mut retry = 0;
+                while !matches!(result, Ok(()) | Err(StoreError::Stale | StoreError::KeyTaken)) {
+                    tokio::time::sleep(STORE_RETRY.delay(retry, entropy::draw())).await;
+                    retry = retry.saturating_add(1);
+                    result = self.commit(machine, &write).await;
+                }
+            }
+            result?;
         }
         self.act(machine, action);
         Ok(())
+    }
+
+    /// Answers the request that is being handled, although the work on it goes on.
+    fn refuse(&mut self, error: StoreError) {
+        if let Some(reply) = self.reply.take() {
+            let _ = reply.sender.send(Err(error.into()));
+        }
     }
 
     /// Answers at once the actions that need no waiting, so that their changes share one commit.
@@ -494,6 +626,12 @@ impl Driver {
             machine.follow_conversation(worker, clock::now().plus(placement.routing().sticky_wait));
         }
         let record = machine.record();
+        if let Some((node, until)) = record.preferred.zip(record.bound_until)
+            && let Some(successor) = placement.successor(&record.agent, &record.owner, node)
+        {
+            machine.follow_conversation(successor, until);
+        }
+        let record = machine.record();
         let choice = Choice {
             conversation: &record.conversation(),
             is_shared: !record.has_minted_context(),
@@ -502,6 +640,7 @@ impl Driver {
         };
         let mut replicas = placement.order_replicas(&record.agent, &record.owner, choice);
         let here = self.env.policy.node;
+        replicas.retain(|node| *node == here || !record.is_private);
         let is_bound_here = record.bound_until.is_some() && record.preferred == Some(here);
         let is_up_here = is_bound_here && replicas.contains(&here);
         self.permits.try_local_replica(&self.env, record, &mut replicas);
@@ -524,8 +663,8 @@ impl Driver {
             self.is_stale = matches!(error, StoreError::Stale);
             return Err(error);
         }
-        if !write.entries.is_empty() {
-            Box::pin(self.env.locator.spread(&write.entries)).await;
+        if let Some(locator) = self.env.lookup.keepers().filter(|_| !write.entries.is_empty()) {
+            Box::pin(locator.spread(&write.entries)).await;
         }
         // Before anyone hears of the end, so that their next task finds the permits free.
         self.permits.adjust(&self.env, machine, false);
@@ -581,6 +720,7 @@ impl Driver {
                 stop: self.stop.clone(),
                 memory: MemoryScope::new(self.env.memory.of(&machine.record().owner)),
                 may_move: machine.may_start_over(Cause::UnknownOutcome),
+                tenure: self.tenure,
             };
             self.activity = Some(
                 self.registration
@@ -597,6 +737,17 @@ impl Driver {
             self.timer = due.map(|due| (due, self.registration.helper(&self.myself, ring(due))));
         }
     }
+}
+
+/// What `request` comes to when another node holds the task.
+fn held_elsewhere(request: &Request, stored: (Record, View)) -> Result<(Record, View), Refusal> {
+    if matches!(request, Request::Wake | Request::Recover(_)) {
+        return Ok(stored);
+    }
+    let id = &stored.0.id;
+    Err(ErrorKind::Unavailable
+        .because(format_args!("task {id} has moved to another node; try again"))
+        .into())
 }
 
 /// The time to give `machine`.

@@ -6,9 +6,11 @@
 //!
 //! A task has one history. The home writes it until the first turn is handed ([`home`]), and from
 //! then on the worker does ([`worker`]), whose events the home copies. A node may be both. Later
-//! turns are opened in [`answers`]. What the backend says becomes events in [`reports`].
+//! turns are opened in [`answers`]. What the backend says becomes events in [`reports`]. Among nodes
+//! that share a store there are no copies, and the task itself changes hands ([`holders`]).
 
 mod answers;
+mod holders;
 mod home;
 mod outcomes;
 mod places;
@@ -31,6 +33,7 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 pub use self::answers::Opened;
+pub use self::holders::LocalAgent;
 pub use self::home::NewTask;
 pub use self::worker::Start;
 use super::notice;
@@ -61,6 +64,8 @@ pub struct Policy {
     pub max_task_bytes: usize,
     /// How many workers a first turn may be handed to, one after another.
     pub max_attempts: u32,
+    /// The id of the store that this node shares. Zero if its store is its own.
+    pub store: u64,
 }
 
 /// What the driver should be doing. Each action ends the one before it.
@@ -86,6 +91,12 @@ pub enum Action {
         /// Absent once the worker has it.
         opening: Option<Opening>,
         after: Duration,
+    },
+    /// Tell the task's new holder. Feed [`Input::Relayed`] with its events after `cursor`, then
+    /// [`Input::Disconnected`].
+    Pass {
+        holder: NodeId,
+        cursor: u64,
     },
     /// Answer with [`Input::Admitted`] when the local agent may run the turn.
     Admit,
@@ -118,8 +129,12 @@ pub enum Input {
     Answered(Option<OfferReply>),
     Relayed(Batch),
     Disconnected(PeerError),
+    /// This node shares the worker's store, and has taken its place.
+    Redirected(NodeId),
     Admitted {
         is_idempotent: bool,
+        /// The agent's, if the store is shared.
+        backend: String,
     },
     /// The turn has not been begun, and another replica should have it, for this reason.
     Returned(String),
@@ -145,6 +160,8 @@ pub struct Machine {
     replaces_log: bool,
     /// The sequence of the last event that has been given to the store.
     stored: u64,
+    /// Of the last write.
+    serial: u64,
     /// The worker has yet to be told that its copy is no longer provisional.
     has_settled: bool,
     search: search::Search,
@@ -174,9 +191,14 @@ impl Machine {
         view.keep_whole();
         // With the time in it, a term also outranks those that came after a backup was taken.
         record.term = record.term.saturating_add(1).max(now.as_second().try_into().unwrap_or(0));
+        if policy.store != 0 {
+            record.holder.get_or_insert(policy.node);
+        }
         Self {
             policy,
             record,
+            // Two actors may come by one term, and a write of one must not pass for the other's.
+            serial: seed >> 2,
             opening: None,
             outlined_at: view.bytes(),
             stored: view.cursor.sequence,
@@ -263,6 +285,8 @@ impl Machine {
         self.head_changed |= !self.is_idle() && self.remote_worker().is_some();
         self.record.bound_until = self.record.bound_until.map(|it| it.max(now.plus(FIRST_NEWS)));
         match self.record.phase {
+            // It has been passed to this node, whose agent is to have it.
+            Phase::Queued if self.action.is_some() => {}
             Phase::Queued if self.is_home() => self.route(),
             Phase::Queued => self.action = Some(Action::Admit),
             Phase::Handed { .. } => self.call_worker(Duration::ZERO, now),
@@ -272,10 +296,12 @@ impl Machine {
             Phase::Running { .. } if Bug::RunAgain.is_planted() => {
                 self.action = Some(Action::Run(self.opening()))
             }
+            Phase::Running { attached: true } if self.record.is_stranded => self.strand(now),
             Phase::Running { attached: true } | Phase::Watching => self.reattach(),
             Phase::Running { attached: false } => {
+                let what = if self.record.holder.is_some() { "was lost" } else { "restarted" };
                 self.report(
-                    Report::Lost("the node restarted while the turn was running".into()),
+                    Report::Lost(format!("the node {what} while the turn was running")),
                     now,
                 );
             }
@@ -285,6 +311,9 @@ impl Machine {
     }
 
     pub fn handle(&mut self, input: Input, now: Timestamp) {
+        if self.is_passed() {
+            return self.look_on(input, now);
+        }
         // The deadline comes first, so that late news can neither start nor finish a turn.
         if self.due().is_some_and(|due| due <= now) {
             return self.expire(now);
@@ -298,7 +327,14 @@ impl Machine {
             (Input::Disconnected(error), Phase::Handed { .. } | Phase::Watching) => {
                 self.disconnected(error, now)
             }
-            (Input::Admitted { is_idempotent }, Phase::Queued) => self.run(is_idempotent, now),
+            (Input::Redirected(worker), Phase::Handed { .. } | Phase::Watching) => {
+                self.redirected(worker, now)
+            }
+            (Input::Admitted { is_idempotent, backend }, Phase::Queued)
+                if !self.record.is_stranded =>
+            {
+                self.run(is_idempotent, backend, now)
+            }
             (Input::Returned(reason), Phase::Queued | Phase::Running { attached: false }) => {
                 self.fail(Cause::Returned, &reason, now)
             }
@@ -338,13 +374,19 @@ impl Machine {
     /// What must be synced before anything else happens.
     pub fn poll_write(&mut self, now: Timestamp) -> Option<Write> {
         self.shed();
-        self.head_changed |= self.view.bytes() > self.outlined_at + OUTLINE_EVERY;
+        self.head_changed |=
+            self.view.bytes() > self.outlined_at + OUTLINE_EVERY && !self.is_passed();
         let head = std::mem::take(&mut self.head_changed).then(|| self.head(now));
+        if head.is_some() && self.is_passed() {
+            self.begin_to_look_on();
+        }
+        self.serial += 1;
         (head.is_some() || !self.unsaved.is_empty()).then(|| Write {
             id: self.record.id.clone(),
             fence: Some(Fence {
                 term: self.record.term,
                 sequence: std::mem::replace(&mut self.stored, self.view.cursor.sequence),
+                serial: self.serial,
             }),
             head,
             events: std::mem::take(&mut self.unsaved).into(),
@@ -371,7 +413,7 @@ impl Machine {
     }
 
     pub fn poll_timeout(&self) -> Option<Timestamp> {
-        self.due().filter(|_| !self.is_idle())
+        self.due().filter(|_| !self.is_idle() && !self.is_passed())
     }
 
     /// An idle task needs no driver until its caller, its home or the sweep asks for one.
@@ -384,7 +426,7 @@ impl Machine {
     }
 
     fn is_home(&self) -> bool {
-        self.record.home == self.policy.node
+        !self.record.is_copy(self.policy.node)
     }
 
     fn remote_worker(&self) -> Option<NodeId> {

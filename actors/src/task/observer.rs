@@ -73,7 +73,10 @@ impl Observer {
                     .record(waited);
                 "local"
             }
-            Action::Start { worker, opening: Some(_), .. } if !self.is_routed => {
+            Action::Start { worker, opening: Some(_), .. }
+            | Action::Pass { holder: worker, .. }
+                if !self.is_routed =>
+            {
                 let membership = env.directory.membership();
                 let is_near = membership
                     .get(*worker)
@@ -86,7 +89,9 @@ impl Observer {
             }
             _ => return,
         };
-        if record.home == env.policy.node {
+        // The node that passed a first turn to this one has counted it.
+        let was_passed = placement == "local" && record.holder.is_some() && !self.saw_the_opening;
+        if record.home == env.policy.node && !was_passed {
             self.is_routed = true;
             counter!("a2a_mesh_routed_total", "agent" => record.agent.clone(), "placement" => placement).increment(1);
         }

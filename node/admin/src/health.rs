@@ -8,11 +8,11 @@ use axum::Router;
 use axum::routing::get;
 use http::StatusCode;
 
-pub(super) fn router(chores: Chores, store: Arc<NodeStore>) -> Router {
-    Router::new().route("/healthz", get(async move || check(&chores, &store)))
+pub(super) fn router(chores: Chores, store: Arc<dyn NodeStore>) -> Router {
+    Router::new().route("/healthz", get(async move || check(&chores, &*store)))
 }
 
-fn check(chores: &Chores, store: &NodeStore) -> (StatusCode, String) {
+fn check(chores: &Chores, store: &dyn NodeStore) -> (StatusCode, String) {
     let mut dead = chores.dead();
     dead.extend(store.is_dead().then(|| "the store's writer".into()));
     if dead.is_empty() {
@@ -27,6 +27,7 @@ mod tests {
     use std::time::Duration;
 
     use a2a_mesh_common::data_dir::DataDir;
+    use a2a_mesh_store::FolderStore;
     use axum::body::{Body, to_bytes};
     use tokio_util::sync::CancellationToken;
     use tower::ServiceExt;
@@ -36,9 +37,9 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_chore_that_keeps_crashing_fails_the_check_and_is_named() {
         let folder = tempfile::tempdir().unwrap();
-        let (_, store) = NodeStore::open(&DataDir::open(folder.path()).unwrap(), false).unwrap();
+        let (_, store) = FolderStore::open(&DataDir::open(folder.path()).unwrap(), false).unwrap();
         let chores = Chores::start().await.unwrap();
-        let router = router(chores.clone(), store.into());
+        let router = router(chores.clone(), Arc::new(store));
         let ask = async || {
             let request = http::Request::get("/healthz").body(Body::empty()).unwrap();
             let (head, body) = router.clone().oneshot(request).await.unwrap().into_parts();

@@ -40,7 +40,7 @@ pub struct Admin {
     pub metrics: PrometheusHandle,
     /// The discovered agents that are listed and not called, each with the reason.
     pub refused_agents: Box<dyn Fn() -> Vec<(String, String)> + Send + Sync>,
-    pub store: Arc<NodeStore>,
+    pub store: Arc<dyn NodeStore>,
     pub audit: Arc<Audit>,
     pub tokens: ArcSwap<Tokens>,
     /// The one in the data folder, which is always valid.

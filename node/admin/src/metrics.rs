@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use a2a_mesh_actors::{breaker, membership};
 use a2a_mesh_network::Scrape;
+use a2a_mesh_store::{Gauges, PoolGauges};
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use metrics_exporter_prometheus::formatting::sanitize_label_value;
@@ -26,10 +27,7 @@ pub(super) fn respond(text: String) -> Response {
 impl Scrape for Admin {
     async fn metrics(&self) -> String {
         let mut page = Page { text: self.metrics.render(), family: "" };
-        if let Ok(length) = self.store.outbox_length().await {
-            page.gauge("push_outbox", "Webhooks with notifications that are not delivered yet")
-                .value(length as f64);
-        }
+        self.write_store(&mut page).await;
         page.gauge("active_tasks", "Tasks that have an actor")
             .value(self.service.active_tasks() as f64);
         page.gauge("actors", "Supervised actors of each kind that comes and goes");
@@ -48,6 +46,34 @@ impl Scrape for Admin {
 }
 
 impl Admin {
+    async fn write_store(&self, page: &mut Page) {
+        let Gauges { outbox, stranded, pool } = self.store.gauges().await;
+        if let Some(length) = outbox {
+            page.gauge("push_outbox", "Webhooks with notifications that are not delivered yet")
+                .value(length as f64);
+        }
+        if let Some(lease) = self.service.lease() {
+            page.gauge("lease_valid", "Whether this node has a lease in the shared store")
+                .value(lease.is_valid().into());
+            page.gauge("leases", "Nodes that have a lease in the shared store")
+                .value(lease.live() as f64);
+        }
+        if let Some(tasks) = stranded {
+            page.gauge(
+                "stranded_tasks",
+                "Tasks taken over by this node that wait for one with their agent",
+            )
+            .value(tasks as f64);
+        }
+        if let Some(PoolGauges { busy, idle, waiting }) = pool {
+            page.gauge("store_connections", "This node's connections for reading the database");
+            page.sample(&[("state", "busy")], busy as f64);
+            page.sample(&[("state", "idle")], idle as f64);
+            page.gauge("store_waiting_reads", "Reads that wait for a connection to the database")
+                .value(waiting as f64);
+        }
+    }
+
     fn write_agents(&self, page: &mut Page) {
         let agents = self.service.catalog.agents();
         page.gauge("agent_available", "Whether an agent of this node answered its last probe");

@@ -16,6 +16,7 @@ use super::auth::Reader;
 use super::{Admin, Refusal, refusal};
 
 const MAX_LISTED: usize = 1000;
+const EVENTS_AT_ONCE: usize = 64;
 const MAX_STEPS: usize = 200;
 const MAX_TEXT_CHARS: usize = 500;
 
@@ -78,7 +79,14 @@ pub(super) async fn detail(
         refusal(StatusCode::NOT_FOUND, "this node has no such task; ask its home or its worker")
     })?;
     reader.may_read(&task.record.owner)?;
-    let timeline = admin.store.fold(&id, add_step).await.map_err(failure)?;
+    let mut timeline = Vec::new();
+    for read in (0..).step_by(EVENTS_AT_ONCE) {
+        let events = admin.store.steps(&id, read, EVENTS_AT_ONCE).await.map_err(failure)?;
+        if events.is_empty() {
+            break;
+        }
+        events.into_iter().for_each(|event| add_step(&mut timeline, event));
+    }
     Ok(Json(TaskDetail { task: entry(&admin, task), timeline }))
 }
 

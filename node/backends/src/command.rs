@@ -123,7 +123,7 @@ impl Backend for Command {
     fn reattach(&self, job: Job) -> Reports {
         let end = async move {
             drop(job.handle.as_deref().and_then(Group::find));
-            Report::Lost("the node restarted while the command was running".into())
+            Report::Lost("the node stopped while the command was running".into())
         };
         stream::once(end).boxed()
     }

@@ -26,7 +26,7 @@ impl Backend for Echo {
     }
 
     fn reattach(&self, _: Job) -> Reports {
-        stream::iter([Report::Lost("the node restarted while the turn was running".into())]).boxed()
+        stream::iter([Report::Lost("the node stopped while the turn was running".into())]).boxed()
     }
 
     async fn probe(&self) -> Result<AgentCard, String> {

@@ -12,7 +12,7 @@ use a2a_mesh_common::settings::{Limits, Secret};
 use a2a_mesh_proto::a2a::Skill;
 use a2a_mesh_proto::{FileBytes, Version};
 use serde::Deserialize;
-use url::Url;
+use url::{Host, Url};
 
 /// What the rest of the config says about every agent.
 #[derive(Clone)]
@@ -155,6 +155,7 @@ impl AgentConfig {
                 .saturation
                 .as_ref()
                 .map(|it| admission::Saturation { base_delay: it.base_delay, km: it.km }),
+            endpoint: self.card_url.as_ref().or(self.url.as_ref()).map(endpoint),
         }
     }
 
@@ -237,5 +238,20 @@ impl AgentConfig {
             _ => return Ok(()),
         }
         .into())
+    }
+}
+
+/// A loopback address means another agent on each machine.
+fn endpoint(url: &Url) -> String {
+    let is_loopback = match url.host() {
+        Some(Host::Ipv4(ip)) => ip.is_loopback(),
+        Some(Host::Ipv6(ip)) => ip.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    };
+    let machine = rustix::system::uname();
+    if is_loopback {
+        format!("{url} on {}", machine.nodename().to_string_lossy())
+    } else {
+        url.to_string()
     }
 }

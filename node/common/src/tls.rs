@@ -3,17 +3,20 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-use rustls::CertificateError::{Other, UnknownIssuer};
+use rustls::CertificateError::{NotValidForName, NotValidForNameContext, Other, UnknownIssuer};
 use rustls::Error::InvalidCertificate;
-use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WantsClientCert, WebPkiServerVerifier};
 use rustls::crypto::{
     CryptoProvider, WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature,
     verify_tls13_signature,
 };
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme};
+use rustls::{
+    ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, ServerConfig,
+    SignatureScheme,
+};
 use serde::Deserialize;
 
 use crate::settings::{ConfigError, read_text};
@@ -45,15 +48,7 @@ impl Tls {
     pub fn server(&self, folder: &Path) -> Result<Arc<ServerConfig>, ConfigError> {
         let chain =
             certificates(&folder.join(&self.cert)).map_err(|it| it.about("server.tls.cert"))?;
-        let path = folder.join(&self.key);
-        let text = read_text(&path).map_err(|it| it.about("server.tls.key"))?;
-        // The parser's own error may quote the file.
-        let key = PrivateKeyDer::from_pem_slice(text.as_bytes()).map_err(|_| {
-            ConfigError(format!(
-                "server.tls.key: {} holds no unencrypted PEM private key",
-                path.display()
-            ))
-        })?;
+        let key = private_key(&folder.join(&self.key)).map_err(|it| it.about("server.tls.key"))?;
         let unfit = |error| {
             ConfigError(format!(
                 "server.tls needs a version 3 certificate, with a subjectAltName, and the key that fits it: {error}"
@@ -89,20 +84,53 @@ pub fn client(
     let own = own.and_then(|tls| certificates(&folder.join(&tls.cert)).ok());
     known.extend(own.into_iter().flatten().take(1));
 
-    let verifier = Verifier {
-        known,
-        // A system that has no certificates can still speak plain HTTP.
-        chains: WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build().ok(),
-        algorithms: provider().signature_verification_algorithms,
-    };
-    let mut client = ClientConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| ConfigError(format!("TLS: {error}")))?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier))
-        .with_no_client_auth();
+    let untrusted = "the certificate is not trusted; list it or its authority in outbound.ca_file, \
+        or if it is a node's and has been replaced, send that node SIGHUP";
+    let verifier = Verifier::new(known, roots, Check::AuthorityAndName, untrusted);
+    let mut client = verifier.into_builder()?.with_no_client_auth();
     client.alpn_protocols = protocols();
     Ok(client)
+}
+
+/// What a database's certificate is checked for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Check {
+    Nothing,
+    Authority,
+    AuthorityAndName,
+}
+
+/// Trusts the `authority` in this file, or else the system's. `own` is the client's certificate.
+pub fn database_client(
+    folder: &Path,
+    authority: Option<&Path>,
+    check: Check,
+    own: Option<&Tls>,
+) -> Result<ClientConfig, ConfigError> {
+    let known = authority.map(certificates).transpose()?.unwrap_or_default();
+    let is_public = known.is_empty() && check != Check::Nothing;
+    let mut roots = if is_public { SYSTEM_ROOTS.clone() } else { RootCertStore::empty() };
+    roots.add_parsable_certificates(known.iter().cloned());
+    let builder =
+        Verifier::new(known, roots, check, "its certificate is not trusted").into_builder()?;
+    let mut client = match own {
+        Some(Tls { cert, key }) => builder
+            .with_client_auth_cert(
+                certificates(&folder.join(cert))?,
+                private_key(&folder.join(key))?,
+            )
+            .map_err(|error| ConfigError(format!("sslkey does not fit sslcert: {error}")))?,
+        None => builder.with_no_client_auth(),
+    };
+    client.alpn_protocols = vec![b"postgresql".to_vec()];
+    Ok(client)
+}
+
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, ConfigError> {
+    // The parser's own error may quote the file.
+    PrivateKeyDer::from_pem_slice(read_text(path)?.as_bytes()).map_err(|_| {
+        ConfigError(format!("{} holds no unencrypted PEM private key", path.display()))
+    })
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
@@ -120,6 +148,36 @@ struct Verifier {
     known: Vec<CertificateDer<'static>>,
     chains: Option<Arc<WebPkiServerVerifier>>,
     algorithms: WebPkiSupportedAlgorithms,
+    check: Check,
+    /// What to say of a certificate that no trusted authority has signed.
+    untrusted: &'static str,
+}
+
+impl Verifier {
+    fn new(
+        known: Vec<CertificateDer<'static>>,
+        roots: RootCertStore,
+        check: Check,
+        untrusted: &'static str,
+    ) -> Self {
+        // A system that has no certificates can still speak without TLS.
+        let chains =
+            WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build().ok();
+        Self {
+            known,
+            chains,
+            algorithms: provider().signature_verification_algorithms,
+            check,
+            untrusted,
+        }
+    }
+
+    fn into_builder(self) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, ConfigError> {
+        let builder =
+            ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let builder = builder.map_err(|error| ConfigError(format!("TLS: {error}")))?;
+        Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(self)))
+    }
 }
 
 impl ServerCertVerifier for Verifier {
@@ -131,18 +189,22 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if self.known.contains(presented) {
+        if self.check == Check::Nothing || self.known.contains(presented) {
             return Ok(ServerCertVerified::assertion());
         }
         let verdict = self
             .chains
             .as_ref()
             .map(|chains| chains.verify_server_cert(presented, intermediates, name, ocsp, now));
-        let untrusted = "the certificate is not trusted; list it or its authority in outbound.ca_file, \
-            or if it is a node's and has been replaced, send that node SIGHUP";
         match verdict {
             None | Some(Err(InvalidCertificate(UnknownIssuer | Other(_)))) => {
-                Err(rustls::Error::General(untrusted.into()))
+                Err(rustls::Error::General(self.untrusted.into()))
+            }
+            // The name is checked last.
+            Some(Err(InvalidCertificate(NotValidForName | NotValidForNameContext { .. })))
+                if self.check == Check::Authority =>
+            {
+                Ok(ServerCertVerified::assertion())
             }
             Some(verdict) => verdict,
         }

@@ -15,7 +15,7 @@ use a2a_mesh_proto::wire::{self, Exclusion, Hello, Welcome};
 use futures::future::{join, poll_fn};
 use futures::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use libp2p::core::ConnectedPoint;
-use libp2p::core::muxing::{StreamMuxerBox, StreamMuxerExt};
+use libp2p::core::muxing::{StreamMuxerBox, StreamMuxerExt, SubstreamBox};
 use libp2p::core::transport::Boxed;
 use libp2p::core::transport::timeout::TransportTimeout;
 use libp2p::identity::Keypair;
@@ -121,11 +121,31 @@ impl Handshake {
     }
 }
 
-/// A newcomer's half of the exchange.
-pub(super) async fn present(mut muxer: StreamMuxerBox, hello: &Hello) -> io::Result<Welcome> {
-    let mut stream = poll_fn(|context| muxer.poll_outbound_unpin(context)).await?;
-    send(&mut stream, hello).await?;
-    driving(&mut muxer, receive(&mut stream)).await
+/// A newcomer's connection to a node that may redeem its invite.
+pub(super) struct Issuer {
+    muxer: StreamMuxerBox,
+    ours: SubstreamBox,
+    _theirs: SubstreamBox,
+}
+
+/// A newcomer's half of the exchange. It hears the other's hello before it says its own.
+pub(super) async fn meet(
+    mut muxer: StreamMuxerBox,
+    is_issuer: impl FnOnce(Hello) -> bool,
+) -> io::Result<Issuer> {
+    let ours = poll_fn(|context| muxer.poll_outbound_unpin(context)).await?;
+    let mut theirs = poll_fn(|context| muxer.poll_inbound_unpin(context)).await?;
+    if !is_issuer(driving(&mut muxer, receive(&mut theirs)).await?) {
+        return Err(io::Error::other("another node answers there"));
+    }
+    Ok(Issuer { muxer, ours, _theirs: theirs })
+}
+
+impl Issuer {
+    pub(super) async fn present(mut self, hello: &Hello) -> io::Result<Welcome> {
+        send(&mut self.ours, hello).await?;
+        driving(&mut self.muxer, receive(&mut self.ours)).await
+    }
 }
 
 /// yamux moves no bytes unless it is polled. Its failure shows in the streams.

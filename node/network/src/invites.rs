@@ -21,6 +21,8 @@ use crate::addresses;
 
 /// Their certificate has to fit in a greeting.
 const MAX_INVITED_AGENTS: usize = 64;
+/// Any node that shares the store can redeem an invite. The token names this many more.
+const MAX_OTHER_ISSUERS: usize = 2;
 
 #[derive(Serialize, Deserialize)]
 pub struct InviteRequest {
@@ -106,6 +108,13 @@ impl Mesh {
         }
         if addresses.is_empty() {
             addresses = own.addresses;
+            let membership = self.service.directory.membership();
+            let records =
+                membership.members().filter(|it| it.is_up()).map(|it| &it.verified.record);
+            let others = records
+                .filter(|it| own.store != 0 && it.store == own.store)
+                .take(MAX_OTHER_ISSUERS);
+            addresses.extend(others.flat_map(|it| it.addresses.clone()));
         }
         if addresses.is_empty() {
             return Err(InviteError::NoAddress);
@@ -121,7 +130,8 @@ impl Mesh {
             )
             .await?;
         let mesh_key = keys.mesh_key.to_bytes().to_vec().into();
-        let issuer = keys.node().0.to_vec().into();
+        let issuer =
+            if own.store == 0 { keys.node().0.to_vec().into() } else { Default::default() };
         Ok(token_of(&Invite { mesh_key, issuer, addresses, secret: secret.to_vec().into() }))
     }
 

@@ -6,19 +6,19 @@ use std::time::Duration;
 use a2a_mesh_actors::membership::signatures::Untrusted;
 use a2a_mesh_common::data_dir::{ADMISSION_FILE as FILE, DataDir, DataDirError};
 use a2a_mesh_common::http_client::root_cause;
-use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::wire::{self, Admission, Exclusion, Hello, Invite, Welcome};
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ed25519_dalek::SigningKey;
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use libp2p::core::Endpoint;
 use libp2p::core::transport::{DialOpts, PortUse};
 use libp2p::{Multiaddr, Transport};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
-use super::keys::{Keys, keypair, peer_id};
+use super::keys::{Keys, keypair, node_id};
 use super::{handshake, transport};
 
 const PREFIX: &str = "a2am1_";
@@ -98,28 +98,38 @@ impl Keys {
     }
 }
 
-/// The secret goes only to the key that the token names.
+/// The secret goes only to the key that the token names, or if it names none, to a core node of its mesh.
 async fn ask_issuer(
     key: &SigningKey,
     invite: &Invite,
 ) -> Result<Welcome, Box<dyn std::error::Error + Send + Sync>> {
-    let issuer =
-        NodeId::from_slice(&invite.issuer).and_then(peer_id).ok_or("the invite names no node")?;
     let mut transport = transport::encrypted(&keypair(key)?, None)?;
-    let addresses = invite
-        .addresses
-        .iter()
-        .filter_map(|it| it.parse::<Multiaddr>().ok()?.with_p2p(issuer).ok());
     let options = DialOpts { role: Endpoint::Dialer, port_use: PortUse::New };
-    let mut dials: Vec<_> =
-        addresses.filter_map(|address| transport.dial(address, options).ok()).collect();
+    let addresses = invite.addresses.iter().filter_map(|it| it.parse::<Multiaddr>().ok());
+    let hello = Hello { invite: invite.secret.clone(), wire: wire::VERSION, ..Hello::default() };
+    let ask = |dial: BoxFuture<'static, io::Result<transport::Connection>>| async {
+        let (peer, muxer) = dial.await?;
+        let is_issuer = |theirs: Hello| {
+            node_id(&peer).is_some_and(|node| match &*invite.issuer {
+                [] => Keys::is_core(
+                    key,
+                    &invite.mesh_key,
+                    &theirs.certificate.unwrap_or_default(),
+                    node,
+                ),
+                issuer => issuer == node.0,
+            })
+        };
+        handshake::meet(muxer, is_issuer).await
+    };
+    let mut dials = Vec::from_iter(
+        addresses
+            .filter_map(|address| transport.dial(address, options).ok())
+            .map(|it| ask(it).boxed()),
+    );
     dials.insert(0, std::future::ready(Err(io::Error::other("it has no usable address"))).boxed());
-    let ((_, muxer), _) = futures::future::select_ok(dials).await?;
-    Ok(handshake::present(
-        muxer,
-        &Hello { invite: invite.secret.clone(), wire: wire::VERSION, ..Hello::default() },
-    )
-    .await?)
+    let (issuer, _) = futures::future::select_ok(dials).await?;
+    Ok(issuer.present(&hello).await?)
 }
 
 #[cfg(test)]

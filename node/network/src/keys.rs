@@ -35,6 +35,11 @@ impl MeshSecret {
         self.derive("a2a-mesh card key\0")
     }
 
+    /// For what the nodes that share a store must all be able to read or derive.
+    pub fn store_key(&self) -> SigningKey {
+        self.derive("a2a-mesh store key\0")
+    }
+
     fn derive(&self, purpose: &str) -> SigningKey {
         SigningKey::from_bytes(
             &Sha256::new().chain_update(purpose).chain_update(self.0).finalize().into(),
@@ -86,6 +91,21 @@ impl Keys {
             Credentials { node, invited } if node == keys.node() => Ok(Self { invited, ..keys }),
             _ => Err(Untrusted::OtherNode),
         }
+    }
+
+    /// Whether `certificate` makes `node` a core node of the mesh with this key.
+    pub(super) fn is_core(
+        key: &SigningKey,
+        mesh_key: &[u8],
+        certificate: &Signed,
+        node: NodeId,
+    ) -> bool {
+        let Ok(mesh_key) = VerifyingKey::try_from(mesh_key) else { return false };
+        let signatures = Signatures {
+            key: Box::new(PrivateKey(key.clone())),
+            verifier: Box::new(Verifier { mesh_key }),
+        };
+        signatures.credentials(certificate).is_ok_and(|it| it.node == node && it.invited.is_none())
     }
 
     pub(super) fn node(&self) -> NodeId {

@@ -94,7 +94,7 @@ pub struct Mesh {
     service: Arc<Service>,
     scrape: Weak<dyn Scrape>,
     peers: Peers,
-    store: Arc<NodeStore>,
+    store: Arc<dyn NodeStore>,
     snapshot: Snapshot,
     /// Keeps each connection's remote address. Lock the membership first, if both are needed.
     detector: Mutex<FailureDetector<ConnectionId, Multiaddr>>,
@@ -109,7 +109,7 @@ impl Mesh {
         settings: Settings,
         keys: Keys,
         data_dir: Arc<DataDir>,
-        store: Arc<NodeStore>,
+        store: Arc<dyn NodeStore>,
         service: Arc<Service>,
         scrape: Weak<dyn Scrape>,
     ) -> Result<Arc<Self>, StartError> {
@@ -122,6 +122,7 @@ impl Mesh {
             relay: settings.is_relay(),
             behind_nat: settings.is_behind_nat(),
             admin_address: settings.admin_address.clone().unwrap_or_default(),
+            store: store.clone().for_service().id(),
             ..NodeRecord::default()
         };
         let identity = Arc::new(Identity::new(keys.node(), keys.signatures(), record));

@@ -6,9 +6,10 @@ use a2a_mesh_actors::membership::signatures::Credentials;
 use a2a_mesh_actors::service::{PeerSide, ServeError};
 use a2a_mesh_proto::wire::peer_server::{Peer, PeerServer};
 use a2a_mesh_proto::wire::{
-    CallReply, CallRequest, CardReply, CardRequest, Events, KeepReply, KeepRequest, LatestReply,
-    MetricsReply, MetricsRequest, OfferReply, OfferRequest, ReconcileReply, ReconcileRequest,
-    ShareReply, ShareRequest, Signed, StartRequest, StoresReply, StoresRequest, TaskRequest,
+    CallReply, CallRequest, CardReply, CardRequest, Events, FollowRequest, HolderReply, KeepReply,
+    KeepRequest, LatestReply, MetricsReply, MetricsRequest, OfferReply, OfferRequest,
+    ReconcileReply, ReconcileRequest, ShareReply, ShareRequest, Signed, StartRequest, StoresReply,
+    StoresRequest, TaskRequest,
 };
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -64,6 +65,7 @@ fn reply<T>(answer: Result<T, ServeError>) -> Reply<T> {
 #[async_trait]
 impl Peer for Server {
     type StartStream = BoxStream<'static, Result<Events, Status>>;
+    type FollowStream = Self::StartStream;
     type CallStream = BoxStream<'static, Result<CallReply, Status>>;
 
     async fn offer(&self, request: Request<OfferRequest>) -> Reply<OfferReply> {
@@ -95,6 +97,19 @@ impl Peer for Server {
 
     async fn stores(&self, request: Request<StoresRequest>) -> Reply<StoresReply> {
         reply(self.side().stores(&self.peer, request.into_inner()).await)
+    }
+
+    async fn follow(&self, request: Request<FollowRequest>) -> Reply<Self::FollowStream> {
+        let batches = self.side().follow(&self.peer, request.into_inner()).await;
+        reply(batches.map(|batches| batches.map_err(to_status).boxed()))
+    }
+
+    async fn holder(&self, request: Request<OfferRequest>) -> Reply<HolderReply> {
+        reply(
+            self.side()
+                .holder(&self.peer, &request.into_inner().handover.unwrap_or_default())
+                .await,
+        )
     }
 
     async fn call(&self, request: Request<CallRequest>) -> Reply<Self::CallStream> {

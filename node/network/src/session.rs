@@ -6,9 +6,9 @@ use a2a_mesh_actors::membership::detector::InUse;
 use a2a_mesh_actors::peer::{PeerError, PeerResult, Session};
 use a2a_mesh_proto::wire::peer_client::PeerClient;
 use a2a_mesh_proto::wire::{
-    CallReply, CallRequest, CardRequest, Events, Handover, KeepReply, KeepRequest, MetricsRequest,
-    OfferReply, OfferRequest, ReconcileReply, ReconcileRequest, ShareReply, ShareRequest, Signed,
-    StartRequest, StoresReply, StoresRequest, TaskRequest,
+    CallReply, CallRequest, CardRequest, Events, FollowRequest, Handover, HolderReply, KeepReply,
+    KeepRequest, MetricsRequest, OfferReply, OfferRequest, ReconcileReply, ReconcileRequest,
+    ShareReply, ShareRequest, Signed, StartRequest, StoresReply, StoresRequest, TaskRequest,
 };
 use async_trait::async_trait;
 use futures::future::BoxFuture;
@@ -95,6 +95,19 @@ impl Session for PeerSession {
 
     async fn stores(&self, request: StoresRequest) -> PeerResult<StoresReply> {
         Ok(self.client.clone().stores(request).await.map_err(from_status)?.into_inner())
+    }
+
+    async fn follow(
+        &self,
+        request: FollowRequest,
+    ) -> PeerResult<BoxStream<'static, PeerResult<Events>>> {
+        let batches = self.client.clone().follow(request).await.map_err(from_status)?.into_inner();
+        Ok(batches.map_err(from_status).boxed())
+    }
+
+    async fn holder(&self, handover: Handover) -> PeerResult<HolderReply> {
+        let reply = self.client.clone().holder(OfferRequest { handover: Some(handover) }).await;
+        Ok(reply.map_err(from_status)?.into_inner())
     }
 
     async fn call(

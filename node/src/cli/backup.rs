@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use a2a_mesh_common::data_dir::{ADMISSION_FILE, DataDir, KEY_FILE, LOCK_FILE};
-use a2a_mesh_store::{NodeStore, STORE_FILE};
+use a2a_mesh_store::{FolderStore, STORE_FILE};
 use anyhow::{Context, ensure};
 
 use super::output::say;
@@ -31,18 +31,22 @@ pub(super) struct RestoreArgs {
 
 pub(super) fn backup(config: &Config, BackupArgs { out }: &BackupArgs) -> anyhow::Result<ExitCode> {
     let data = config.data_dir();
+    ensure!(
+        config.store.url.is_none(),
+        "this node's tasks are in the database of store.url; back that up with PostgreSQL's own tools"
+    );
     let out = std::path::absolute(out)?;
     let has_key = DataDir::stored_key(&data)?.is_some();
     ensure!(has_key, "{} is no node's data folder; give the node's --config", data.display());
     // Or a nightly backup would replace the last good one.
-    NodeStore::check(&data)?;
+    FolderStore::check(&data)?;
     let draft = || {
         tempfile::NamedTempFile::new_in(out.parent().unwrap_or(&out))
             .with_context(|| format!("cannot write {}", out.display()))
     };
     let store = draft()?;
     let mut archive = tar::Builder::new(draft()?);
-    NodeStore::copy(&data, store.path()).context("cannot copy the store")?;
+    FolderStore::copy(&data, store.path()).context("cannot copy the store")?;
     for name in FILES {
         let path = if name == STORE_FILE { store.path().into() } else { data.join(name) };
         if path.exists() {
@@ -65,7 +69,7 @@ pub(super) fn restore(
     let path = config.data_dir();
     let _locked = DataDir::open(&path)?;
     let is_empty =
-        !NodeStore::exists_in(&path) && FILES.iter().all(|name| !path.join(name).exists());
+        !FolderStore::exists_in(&path) && FILES.iter().all(|name| !path.join(name).exists());
     ensure!(is_empty, "{} holds a node already; move that folder away first", path.display());
     let unpacked = tempfile::tempdir_in(&path)?;
     unpack(from, unpacked.path())
@@ -98,5 +102,5 @@ fn unpack(backup: &Path, folder: &Path) -> anyhow::Result<()> {
         }
     }
     let key = DataDir::stored_key(folder)?.filter(|_| folder.join(STORE_FILE).exists());
-    Ok(NodeStore::mark_restored(folder, &key.context("it lacks the key or the store")?)?)
+    Ok(FolderStore::mark_restored(folder, &key.context("it lacks the key or the store")?)?)
 }

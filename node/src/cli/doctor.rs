@@ -8,6 +8,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use a2a_mesh_admin::NodeEntry;
+use a2a_mesh_store::Report;
 use serde::Serialize;
 use serde_json::json;
 
@@ -88,6 +89,7 @@ async fn examine(config: &Config) -> Vec<Finding> {
         machine::clock(nodes.as_deref().unwrap_or_default()),
     ];
     findings.extend([machine::certificate(config), machine::audit(config)].into_iter().flatten());
+    findings.extend(database(config).await);
     findings.extend(config.exposure().map(|warning| Finding::warning("callers", warning)));
     findings.extend(agents::unknown_names(config, nodes.as_deref().unwrap_or_default()));
     findings.extend(mesh::examine(config, nodes.as_deref().ok()).await);
@@ -95,4 +97,16 @@ async fn examine(config: &Config) -> Vec<Finding> {
         findings.extend(agents::examine(config, &parts.backends, nodes.is_ok()).await);
     }
     findings
+}
+
+/// A URL that cannot be read is a fault of the config.
+async fn database(config: &Config) -> Vec<Finding> {
+    let Ok(Some(address)) = config.database() else { return Vec::new() };
+    match Report::of(address).await {
+        Ok(Report { summary, warnings }) => {
+            let warnings = warnings.into_iter().map(|it| Finding::warning("database", it));
+            [Finding::of("database", Ok(summary))].into_iter().chain(warnings).collect()
+        }
+        Err(error) => vec![Finding::of("database", Err(error.to_string()))],
+    }
 }

@@ -3,15 +3,17 @@
 use a2a_mesh_actors::membership::MembershipSettings;
 use a2a_mesh_actors::service::ServiceSettings;
 use a2a_mesh_actors::task::machine::Policy;
-use a2a_mesh_common::settings::{ConfigError, byte_count};
+use a2a_mesh_common::settings::{ConfigError, Secret, byte_count};
 use a2a_mesh_common::tls;
 use a2a_mesh_network::MeshSecret;
 use a2a_mesh_proto::NodeId;
+use a2a_mesh_store::Address;
 
 use super::Config;
 
 impl Config {
-    pub(crate) fn for_service(&self, node: NodeId) -> ServiceSettings {
+    /// `store` is the id of the store, if it is shared.
+    pub(crate) fn for_service(&self, node: NodeId, store: u64) -> ServiceSettings {
         let Self { tasks, limits, .. } = self;
         ServiceSettings {
             policy: Policy {
@@ -19,6 +21,7 @@ impl Config {
                 grace: tasks.grace,
                 max_task_bytes: byte_count(limits.max_task_size),
                 max_attempts: self.retry.max_attempts,
+                store,
             },
             is_core: self.mesh.secret.is_some(),
             max_hops: limits.max_hops,
@@ -35,12 +38,13 @@ impl Config {
         }
     }
 
-    pub(crate) fn for_membership(&self, node: NodeId) -> MembershipSettings {
+    pub(crate) fn for_membership(&self, node: NodeId, store: u64) -> MembershipSettings {
         MembershipSettings {
             node,
             behind_nat: self.mesh.is_behind_nat(self.invited.is_some()),
             suspect_timeout: self.mesh.suspect_timeout,
             forget_after: self.mesh.forget_after,
+            store,
         }
     }
 
@@ -98,6 +102,13 @@ impl Config {
     /// For every call that the node or a command makes.
     pub(crate) fn tls_client(&self) -> Result<rustls::ClientConfig, ConfigError> {
         tls::client(&self.folder, self.outbound.ca_file.as_deref(), self.server.tls.as_ref())
+    }
+
+    /// Absent for a store in the data folder.
+    pub(crate) fn database(&self) -> Result<Option<Address>, ConfigError> {
+        let parse =
+            |url: &Secret| Address::parse(&url.value(&self.folder, "store.url")?, &self.folder);
+        self.store.url.as_ref().map(parse).transpose()
     }
 
     pub(crate) fn mesh_secret(&self) -> Result<Option<MeshSecret>, ConfigError> {

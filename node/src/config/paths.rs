@@ -11,15 +11,19 @@ impl Config {
     /// What no program that the node runs may see, apart from the data folder and the audit log.
     pub(crate) fn secret_files(&self) -> Vec<PathBuf> {
         let key = self.server.tls.iter().map(|tls| &*tls.key);
-        let named = self.secrets().filter_map(Secret::file).chain(key);
+        let database_key = self.database().ok().flatten().and_then(|it| it.key_file);
+        let named =
+            self.secrets().filter_map(Secret::file).chain(key).chain(database_key.as_deref());
         named.map(|path| self.folder.join(path)).chain(self.file.clone()).collect()
     }
 
     fn secrets(&self) -> impl Iterator<Item = &Secret> {
-        ([&self.mesh.secret, &self.admin.token, &self.admin.metrics_token].into_iter().flatten())
-            .chain(self.callers.iter().flat_map(|caller| caller.tokens()))
-            .chain(self.aliases.iter().flat_map(|alias| &alias.token))
-            .chain(self.agents.iter().flat_map(AgentConfig::secrets))
+        ([&self.mesh.secret, &self.store.url, &self.admin.token, &self.admin.metrics_token]
+            .into_iter()
+            .flatten())
+        .chain(self.callers.iter().flat_map(|caller| caller.tokens()))
+        .chain(self.aliases.iter().flat_map(|alias| &alias.token))
+        .chain(self.agents.iter().flat_map(AgentConfig::secrets))
     }
 
     /// Only a shell fills in `~` and variables.

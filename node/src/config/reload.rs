@@ -31,7 +31,7 @@ impl Config {
                 [$((stringify!($table), format!("{:?}", merged.$table) != format!("{:?}", $table))),*]
             }};
         }
-        let tables = differing!(node server card admin mesh discovery breaker retry tasks limits push outbound delegation plugin audit log);
+        let tables = differing!(node store server card admin mesh discovery breaker retry tasks limits push outbound delegation plugin audit log);
         let ignored =
             tables.into_iter().filter(|(_, differs)| *differs).map(|(table, _)| table).collect();
         Ok((merged, ignored))

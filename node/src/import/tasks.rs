@@ -9,7 +9,7 @@ use a2a_mesh_common::settings::read_text;
 use a2a_mesh_proto::a2a::{Message, Operation, Response, Role, Task, TaskState, TaskStatus};
 use a2a_mesh_proto::event::{Cause, Chunk, Event, EventId, StatusChange, Turn, Update};
 use a2a_mesh_proto::{NodeId, Version, jsonrpc};
-use a2a_mesh_store::NodeStore;
+use a2a_mesh_store::{FolderStore, NodeStore, Overview};
 use anyhow::Context;
 use jiff::Timestamp;
 
@@ -32,7 +32,7 @@ pub(crate) async fn tasks(
                 return Ok((0, 0));
             }
         };
-    let (key, store) = NodeStore::open(&data_dir, false)?;
+    let (key, store) = FolderStore::open(&data_dir, false)?;
     let node = node_of(&key);
     let owner = if config.server.anonymous { ANONYMOUS } else { PEERS_CALLER };
     let mut files: Vec<_> = files
@@ -57,7 +57,7 @@ pub(crate) async fn tasks(
             }
         }
     }
-    store.consolidate().await;
+    store.close().await;
     Ok((imported, known))
 }
 

@@ -33,6 +33,7 @@ pub(super) struct Reloadable {
 
 impl Parts {
     pub(crate) fn new(config: &Config) -> anyhow::Result<Self> {
+        config.database()?;
         let tls = config.tls_client()?;
         let outbound = &config.outbound;
         let guard = |setting, list, redirects| {

@@ -1,174 +1,117 @@
-//! A node's store. Inside this crate it is SQLite: one group-committing `writer` and a few readers.
+//! A node's store: its own, in SQLite in the data folder, or one that core nodes share in PostgreSQL.
 
-mod clock;
-mod damage;
-mod entries;
-mod events;
-mod files;
-mod format_1;
 mod headers;
-mod heads;
-mod invites;
-mod listing;
-mod members;
-mod names;
-mod outbox;
-mod proposals;
-mod recent;
-mod schema;
-mod space;
+mod postgres;
+mod sqlite;
 mod stage;
-mod tasks;
-mod writer;
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use a2a_mesh_actors::store::StoreError;
-use ed25519_dalek::SigningKey;
+use a2a_mesh_actors::store::{AnyStore, MemberStore, Record, StoreError};
+use a2a_mesh_proto::NodeId;
+use a2a_mesh_proto::a2a::TaskState;
+use a2a_mesh_proto::event::Update;
+use async_trait::async_trait;
 use jiff::Timestamp;
-use parking_lot::Mutex;
-use rusqlite::types::Type;
-use rusqlite::{Connection, ErrorCode, Row};
-use serde::de::DeserializeOwned;
-use tokio::sync::{Notify, Semaphore};
 
-pub use self::files::{OpenError, STORE_FILE};
-use self::headers::Seal;
-pub use self::invites::StoredInvite;
-pub use self::recent::{Stored, Summary};
-use self::space::Reserve;
-use self::writer::Writer;
+pub use self::postgres::{
+    Address, AgentOfNode, ConnectError, Database, MoveError, Moved, Mover, Report,
+};
+pub use self::sqlite::{FolderStore, OpenError, STORE_FILE};
 
-const MAX_READERS: usize = 4;
-const PROBE_EVERY: Duration = Duration::from_millis(500);
+/// An operator is shown no event that is larger.
+const SHOWN_BYTES: u32 = 256 * 1024;
 
-/// Implements the storage traits of [`a2a_mesh_actors::store`], and adds what operators and invites need.
-pub struct NodeStore {
-    path: PathBuf,
-    writer: Writer,
-    seal: Seal,
-    reserve: Reserve,
-    idle_readers: Arc<Mutex<Vec<Connection>>>,
-    reading: Arc<Semaphore>,
-    push_due: Notify,
-}
+/// What the rest of a node needs of either kind of store, beside what its service does.
+#[async_trait]
+pub trait NodeStore: MemberStore + Invites + Overview {
+    fn for_service(self: Arc<Self>) -> AnyStore;
 
-impl NodeStore {
-    /// Also sets the steady clock to where the last run left it.
-    fn connect(path: &Path, key: &SigningKey) -> Result<Self, StoreError> {
-        let mut connection = schema::connect(path).map_err(failure)?;
-        let seal = Seal::new(key);
-        schema::migrate(&mut connection, key)?;
-        clock::resume(&connection).map_err(failure)?;
-        let reserve = Reserve::beside(path);
-        reserve.fill();
-        Ok(Self {
-            seal,
-            reserve,
-            path: path.into(),
-            writer: Writer::start(connection)?,
-            idle_readers: Arc::default(),
-            reading: Arc::new(Semaphore::new(MAX_READERS)),
-            push_due: Notify::new(),
-        })
-    }
-
-    /// Whether the writer's thread has died. Only a restart of the node brings it back.
-    pub fn is_dead(&self) -> bool {
-        self.writer.is_dead()
-    }
+    /// Whether its writer has died. Only a restart of the node brings it back.
+    fn is_dead(&self) -> bool;
 
     /// The last write has failed, and so would the next.
-    pub fn is_failing(&self) -> bool {
-        self.writer.is_failing()
-    }
+    fn is_failing(&self) -> bool;
 
-    /// Tries to write for as long as the store is failing, since a node that is not ready gets no sends.
-    pub async fn retry_while_failing(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(PROBE_EVERY).await;
-            if self.is_failing() {
-                self.writer.probe().await;
-            }
-        }
-    }
+    /// Greater than that of any earlier start, even one whose store was restored from a backup.
+    async fn next_incarnation(&self) -> Result<u64, StoreError>;
 
-    /// For the end of a run: leaves all that is stored in one file, [`STORE_FILE`].
-    pub async fn consolidate(&self) {
-        let path = self.path.clone();
-        let checkpoint = move || space::checkpoint(&schema::connect(&path)?);
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(checkpoint).await {
-            tracing::warn!(%error, "cannot checkpoint the store; keep its -wal file with it");
-        }
-    }
+    async fn note_incarnation(&self, incarnation: u64) -> Result<(), StoreError>;
 
-    /// Runs `query` on one snapshot of the store, off the async threads.
-    async fn read<T: Send + 'static>(
-        &self,
-        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        let permit = self.reading.clone().acquire_owned().await;
-        let idle = self.idle_readers.clone();
-        let path = self.path.clone();
-        let read = tokio::task::spawn_blocking(move || {
-            let reused = idle.lock().pop();
-            let mut connection = reused.map_or_else(|| schema::connect(&path), Ok)?;
-            let result = connection.transaction().and_then(|snapshot| query(&snapshot));
-            idle.lock().push(connection);
-            drop(permit);
-            result
-        });
-        read.await.map_err(|error| StoreError::Failed(error.to_string()))?.map_err(failure)
-    }
+    /// For the end of a run.
+    async fn close(&self);
 }
 
-fn failure(error: rusqlite::Error) -> StoreError {
-    match (error.sqlite_error_code(), &error) {
-        (Some(ErrorCode::DiskFull), _) => StoreError::Full,
-        (Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase), _)
-        | (_, rusqlite::Error::FromSqlConversionFailure(..)) => {
-            StoreError::Damaged(error.to_string())
-        }
-        _ => StoreError::Failed(error.to_string()),
-    }
+/// The invites that this node, or any that shares its store, has issued. Only a digest of each
+/// secret is kept.
+#[async_trait]
+pub trait Invites {
+    /// It replaces an open invite of the same name.
+    async fn add_invite(&self, digest: [u8; 32], invite: StoredInvite) -> Result<(), StoreError>;
+
+    async fn withdraw_invites(&self, name: &str) -> Result<usize, StoreError>;
+
+    async fn invite(&self, digest: [u8; 32]) -> Result<Option<StoredInvite>, StoreError>;
+
+    /// Gives the invite to `node`, unless another has it. Returns whether it is `node`'s.
+    async fn redeem_invite(&self, digest: [u8; 32], node: NodeId) -> Result<bool, StoreError>;
+
+    async fn invited_nodes(&self, mesh: [u8; 32], name: &str) -> Result<Vec<NodeId>, StoreError>;
 }
 
-fn damaged(
-    column: usize,
-    error: impl std::error::Error + Send + Sync + 'static,
-) -> rusqlite::Error {
-    rusqlite::Error::FromSqlConversionFailure(column, Type::Text, error.into())
+pub struct StoredInvite {
+    pub mesh: [u8; 32],
+    pub name: String,
+    pub agents: Vec<String>,
+    pub expires: Timestamp,
+    /// Who redeemed it.
+    pub node: Option<NodeId>,
 }
 
-fn json_at<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<T> {
-    serde_json::from_str(row.get_ref(column)?.as_str()?).map_err(|error| damaged(column, error))
+/// What an operator is shown of tasks, whoever their callers are. It never reads a large event.
+#[async_trait]
+pub trait Overview {
+    /// The newest first. Only minted ids begin with their time.
+    async fn recent(&self, limit: usize) -> Result<Vec<Summary>, StoreError>;
+
+    async fn summary(&self, id: &str) -> Result<Option<Summary>, StoreError>;
+
+    /// Up to `limit` of the task's events after `sequence`, in order.
+    async fn steps(&self, id: &str, sequence: u64, limit: usize)
+    -> Result<Vec<Stored>, StoreError>;
+
+    async fn gauges(&self) -> Gauges;
 }
 
-fn time_at(row: &Row, column: usize) -> rusqlite::Result<Timestamp> {
-    Timestamp::from_millisecond(row.get(column)?).map_err(|error| damaged(column, error))
+pub struct Summary {
+    pub record: Record,
+    pub state: TaskState,
+    pub updated: Timestamp,
+    pub first: Stored,
 }
 
-/// SQLite's integers are signed. No count or sequence number comes near the difference.
+/// When an event was stored, and the event unless it is large.
+pub type Stored = (Timestamp, Option<Update>);
+
+/// Each is absent if the store cannot say, or has no such thing.
+#[derive(Default)]
+pub struct Gauges {
+    /// The webhooks that this node has something to deliver to.
+    pub outbox: Option<u64>,
+    /// The tasks that this node holds, and lacks the backend of.
+    pub stranded: Option<u64>,
+    pub pool: Option<PoolGauges>,
+}
+
+/// Of the connections for reading.
+pub struct PoolGauges {
+    pub busy: usize,
+    pub idle: usize,
+    /// Reads that wait for one.
+    pub waiting: usize,
+}
+
+/// Both stores' integers are signed. No count or sequence number comes near the difference.
 fn int(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
-}
-
-fn count_at(row: &Row, column: usize) -> rusqlite::Result<u64> {
-    row.get::<_, i64>(column).map(i64::unsigned_abs)
-}
-
-#[cfg(test)]
-mod tests {
-    use a2a_mesh_common::data_dir::DataDir;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn it_keeps_the_contract_of_a_store() {
-        let folder = tempfile::tempdir().unwrap();
-        let (_, store) = NodeStore::open(&DataDir::open(folder.path()).unwrap(), false).unwrap();
-        a2a_mesh_contract::check(&store).await.unwrap();
-    }
 }

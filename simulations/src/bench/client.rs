@@ -19,12 +19,13 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use sse_stream::SseStream;
 
+use super::agent;
 use super::findings::percentile;
 use super::server::{Server, total};
 
 pub(super) const TOKEN: &str = "the-token-of-a-benchmark";
 pub(super) const CONNECTIONS: usize = 64;
-const TEXT_BYTES: usize = 200;
+pub(super) const TEXT_BYTES: usize = 200;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 thread_local! {
@@ -78,6 +79,39 @@ impl Caller {
             Response::Item(Item::Task(task)) if output(&task) == Some(&text) => Ok(task.id),
             other => bail!("a send was answered with {other:?}"),
         }
+    }
+
+    /// Makes a keyed task at the [agent](super::agent), which must complete with one chunk.
+    pub(super) async fn talk(&self) -> anyhow::Result<()> {
+        let send = send(&format!("{:.<TEXT_BYTES$}", "1 0 "));
+        let key = send.message.message_id.clone();
+        match self.call_with(Request::Send(send), Some(key)).await? {
+            Response::Item(Item::Task(task)) if output(&task) == Some(&agent::chunk(0)) => Ok(()),
+            other => bail!("a send was answered with {other:?}"),
+        }
+    }
+
+    /// Makes a task, and does not wait for it.
+    pub(super) async fn submit(&self) -> anyhow::Result<Response> {
+        let mut send = send("later");
+        send.configuration.return_immediately = true;
+        self.call(Request::Send(send)).await
+    }
+
+    /// Posts JSON with a new key to `path`, at a server that speaks no A2A.
+    pub(super) async fn post(&self, path: &str, body: String) -> anyhow::Result<Bytes> {
+        let request = http::Request::post(format!("{}{path}", self.url))
+            .header("content-type", "application/json")
+            .header("idempotency-key", format!("{:032x}", SENT.replace(SENT.get() + 1)));
+        let reply = self.client.request(request.body(body.into())?).await?;
+        let (status, body) = (reply.status(), reply.collect().await?.to_bytes());
+        ensure!(status.is_success(), "{status}: {}", String::from_utf8_lossy(&body));
+        Ok(body)
+    }
+
+    /// For such a server.
+    pub(super) fn at(address: SocketAddr) -> Self {
+        Self { client: client(false), url: format!("http://{address}/"), binding: Binding::JsonRpc }
     }
 
     pub(super) async fn call(&self, request: Request) -> anyhow::Result<Response> {

@@ -18,6 +18,7 @@ use toml::{Table, toml};
 
 use super::Options;
 use super::client::{TOKEN, fetch};
+use crate::postgres::Postgres;
 use crate::program;
 use crate::scenario::lay_over;
 
@@ -41,8 +42,8 @@ pub(super) struct Server {
 #[derive(Clone, Copy)]
 pub(super) struct Ports {
     pub(super) a2a: SocketAddr,
-    admin: SocketAddr,
-    mesh: u16,
+    pub(super) admin: SocketAddr,
+    pub(super) mesh: u16,
 }
 
 impl Rig {
@@ -129,14 +130,27 @@ impl Rig {
         self.launch(&mut command, ports, folder).await
     }
 
-    fn folder(&self) -> anyhow::Result<TempDir> {
+    pub(super) fn folder(&self) -> anyhow::Result<TempDir> {
         let folder = &self.options.folder;
         TempDir::with_prefix_in("a2a-mesh-bench-", folder)
             .with_context(|| format!("cannot make a folder in {}", folder.display()))
     }
 
+    /// A child has the cores of the thread that starts it.
+    fn on_servers_core<T>(&self, start: impl FnOnce() -> T) -> anyhow::Result<T> {
+        sched_setaffinity(None, &self.cores[1])?;
+        let started = start();
+        sched_setaffinity(None, &self.cores[0])?;
+        Ok(started)
+    }
+
+    pub(super) fn postgres(&self) -> anyhow::Result<Postgres> {
+        let address = Ports::free()?.a2a;
+        self.on_servers_core(|| Postgres::start(&self.options.folder, address))?
+    }
+
     /// Returns when the server listens, which a node does once it has recovered its tasks.
-    async fn launch(
+    pub(super) async fn launch(
         &self,
         command: &mut Command,
         ports: Ports,
@@ -145,11 +159,7 @@ impl Rig {
         let log = folder.path().join("log");
         let began = Instant::now();
         command.stdin(Stdio::null()).stderr(File::create(&log)?).kill_on_drop(true);
-        // A child has the cores of the thread that starts it.
-        sched_setaffinity(None, &self.cores[1])?;
-        let child = command.spawn();
-        sched_setaffinity(None, &self.cores[0])?;
-        let mut child = child?;
+        let mut child = self.on_servers_core(|| command.spawn())??;
         let id = child.id().context("a server has no process id")?;
         while TcpStream::connect(ports.a2a).await.is_err() {
             if child.try_wait()?.is_some() || began.elapsed() > STARTING {
@@ -162,7 +172,7 @@ impl Rig {
 }
 
 impl Ports {
-    fn free() -> std::io::Result<Self> {
+    pub(super) fn free() -> std::io::Result<Self> {
         let take = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
         let [a2a, admin, mesh] = [take()?, take()?, take()?];
         Ok(Self {

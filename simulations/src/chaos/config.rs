@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use toml::{Table, Value, toml};
 
+use super::database::Database;
 use super::network::{PRIVATE, RUNNER, public_address, side_address};
 use crate::callers::STRANGER;
 use crate::plan::Plan;
@@ -57,12 +58,16 @@ pub(super) fn of(plan: &Plan, node: usize, agents_port: u16) -> String {
     if !host.zone.invited {
         lay_over(&mut config, toml! { mesh.secret = ("c4a05".repeat(13)[..64].to_owned()) });
     }
+    if plan.shares_store(node) {
+        lay_over(&mut config, toml! { store.url = (Database::url()) });
+    }
     lay_over(&mut config, plan.scenario.config.clone());
     config.to_string()
 }
 
 fn agent(plan: &Plan, node: usize, name: &str, port: u16) -> Table {
     let agent = plan.agent(name);
+    let node = plan.agent_host(node, name);
     let mut table = toml! {
         name = name
         kind = "a2a"

@@ -7,6 +7,7 @@ use anyhow::ensure;
 
 use super::Options;
 use crate::plan::{Effect, Plan};
+use crate::postgres::Postgres;
 use crate::program;
 
 /// Each is a process of some tens of megabytes, and the addresses of the network end there too.
@@ -47,6 +48,10 @@ impl Means {
         lacking.extend(
             binary.is_none().then(|| "the a2a-mesh binary (name it with --binary)".to_owned()),
         );
+        lacking.extend(
+            (plan.is_shared() && Postgres::find().is_none())
+                .then(|| "initdb (package postgresql)".into()),
+        );
         ensure!(lacking.is_empty(), "missing: {}", lacking.join(", "));
 
         let has_tun = fs::File::options().read(true).write(true).open("/dev/net/tun").is_ok();
@@ -56,10 +61,14 @@ impl Means {
         {
             left_out.push(format!("the latency of zone {name}, for lack of /dev/net/tun"));
         }
+        let mut failovers = 0;
         for span in &plan.spans {
+            failovers += usize::from(span.effect == Effect::Failover);
             let lack = match span.effect {
                 Effect::FullDisk | Effect::FailingDisk(_) => "a simulated disk",
                 Effect::FailingWebhook(_) => "simulated webhooks",
+                Effect::LostReplies(_) => "a simulated database",
+                Effect::Failover if failovers > 1 => "a second standby",
                 Effect::Delay(_) if !has_tun => "/dev/net/tun",
                 Effect::Skew(_) if faketime.is_none() => "libfaketime",
                 _ => continue,

@@ -19,11 +19,13 @@ use anyhow::{Context, ensure};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::delay::{self, Delay};
-use crate::plan::Plan;
+use crate::plan::{Effect, Plan};
 use crate::scenario::Nat;
 
 /// The hub, on the callers' links and on the mesh's.
 pub(super) const RUNNER: Ipv4Addr = Ipv4Addr::new(10, 99, 1, 1);
+/// At that address: the primary, and the standby.
+pub(super) const DATABASE_PORTS: [u16; 2] = [5432, 5433];
 const GATEWAY: Ipv4Addr = Ipv4Addr::new(198, 18, 1, 1);
 /// Every node behind NAT has this address.
 pub(super) const PRIVATE: Ipv4Addr = Ipv4Addr::new(192, 168, 1, 2);
@@ -185,6 +187,12 @@ impl Network {
         let rule = |(action, pairs): (String, Vec<_>)| {
             format!("ip saddr . ip daddr {{ {} }} {action}\n", pairs.join(", "))
         };
+        let spans = active.iter().map(|span| &self.plan.spans[*span]);
+        let cut_off = spans.filter(|it| it.effect == Effect::Outage).flat_map(|it| &it.nodes);
+        let [primary, standby] = DATABASE_PORTS;
+        let cut = |node: &usize| {
+            format!("ip saddr {} tcp dport {{ {primary}, {standby} }} drop\n", side_address(*node))
+        };
         self.hub.nft(&format!(
             "flush ruleset
              table ip faults {{
@@ -195,7 +203,7 @@ impl Network {
                  }}
              }}\n",
             delay::LINK,
-            String::from_iter(pairs_by_action.into_iter().map(rule)),
+            String::from_iter(pairs_by_action.into_iter().map(rule).chain(cut_off.map(cut))),
         ))
     }
 }

@@ -35,7 +35,7 @@ impl Case<'_> {
                 && [WHOLE_NODE, &self.story.target].contains(&&*it.target)
                 && it.asked.is_none_or(|asked| acknowledged < asked && !is_new)
         };
-        let mut cores = self.plan.nodes().filter(|node| !self.plan.hosts[*node].zone.invited);
+        let mut cores = self.plan.cores();
         let has_lost_a_home = cores.any(has_lost_disk);
         self.history.listings.iter().filter(is_owed).find_map(
             |Listing { node, target, ids, .. }| {

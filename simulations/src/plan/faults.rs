@@ -38,6 +38,12 @@ const RANDOM_KINDS: [Kind; 20] = {
     ]
 };
 
+/// What a shared store adds to them. Lost disks and freezes are what it is for.
+const SHARED_KINDS: [Kind; 7] = {
+    use Kind::*;
+    [DatabaseOutage, DatabaseOutage, DatabaseFailover, LostReplies, LoseDisk, LoseDisk, Pause]
+};
+
 #[derive(Clone, Debug)]
 pub(crate) struct Span {
     pub(crate) kind: Kind,
@@ -70,6 +76,12 @@ pub(crate) enum Effect {
     FailingDisk(f64),
     /// This share of the nodes' push notifications fails.
     FailingWebhook(f64),
+    /// The nodes are cut off from the shared store.
+    Outage,
+    /// The store's primary is killed, and at the end its standby takes its place.
+    Failover,
+    /// This share of the store's replies is lost, whether or not the call took effect.
+    LostReplies(f64),
     /// The nodes are shut out of the mesh for good, and go on running.
     Revoke,
     /// With no name, it strikes every agent of the nodes.
@@ -86,6 +98,12 @@ pub(crate) enum Sickness {
     Stopped,
 }
 
+impl Effect {
+    pub(crate) fn is_of_database(&self) -> bool {
+        matches!(self, Self::Outage | Self::Failover | Self::LostReplies(_))
+    }
+}
+
 impl Span {
     pub(crate) fn covers(&self, at: Duration) -> bool {
         (self.from..self.until).contains(&at)
@@ -99,7 +117,7 @@ impl Span {
             | Effect::FullDisk
             | Effect::FailingDisk(_)
             | Effect::FailingWebhook(_) => false,
-            _ => true,
+            _ => !self.effect.is_of_database(),
         }
     }
 
@@ -110,6 +128,7 @@ impl Span {
             Effect::Loss(rate)
             | Effect::FailingDisk(rate)
             | Effect::FailingWebhook(rate)
+            | Effect::LostReplies(rate)
             | Effect::Agent(_, Sickness::Failing(rate))
                 if *rate < 1.0 =>
             {
@@ -182,6 +201,10 @@ fn expand(
         nodes.retain(|node| plan.hosts[*node].zone.invited);
         ensure!(!nodes.is_empty(), "none of its nodes is invited");
     }
+    if effect.is_of_database() {
+        nodes.retain(|node| plan.shares_store(*node));
+        ensure!(!nodes.is_empty(), "none of its nodes shares a store; set store = \"shared\"");
+    }
     if let Some(agent) = &fault.agent {
         nodes.retain(|node| plan.hosts[*node].agents.contains(agent));
         ensure!(!nodes.is_empty(), "none of its nodes has the agent {agent}");
@@ -229,7 +252,11 @@ fn check_keys(fault: &Fault) -> anyhow::Result<()> {
     let keys: [(_, _, &[Kind]); 6] = [
         ("others", fault.others.is_some(), &[Partition, OneWay, Flap, Loss, Delay]),
         ("agent", fault.agent.is_some(), &[SlowAgent, FailingAgent, HungAgent, StoppedAgent]),
-        ("rate", fault.rate.is_some(), &[Loss, FailingAgent, FailingDisk, FailingWebhook]),
+        (
+            "rate",
+            fault.rate.is_some(),
+            &[Loss, FailingAgent, FailingDisk, FailingWebhook, LostReplies],
+        ),
         ("factor", fault.factor.is_some(), &[SlowAgent, Overload]),
         ("by", fault.by.is_some(), &[Delay, Skew]),
         ("period", fault.period.is_some(), &[Flap]),
@@ -240,6 +267,8 @@ fn check_keys(fault: &Fault) -> anyhow::Result<()> {
     for (key, is_given, kind) in [
         ("nodes", !fault.nodes.is_empty(), Overload),
         ("count", fault.count.is_some(), Overload),
+        ("nodes", !fault.nodes.is_empty(), DatabaseFailover),
+        ("count", fault.count.is_some(), DatabaseFailover),
         ("stagger", fault.stagger.is_some(), Overload),
         ("stagger", fault.stagger.is_some(), Random),
         ("for", fault.lasts.is_some(), Join),
@@ -292,6 +321,9 @@ fn effect(fault: &Fault) -> anyhow::Result<Option<Effect>> {
         Kind::FullDisk => Effect::FullDisk,
         Kind::FailingDisk => Effect::FailingDisk(rate()?),
         Kind::FailingWebhook => Effect::FailingWebhook(rate()?),
+        Kind::DatabaseOutage => Effect::Outage,
+        Kind::DatabaseFailover => Effect::Failover,
+        Kind::LostReplies => Effect::LostReplies(rate()?),
         Kind::Revoke => Effect::Revoke,
         Kind::SlowAgent => agent(Sickness::Slow(factor()?)),
         Kind::FailingAgent => agent(Sickness::Failing(rate()?)),
@@ -310,7 +342,13 @@ fn random(
 ) -> Fault {
     use Kind::*;
     let has_nat = among.iter().any(|node| plan.hosts[*node].is_behind_nat());
-    let kind = RANDOM_KINDS.choose(dice).copied().filter(|it| has_nat || *it != RelayLoss);
+    let shared =
+        if among.iter().any(|node| plan.shares_store(*node)) { &SHARED_KINDS[..] } else { &[] };
+    let kind = [&RANDOM_KINDS, shared]
+        .concat()
+        .choose(dice)
+        .copied()
+        .filter(|it| has_nat || *it != RelayLoss);
     let kind = kind.unwrap_or(Crash);
     let at = dice.random_range(within);
     // From 100 ms to 30 s, evenly by magnitude, so that some faults are over before anyone notices.
@@ -318,6 +356,7 @@ fn random(
     let most = match kind {
         LoseDisk | RelayLoss => 1,
         Crash | Restart | Pause | Skew => 3,
+        DatabaseFailover => return Fault { kind, at, lasts: Some(lasts), ..Fault::default() },
         _ => among.len() / 2,
     };
     let millis = if kind == Skew { -30_000..30_000 } else { 10..1_500 };
@@ -334,7 +373,8 @@ fn random(
         // Some cuts leave a way round.
         others: (is_link && dice.random_bool(0.3)).then(|| names().sample(dice, most.max(1))),
         agent: None,
-        rate: matches!(kind, Loss | FailingAgent).then(|| dice.random_range(0.05..0.7)),
+        rate: matches!(kind, Loss | FailingAgent | LostReplies)
+            .then(|| dice.random_range(0.05..0.7)),
         factor: matches!(kind, SlowAgent | Overload).then(|| dice.random_range(2.0..8.0)),
         by: matches!(kind, Delay | Skew)
             .then(|| SignedDuration::from_millis(dice.random_range(millis))),

@@ -69,13 +69,20 @@ impl Settings {
             .map_err(|problem| anyhow!("in settings: {problem}"))
     }
 
-    pub(crate) fn service(&self, node: NodeId, zone: &str, is_core: bool) -> ServiceSettings {
+    pub(crate) fn service(
+        &self,
+        node: NodeId,
+        zone: &str,
+        is_core: bool,
+        store: u64,
+    ) -> ServiceSettings {
         ServiceSettings {
             policy: Policy {
                 node,
                 grace: self.tasks.grace,
                 max_task_bytes: MAX_TASK_BYTES,
                 max_attempts: self.retry.max_attempts,
+                store,
             },
             is_core,
             max_hops: MAX_HOPS,

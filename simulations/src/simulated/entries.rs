@@ -38,7 +38,11 @@ impl Table {
         }
     }
 
-    fn of(&self, subject: Subject) -> Vec<Entry> {
+    pub(super) fn forget_places(&mut self, cutoff: Timestamp, limit: usize) -> usize {
+        self.delete(&self.old(false, cutoff, limit))
+    }
+
+    pub(super) fn of(&self, subject: Subject) -> Vec<Entry> {
         self.rows.get(&subject).into_iter().flatten().map(|it| it.entry.clone()).collect()
     }
 
@@ -68,10 +72,6 @@ impl Table {
 
 #[async_trait]
 impl Entries for SimulatedStore {
-    async fn entries(&self, subject: Subject) -> Result<Vec<Entry>, StoreError> {
-        self.read(|disk| disk.entries.of(subject)).await
-    }
-
     async fn claim(&self, claim: Entry, void: Vec<TaskId>) -> Result<Vec<Entry>, StoreError> {
         self.write(move |disk| {
             let subject = claim.subject;
@@ -113,10 +113,6 @@ impl Entries for SimulatedStore {
 
     async fn mark_sent(&self, entries: Vec<Entry>) -> Result<(), StoreError> {
         self.write(move |disk| disk.entries.change(&entries, |it| it.is_unsent = false)).await
-    }
-
-    async fn forget_places(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError> {
-        self.delete(move |disk| disk.entries.delete(&disk.entries.old(false, cutoff, limit))).await
     }
 
     async fn old_claims(&self, cutoff: Timestamp, limit: usize) -> Result<Vec<Entry>, StoreError> {

@@ -15,7 +15,7 @@ use a2a_mesh_actors::membership::signatures::Invited;
 use a2a_mesh_actors::membership::{ANY_AGENT, Membership, MembershipSettings};
 use a2a_mesh_actors::peer::{Directory, Identity, Peers};
 use a2a_mesh_actors::service::{Adapters, Service};
-use a2a_mesh_actors::store::{Record, Share, StoreError, View};
+use a2a_mesh_actors::store::{AnyStore, Record, Share, StoreError, View};
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::wire::NodeRecord;
 use async_trait::async_trait;
@@ -25,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::backend::Driver;
 use super::gossip::Seen;
+use super::leases::STORE_ID;
 use super::session::Dialer;
 use super::store::SimulatedStore;
 use super::swarm::Swarm;
@@ -63,29 +64,41 @@ impl Node {
         let place = &world.plan.hosts[host];
         let settings = &world.plan.scenario.settings;
         let id = *world.hosts[host].id.lock();
+        let is_shared = world.plan.shares_store(host);
+        let store_id = if is_shared { STORE_ID } else { 0 };
         let directory = Directory::new(Membership::new(MembershipSettings {
             node: id,
             behind_nat: place.is_behind_nat(),
             suspect_timeout: settings.mesh.suspect_timeout,
             forget_after: settings.mesh.forget_after,
+            store: store_id,
         }));
-        let disk = world.hosts[host].disk.clone();
+        let disk = if is_shared { &world.database } else { &world.hosts[host].disk }.clone();
         if world.begins_formed() {
             disk.lock().entries.share = Share::WHOLE;
         } else if world.seeds.iter().any(|seed| *seed != host) {
             directory.set_unreached(Unreached::Configured);
         }
         let faults = disk_faults(world.clone(), host);
-        let store = Arc::new(SimulatedStore::new(disk, place.zone.sync, Box::new(faults)));
+        let store = Arc::new(SimulatedStore::new(
+            disk,
+            is_shared.then_some(id),
+            place.zone.sync,
+            Box::new(faults),
+        ));
         let adapters = Adapters {
-            store: store.clone(),
+            store: if is_shared {
+                AnyStore::Shared(store.clone())
+            } else {
+                AnyStore::Own(store.clone())
+            },
             directory: directory.clone(),
             webhooks: Arc::new(Receivers { world: world.clone(), host }),
             audit: Arc::new(NoAudit),
         };
         let agents = place.agents.iter().map(|name| agent(&world, host, name)).collect();
         let service = Service::start(
-            settings.service(id, &place.zone_name, !place.zone.invited),
+            settings.service(id, &place.zone_name, !place.zone.invited, store_id),
             agents,
             adapters,
         );
@@ -163,7 +176,10 @@ fn disk_faults(world: Arc<World>, host: usize) -> impl Fn() -> Vec<Effect> {
     move || {
         let mut effects = world.effects_on(host);
         // A node that cannot read its store does not start, and nothing here would start it again.
-        effects.retain(|it| !matches!(it, Effect::FailingDisk(_)) || world.node(host).is_some());
+        effects.retain(|it| {
+            !(matches!(it, Effect::FailingDisk(_)) || it.is_of_database())
+                || world.node(host).is_some()
+        });
         effects
     }
 }
@@ -181,6 +197,7 @@ fn first_record(world: &World, host: usize, id: NodeId) -> NodeRecord {
         version: env!("CARGO_PKG_VERSION").into(),
         relay: place.is_relay(),
         behind_nat: place.is_behind_nat(),
+        store: if world.plan.shares_store(host) { STORE_ID } else { 0 },
         ..NodeRecord::default()
     }
 }
@@ -207,6 +224,7 @@ fn agent(world: &Arc<World>, host: usize, name: &str) -> Agent {
         discovered: false,
         idempotent: agent.idempotent,
         saturation: saturation.map(|it| Saturation { base_delay: it.base_delay, km: it.km }),
+        endpoint: Some(world.plan.agent_host(host, name).to_string()),
     };
     Agent::new(settings, Arc::new(Driver { world: world.clone(), host, agent: name.to_owned() }))
 }

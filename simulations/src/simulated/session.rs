@@ -9,9 +9,10 @@ use a2a_mesh_actors::peer::{Network, PeerError, PeerResult, Session};
 use a2a_mesh_actors::service::ServeError;
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::wire::{
-    CallReply, CallRequest, CardReply, CardRequest, Events, Handover, KeepReply, KeepRequest,
-    LatestReply, OfferReply, OfferRequest, ReconcileReply, ReconcileRequest, ShareReply,
-    ShareRequest, Signed, StartRequest, StoresReply, StoresRequest, TaskRequest,
+    CallReply, CallRequest, CardReply, CardRequest, Events, FollowRequest, Handover, HolderReply,
+    KeepReply, KeepRequest, LatestReply, OfferReply, OfferRequest, ReconcileReply,
+    ReconcileRequest, ShareReply, ShareRequest, Signed, StartRequest, StoresReply, StoresRequest,
+    TaskRequest,
 };
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -210,6 +211,20 @@ impl Session for PeerSession {
     async fn stores(&self, request: StoresRequest) -> PeerResult<StoresReply> {
         self.unary(request, async |node: Arc<Node>, far: Arc<End>, request| {
             node.service.peer_side.stores(credentials(&far)?, request).await.map_err(failure)
+        })
+        .await
+    }
+
+    async fn follow(&self, request: FollowRequest) -> PeerResult<Replies<Events>> {
+        self.streaming(request, async |node: Arc<Node>, far: Arc<End>, request| {
+            node.service.peer_side.follow(credentials(&far)?, request).await.map_err(failure)
+        })
+        .await
+    }
+
+    async fn holder(&self, handover: Handover) -> PeerResult<HolderReply> {
+        self.unary(handover, async |node: Arc<Node>, far: Arc<End>, handover| {
+            node.service.peer_side.holder(credentials(&far)?, &handover).await.map_err(failure)
         })
         .await
     }

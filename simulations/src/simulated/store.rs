@@ -1,12 +1,14 @@
 //! A model of the store. A write reaches the [`Disk`] when its sync ends, and is an event of the
-//! node's process until then, so a crash discards it. The disk can fail, and can be full.
+//! node's process until then, so a crash discards it. The disk can fail, and can be full. A
+//! shared store can be out of reach, and can lose its replies.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use a2a_mesh_actors::store::{
-    Due, Head, MemberStore, NameLookup, Names, Outbox, Page, Query, Record, Span, Stage, Store,
-    StoreError, Subscription, View, Write,
+    Due, Entry, Head, MemberStore, NameLookup, Names, Outbox, Page, Query, Record, Span, Stage,
+    Store, StoreError, Subject, Subscription, View, Write,
 };
 use a2a_mesh_proto::event::Turn;
 use a2a_mesh_proto::wire::Signed;
@@ -29,17 +31,33 @@ type Faults = Box<dyn Fn() -> Vec<Effect> + Send + Sync>;
 
 pub(super) struct SimulatedStore {
     disk: Arc<Mutex<Disk>>,
+    /// The node, if it shares the disk.
+    pub(super) writer: Option<NodeId>,
     /// What a sync usually takes.
     sync: Duration,
     faults: Faults,
     /// When the last sync that has been arranged begins, and when it ends.
     last_sync: Mutex<(Duration, Duration)>,
-    push_due: Notify,
+    pub(super) push_due: Notify,
+    pub(super) has_had_lease: AtomicBool,
 }
 
 impl SimulatedStore {
-    pub(super) fn new(disk: Arc<Mutex<Disk>>, sync: Duration, faults: Faults) -> Self {
-        Self { disk, sync, faults, last_sync: Mutex::default(), push_due: Notify::new() }
+    pub(super) fn new(
+        disk: Arc<Mutex<Disk>>,
+        writer: Option<NodeId>,
+        sync: Duration,
+        faults: Faults,
+    ) -> Self {
+        Self {
+            disk,
+            writer,
+            has_had_lease: false.into(),
+            sync,
+            faults,
+            last_sync: Mutex::default(),
+            push_due: Notify::new(),
+        }
     }
 
     /// Whether a fault strikes an access to the disk. Only one that `needs_space` minds a full one.
@@ -49,7 +67,18 @@ impl SimulatedStore {
             Effect::FailingDisk(rate) if kernel::draw(|dice| dice.random_bool(rate)) => {
                 Err(StoreError::Failed("disk I/O error".into()))
             }
+            Effect::Outage | Effect::Failover => {
+                Err(StoreError::Failed("its database cannot be used now".into()))
+            }
             _ => Ok(()),
+        })
+    }
+
+    /// Whether a fault strikes a call to a shared store that is on its way, there or back.
+    fn loses_a_message(&self) -> bool {
+        (self.faults)().into_iter().any(|effect| match effect {
+            Effect::LostReplies(rate) => kernel::draw(|dice| dice.random_bool(rate / 2.0)),
+            effect => effect.is_of_database(),
         })
     }
 
@@ -74,6 +103,10 @@ impl SimulatedStore {
         outcome: Result<(), StoreError>,
         change: impl FnOnce(&mut Disk) -> T + 'static,
     ) -> Result<T, StoreError> {
+        let in_doubt = || StoreError::InDoubt("the connection broke".into());
+        let outcome =
+            outcome.and_then(|()| if self.loses_a_message() { Err(in_doubt()) } else { Ok(()) });
+        let was_sent = outcome.is_ok();
         let now = kernel::now();
         let ends = {
             let (begins, ends) = &mut *self.last_sync.lock();
@@ -89,6 +122,9 @@ impl SimulatedStore {
             let _ = done.send(outcome.map(|()| change(&mut disk.lock())));
         });
         kernel::sleep(ends - now + hand_off()).await;
+        if was_sent && self.loses_a_message() {
+            return Err(in_doubt());
+        }
         result.try_recv().map_err(|_| StoreError::Failed("the writer has stopped".into()))?
     }
 
@@ -107,7 +143,8 @@ fn hand_off() -> Duration {
 #[async_trait]
 impl Store for SimulatedStore {
     async fn commit(&self, write: Write) -> Result<(), StoreError> {
-        if self.write(|disk| disk.apply(write, kernel::steady_clock())).await?? {
+        let writer = self.writer;
+        if self.write(move |disk| disk.apply(write, writer, kernel::steady_clock())).await?? {
             self.push_due.notify_one();
         }
         Ok(())
@@ -120,7 +157,7 @@ impl Store for SimulatedStore {
             let mut view = head.outline.clone().unwrap_or_else(|| View::new(&head.record));
             let outlined = view.cursor.sequence;
             task.events().filter(|it| it.id.sequence > outlined).for_each(|it| view.apply(it));
-            Some((Record { term: task.term, ..head.record.clone() }, view))
+            Some((task.record(self.writer), view))
         })
         .await
     }
@@ -165,12 +202,20 @@ impl Store for SimulatedStore {
     }
 
     async fn find(&self, owner: String, key: String) -> Result<Option<Record>, StoreError> {
-        self.read(|disk| Some(disk.tasks.get(disk.keys.get(&(owner, key))?)?.head.record.clone()))
+        self.read(|disk| Some(disk.tasks.get(disk.keys.get(&(owner, key))?)?.record(self.writer)))
             .await
     }
 
     async fn stored(&self, mut ids: Vec<TaskId>) -> Result<Vec<TaskId>, StoreError> {
         self.read(|disk| ids.retain(|id| disk.tasks.contains_key(id))).await.map(|()| ids)
+    }
+
+    async fn entries(&self, subject: Subject) -> Result<Vec<Entry>, StoreError> {
+        self.read(|disk| disk.entries.of(subject)).await
+    }
+
+    async fn forget_places(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError> {
+        self.delete(move |disk| disk.entries.forget_places(cutoff, limit)).await
     }
 
     /// Simulated agents have no ids of their own.
@@ -187,13 +232,13 @@ impl Store for SimulatedStore {
     }
 
     async fn active(&self) -> Result<Vec<TaskId>, StoreError> {
-        self.read(|disk| disk.ids(|head| head.stage == Stage::Active).collect()).await
+        self.read(|disk| disk.held(self.writer, |head| head.stage == Stage::Active).collect()).await
     }
 
     async fn overdue(&self, now: Timestamp, limit: usize) -> Result<Vec<TaskId>, StoreError> {
         let is_due =
             |it: &Head| matches!(it.stage, Stage::Interrupted { deadline } if deadline <= now);
-        self.read(|disk| disk.ids(is_due).take(limit).collect()).await
+        self.read(|disk| disk.held(self.writer, is_due).take(limit).collect()).await
     }
 
     async fn interrupted_at(&self, workers: Vec<NodeId>) -> Result<Vec<TaskId>, StoreError> {
@@ -202,7 +247,7 @@ impl Store for SimulatedStore {
                 && !it.is_copy
                 && it.record.worker.is_some_and(|worker| workers.contains(&worker))
         };
-        self.read(|disk| disk.ids(fits).collect()).await
+        self.read(|disk| disk.held(self.writer, fits).collect()).await
     }
 
     async fn purge(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError> {
@@ -237,7 +282,7 @@ impl Outbox for SimulatedStore {
     ) -> Result<Vec<Due>, StoreError> {
         self.read(|disk| {
             let due = disk.pushes.iter().filter_map(|((task, _), push)| {
-                let at = push.due?;
+                let at = push.due.filter(|_| push.node == self.writer)?;
                 let owner = disk.tasks.get(task)?.head.record.owner.clone();
                 Some(Due {
                     at,
@@ -265,7 +310,8 @@ impl Outbox for SimulatedStore {
         retry: Timestamp,
     ) -> Result<(), StoreError> {
         let subscription = subscription.clone();
-        self.write(move |disk| disk.advance(&subscription, retry)).await
+        let writer = self.writer;
+        self.write(move |disk| disk.advance(&subscription, writer, retry)).await
     }
 }
 
@@ -305,15 +351,19 @@ mod tests {
     use super::*;
     use crate::plan::Dice;
 
+    fn store(disk: &Arc<Mutex<Disk>>, writer: Option<NodeId>) -> SimulatedStore {
+        SimulatedStore::new(disk.clone(), writer, Duration::from_millis(2), Box::new(Vec::new))
+    }
+
     #[test]
-    fn it_keeps_the_contract_of_a_store() {
-        let store =
-            SimulatedStore::new(Arc::default(), Duration::from_millis(2), Box::new(Vec::new));
-        let checked =
-            kernel::run(
-                Dice::seed_from_u64(0),
-                async move { a2a_mesh_contract::check(&store).await },
-            );
+    fn it_keeps_the_contracts_of_both_kinds_of_store() {
+        let own = store(&Arc::default(), None);
+        let disk = Arc::default();
+        let [a, b] = a2a_mesh_contract::NODES.map(|node| store(&disk, Some(node)));
+        let checked = kernel::run(Dice::seed_from_u64(0), async move {
+            a2a_mesh_contract::check_own(&own).await?;
+            a2a_mesh_contract::check_shared([&a, &b]).await
+        });
         checked.unwrap().0.unwrap();
     }
 }

@@ -1,6 +1,6 @@
 //! Claims and places. Each case has subjects of its own.
 
-use a2a_mesh_actors::store::{Content, Entry, Share, Store, Subject, Write};
+use a2a_mesh_actors::store::{Content, Entries, Entry, Share, Subject, Write};
 use a2a_mesh_proto::NodeId;
 use jiff::Timestamp;
 
@@ -29,7 +29,7 @@ fn place(subject: u128, agent: &str, version: u64) -> Entry {
     }
 }
 
-pub(crate) async fn the_first_claim_stands_until_it_is_void(store: &dyn Store) -> Checked {
+pub(crate) async fn the_first_claim_stands_until_it_is_void(store: &dyn Entries) -> Checked {
     let [first, second] = ["first", "second"].map(|task| claim(1, task));
     let for_another_agent = Entry { agent: "search".into(), ..second.clone() };
     for (claim, void, holder) in [
@@ -48,14 +48,14 @@ pub(crate) async fn the_first_claim_stands_until_it_is_void(store: &dyn Store) -
     Ok(())
 }
 
-pub(crate) async fn the_latest_place_of_each_agent_stands(store: &dyn Store) -> Checked {
+pub(crate) async fn the_latest_place_of_each_agent_stands(store: &dyn Entries) -> Checked {
     store.add_entries(vec![place(2, "a", 5), place(2, "b", 1), place(2, "a", 7)]).await?;
     store.add_entries(vec![Entry { task: "late".into(), ..place(2, "a", 6) }]).await?;
     assert_eq!(store.entries(Subject(2)).await?, [place(2, "a", 7), place(2, "b", 1)]);
     Ok(())
 }
 
-pub(crate) async fn a_page_ends_with_all_of_a_subject(store: &dyn Store) -> Checked {
+pub(crate) async fn a_page_ends_with_all_of_a_subject(store: &dyn Entries) -> Checked {
     let high = u128::MAX - 9;
     let entries =
         [claim(high + 1, "a"), claim(high + 2, "a"), claim(high + 2, "b"), claim(high + 3, "a")];
@@ -69,7 +69,7 @@ pub(crate) async fn a_page_ends_with_all_of_a_subject(store: &dyn Store) -> Chec
 }
 
 pub(crate) async fn a_tasks_own_entries_are_unsent_until_they_are_marked(
-    store: &dyn Store,
+    store: &dyn Entries,
 ) -> Checked {
     let entries = vec![place(3, "a", 1), place(4, "a", 1)];
     store.commit(Write { entries: entries.clone(), ..write("placed", 1, 0, "first") }).await?;
@@ -84,7 +84,7 @@ pub(crate) async fn a_tasks_own_entries_are_unsent_until_they_are_marked(
     Ok(())
 }
 
-pub(crate) async fn old_places_are_deleted_and_old_claims_are_not(store: &dyn Store) -> Checked {
+pub(crate) async fn old_places_are_deleted_and_old_claims_are_not(store: &dyn Entries) -> Checked {
     let long_ago = Timestamp::UNIX_EPOCH;
     assert_eq!(store.forget_places(long_ago, 99).await?, 0);
     assert_eq!(store.old_claims(long_ago, 99).await?, []);
@@ -100,7 +100,7 @@ pub(crate) async fn old_places_are_deleted_and_old_claims_are_not(store: &dyn St
     Ok(())
 }
 
-pub(crate) async fn a_share_is_kept(store: &dyn Store) -> Checked {
+pub(crate) async fn a_share_is_kept(store: &dyn Entries) -> Checked {
     assert_eq!(store.share().await?, Share::default());
     for share in [Share::WHOLE, Share { sure: 7, ..Share::WHOLE }] {
         store.set_share(share).await?;

@@ -1,6 +1,7 @@
 //! Tasks, their logs and the fence. Each case has a task and an owner of its own.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use a2a_mesh_actors::store::{
     Fence, Head, Proposal, Query, Record, Stage, Store, StoreError, Write,
@@ -29,6 +30,11 @@ fn head(name: &str) -> Head {
     }
 }
 
+fn fence(term: u32, sequence: u64) -> Fence {
+    static WRITES: AtomicU64 = AtomicU64::new(1);
+    Fence { term, sequence, serial: WRITES.fetch_add(1, Ordering::Relaxed) }
+}
+
 /// Adds an event that says `text` to the task `name`, after the event `sequence`.
 pub(crate) fn write(name: &str, term: u32, sequence: u64, text: &str) -> Write {
     let event = Event {
@@ -36,14 +42,14 @@ pub(crate) fn write(name: &str, term: u32, sequence: u64, text: &str) -> Write {
         update: Update::Turn(turn(text)),
     };
     Write {
-        fence: Some(Fence { term, sequence }),
+        fence: Some(fence(term, sequence)),
         head: Some(head(name)),
         events: Arc::from([event]),
         ..Write::new(name.into())
     }
 }
 
-async fn log(store: &dyn Store, name: &str) -> Result<Vec<String>, StoreError> {
+pub(crate) async fn log(store: &dyn Store, name: &str) -> Result<Vec<String>, StoreError> {
     let page = store.events_after(&name.into(), 0, usize::MAX).await?;
     let text = |(_, event): (_, Event)| match event.update {
         Update::Turn(turn) => turn.message.text(),
@@ -52,7 +58,7 @@ async fn log(store: &dyn Store, name: &str) -> Result<Vec<String>, StoreError> {
     Ok(page.events.into_iter().map(text).collect())
 }
 
-async fn is_stale(store: &dyn Store, write: Write) -> bool {
+pub(crate) async fn is_stale(store: &dyn Store, write: Write) -> bool {
     matches!(store.commit(write).await, Err(StoreError::Stale))
 }
 
@@ -72,7 +78,7 @@ pub(crate) async fn a_write_with_a_stale_fence_stores_nothing(store: &dyn Store)
     assert_eq!(stored, Some((7, 0, 2)));
     assert_eq!(log(store, name).await?, ["first", "second"]);
 
-    let fence = Some(Fence { term: 7, sequence: 2 });
+    let fence = Some(fence(7, 2));
     store.commit(Write { replaces: true, fence, ..write(name, 7, 0, "anew") }).await?;
     assert_eq!(log(store, name).await?, ["anew"]);
     Ok(())

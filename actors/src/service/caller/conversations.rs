@@ -9,6 +9,8 @@ use jiff::Timestamp;
 use super::NewTasks;
 use crate::clock::{self, TimeExt};
 use crate::entropy;
+use crate::lease::Lease;
+use crate::lookup::Lookup;
 use crate::placement::Choice;
 use crate::service::call::Call;
 use crate::store::{Entry, Placed, Record, Subject, conversation};
@@ -42,14 +44,24 @@ impl NewTasks {
             Some(earlier) => earlier.agent.clone(),
             None => self.placement.choose_agent(owner, &call.target, send, &conversation)?,
         };
-        let holder = earlier.as_ref().map(|it| it.placed.worker);
+        let mut bound_to = earlier.as_ref().map(|it| it.placed.worker);
+        if let Some((lease, worker)) = self.lookup.lease().zip(bound_to) {
+            bound_to = Box::pin(self.successor(lease, call, context_id, &agent, worker))
+                .await?
+                .or(bound_to);
+        }
+        let private = self
+            .lookup
+            .lease()
+            .and_then(|_| self.catalog.agent(&agent))
+            .filter(|it| !it.settings.share);
         let choice = Choice {
             conversation: &conversation,
             is_shared,
             preferred: None,
             entropy: entropy::draw(),
         };
-        let preferred = holder
+        let preferred = bound_to
             .or_else(|| self.placement.order_replicas(&agent, owner, choice).first().copied());
         // While no replica is available, one that is away is the best guess.
         let hint = preferred.or_else(|| self.catalog.index().nodes_of(&agent, owner).next());
@@ -58,8 +70,10 @@ impl NewTasks {
         let sticky_wait = self.placement.routing().sticky_wait;
         let record = Record {
             input_wait: self.settings.input_wait,
+            is_private: private.is_some(),
+            backend: private.map(|it| it.settings.backend()).unwrap_or_default(),
             preferred,
-            bound_until: holder.map(|node| self.last_seen(node).plus(sticky_wait)),
+            bound_until: bound_to.map(|node| self.last_seen(node).plus(sticky_wait)),
             placed: earlier.as_ref().map(|it| it.placed).or((!is_shared).then_some(by_id)),
             ..Record::new(
                 self.mint(hint, &agent),
@@ -84,7 +98,18 @@ impl NewTasks {
             minted.is_some() || entries.iter().any(|it| agents.contains(&it.agent))
         };
         let subject = Subject::conversation(owner, context_id);
-        let entries = self.locator.find_conversation(subject, has_choice, is_known).await?;
+        let mut entries = match &self.lookup {
+            Lookup::Keepers(locator) => {
+                locator.find_conversation(subject, has_choice, is_known).await?
+            }
+            Lookup::Shared(lease)
+                if has_choice && let Err(refusal) = lease.check_no_outsiders("conversation") =>
+            {
+                return Err(refusal);
+            }
+            Lookup::Shared(_) => self.store.entries(subject).await?,
+        };
+        entries.sort_by(|a, b| (b.version, &b.task).cmp(&(a.version, &a.task)));
         let latest = entries.first().map_or(0, |it| it.version);
         let found = entries.into_iter().find(|it| agents.contains(&it.agent));
         let Some((entry, worker)) = found.and_then(|it| it.worker.map(|worker| (it, worker)))
@@ -98,6 +123,22 @@ impl NewTasks {
             placed: Placed { worker, version: latest, has_pointer: false },
             agent: entry.agent,
         }))
+    }
+
+    /// Another replica with the outside agent that has the conversation, if the one on `worker` is gone.
+    async fn successor(
+        &self,
+        lease: &Lease,
+        call: &Call,
+        context_id: &str,
+        agent: &str,
+        worker: NodeId,
+    ) -> Result<Option<NodeId>, Error> {
+        if self.catalog.index().named(agent).any(|it| it.node == worker && it.is_available()) {
+            return Ok(None);
+        }
+        let backend = lease.store.last_backend(&call.caller, context_id, agent).await?;
+        Ok(backend.and_then(|it| self.placement.with_backend(agent, &call.caller, &it)))
     }
 
     /// Where a context that a node has minted began, which holds until an entry says otherwise.

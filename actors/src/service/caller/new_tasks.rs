@@ -8,7 +8,8 @@ use jiff::Timestamp;
 
 use crate::admission::{self, Admission, Permit};
 use crate::catalog::{Catalog, Index};
-use crate::locate::{Key, Locator};
+use crate::locate::Key;
+use crate::lookup::Lookup;
 use crate::peer::Directory;
 use crate::placement::Placement;
 use crate::service::call::{Call, content_digest, retry_key};
@@ -28,7 +29,7 @@ pub(crate) struct NewTasks {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) placement: Arc<Placement>,
     pub(crate) admission: Arc<Admission>,
-    pub(crate) locator: Arc<Locator>,
+    pub(crate) lookup: Lookup,
 }
 
 pub(super) enum Verdict {
@@ -37,6 +38,12 @@ pub(super) enum Verdict {
     Repeat(TaskId),
     /// An earlier send with the key may have made a task, and its home cannot be asked.
     Claimed(Box<Entry>),
+}
+
+/// A key that only a shared store's refusal of its task can show to be taken.
+pub(super) struct UncheckedKey {
+    key: String,
+    digest: String,
 }
 
 impl NewTasks {
@@ -49,8 +56,10 @@ impl NewTasks {
         let mut locks = Vec::new();
         if let Some(key) = &key {
             locks.push(self.admission.lock_new_task(owner, key).await);
-            let first = self.store.find(owner.clone(), key.clone()).await?;
-            if let Some(first) = first.as_ref().and_then(Entry::claim) {
+            // A shared store is asked only after a refusal, which saves most sends a round trip.
+            if self.lookup.keepers().is_some()
+                && let Some(first) = self.stored_claim(owner, key).await?
+            {
                 return self.repeat(call, send, first);
             }
         }
@@ -59,25 +68,40 @@ impl NewTasks {
         }
         // A key from the header holds across the mesh, and one from the message at this node only.
         let shared_key = key.as_ref().filter(|_| call.idempotency_key.is_some());
-        let (mut task, hint, permit) = match (self.prepare(call, send).await, shared_key) {
+        let prepared = match self.lookup.lease().filter(|_| shared_key.is_some()) {
+            Some(lease) if let Err(refusal) = lease.check_no_outsiders("Idempotency-Key") => {
+                Err(refusal)
+            }
+            _ => self.prepare(call, send).await,
+        };
+        // A repeat gets its task, even where a new one would be refused.
+        let (mut task, hint, permit) = match (prepared, &self.lookup) {
             (Ok(prepared), _) => prepared,
-            (Err(refusal), None) => return Err(refusal),
-            // A repeat gets its task, even where a new one would be refused.
-            (Err(refusal), Some(key)) => {
-                return match self.locator.find_key(Subject::key(owner, key)).await? {
+            (Err(refusal), Lookup::Keepers(locator)) if let Some(key) = shared_key => {
+                return match locator.find_key(Subject::key(owner, key)).await? {
                     Key::Free(()) => Err(refusal),
                     Key::Taken(first) => self.repeat(call, send, first),
                     Key::Claimed(first) => Ok(Verdict::Claimed(first.into())),
                 };
             }
+            (Err(refusal), Lookup::Shared(_)) if let Some(key) = &key => {
+                return self.repeat(
+                    call,
+                    send,
+                    self.stored_claim(owner, key).await?.ok_or(refusal)?,
+                );
+            }
+            (Err(refusal), _) => return Err(refusal),
         };
         let record = &mut task.record;
         record.content = shared_key
             .map(|_| Content { target: call.target.tenant(), digest: content_digest(send) });
         record.key = key;
         let mut claim = None;
-        if let Some(entry) = Entry::claim(record).filter(|_| record.content.is_some()) {
-            match Box::pin(self.locator.claim(entry, || self.mint(hint, &record.agent))).await? {
+        if let Some(locator) = self.lookup.keepers().filter(|_| record.content.is_some())
+            && let Some(entry) = Entry::claim(record)
+        {
+            match Box::pin(locator.claim(entry, || self.mint(hint, &record.agent))).await? {
                 Key::Free(won) => {
                     record.id = won.task.clone();
                     task.stores_claim = won.is_unstored();
@@ -95,7 +119,28 @@ impl NewTasks {
     }
 
     fn repeat(&self, call: &Call, send: &SendRequest, first: Entry) -> Result<Verdict, Error> {
-        check_same(&self.placement, call, send, &first).map(|()| Verdict::Repeat(first.task))
+        check_same(&self.placement, call, || content_digest(send), &first)
+            .map(|()| Verdict::Repeat(first.task))
+    }
+
+    async fn stored_claim(&self, owner: &str, key: &str) -> Result<Option<Entry>, Error> {
+        Ok(self.store.find(owner.into(), key.into()).await?.as_ref().and_then(Entry::claim))
+    }
+
+    pub(super) fn unchecked_key(&self, record: &Record) -> Option<UncheckedKey> {
+        let key = self.lookup.lease().and(record.key.as_ref())?.clone();
+        Some(UncheckedKey { key, digest: record.content.clone().unwrap_or_default().digest })
+    }
+
+    /// The task that a send is a repeat of, or else the `refusal` that the send has had.
+    pub(super) async fn first_with(
+        &self,
+        call: &Call,
+        UncheckedKey { key, digest }: UncheckedKey,
+        refusal: Error,
+    ) -> Result<TaskId, Error> {
+        let first = self.stored_claim(&call.caller, &key).await.ok().flatten().ok_or(refusal)?;
+        check_same(&self.placement, call, || digest, &first).map(|()| first.task)
     }
 
     /// A task that is within the limits, and the replica that its id names.
@@ -144,7 +189,7 @@ impl NewTasks {
 pub(super) fn check_same(
     placement: &Placement,
     call: &Call,
-    send: &SendRequest,
+    own_digest: impl FnOnce() -> String,
     first: &Entry,
 ) -> Result<(), Error> {
     let Content { target, digest } = &first.content;
@@ -155,7 +200,7 @@ pub(super) fn check_same(
         && !placement.reachable(&call.caller, &call.target).contains(&first.agent)
     {
         "agent"
-    } else if *digest != content_digest(send) {
+    } else if *digest != own_digest() {
         "message"
     } else {
         return Ok(());

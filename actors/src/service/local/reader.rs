@@ -10,7 +10,7 @@ use futures::future::try_join_all;
 use tokio_util::sync::CancellationToken;
 
 use crate::admission::shutting_down;
-use crate::locate::Locator;
+use crate::lookup::Lookup;
 use crate::memory::{COPIES, Charge, LARGE_BYTES, Memory};
 use crate::peer::Directory;
 use crate::planted::Bug;
@@ -40,7 +40,7 @@ pub(crate) struct Reader {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) tasks: Arc<TaskActors>,
     pub(crate) directory: Arc<Directory>,
-    pub(crate) locator: Arc<Locator>,
+    pub(crate) lookup: Lookup,
     pub(crate) memory: Memory,
     /// Cancelled at the end of a shutdown. Waits and streams end.
     pub(crate) closed: CancellationToken,
@@ -71,11 +71,12 @@ impl Reader {
 
     /// Copies the task's end if its worker may have shown one. Returns whether the store now has more.
     pub(super) async fn learn_the_end(&self, record: &Record, view: &View) -> Result<bool, Error> {
+        let Some(locator) = self.lookup.keepers() else { return Ok(false) };
         let is_shown_there =
             record.worker.is_some_and(|it| it != self.node) && !record.is_provisional;
         if !is_shown_there
             || view.state().is_terminal()
-            || !self.locator.may_have_ended(&record.id).await
+            || !locator.may_have_ended(&record.id).await
         {
             return Ok(false);
         }
@@ -102,13 +103,15 @@ impl Reader {
     pub(super) async fn subscribe(&self, call: &Call, id: &str) -> Result<ItemStream, Error> {
         let mut follower = self.tasks.follow(&id.into(), &call.caller);
         let (record, mut view) = self.load(&call.caller, id).await?;
+        self.tasks.look_on(&record);
         view.shed();
         follower.resume(view.cursor.sequence, view.cursor.sequence);
         let latest = view.cursor.sequence;
         let is_last = ends_subscription(call.version);
         // A subscriber who has been reading from the worker may be ahead of the home.
-        let may_lag =
-            !view.state().is_terminal() && record.worker.is_some_and(|it| it != self.node);
+        let may_lag = !view.state().is_terminal()
+            && record.holder.is_none()
+            && record.worker.is_some_and(|it| it != self.node);
         let skipped =
             |seen: u64| u64::from(Bug::SkipEvent.is_planted() && seen > 0 && seen < latest);
         match call.last_event.map(|id| id.sequence + skipped(id.sequence)) {
@@ -161,7 +164,7 @@ impl Reader {
         is_last: fn(&Item) -> bool,
     ) -> ItemStream {
         let closed = self.closed.clone();
-        let is_copy = record.home != self.node;
+        let is_copy = record.is_copy(self.node);
         Box::pin(async_stream::try_stream! {
             loop {
                 let events = closed.run_until_cancelled(follower.next()).await;

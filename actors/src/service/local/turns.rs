@@ -318,6 +318,7 @@ impl Turns {
         let follower = self.reader.tasks.follow(id, &call.caller);
         let (record, view) = self.reader.load(&call.caller, id.as_str()).await?;
         record.has_answer(&view, answer)?;
+        self.reader.tasks.look_on(&record);
         let followed = Followed::new((record, view), follower);
         Ok(Opened { followed, history_length, is_unseen: false, is_answer: false })
     }

@@ -161,9 +161,11 @@ impl Machine {
                 let after = self.next_delay();
                 self.call_worker(after, now);
             }
-            // A worker that has shown events has had the turn, whatever it says now.
+            // A worker that has shown events has had the turn, whatever it says now. Nor can it speak
+            // for the one whose place it has taken.
             PeerError::Refused(reason)
-                if self.record.phase == (Phase::Handed { confirmed: false }) =>
+                if self.record.phase == (Phase::Handed { confirmed: false })
+                    && !self.record.was_redirected =>
             {
                 self.fail(Cause::Refused, &reason, now)
             }
@@ -171,6 +173,16 @@ impl Machine {
                 self.fail(Cause::UnknownOutcome, &reason, now)
             }
         }
+    }
+
+    /// The two share one copy, so the turn runs once whichever of them is sent it.
+    pub(super) fn redirected(&mut self, worker: NodeId, now: Timestamp) {
+        self.record.worker = Some(worker);
+        self.record.was_redirected = true;
+        self.head_changed = true;
+        self.place(worker, now);
+        self.search = Search::default();
+        self.call_worker(Duration::ZERO, now);
     }
 
     pub(super) fn handover(&self) -> Handover {

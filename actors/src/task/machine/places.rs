@@ -17,7 +17,8 @@ impl Machine {
         // A task that runs at its home cannot be found without the home anyway, unless an earlier
         // worker would still speak for it.
         let is_sought = worker != self.policy.node || self.attempt() > 1;
-        let is_hidden = is_sought && !self.record.id.names_worker(worker);
+        // A shared store knows where each task is.
+        let is_hidden = is_sought && self.policy.store == 0 && !self.record.id.names_worker(worker);
         let needs_pointer = if had_pointer { has_moved } else { is_hidden };
         if has_moved {
             self.place_conversation(worker, now);

@@ -45,8 +45,11 @@ impl Machine {
     }
 
     pub(super) fn routed(&mut self, mut replicas: Vec<NodeId>, now: Timestamp) {
-        let holder = self.record.preferred.filter(|_| self.record.bound_until.is_some());
-        let is_gone = holder.is_some_and(|node| !replicas.contains(&node))
+        if self.record.is_stranded {
+            replicas.clear();
+        }
+        let bound_to = self.record.preferred.filter(|_| self.record.bound_until.is_some());
+        let is_gone = bound_to.is_some_and(|node| !replicas.contains(&node))
             && self.record.bound_until.is_some_and(|until| until <= now);
         if is_gone && self.record.worker.is_none() && !replicas.is_empty() {
             self.record.preferred = None;
@@ -58,7 +61,7 @@ impl Machine {
                 Some(Cause::Moved),
                 now,
             );
-        } else if let Some(only) = self.record.worker.or(holder) {
+        } else if let Some(only) = self.record.worker.or(bound_to) {
             replicas.retain(|node| *node == only);
         }
         replicas.sort_by_key(|node| Some(*node) == self.failed_at);
@@ -96,7 +99,13 @@ impl Machine {
     pub(super) fn answered(&mut self, answer: Option<OfferReply>, now: Timestamp) {
         let Some(worker) = self.search.offered else { return };
         match answer.map(|it| (it.verdict(), it)) {
+            Some((Verdict::Accepted, reply))
+                if reply.store != 0 && reply.store == self.policy.store =>
+            {
+                return self.pass(worker, now);
+            }
             Some((Verdict::Accepted, reply)) => {
+                self.record.worker_store = Some(reply.store).filter(|id| *id != 0);
                 self.assign(worker, reply.idempotent, now);
                 return self.hand(now);
             }
@@ -146,6 +155,12 @@ impl Machine {
         let unheard = Outcome::Unheard { asked: self.since, given_up: now };
         self.outcomes.extend(self.failed_at.filter(|_| has_failed).map(|node| (node, unheard)));
         self.record.handle = None;
+        self.record.worker_store = None;
+        self.record.was_redirected = false;
+        if !self.record.is_private {
+            self.record.backend.clear();
+            self.record.is_stranded = false;
+        }
         self.record.is_provisional = false;
         self.record.preferred = self.record.preferred.filter(|_| self.record.bound_until.is_some());
         self.began = None;

@@ -11,7 +11,7 @@ const HOME: NodeId = NodeId([1; 32]);
 const WORKER: NodeId = NodeId([2; 32]);
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 const HOUR: Duration = Duration::from_secs(3600);
-const ADMITTED: Input = Input::Admitted { is_idempotent: false };
+const ADMITTED: Input = Input::Admitted { is_idempotent: false, backend: String::new() };
 
 /// A machine and its store.
 struct Node {
@@ -25,7 +25,7 @@ struct Node {
 }
 
 fn policy(node: NodeId) -> Policy {
-    Policy { node, grace: HOUR, max_task_bytes: 10_000, max_attempts: 3 }
+    Policy { node, grace: HOUR, max_task_bytes: 10_000, max_attempts: 3, store: 0 }
 }
 
 impl Node {
@@ -134,11 +134,16 @@ impl Node {
 }
 
 fn verdict(verdict: Verdict, idempotent: bool) -> Input {
-    Input::Answered(Some(OfferReply { verdict: verdict.into(), idempotent, reason: String::new() }))
+    Input::Answered(Some(OfferReply {
+        verdict: verdict.into(),
+        idempotent,
+        ..OfferReply::default()
+    }))
 }
 
 fn decoded(request: StartRequest) -> Start {
     Start {
+        is_from_core: false,
         home: HOME,
         handover: request.handover.unwrap(),
         handed: Handed::new(request.term, request.max_task_bytes as usize, Default::default()),

@@ -17,6 +17,8 @@ use crate::store::{Handed, Phase, Record, View};
 #[derive(Clone, Debug)]
 pub struct Start {
     pub home: NodeId,
+    /// A core node may have taken the task over from another that shares its store.
+    pub is_from_core: bool,
     pub handover: Handover,
     pub handed: Handed,
     pub context_id: String,
@@ -77,7 +79,8 @@ impl Machine {
 
     /// Takes a turn from its home. However often that is repeated, the turn runs once.
     pub fn start(&mut self, mut start: Start, now: Timestamp) -> Result<(), PeerError> {
-        if start.home != self.record.home || start.handover.owner != self.record.owner {
+        let is_its_home = start.home == self.record.home || start.is_from_core;
+        if self.is_home() || !is_its_home || start.handover.owner != self.record.owner {
             return Err(PeerError::Refused("the task belongs to another node or caller".into()));
         } else if self.has_heard_later_term(&start) || start.handover.attempt < self.attempt() {
             return Err(PeerError::Unavailable("the call is out of date".into()));
@@ -93,6 +96,7 @@ impl Machine {
         } else {
             self.head_changed |= self.record.is_provisional && !start.is_provisional;
             self.head_changed |= self.record.handed.as_ref() != Some(&start.handed);
+            self.head_changed |= std::mem::replace(&mut self.record.home, start.home) != start.home;
             self.record.is_provisional &= start.is_provisional;
             self.record.handed = Some(start.handed);
             if let Some(turn) = start.proposal.take().filter(|_| is_new) {
@@ -112,6 +116,7 @@ impl Machine {
         let mut fresh = Self {
             replaces_log: self.stored > 0,
             stored: self.stored,
+            serial: self.serial,
             skew: self.skew,
             ..Self::copy(self.policy, &start, 0, now)
         };
@@ -158,8 +163,9 @@ impl Machine {
         }
     }
 
-    pub(super) fn run(&mut self, is_idempotent: bool, now: Timestamp) {
+    pub(super) fn run(&mut self, is_idempotent: bool, backend: String, now: Timestamp) {
         self.action = Some(Action::Run(self.opening()));
+        self.record.backend = backend;
         if self.record.worker.is_none() {
             self.assign(self.policy.node, is_idempotent, now);
         }
@@ -167,7 +173,7 @@ impl Machine {
     }
 
     pub(super) fn reattach(&mut self) {
-        self.action = Some(Action::Reattach);
+        self.action = (!self.record.is_stranded).then_some(Action::Reattach);
         self.stop = self.record.cancel || self.view.state().is_terminal();
     }
 

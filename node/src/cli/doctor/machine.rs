@@ -7,7 +7,7 @@ use a2a_mesh_admin::NodeEntry;
 use a2a_mesh_common::data_dir::{DataDir, node_of};
 use a2a_mesh_common::http_client::{self, root_cause};
 use a2a_mesh_common::listener::Port;
-use a2a_mesh_store::NodeStore;
+use a2a_mesh_store::FolderStore;
 use bytesize::ByteSize;
 use jiff::Timestamp;
 use rustix::fs::{Access, access, statvfs};
@@ -35,8 +35,10 @@ pub(super) fn disk(config: &Config) -> Finding {
     let space = || {
         nearest.is_dir().then_some(()).ok_or_else(|| unusable(&"a file is in the way"))?;
         access(nearest, Access::WRITE_OK).map_err(|error| unusable(&error))?;
-        if DataDir::stored_key(&data).map_err(|error| format!("{error:#}"))?.is_some() {
-            NodeStore::check(&data).map_err(|error| error.to_string())?;
+        if DataDir::stored_key(&data).map_err(|error| format!("{error:#}"))?.is_some()
+            && config.store.url.is_none()
+        {
+            FolderStore::check(&data).map_err(|error| error.to_string())?;
         }
         let free = statvfs(nearest)
             .map(|it| ByteSize::b(it.f_bavail * it.f_frsize))

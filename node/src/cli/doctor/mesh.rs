@@ -77,7 +77,10 @@ let all = it.agents.iter().chain(&it.not_granted).cloned().collect::<BTreeSet<_>
         ))
     });
     let is_absent_core = |it: &&NodeEntry| {
-        !is_invited && it.role == "core" && ["dead", "left"].contains(&&*it.state)
+        !is_invited
+            && config.store.url.is_none()
+            && it.role == "core"
+            && ["dead", "left"].contains(&&*it.state)
     };
     let absent = nodes.iter().filter(is_absent_core).map(|it| {
         let name = &it.name;

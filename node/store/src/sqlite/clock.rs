@@ -7,7 +7,7 @@ use a2a_mesh_actors::store::StoreError;
 use jiff::{SignedDuration, Timestamp};
 use rusqlite::{Connection, OptionalExtension};
 
-use super::{NodeStore, int};
+use super::{FolderStore, int};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 /// If the time of day goes back while the node is down, this much time may be counted twice.
@@ -29,7 +29,7 @@ pub(super) fn resume(sql: &Connection) -> rusqlite::Result<()> {
     Ok(())
 }
 
-impl NodeStore {
+impl FolderStore {
     /// Saves the clock now and then, and after each step of the time of day, for ever.
     pub async fn watch_clock(self: std::sync::Arc<Self>) {
         let mut known = clock::skew();
@@ -51,7 +51,7 @@ impl NodeStore {
         }
     }
 
-    pub async fn save_clock(&self) -> Result<(), StoreError> {
+    pub(super) async fn save_clock(&self) -> Result<(), StoreError> {
         let values = [clock::now().as_millisecond(), int(clock::skew().as_millis())];
         let save = "INSERT OR REPLACE INTO counters VALUES ('clock', ?), ('skew', ?)";
         self.writer.write(move |sql| sql.execute(save, values)).await.map(drop)

@@ -8,11 +8,10 @@ use jiff::Timestamp;
 use prost::Message;
 use rusqlite::{Connection, Row, params};
 
-use super::{NodeStore, damaged, time_at};
+use super::{FolderStore, damaged, time_at};
 
-impl NodeStore {
-    /// Greater than that of any earlier start, even one whose store was restored from a backup.
-    pub async fn next_incarnation(&self) -> Result<u64, StoreError> {
+impl FolderStore {
+    pub(super) async fn raise_incarnation(&self) -> Result<u64, StoreError> {
         // Copies of one data folder, on machines with no clock of their own, must not pick the same.
         let now = Timestamp::now().as_millisecond();
         let step = rand::random_range(1..=1000);
@@ -24,18 +23,10 @@ impl NodeStore {
         // A node on a full disk must still start, to serve the tasks that it has.
         Ok(if stored.is_ok() { value } else { now.max(value + step) }.unsigned_abs())
     }
-
-    pub async fn note_incarnation(&self, incarnation: u64) -> Result<(), StoreError> {
-        let raise = "UPDATE counters SET value = max(value, ?) WHERE name = 'incarnation'";
-        self.writer
-            .write(move |sql| sql.execute(raise, [incarnation.cast_signed()]))
-            .await
-            .map(drop)
-    }
 }
 
 #[async_trait]
-impl MemberStore for NodeStore {
+impl MemberStore for FolderStore {
     async fn members(&self) -> Result<Vec<(Signed, Timestamp)>, StoreError> {
         let select = "SELECT record, seen FROM members";
         self.read(|sql| {

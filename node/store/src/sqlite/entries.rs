@@ -1,13 +1,13 @@
 //! The entries that say where keys, conversations and tasks are.
 
 use a2a_mesh_actors::clock;
-use a2a_mesh_actors::store::{Content, Entries, Entry, Share, StoreError, Subject};
+use a2a_mesh_actors::store::{Content, Entries, Entry, Share, Store, StoreError, Subject};
 use a2a_mesh_proto::{NodeId, TaskId, json};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 
-use super::{NodeStore, count_at, int, json_at};
+use super::{FolderStore, count_at, int, json_at};
 
 const COLUMNS: &str = "subject, agent, task, worker, version, target, digest";
 const IS_IT: &str = "subject = ? AND agent = ? AND task = ? AND version = ?";
@@ -53,11 +53,7 @@ pub(super) fn set_share(sql: &Connection, share: &Share) -> rusqlite::Result<usi
 }
 
 #[async_trait]
-impl Entries for NodeStore {
-    async fn entries(&self, subject: Subject) -> Result<Vec<Entry>, StoreError> {
-        self.writer.read(move |sql| select(sql, "WHERE subject = ?", [subject.to_bytes()])).await
-    }
-
+impl Entries for FolderStore {
     async fn claim(&self, claim: Entry, void: Vec<TaskId>) -> Result<Vec<Entry>, StoreError> {
         loop {
             let (own, deleted) = (claim.clone(), void.clone());
@@ -109,12 +105,6 @@ impl Entries for NodeStore {
             .map(drop)
     }
 
-    async fn forget_places(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError> {
-        self.writer
-            .write(move |sql| change(sql, "DELETE FROM entries", &old(sql, false, cutoff, limit)?))
-            .await
-    }
-
     async fn old_claims(&self, cutoff: Timestamp, limit: usize) -> Result<Vec<Entry>, StoreError> {
         self.read(move |sql| old(sql, true, cutoff, limit)).await
     }
@@ -159,6 +149,18 @@ fn try_claim(sql: &Connection, claim: &Entry, void: &[TaskId]) -> rusqlite::Resu
     Ok(!has_rival)
 }
 
+pub(super) fn of(sql: &Connection, subject: Subject) -> rusqlite::Result<Vec<Entry>> {
+    select(sql, "WHERE subject = ?", [subject.to_bytes()])
+}
+
+pub(super) fn forget_places(
+    sql: &Connection,
+    cutoff: Timestamp,
+    limit: usize,
+) -> rusqlite::Result<usize> {
+    change(sql, "DELETE FROM entries", &old(sql, false, cutoff, limit)?)
+}
+
 fn old(
     sql: &Connection,
     are_claims: bool,
@@ -178,7 +180,11 @@ fn change(sql: &Connection, statement: &str, entries: &[Entry]) -> rusqlite::Res
     entries.iter().map(run).sum()
 }
 
-fn select(sql: &Connection, which: &str, params: impl Params) -> rusqlite::Result<Vec<Entry>> {
+pub(super) fn select(
+    sql: &Connection,
+    which: &str,
+    params: impl Params,
+) -> rusqlite::Result<Vec<Entry>> {
     let entry = |row: &Row| {
         Ok(Entry {
             subject: Subject(u128::from_be_bytes(row.get(0)?)),

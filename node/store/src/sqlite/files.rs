@@ -9,7 +9,7 @@ use a2a_mesh_common::data_dir::{DataDir, DataDirError, KEY_FILE, private_file};
 use ed25519_dalek::SigningKey;
 use jiff::Timestamp;
 
-use super::{NodeStore, damage, entries, failure, schema};
+use super::{FolderStore, damage, entries, failure, schema};
 
 /// Also the store's name in a backup.
 pub const STORE_FILE: &str = "tasks.db";
@@ -45,7 +45,7 @@ impl OpenError {
     }
 }
 
-impl NodeStore {
+impl FolderStore {
     /// The node's key and its store, which are made at the first start. A store that has lost its
     /// content is an error, unless the operator `accepts_loss`.
     pub fn open(data_dir: &DataDir, accepts_loss: bool) -> Result<(SigningKey, Self), OpenError> {

@@ -2,7 +2,7 @@
 
 use a2a_mesh_actors::clock;
 use a2a_mesh_actors::store::{
-    NameLookup, Names, Page, Query, Record, Span, Store, StoreError, View, Write,
+    Entry, NameLookup, Names, Page, Query, Record, Span, Store, StoreError, Subject, View, Write,
 };
 use a2a_mesh_common::bulky::bulky;
 use a2a_mesh_proto::event::Turn;
@@ -13,8 +13,8 @@ use rusqlite::{Connection, OptionalExtension, Params, params};
 
 use super::heads::{self, Encoded, Located};
 use super::listing::{self, short_ids};
-use super::stage::{ACTIVE, INTERRUPTED};
-use super::{NodeStore, entries, int, json_at, names, outbox, proposals, space};
+use super::{FolderStore, entries, int, json_at, names, outbox, proposals, space};
+use crate::stage::{ACTIVE, INTERRUPTED};
 
 /// The tasks that are deleted at once on a full disk, where the change must fit in the reserve.
 const PURGE_WHEN_FULL: usize = 8;
@@ -22,7 +22,7 @@ const PURGE_WHEN_FULL: usize = 8;
 const STALE: usize = usize::MAX;
 
 #[async_trait]
-impl Store for NodeStore {
+impl Store for FolderStore {
     async fn commit(
         &self,
         Write { id, fence, head, events, replaces, push, names, proposal, entries }: Write,
@@ -136,6 +136,14 @@ impl Store for NodeStore {
         self.read(move |sql| ids(sql, select, [json::encode(&wanted)])).await
     }
 
+    async fn entries(&self, subject: Subject) -> Result<Vec<Entry>, StoreError> {
+        self.writer.read(move |sql| entries::of(sql, subject)).await
+    }
+
+    async fn forget_places(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError> {
+        self.writer.write(move |sql| entries::forget_places(sql, cutoff, limit)).await
+    }
+
     async fn names(&self, lookup: NameLookup) -> Result<Option<Names>, StoreError> {
         self.read(move |sql| names::get(sql, lookup)).await
     }
@@ -197,7 +205,7 @@ impl Store for NodeStore {
 
     async fn shrink(&self) -> Result<(), StoreError> {
         let (free, all) = self.read(space::pages).await?;
-        let is_failing = self.is_failing();
+        let is_failing = self.writer.is_failing();
         // A store that is in steady use fills its free pages again.
         if free == 0 || (free < all / 4 && !is_failing) {
             return Ok(());

@@ -9,8 +9,8 @@ use ed25519_dalek::SigningKey;
 use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 
-use super::headers::Seal;
 use super::{failure, format_1};
+use crate::headers::Seal;
 
 /// Step `n` takes the store from version `n` to `n + 1`. Released steps never change.
 const MIGRATIONS: &[&str] = &[include_str!("schema/1.sql"), include_str!("schema/2.sql")];
@@ -40,7 +40,7 @@ pub(super) fn migrate(connection: &mut Connection, key: &SigningKey) -> Result<(
         let transaction = connection.transaction()?;
         transaction.execute_batch(step)?;
         if version == 2 {
-            Seal::new(key).take_from_logs(&transaction)?;
+            format_1::seal_headers(&Seal::new(key), &transaction)?;
             format_1::convert_tasks(&transaction, node_of(key))?;
         }
         transaction.pragma_update(None, "user_version", version)?;

@@ -1,13 +1,13 @@
 //! Tasks' rows, and the totals that must change with them.
 
-use a2a_mesh_actors::store::{Fence, Head, Record, Stage, View};
+use a2a_mesh_actors::store::{Fence, Head, Record, View};
 use a2a_mesh_proto::json;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::events::Log;
-use super::headers::Seal;
-use super::stage::{ACTIVE, ENDED, INTERRUPTED};
 use super::{damaged, json_at, proposals};
+use crate::headers::Seal;
+use crate::stage::{self, ENDED};
 
 /// The column `holder` of another node's task. For this node's own, it is the worker's short id.
 pub(super) const COPY: &str = "copy";
@@ -93,11 +93,7 @@ pub(super) fn put(
     term: u32,
     Encoded { head, record, outline, headers }: &Encoded,
 ) -> rusqlite::Result<Log> {
-    let (stage, at) = match head.stage {
-        Stage::Active => (ACTIVE, 0),
-        Stage::Interrupted { deadline } => (INTERRUPTED, deadline.as_millisecond()),
-        Stage::Ended { at } => (ENDED, at.as_millisecond()),
-    };
+    let (stage, at) = stage::columns(head.stage);
     let Record { id, owner, agent, context_id, key, .. } = &head.record;
     let owner = if head.is_void { "" } else { owner };
     let worker = head.record.worker.map(|node| node.short()).unwrap_or_default();

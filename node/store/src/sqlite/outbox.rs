@@ -8,7 +8,7 @@ use rusqlite::{Connection, Row, params};
 use url::Url;
 
 use super::events::Log;
-use super::{NodeStore, count_at, damaged, heads, int, json_at, time_at};
+use super::{FolderStore, count_at, damaged, heads, int, json_at, time_at};
 
 /// The outbox's part of a task's commit. Counts the configs that it made due.
 pub(super) fn on_commit(
@@ -43,7 +43,7 @@ pub(super) fn on_commit(
 }
 
 #[async_trait]
-impl Outbox for NodeStore {
+impl Outbox for FolderStore {
     async fn subscriptions(&self, task: &TaskId) -> Result<Vec<Subscription>, StoreError> {
         let task = task.clone();
         let select =
@@ -124,7 +124,7 @@ impl Outbox for NodeStore {
     }
 }
 
-fn subscription(row: &Row) -> rusqlite::Result<Subscription> {
+pub(super) fn subscription(row: &Row) -> rusqlite::Result<Subscription> {
     let version = Version::parse(row.get_ref(1)?.as_str()?).map_err(|error| damaged(1, error))?;
     Ok(Subscription {
         config: json_at(row, 0)?,

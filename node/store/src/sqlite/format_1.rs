@@ -2,14 +2,16 @@
 
 use a2a_mesh_actors::clock;
 use a2a_mesh_actors::store::{Content, Entry, Phase, Proposal, Record, Share, Subject};
+use a2a_mesh_common::screen::TRACEPARENT;
 use a2a_mesh_proto::event::Update;
 use a2a_mesh_proto::{NodeId, TaskId, json};
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::events::{Log, OF_TASK};
+use super::events::{Log, OF_TASK, SAID};
 use super::heads::COPY;
-use super::stage::ENDED;
 use super::{entries, json_at, proposals};
+use crate::headers::{Headers, Seal};
+use crate::stage::ENDED;
 
 /// `node` is the one whose store this is.
 pub(super) fn convert_tasks(sql: &Connection, node: NodeId) -> rusqlite::Result<()> {
@@ -109,4 +111,30 @@ fn convert_witnessed(sql: &Connection, now: i64) -> rusqlite::Result<()> {
     drop(rows);
     drop(select);
     sql.execute_batch("DROP TABLE witnessed")
+}
+
+/// Format 1 has forwarded headers in each turn's event. A task that has not ended keeps those of its last.
+pub(super) fn seal_headers(seal: &Seal, sql: &Connection) -> rusqlite::Result<()> {
+    let select = format!(
+            "SELECT place, body -> '$.turn.headers' FROM events INDEXED BY events_said
+             WHERE {SAID} AND json_valid(body) AND body -> '$.turn.headers' IS NOT NULL ORDER BY place"
+        );
+    let mut select = sql.prepare(&select)?;
+    for turn in
+        select.query_map([], |row| Ok((row.get::<_, i64>(0)?, json_at::<Headers>(row, 1)?)))?
+    {
+        let (place, headers) = turn?;
+        let (kept, secret): (Headers, Headers) =
+            headers.into_iter().partition(|(name, _)| name == TRACEPARENT);
+        if secret.is_empty() {
+            continue;
+        }
+        sql.prepare_cached(
+            "UPDATE events SET body = json_set(body, '$.turn.headers', json(?)) WHERE place = ?",
+        )?
+        .execute(params![json::encode(&kept), place])?;
+        sql.prepare_cached("UPDATE tasks SET headers = ? WHERE number = ? >> 24 AND stage != ?")?
+            .execute(params![seal.close(&secret), place, ENDED])?;
+    }
+    Ok(())
 }

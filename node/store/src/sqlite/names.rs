@@ -2,7 +2,7 @@
 
 use a2a_mesh_actors::store::{NameLookup, Names};
 use a2a_mesh_proto::json;
-use rusqlite::{Connection, OptionalExtension, params, params_from_iter};
+use rusqlite::{Connection, OptionalExtension, Row, params, params_from_iter};
 
 pub(super) fn put(sql: &Connection, names: &Names, now: i64) -> rusqlite::Result<usize> {
     let Names { task, owner, agent, context_id, agents_task, agents_context } = names;
@@ -26,17 +26,19 @@ pub(super) fn get(sql: &Connection, lookup: NameLookup) -> rusqlite::Result<Opti
         "SELECT task, owner, agent, context_id, agents_task, agents_context FROM names {fits}
          ORDER BY number DESC LIMIT 1"
     ))?
-    .query_row(params_from_iter(values), |row| {
-        Ok(Names {
-            task: row.get_ref(0)?.as_str()?.into(),
-            owner: row.get(1)?,
-            agent: row.get(2)?,
-            context_id: row.get(3)?,
-            agents_task: row.get(4)?,
-            agents_context: row.get(5)?,
-        })
-    })
+    .query_row(params_from_iter(values), read)
     .optional()
+}
+
+pub(super) fn read(row: &Row) -> rusqlite::Result<Names> {
+    Ok(Names {
+        task: row.get_ref(0)?.as_str()?.into(),
+        owner: row.get(1)?,
+        agent: row.get(2)?,
+        context_id: row.get(3)?,
+        agents_task: row.get(4)?,
+        agents_context: row.get(5)?,
+    })
 }
 
 /// Looks at the `limit` oldest only.

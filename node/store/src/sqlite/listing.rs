@@ -7,8 +7,8 @@ use rusqlite::types::Value;
 use rusqlite::{Connection, params_from_iter};
 
 use super::heads::COPY;
-use super::stage::ENDED;
 use super::{int, time_at};
+use crate::stage::ENDED;
 
 /// The task that a context was minted for is not in the index of contexts.
 const IN_CONTEXT: &str = "tasks NOT INDEXED WHERE number IN (

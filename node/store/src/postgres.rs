@@ -1,0 +1,152 @@
+//! The store that core nodes share, in PostgreSQL.
+//!
+//! A node has one connection for its [`writer`], one for its [lease](leases), and a small [`pool`]
+//! for the rest. No statement is prepared under a name and no transaction spans two round trips, so
+//! all of it works behind a pooler in transaction mode.
+
+mod address;
+mod changes;
+mod connection;
+mod leases;
+mod listing;
+mod members;
+mod mover;
+mod outbox;
+mod overview;
+mod params;
+mod pool;
+mod report;
+mod rows;
+mod schema;
+mod tasks;
+mod writer;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use a2a_mesh_actors::clock;
+use a2a_mesh_actors::store::{AnyStore, StoreError};
+use a2a_mesh_common::data_dir;
+use a2a_mesh_proto::NodeId;
+use async_trait::async_trait;
+use ed25519_dalek::SigningKey;
+use tokio::sync::Notify;
+
+pub use self::address::Address;
+pub use self::connection::ConnectError;
+use self::connection::Connector;
+use self::members::Saved;
+pub use self::mover::{AgentOfNode, MoveError, Moved, Mover};
+use self::pool::{Health, Pool};
+pub use self::report::Report;
+use self::writer::Writer;
+use crate::headers::Seal;
+use crate::sqlite::Export;
+use crate::{FolderStore, NodeStore};
+
+const MAX_READERS: usize = 8;
+
+pub struct Database {
+    id: u64,
+    node: NodeId,
+    /// Tells this run from another with the same key.
+    process: i64,
+    /// Equal on the nodes of one mesh.
+    mesh: [u8; 32],
+    seal: Seal,
+    health: Arc<Health>,
+    readers: Pool,
+    lease: Pool,
+    has_had_lease: AtomicBool,
+    writer: Writer,
+    push_due: Arc<Notify>,
+    saved: Saved,
+}
+
+impl Database {
+    /// Makes or migrates the schema, and sets the steady clock by the server's. `shared_key` is the
+    /// same on all nodes of the mesh. `folder` is the node's data folder.
+    pub async fn join(
+        address: Address,
+        node: NodeId,
+        shared_key: &SigningKey,
+        folder: &Path,
+    ) -> Result<Self, ConnectError> {
+        let database = Self::connect(address, node, shared_key).await?;
+        if FolderStore::exists_in(folder) && !database.has_moved(&Export::stamp(folder)).await? {
+            return Err(ConnectError::NotMoved(folder.into()));
+        }
+        database.wait_for_rivals().await?;
+        clock::set(database.now().await?);
+        Ok(database)
+    }
+
+    async fn connect(
+        address: Address,
+        node: NodeId,
+        shared_key: &SigningKey,
+    ) -> Result<Self, ConnectError> {
+        let connector = Arc::new(Connector::new(address));
+        let id = schema::migrate(&connector).await?;
+        connector.expect_store(id);
+        let health = Arc::<Health>::default();
+        let pool = |size| Pool::new(connector.clone(), health.clone(), size);
+        let push_due = Arc::<Notify>::default();
+        Ok(Self {
+            id,
+            node,
+            process: rand::random(),
+            mesh: data_dir::derive(shared_key, "a2a-mesh leases\0"),
+            seal: Seal::new(shared_key),
+            readers: pool(MAX_READERS)?,
+            lease: pool(1)?,
+            has_had_lease: AtomicBool::default(),
+            writer: Writer::start(node, pool(1)?, push_due.clone()),
+            push_due,
+            saved: Saved::default(),
+            health,
+        })
+    }
+
+    async fn now(&self) -> Result<jiff::Timestamp, StoreError> {
+        rows::time_at(&self.readers.one("SELECT a2a_mesh.now()", &[]).await?, 0)
+    }
+
+    async fn has_moved(&self, stamp: &str) -> Result<bool, StoreError> {
+        let select = "SELECT FROM a2a_mesh.moves WHERE node = $1 AND stamp = $2";
+        Ok(!self.readers.all(select, &[&self.me(), &stamp]).await?.is_empty())
+    }
+
+    fn me(&self) -> &[u8] {
+        &self.node.0
+    }
+}
+
+#[async_trait]
+impl NodeStore for Database {
+    fn for_service(self: Arc<Self>) -> AnyStore {
+        AnyStore::Shared(self)
+    }
+
+    fn is_dead(&self) -> bool {
+        self.writer.is_dead()
+    }
+
+    fn is_failing(&self) -> bool {
+        self.health.problem().is_some()
+    }
+
+    /// The node's own record is stored whenever it changes, and has the last one.
+    async fn next_incarnation(&self) -> Result<u64, StoreError> {
+        let select = "SELECT greatest(a2a_mesh.now(), (SELECT incarnation + 1 FROM a2a_mesh.members WHERE node = $1))";
+        rows::count_at(&self.readers.one(select, &[&self.me()]).await?, 0)
+    }
+
+    async fn note_incarnation(&self, _: u64) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    /// Every write has been synced already.
+    async fn close(&self) {}
+}

@@ -1,0 +1,76 @@
+//! What `doctor` says of the database. It changes nothing.
+
+use a2a_mesh_common::tls::Check;
+
+use super::address::Address;
+use super::connection::{ConnectError, Connector, describe};
+use super::rows::at;
+use super::schema;
+
+pub struct Report {
+    pub summary: String,
+    /// Each with its cure.
+    pub warnings: Vec<&'static str>,
+}
+
+/// Each condition, and what it puts at risk.
+const RISKS: [(&str, &str); 5] = [
+    (
+        "NOT current_setting('fsync')::boolean",
+        "fsync is off, so a power cut can lose or damage any task; turn it on",
+    ),
+    (
+        "NOT current_setting('full_page_writes')::boolean",
+        "full_page_writes is off, so a power cut can damage tasks unless the file system writes pages whole; turn it on",
+    ),
+    (
+        "current_setting('synchronous_standby_names') = ''",
+        "there is no synchronous standby, so losing the server can lose acknowledged tasks unless its storage is replicated; set synchronous_standby_names",
+    ),
+    (
+        "current_setting('synchronous_commit') = 'remote_write'",
+        "synchronous_commit is remote_write, so a power cut at both servers can lose acknowledged tasks; set it to on",
+    ),
+    (
+        "NOT current_setting('autovacuum')::boolean",
+        "autovacuum is off, so the tables grow without end; turn it on",
+    ),
+];
+const UNVERIFIED: &str = "nothing checks who the server is, so others on the network could read tasks; add sslmode=verify-full to store.url";
+
+impl Report {
+    pub async fn of(address: Address) -> Result<Self, ConnectError> {
+        let connector = Connector::new(address);
+        let connection = connector.connect().await?;
+        let failed = |error| ConnectError::Schema(describe(&error));
+        let version =
+            schema::read(&connection.client).await.map_err(failed)?.map(|(_, version)| version);
+        schema::check(version.unwrap_or_default())?;
+        let select = format!(
+            "SELECT current_setting('server_version'), ARRAY[{}], coalesce(
+                (SELECT has_schema_privilege(oid, 'CREATE') FROM pg_namespace WHERE nspname = 'a2a_mesh'),
+                has_database_privilege(current_database(), 'CREATE')), current_database()::text",
+            RISKS.map(|(condition, _)| condition).join(", ")
+        );
+        let row = connection.client.query_typed_one(&select, &[]).await.map_err(failed)?;
+        if version.is_none() && !at::<bool>(&row, 2)? {
+            let name: &str = at(&row, 3)?;
+            return Err(ConnectError::Schema(format!("permission denied for database {name}")));
+        }
+        let risks = RISKS.into_iter().zip(at::<Vec<bool>>(&row, 1)?);
+        let mut warnings =
+            Vec::from_iter(risks.filter_map(|((_, risk), applies)| applies.then_some(risk)));
+        let is_unverified =
+            connector.address.check == Check::Nothing && !connection.server.is_local();
+        warnings.extend(is_unverified.then_some(UNVERIFIED));
+        let schema = version.map_or("no schema yet".into(), |it| format!("schema {it}"));
+        Ok(Self {
+            summary: format!(
+                "PostgreSQL {} at {} takes writes, and has {schema}",
+                at::<&str>(&row, 0)?,
+                connection.server
+            ),
+            warnings,
+        })
+    }
+}
