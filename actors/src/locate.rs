@@ -27,6 +27,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, RwLock};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 pub(crate) use self::keys::{Claim, Key};
 use self::ring::Ring;
@@ -39,7 +40,7 @@ use crate::store::{Entries, Entry, Share, Subject};
 
 /// A node that takes longer is silent.
 const ASK_WAIT: Duration = Duration::from_secs(2);
-/// How long a send waits for keepers that are copying their share, or for a rival with its key.
+/// How long a send waits for keepers that are copying their share. For a rival it waits twice that.
 const PATIENCE: Duration = Duration::from_secs(3);
 const RETRY: Backoff = Backoff::from_millis(20, 400);
 
@@ -60,6 +61,7 @@ pub(crate) struct Locator {
     /// Entries that their keepers have, and that the store still holds to be unsent.
     sent: Mutex<Vec<Entry>>,
     has_spread: Notify,
+    withdrawals: TaskTracker,
     /// Once it is cancelled, a task may be stored although it is no longer pending.
     closed: CancellationToken,
 }
@@ -83,6 +85,7 @@ impl Locator {
             pending: Mutex::default(),
             sent: Mutex::default(),
             has_spread: Notify::new(),
+            withdrawals: TaskTracker::new(),
             closed,
         }
     }

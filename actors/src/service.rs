@@ -356,6 +356,9 @@ impl Service {
             () = patience => {}
         }
         sleep(DRAIN_LINGER).await;
+        if let Some(locator) = self.lookup.keepers() {
+            locator.finish_withdrawals().await;
+        }
         self.closed.cancel();
         self.tasks.stop().await;
         if let Some(lease) = self.lease()

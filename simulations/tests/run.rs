@@ -114,7 +114,7 @@ planted! {
 
 planted! {
     "planted-shared",
-    a_node_that_goes_on_with_tasks_that_it_has_lost_is_caught: "skip-fence" => "at-most-once",
+    a_node_that_goes_on_with_tasks_that_it_has_lost_is_caught: "skip-fence" => "truthful",
 }
 
 planted! {

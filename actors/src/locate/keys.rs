@@ -73,7 +73,8 @@ impl Drop for Claim {
             && self.alone.is_none()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            runtime.spawn(self.locator.clone().withdraw(self.subject, self.task.clone()));
+            let withdrawal = self.locator.clone().withdraw(self.subject, self.task.clone());
+            self.locator.withdrawals.spawn_on(withdrawal, &runtime);
         }
     }
 }
@@ -83,8 +84,10 @@ enum Round {
     Decided(Key<()>),
     /// A claim has turned out to be void, and is to be deleted.
     Voided,
-    /// It may end otherwise soon: a keeper is not sure yet, or with no tally, a rival is under way.
-    Unsettled(Option<Tally>),
+    /// A keeper is not sure yet, and soon will be.
+    Unsettled(Tally),
+    /// Other sends are under way, of which this task has the lowest id.
+    Racing(TaskId),
     TooFew(Tally),
     /// The home of this task has lost its store since, so nobody can say whether the task ran.
     Lost(TaskId),
@@ -100,25 +103,38 @@ impl Locator {
         let began = Instant::now();
         let mut void = Vec::new();
         let mut retry = 0;
+        let mut held = None;
         loop {
-            let mut claim = Claim::new(self, &entry);
-            if self.ring().is_alone() && !self.may_lack_core_nodes() {
+            let is_new = held.is_none();
+            let mut claim = held.take().unwrap_or_else(|| Claim::new(self, &entry));
+            if is_new && self.ring().is_alone() && !self.may_lack_core_nodes() {
                 claim.alone = Some(self.claiming.clone().read_owned().await);
                 if self.ring().is_alone() {
                     return Ok(Key::Free(claim));
                 }
                 claim.alone = None;
             }
-            let round = match self.round(entry.subject, Some(&entry), &mut void).await {
-                Round::Decided(Key::Free(())) => return Ok(Key::Free(claim)),
+            let mut round = self.round(entry.subject, Some(&entry), &mut void).await;
+            // Two that each had a part of the keepers would wait for each other for ever, so the
+            // one with the higher id gives its part up, and looks on until the other is done.
+            if matches!(&round, Round::Racing(rival) if *rival < entry.task) {
+                drop(claim);
+                void.push(std::mem::replace(&mut entry.task, mint()));
+                while let Round::Racing(_) = round {
+                    self.pause(round, began, retry).await?;
+                    retry += 1;
+                    round = self.round(entry.subject, None, &mut void).await;
+                }
+            } else if let Round::Decided(Key::Free(())) = round {
+                return Ok(Key::Free(claim));
+            } else {
+                held = Some(claim);
+            }
+            match round {
                 Round::Decided(Key::Taken(first)) => return Ok(Key::Taken(first)),
                 Round::Decided(Key::Claimed(first)) => return Ok(Key::Claimed(first)),
-                round => round,
-            };
-            // Two that each had a part of the keepers would wait for each other for ever.
-            drop(claim);
-            void.push(std::mem::replace(&mut entry.task, mint()));
-            self.pause(round, began, retry).await?;
+                round => self.pause(round, began, retry).await?,
+            }
             retry += 1;
         }
     }
@@ -129,8 +145,14 @@ impl Locator {
         if self.ask_home(Some(self.node), void.clone()).await == Some(StoresReply::default()) {
             let keepers = self.ring().keepers(subject);
             let request = KeepRequest { void, ..request(subject, &keepers) };
-            drop(self.poll(keepers, &request));
+            self.poll(keepers, &request).count().await;
         }
+    }
+
+    /// For a node that is stopping.
+    pub(crate) async fn finish_withdrawals(&self) {
+        self.withdrawals.close();
+        self.withdrawals.wait().await;
     }
 
     /// Looks a key up, and claims nothing.
@@ -149,17 +171,19 @@ impl Locator {
 
     /// Returns when another round is worth making.
     async fn pause(&self, round: Round, began: Instant, retry: u32) -> Result<(), Error> {
+        let rest = async {
+            sleep(RETRY.delay(retry, entropy::draw())).await;
+            Ok(())
+        };
         match round {
             Round::TooFew(tally) => Err(self.too_few(NOUN, &tally)),
             Round::Lost(task) => Err(ErrorKind::Conflict.because(format_args!(
                 "this {NOUN} was used for task {task}, which was lost with its node's store and may have run; to run it again, use a new key"
             ))),
             Round::Voided | Round::Decided(_) if began.elapsed() < 2 * PATIENCE => Ok(()),
-            Round::Unsettled(_) if began.elapsed() < PATIENCE => {
-                sleep(RETRY.delay(retry, entropy::draw())).await;
-                Ok(())
-            }
-            Round::Unsettled(Some(tally)) => Err(self.too_few(NOUN, &tally)),
+            Round::Unsettled(_) if began.elapsed() < PATIENCE => rest.await,
+            Round::Racing(_) if began.elapsed() < 2 * PATIENCE => rest.await,
+            Round::Unsettled(tally) => Err(self.too_few(NOUN, &tally)),
             _ => Err(ErrorKind::Unavailable
                 .because(format_args!("another send with this {NOUN} is under way; try again"))),
         }
@@ -183,10 +207,10 @@ impl Locator {
         let mut tally = Tally::new(keepers, ignored);
         let mut checked = 0;
         let mut unconfirmed = None;
-        let mut is_racing = false;
+        let mut racing = Vec::new();
         loop {
             let patience =
-                if is_racing || unconfirmed.is_some() { RIVAL_WAIT } else { Duration::MAX };
+                if racing.is_empty() && unconfirmed.is_none() { Duration::MAX } else { RIVAL_WAIT };
             let Ok(Some((node, reply))) = timeout(patience, replies.next()).await else { break };
             tally.add(node, reply);
             if tally.is_clear() {
@@ -198,7 +222,7 @@ impl Locator {
                     Some(it) if it.stored.contains(&id) => {
                         return Round::Decided(Key::Taken(rival.clone()));
                     }
-                    Some(it) if it.pending.contains(&id) => is_racing = true,
+                    Some(it) if it.pending.contains(&id) => racing.push(rival.task.clone()),
                     Some(it) if it.lost.contains(&id) => return Round::Lost(rival.task.clone()),
                     Some(_) => {
                         void.push(rival.task.clone());
@@ -209,11 +233,13 @@ impl Locator {
             }
             checked = tally.entries.len();
         }
+        if let Some(lowest) = racing.into_iter().min() {
+            return Round::Racing(lowest);
+        }
         match unconfirmed {
-            _ if is_racing => Round::Unsettled(None),
             Some(rival) => Round::Decided(Key::Claimed(rival)),
             None if Bug::SilenceIsNo.is_planted() => Round::Decided(Key::Free(())),
-            None if tally.has_unsure && !ring.is_alone() => Round::Unsettled(Some(tally)),
+            None if tally.has_unsure && !ring.is_alone() => Round::Unsettled(tally),
             None => Round::TooFew(tally),
         }
     }

@@ -90,7 +90,7 @@ mod tests {
         assert!(!view.handle_timeout(at(31)), "this node may be the one that is cut off");
         view.learn(core(4, 7, "coder", None), at(0));
         assert!(!view.handle_timeout(at(29)) && view.handle_timeout(at(31)));
-        assert_eq!(Vec::from_iter(view.members().map(Member::node)), [2, 3, 4].map(id));
+        assert_eq!([1, 2, 3, 4].map(|it| view.get(id(it)).is_some()), [false, true, true, true]);
         assert_eq!(view.learn(core(1, 7, "coder", Some(31)), at(31)), Learned::Nothing);
 
         view.set_sharing(vec!["rare".into()], vec![id(3)], Vec::new());
