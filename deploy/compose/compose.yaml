@@ -1,4 +1,5 @@
 # Three core nodes, an invited edge node, Prometheus and Grafana. Run ./make-env first.
+# `./make-env postgres` turns on the profile in which the core nodes share a database.
 name: a2a-mesh
 
 x-node: &node
@@ -19,10 +20,16 @@ x-core: &core
     ADMIN_TOKEN: ${ADMIN_TOKEN:?run ./make-env first}
     METRICS_TOKEN: ${METRICS_TOKEN:?run ./make-env first}
     APP_TOKEN: ${APP_TOKEN:?run ./make-env first}
+    DATABASE_URL: ${POSTGRES_PASSWORD:+postgres://mesh:${POSTGRES_PASSWORD}@postgres/mesh}
+  depends_on:
+    postgres: { condition: service_healthy, required: false }
   networks:
     # The name that Prometheus asks. Any core node can answer for the whole mesh.
     datacenter: { aliases: [a2a-mesh-core] }
     wan: {}
+
+# A profile cannot change another service, so the password that comes with it picks the config.
+x-config: &config ./core${POSTGRES_PASSWORD:+-postgres}.toml:/etc/a2a-mesh/a2a-mesh.toml:ro
 
 services:
   dc-1:
@@ -31,18 +38,34 @@ services:
     build: { context: ../.., dockerfile: deploy/Dockerfile }
     pull_policy: build
     hostname: dc-1
-    volumes: [dc-1:/var/lib/a2a-mesh, ./core.toml:/etc/a2a-mesh/a2a-mesh.toml:ro]
+    volumes: [dc-1:/var/lib/a2a-mesh, *config]
     ports: ["127.0.0.1:18800:18800", "127.0.0.1:18802:18802"]
 
   dc-2:
     <<: *core
     hostname: dc-2
-    volumes: [dc-2:/var/lib/a2a-mesh, ./core.toml:/etc/a2a-mesh/a2a-mesh.toml:ro]
+    volumes: [dc-2:/var/lib/a2a-mesh, *config]
 
   dc-3:
     <<: *core
     hostname: dc-3
-    volumes: [dc-3:/var/lib/a2a-mesh, ./core.toml:/etc/a2a-mesh/a2a-mesh.toml:ro]
+    volumes: [dc-3:/var/lib/a2a-mesh, *config]
+
+  postgres:
+    profiles: [postgres]
+    image: postgres:17
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: mesh
+      # Not marked as required, which would hold without the profile too. The image refuses an empty one.
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-}
+    healthcheck:
+      # By TCP, which stays closed while the image sets up a new database.
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=mesh]
+      interval: 2s
+      start_period: 1m
+    networks: [datacenter]
+    volumes: [postgres:/var/lib/postgresql/data]
 
   # Does what an operator would: leaves an invite for edge-1, unless that has joined.
   invite:
@@ -101,4 +124,4 @@ services:
 networks: { datacenter: {}, wan: {} }
 secrets:
   metrics-token: { environment: METRICS_TOKEN }
-volumes: { dc-1: {}, dc-2: {}, dc-3: {}, edge-1: {}, prometheus: {}, grafana: {} }
+volumes: { dc-1: {}, dc-2: {}, dc-3: {}, edge-1: {}, postgres: {}, prometheus: {}, grafana: {} }

@@ -1,4 +1,5 @@
 # Each summary says what is wrong, and each description what to do.
+# `and on (job, instance) up` ends an alert about a node's past once the node has been removed.
 groups:
   - name: a2a-mesh-nodes
     rules:
@@ -13,15 +14,19 @@ groups:
             token is not the nodes' admin.metrics_token. With no answer, check that a core node
             runs and that its admin.listen can be reached.
 
+      # A node that shared a store gets 3 minutes more, in which it is forgotten and stops being a target.
       - alert: A2AMeshCoreNodeDown
-        expr: up{job=~"a2a-mesh.*", role="core"} == 0
+        expr: >-
+          up{job=~"a2a-mesh.*", role="core"} == 0
+          unless on (job, instance) last_over_time(a2a_mesh_lease_valid[3m])
         for: 1m
         labels: { severity: critical }
         annotations:
           summary: Core node {{ $labels.instance }} is down or cut off.
           description: >-
-            Start it with its own data folder; its tasks resume, and their push notifications wait
-            until then. If it runs, `a2a-mesh doctor` there names the leg that fails.
+            Start it. With a store of its own it needs its data folder, and its tasks and their push
+            notifications wait until then. If it runs, `a2a-mesh doctor` there names the leg that
+            fails. If it is gone for good, run `a2a-mesh forget {{ $labels.instance }}`.
 
       - alert: A2AMeshInvitedNodeDown
         expr: up{job=~"a2a-mesh.*", role="invited"} == 0
@@ -45,7 +50,7 @@ groups:
             between the two sides, and that their core nodes have the same mesh.secret.
 
       - alert: A2AMeshNodeRestarting
-        expr: changes(a2a_mesh_process_start_time_seconds[30m]) >= 3
+        expr: changes(a2a_mesh_process_start_time_seconds[30m]) >= 3 and on (job, instance) up
         labels: { severity: warning }
         annotations:
           summary: Node {{ $labels.instance }} has restarted {{ $value }} times in 30 minutes.
@@ -54,26 +59,26 @@ groups:
             liveness probe.
 
       - alert: A2AMeshStoreFailing
-        expr: increase(a2a_mesh_store_failures_total[5m]) > 0
+        expr: increase(a2a_mesh_store_failures_total[5m]) > 0 and on (job, instance) up
         labels: { severity: critical }
         annotations:
           summary: Node {{ $labels.instance }} cannot write its store, and refuses new tasks.
           description: >-
-            Free space on the disk of its data folder, or mend the error in its log. Do not restart
-            it first: results that wait in memory are stored once there is room.
+            Free space on the disk of its data folder, bring its database back, or mend the error in
+            its log. Do not restart it first: results that wait in memory are stored once it can write.
 
       - alert: A2AMeshStoreSlow
-        expr: histogram_quantile(0.99, rate(a2a_mesh_store_commit_seconds_bucket[5m])) > 0.5
+        expr: histogram_quantile(0.99, rate(a2a_mesh_store_commit_seconds_bucket[5m])) > 0.5 and on (job, instance) up
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: Commits on {{ $labels.instance }} take up to {{ $value | humanizeDuration }}.
           description: >-
             Every send waits for a commit. Find what else is using the disk, or move node.data_dir
-            to a local SSD.
+            to a local SSD. With PostgreSQL, look at the server's load and its synchronous standby.
 
       - alert: A2AMeshAuditFailing
-        expr: increase(a2a_mesh_audit_failures_total[5m]) > 0
+        expr: increase(a2a_mesh_audit_failures_total[5m]) > 0 and on (job, instance) up
         labels: { severity: warning }
         annotations:
           summary: Node {{ $labels.instance }} is losing audit entries.
@@ -81,7 +86,7 @@ groups:
             Check the free space in its data folder, and that the node's user can write audit.jsonl.
 
       - alert: A2AMeshKeyClash
-        expr: increase(a2a_mesh_key_clashes_total[15m]) > 0
+        expr: increase(a2a_mesh_key_clashes_total[15m]) > 0 and on (job, instance) up
         labels: { severity: warning }
         annotations:
           summary: Another node runs with the key of {{ $labels.instance }}.
@@ -90,7 +95,7 @@ groups:
             empty data folder.
 
       - alert: A2AMeshReloadFailed
-        expr: increase(a2a_mesh_reloads_total{outcome="failed"}[15m]) > 0
+        expr: increase(a2a_mesh_reloads_total{outcome="failed"}[15m]) > 0 and on (job, instance) up
         labels: { severity: warning }
         annotations:
           summary: Node {{ $labels.instance }} refused a new config, and kept the old one.
@@ -99,7 +104,7 @@ groups:
             since it will not start with a bad config.
 
       - alert: A2AMeshActorCrashed
-        expr: increase(a2a_mesh_actor_restarts_total[15m]) > 0
+        expr: increase(a2a_mesh_actor_restarts_total[15m]) > 0 and on (job, instance) up
         labels: { severity: warning }
         annotations:
           summary: A {{ $labels.actor }} actor crashed on {{ $labels.instance }}.
@@ -116,6 +121,58 @@ groups:
           description: >-
             Raise the hard limit (LimitNOFILE under systemd), or find the caller that leaves
             connections open.
+
+  - name: a2a-mesh-shared-store
+    rules:
+      - alert: A2AMeshNoLease
+        expr: a2a_mesh_lease_valid == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: Node {{ $labels.instance }} cannot renew its lease in the database, and starts no work.
+          description: >-
+            If every core node says so, the database is down or read-only. Otherwise the others have
+            this node's tasks, and `a2a-mesh doctor` there says why it cannot reach the database.
+
+      - alert: A2AMeshLeaseLost
+        expr: increase(a2a_mesh_leases_lost_total[15m]) > 0 and on (job, instance) up
+        labels: { severity: warning }
+        annotations:
+          summary: Node {{ $labels.instance }} was taken for dead while it ran, and lost its tasks to others.
+          description: >-
+            It did not renew its lease for 6 s. Look for a CPU limit, swapping or a paused machine,
+            and for breaks in its route to the database.
+
+      # One takeover keeps the expression true for 10 minutes, so this takes at least three.
+      - alert: A2AMeshTakeoversRepeating
+        expr: sum by (job) (increase(a2a_mesh_takeovers_total[10m])) > 0
+        for: 25m
+        labels: { severity: warning }
+        annotations:
+          summary: Core nodes keep vanishing without handing over their tasks.
+          description: >-
+            Look for out-of-memory kills and lost machines, and check that a node which is stopped
+            gets 15 s more than its node.shutdown_timeout before it is killed.
+
+      - alert: A2AMeshTasksStranded
+        expr: a2a_mesh_stranded_tasks > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Node {{ $labels.instance }} has taken over {{ $value }} tasks whose agent no core node has.
+          description: >-
+            Start a core node with the agent as the lost node had it, at the same URL. Otherwise
+            the tasks wait until their deadline.
+
+      - alert: A2AMeshStorePoolFull
+        expr: a2a_mesh_store_waiting_reads > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Reads on {{ $labels.instance }} keep waiting for a connection to the database.
+          description: >-
+            Look for slow statements and locks in pg_stat_activity. If the server has room, add
+            core nodes, each of which brings its own connections.
 
   - name: a2a-mesh-agents
     rules:
@@ -179,6 +236,7 @@ groups:
       - alert: A2AMeshOverloaded
         expr: >-
           rate(a2a_mesh_refusals_total{limit=~"requests|max_(queued|active_tasks|connections|bytes_in_flight|streams_per_caller|requests_per_minute)"}[2m]) > 0
+          and on (job, instance) up
         for: 5m
         labels: { severity: warning }
         annotations:

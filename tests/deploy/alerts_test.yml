@@ -37,7 +37,7 @@ tests:
     interval: 1m
     input_series:
       - *up
-      - { series: 'up{job="a2a-mesh", instance="dc-2", role="core"}', values: 1x10 }
+      - &up2 { series: 'up{job="a2a-mesh", instance="dc-2", role="core"}', values: 1x60 }
       - { series: 'up{job="a2a-mesh", instance="edge-1", role="invited"}', values: 0x10 }
       - { series: 'a2a_mesh_peer_density{job="a2a-mesh", instance="dc-1"}', values: 1x10 }
       - { series: 'a2a_mesh_peer_density{job="a2a-mesh", instance="dc-2"}', values: 0x10 }
@@ -51,8 +51,9 @@ tests:
     interval: 1m
     input_series:
       - *up
-      - { series: 'a2a_mesh_process_start_time_seconds{instance="dc-1"}', values: 1 2 2 2 }
-      - { series: 'a2a_mesh_process_start_time_seconds{instance="dc-2"}', values: 1 2 3 4 }
+      - *up2
+      - { series: 'a2a_mesh_process_start_time_seconds{job="a2a-mesh", instance="dc-1"}', values: 1 2 2 2 }
+      - { series: 'a2a_mesh_process_start_time_seconds{job="a2a-mesh", instance="dc-2"}', values: 1 2 3 4 }
     promql_expr_test:
       - { expr: *firing, eval_time: 2m }
       - expr: *firing
@@ -63,12 +64,13 @@ tests:
     interval: 1m
     input_series:
       - *up
-      - { series: 'a2a_mesh_store_failures_total{instance="dc-1"}', values: 0 0 1x30 }
-      - { series: 'a2a_mesh_audit_failures_total{instance="dc-1"}', values: 0 0 1x30 }
-      - { series: 'a2a_mesh_key_clashes_total{instance="dc-1"}', values: 0 0 1x30 }
-      - { series: 'a2a_mesh_reloads_total{instance="dc-1", outcome="failed"}', values: 0 0 1x30 }
-      - { series: 'a2a_mesh_reloads_total{instance="dc-2", outcome="ok"}', values: 0 0 1x30 }
-      - { series: 'a2a_mesh_actor_restarts_total{instance="dc-1", actor="task"}', values: 0 0 1x30 }
+      - *up2
+      - { series: 'a2a_mesh_store_failures_total{job="a2a-mesh", instance="dc-1"}', values: 0 0 1x30 }
+      - { series: 'a2a_mesh_audit_failures_total{job="a2a-mesh", instance="dc-1"}', values: 0 0 1x30 }
+      - { series: 'a2a_mesh_key_clashes_total{job="a2a-mesh", instance="dc-1"}', values: 0 0 1x30 }
+      - { series: 'a2a_mesh_reloads_total{job="a2a-mesh", instance="dc-1", outcome="failed"}', values: 0 0 1x30 }
+      - { series: 'a2a_mesh_reloads_total{job="a2a-mesh", instance="dc-2", outcome="ok"}', values: 0 0 1x30 }
+      - { series: 'a2a_mesh_actor_restarts_total{job="a2a-mesh", instance="dc-1", actor="task"}', values: 0 0 1x30 }
     promql_expr_test:
       - { expr: *firing, eval_time: 1m }
       - expr: *firing
@@ -85,12 +87,13 @@ tests:
     interval: 1m
     input_series:
       - *up
-      - { series: 'a2a_mesh_store_commit_seconds_bucket{instance="dc-1", le="0.5"}', values: 0+100x20 }
-      - { series: 'a2a_mesh_store_commit_seconds_bucket{instance="dc-1", le="1"}', values: 0+100x20 }
-      - { series: 'a2a_mesh_store_commit_seconds_bucket{instance="dc-1", le="+Inf"}', values: 0+100x20 }
-      - { series: 'a2a_mesh_store_commit_seconds_bucket{instance="dc-2", le="0.5"}', values: 0+90x20 }
-      - { series: 'a2a_mesh_store_commit_seconds_bucket{instance="dc-2", le="1"}', values: 0+100x20 }
-      - { series: 'a2a_mesh_store_commit_seconds_bucket{instance="dc-2", le="+Inf"}', values: 0+100x20 }
+      - *up2
+      - { series: 'a2a_mesh_store_commit_seconds_bucket{job="a2a-mesh", instance="dc-1", le="0.5"}', values: 0+100x20 }
+      - { series: 'a2a_mesh_store_commit_seconds_bucket{job="a2a-mesh", instance="dc-1", le="1"}', values: 0+100x20 }
+      - { series: 'a2a_mesh_store_commit_seconds_bucket{job="a2a-mesh", instance="dc-1", le="+Inf"}', values: 0+100x20 }
+      - { series: 'a2a_mesh_store_commit_seconds_bucket{job="a2a-mesh", instance="dc-2", le="0.5"}', values: 0+90x20 }
+      - { series: 'a2a_mesh_store_commit_seconds_bucket{job="a2a-mesh", instance="dc-2", le="1"}', values: 0+100x20 }
+      - { series: 'a2a_mesh_store_commit_seconds_bucket{job="a2a-mesh", instance="dc-2", le="+Inf"}', values: 0+100x20 }
       - { series: 'a2a_mesh_process_open_fds{instance="dc-1"}', values: 800x20 }
       - { series: 'a2a_mesh_process_max_fds{instance="dc-1"}', values: 1024x20 }
       - { series: 'a2a_mesh_process_open_fds{instance="dc-2"}', values: 900x20 }
@@ -159,15 +162,16 @@ tests:
     interval: 1m
     input_series:
       - *up
+      - *up2
       - { series: 'a2a_mesh_queue_wait_seconds_bucket{agent="slow", le="60"}', values: 0+5x20 }
       - { series: 'a2a_mesh_queue_wait_seconds_bucket{agent="slow", le="300"}', values: 0+10x20 }
       - { series: 'a2a_mesh_queue_wait_seconds_bucket{agent="slow", le="+Inf"}', values: 0+10x20 }
       - { series: 'a2a_mesh_queue_wait_seconds_bucket{agent="fast", le="60"}', values: 0+99x20 }
       - { series: 'a2a_mesh_queue_wait_seconds_bucket{agent="fast", le="300"}', values: 0+100x20 }
       - { series: 'a2a_mesh_queue_wait_seconds_bucket{agent="fast", le="+Inf"}', values: 0+100x20 }
-      - { series: 'a2a_mesh_refusals_total{instance="dc-1", limit="max_queued"}', values: 0+10x20 }
-      - { series: 'a2a_mesh_refusals_total{instance="dc-2", limit="max_queued"}', values: 0x9 500x10 }
-      - { series: 'a2a_mesh_refusals_total{instance="dc-2", limit="max_body_size"}', values: 0+10x20 }
+      - { series: 'a2a_mesh_refusals_total{job="a2a-mesh", instance="dc-1", limit="max_queued"}', values: 0+10x20 }
+      - { series: 'a2a_mesh_refusals_total{job="a2a-mesh", instance="dc-2", limit="max_queued"}', values: 0x9 500x10 }
+      - { series: 'a2a_mesh_refusals_total{job="a2a-mesh", instance="dc-2", limit="max_body_size"}', values: 0+10x20 }
     promql_expr_test:
       - { expr: *firing, eval_time: 5m }
       - expr: *firing
@@ -189,3 +193,84 @@ tests:
       - expr: *firing
         eval_time: 16m
         exp_samples: [{ labels: '{alertname="A2AMeshPushesFailing", instance="dc-1", outcome="failed"}', value: 1 }]
+
+  - name: a node that shared a store is given time to be forgotten, and fires if it is not
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'up{job="a2a-mesh", instance="forgotten", role="core"}', values: 1 0 0 0 stale }
+      - { series: 'a2a_mesh_lease_valid{job="a2a-mesh", instance="forgotten"}', values: 1 stale }
+      - { series: 'up{job="a2a-mesh", instance="dc-2", role="core"}', values: 1 0x10 }
+      - { series: 'a2a_mesh_lease_valid{job="a2a-mesh", instance="dc-2"}', values: 1 stale }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 2m }
+      - { expr: *firing, eval_time: 3m }
+      - { expr: *firing, eval_time: 5m, exp_samples: [*core] }
+
+  - name: the alerts about a node's past end when it is removed
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'up{job="a2a-mesh", instance="gone", role="core"}', values: 1x12 stale }
+      - { series: 'a2a_mesh_process_start_time_seconds{job="a2a-mesh", instance="gone"}', values: &rising 0+1x12 stale }
+      - { series: 'a2a_mesh_store_failures_total{job="a2a-mesh", instance="gone"}', values: *rising }
+      - { series: 'a2a_mesh_audit_failures_total{job="a2a-mesh", instance="gone"}', values: *rising }
+      - { series: 'a2a_mesh_key_clashes_total{job="a2a-mesh", instance="gone"}', values: *rising }
+      - { series: 'a2a_mesh_reloads_total{job="a2a-mesh", instance="gone", outcome="failed"}', values: *rising }
+      - { series: 'a2a_mesh_actor_restarts_total{job="a2a-mesh", instance="gone", actor="task"}', values: *rising }
+      - { series: 'a2a_mesh_leases_lost_total{job="a2a-mesh", instance="gone"}', values: *rising }
+      - { series: 'a2a_mesh_refusals_total{job="a2a-mesh", instance="gone", limit="max_queued"}', values: *rising }
+      - { series: 'a2a_mesh_store_commit_seconds_bucket{job="a2a-mesh", instance="gone", le="1"}', values: *rising }
+      - { series: 'a2a_mesh_store_commit_seconds_bucket{job="a2a-mesh", instance="gone", le="+Inf"}', values: *rising }
+    promql_expr_test:
+      - { expr: 'count(ALERTS{alertstate="firing"})', eval_time: 12m, exp_samples: [{ labels: '{}', value: 9 }] }
+      - { expr: *firing, eval_time: 13m }
+
+  - name: a lease that stays away fires, a failover does not, and a lost one does at once
+    interval: 1m
+    input_series:
+      - *up
+      - *up2
+      - { series: 'a2a_mesh_lease_valid{job="a2a-mesh", instance="dc-1"}', values: 1 0 1x20 }
+      - { series: 'a2a_mesh_lease_valid{job="a2a-mesh", instance="dc-2"}', values: 1 0 0 1x20 }
+      - { series: 'a2a_mesh_leases_lost_total{job="a2a-mesh", instance="dc-1"}', values: 0x20 }
+      - { series: 'a2a_mesh_leases_lost_total{job="a2a-mesh", instance="dc-2"}', values: 0 0 0 1x20 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 1m }
+      - expr: *firing
+        eval_time: 2m
+        exp_samples: [{ labels: '{alertname="A2AMeshNoLease", instance="dc-2"}', value: 1 }]
+      - expr: *firing
+        eval_time: 3m
+        exp_samples: [{ labels: '{alertname="A2AMeshLeaseLost", instance="dc-2"}', value: 1 }]
+      - { expr: *firing, eval_time: 20m }
+
+  - name: two takeovers are quiet however large, and a third fires
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'a2a_mesh_takeovers_total{job="a2a-mesh", instance="dc-1"}', values: 0 500x17 501x40 }
+      - { series: 'a2a_mesh_takeovers_total{job="a2a-mesh", instance="dc-2"}', values: 0x9 500x50 }
+      - { series: 'a2a_mesh_takeovers_total{job="a2a-mesh/quiet", instance="dc-1"}', values: 0 500x8 900x50 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 25m }
+      - expr: *firing
+        eval_time: 26m
+        exp_samples: [{ labels: '{alertname="A2AMeshTakeoversRepeating"}', value: 1 }]
+      - { expr: *firing, eval_time: 30m }
+
+  - name: stranded tasks and waiting reads fire when they last
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'a2a_mesh_stranded_tasks{instance="dc-1"}', values: 4 4 0x10 }
+      - { series: 'a2a_mesh_stranded_tasks{instance="dc-2"}', values: 1x10 }
+      - { series: 'a2a_mesh_store_waiting_reads{instance="dc-1"}', values: 2x10 }
+      - { series: 'a2a_mesh_store_waiting_reads{instance="dc-2"}', values: 90 90 0 90 90 90 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 4m }
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - { labels: '{alertname="A2AMeshTasksStranded", instance="dc-2"}', value: 1 }
+          - { labels: '{alertname="A2AMeshStorePoolFull", instance="dc-1"}', value: 1 }

@@ -1,6 +1,7 @@
 import pytest
 
 from harness.lab import open_lab
+from harness.shared import Shared
 from harness.watched import Watched
 
 
@@ -20,3 +21,9 @@ def watched(tmp_path_factory):
         watched = Watched(lab)
         yield watched
     watched.load.result()
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    with open_lab(tmp_path_factory.mktemp("shared")) as lab:
+        yield Shared(lab)

@@ -57,17 +57,33 @@ def test_a_failing_agent_fires_the_breaker_alert(watched):
     assert replicas() <= {("broken", "edge-1"), ("flaky", "dc-2")}
 
 
+@pytest.mark.first
+def test_a_takeover_is_counted(shared):
+    until("the takeover", lambda: "\na2a_mesh_takeovers_total 1\n" in shared.metrics())
+
+
+@pytest.mark.last
+def test_removed_nodes_that_shared_a_store_raise_no_alert_and_leave_none(shared):
+    prometheus = shared.prometheus
+    until("their targets to go", lambda: prometheus.by("instance", "up") == {"dc-1": 1}, 180)
+    firing = 'ALERTS{alertstate="firing"}'
+    until("no alert to be left", lambda: not prometheus.now(firing), 45)
+    fired = prometheus.history(firing)
+    assert [series["metric"]["alertname"] for series in fired] == ["A2AMeshReloadFailed"]
+
+
 @pytest.mark.last
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule["alert"])
-def test_an_alert_selects_series_that_exist(watched, rule):
+def test_an_alert_selects_series_that_exist(watched, shared, rule):
     selectors = re.findall(r"\b(?:a2a_mesh_\w+|up\b)(?:{.*?})?", rule["expr"])
     assert selectors
     for selector in selectors:
-        assert watched.prometheus.history(selector), selector
+        assert any(mesh.prometheus.history(selector) for mesh in [watched, shared]), selector
 
 
 @pytest.mark.last
-def test_every_rule_evaluates(watched):
-    groups = watched.prometheus.api("rules")["groups"]
+@pytest.mark.parametrize("mesh", ["watched", "shared"])
+def test_every_rule_evaluates(request, mesh):
+    groups = request.getfixturevalue(mesh).prometheus.api("rules")["groups"]
     health = {rule["name"]: rule["health"] for group in groups for rule in group["rules"]}
     assert health == {rule["alert"]: "ok" for rule in RULES}

@@ -1,7 +1,6 @@
 """The Helm chart, as far as it goes without a cluster."""
 
 import base64
-import json
 import tomllib
 
 import pytest
@@ -9,11 +8,9 @@ import yaml
 from cloudcoil.models.prometheus_operator import v1, v1alpha1
 
 from harness import DEPLOY, run, until
+from harness.chart import KUBERNETES, LEAST, helm, render
 from harness.nodes import await_members, await_ready, configure, example
 
-CHART = DEPLOY / "helm/a2a-mesh"
-KUBERNETES = "1.33"
-LEAST = {"image": "example.com/a2a-mesh:1"}
 MOST = LEAST | {
     "imagePullSecrets": [{"name": "registry"}],
     "replicas": 4,
@@ -28,19 +25,19 @@ MOST = LEAST | {
     "tolerations": [{"operator": "Exists"}],
     "podAnnotations": {"a": "b"},
 }
+LEAST_SHARED = LEAST | {"database": {"url": "postgres://mesh@db/mesh"}}
+MOST_SHARED = MOST | {
+    "storage": {},
+    "database": {"urlSecret": "app", "ca": "PEM"},
+    "autoscaling": {"maxReplicas": 9},
+}
 
 
-def helm(*command, values, **options):
-    common = ["--values", "-", "--kube-version", KUBERNETES, "--namespace", "agents"]
-    return run("helm", *command, CHART, *common, input=json.dumps(values), **options)
-
-
-def render(values):
-    documents = yaml.safe_load_all(helm("template", "a2a-mesh", values=values))
-    return {(it["kind"], it["metadata"]["name"]): it for it in documents if it}
-
-
-@pytest.mark.parametrize("values", [LEAST, MOST], ids=["least", "most"])
+@pytest.mark.parametrize(
+    "values",
+    [LEAST, MOST, LEAST_SHARED, MOST_SHARED],
+    ids=["least", "most", "least shared", "most shared"],
+)
 def test_the_validators_accept_it(values, tmp_path):
     helm("lint", "--strict", values=values)
     built_in = [it for it in render(values).values() if "coreos.com" not in it["apiVersion"]]
@@ -50,9 +47,10 @@ def test_the_validators_accept_it(values, tmp_path):
 
 
 @pytest.mark.parametrize("model", [v1.ServiceMonitor, v1.PrometheusRule, v1alpha1.ScrapeConfig])
-def test_the_prometheus_operators_models_keep_every_field(model):
+@pytest.mark.parametrize("values", [MOST, MOST_SHARED], ids=["own", "shared"])
+def test_the_prometheus_operators_models_keep_every_field(model, values):
     """They drop a misspelt field without a word, so the object is read back."""
-    rendered = render(MOST)[model.__name__, "a2a-mesh"]
+    rendered = render(values)[model.__name__, "a2a-mesh"]
     parsed = model.model_validate(rendered)
     assert parsed.model_dump(mode="json", by_alias=True, exclude_unset=True) == rendered
 
@@ -67,6 +65,11 @@ def test_the_prometheus_operators_models_keep_every_field(model):
 )
 def test_bad_values_are_named(values, error):
     assert error in helm("template", values=values, fails=True)
+
+
+def test_values_that_lack_the_newer_tables_give_the_same_objects():
+    """As after `helm upgrade --reuse-values`."""
+    assert render(MOST | {"database": None, "autoscaling": None}) == render(MOST)
 
 
 def test_own_settings_are_merged_with_their_types():

@@ -10,6 +10,7 @@ import pytest
 
 from harness import DEPLOY, REPOSITORY, run, until
 from harness.nodes import await_members, await_ready, example
+from harness.postgres import Postgres
 
 COMPOSE = ["docker-compose", "--file", DEPLOY / "compose/compose.yaml"]
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text().replace("\\\n", "")
@@ -19,10 +20,15 @@ def instruction(name):
     return json.loads(re.search(rf"^{name} .*?(\[.*\])$", DOCKERFILE, re.M)[1])
 
 
+@pytest.fixture(scope="module", params=[[], ["postgres"]], ids=["sqlite", "postgres"])
+def profiles(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def services(tmp_path_factory):
+def services(tmp_path_factory, profiles):
     folder = tmp_path_factory.mktemp("compose")
-    run(shutil.copy(DEPLOY / "compose/make-env", folder))
+    run(shutil.copy(DEPLOY / "compose/make-env", folder), *profiles)
     rendered = run(*COMPOSE, "--env-file", folder / ".env", "config", "--format", "json")
     return json.loads(rendered)["services"]
 
@@ -34,6 +40,11 @@ def test_secrets_are_required_private_and_never_replaced(tmp_path):
     run(tmp_path / "make-env", fails=True)
     assert (tmp_path / ".env").read_text() == first
     assert (tmp_path / ".env").stat().st_mode & 0o777 == 0o600
+
+
+def test_an_unknown_profile_is_refused(tmp_path):
+    assert "usage" in run(shutil.copy(DEPLOY / "compose/make-env", tmp_path), "mysql", fails=True)
+    assert not (tmp_path / ".env").exists()
 
 
 def test_mounted_files_exist_and_ports_stay_on_loopback(services):
@@ -51,8 +62,13 @@ def test_the_image_is_built_from_this_tree_and_is_not_root():
     assert re.findall(r"^USER (.*)", DOCKERFILE, re.M) == ["10001:10001"]
 
 
-def test_the_services_commands_and_configs_make_a_mesh(lab, services):
+def test_the_services_commands_and_configs_make_a_mesh(lab, services, profiles):
     hosts = {}
+    assert ("postgres" in services) == bool(profiles)
+    if profiles:
+        variables = services["postgres"]["environment"]
+        assert variables["POSTGRES_USER"] == "mesh"
+        Postgres(lab, "postgres", variables["POSTGRES_PASSWORD"])
 
     def prepare(name, host):
         service = services[name]
@@ -84,3 +100,5 @@ def test_the_services_commands_and_configs_make_a_mesh(lab, services):
         assert hosts["dc-3"].run("a2a-mesh", "send", "shout", "hello") == "HELLO"
         node.terminate()
         assert node.wait(60) == 0
+    for name in ["dc-1", "dc-2", "dc-3"]:
+        assert any(hosts[name].path("/var/lib/a2a-mesh").glob("*.db")) != bool(profiles)

@@ -1,4 +1,4 @@
-"""Every query of the dashboards, against the watched mesh. Grafana itself is not run."""
+"""Every query of the dashboards, against a watched mesh. Grafana itself is not run."""
 
 import json
 import math
@@ -55,18 +55,21 @@ def test_links_lead_to_dashboards():
 
 @pytest.mark.last
 @pytest.mark.parametrize("name", DASHBOARDS)
-def test_variables_have_values(watched, name):
+def test_variables_have_values(prometheus, name):
     for variable in DASHBOARDS[name]["templating"]["list"]:
         if variable["type"] == "query":
             query = expand(name, variable["query"])
             selector, label = re.fullmatch(r"label_values\((.+), (\w+)\)", query).groups()
-            values = watched.prometheus.api(f"label/{label}/values", {"match[]": selector})
+            values = prometheus.api(f"label/{label}/values", {"match[]": selector})
             assert any(re.fullmatch(CHOICES[variable["name"]], value) for value in values)
 
 
-@pytest.fixture(scope="module")
-def prometheus(watched):
+@pytest.fixture
+def prometheus(request, name):
     """Once an alert fires, there have also been enough scrapes for a rate."""
+    if name == "store":
+        return request.getfixturevalue("shared").prometheus
+    watched = request.getfixturevalue("watched")
     until("an alert", lambda: watched.prometheus.now('ALERTS{alertstate="firing"}'), 240)
     return watched.prometheus
 

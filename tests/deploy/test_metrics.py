@@ -39,8 +39,14 @@ def test_promtool_finds_no_fault(watched, node):
 
 
 @pytest.mark.last
-def test_the_manual_has_each_metric_with_its_type_and_labels(watched):
+def test_promtool_finds_no_fault_with_a_shared_store(shared):
+    run("promtool", "check", "metrics", input=shared.metrics())
+
+
+@pytest.mark.last
+def test_the_manual_has_each_metric_with_its_type_and_labels(watched, shared):
     text = "".join(watched.metrics(node) for node in watched.hosts if node not in KILLED)
+    text += shared.metrics()
     exported = {}
     for name, kind in re.findall(r"^# TYPE a2a_mesh_(\w+) (\w+)", text, re.M):
         samples = re.findall(rf"^a2a_mesh_{name}(?:_count)?{{(.*)}}", text, re.M)

@@ -2,10 +2,11 @@
 image: ""
 imagePullSecrets: []
 
+# With autoscaling, the minimum.
 replicas: 3
 zone: dc
 
-# The node's own TOML, merged over what the chart sets: listeners, data folder, secrets and bootstrap.
+# The node's own TOML, merged over what the chart sets: listeners, data folder, secrets, and bootstrap or store.
 # The Secret's keys are files in /etc/a2a-mesh/secrets.
 config: |
   [[callers]]
@@ -26,6 +27,28 @@ env: []
 # How long running turns get when a pod stops.
 drainSeconds: 30
 
+# With `url` or `urlSecret`, the pods keep everything in PostgreSQL, and are a Deployment with no
+# volumes. Otherwise they are a StatefulSet, and each keeps its own tasks in `storage`.
+database:
+  # Like postgres://user:password@host:5432/database?sslmode=verify-full. The chart puts it in a Secret.
+  url: ""
+  # Or a Secret of yours that has the URL under `urlKey`. Restart the pods when it changes.
+  urlSecret: ""
+  urlKey: url
+  # A private CA in PEM, or a Secret of yours that has it under `caKey`.
+  # The URL must name it: sslrootcert=/etc/a2a-mesh/database/ca.crt
+  ca: ""
+  caSecret: ""
+  caKey: ca.crt
+
+# Needs `database`.
+autoscaling:
+  # 0 means no autoscaler.
+  maxReplicas: 0
+  # As in a HorizontalPodAutoscaler. Empty means 500m of CPU for each pod.
+  metrics: []
+
+# Not used with `database`.
 storage:
   size: 10Gi
   # Empty means the cluster's default. SQLite needs a block device, not NFS.
@@ -36,9 +59,10 @@ service:
   type: ClusterIP
   annotations: {}
 
-# For nodes outside the cluster, which must be able to dial a pod of their choice.
-# The nth DNS name is announced by the nth pod, which gets a LoadBalancer for port 18803.
-# Point the name at that. Two are enough for a spare relay.
+# The DNS names that nodes outside the cluster dial, on port 18803.
+# Without `database`, the nth pod announces the nth name and gets a LoadBalancer. Point the name at
+# that. Two are enough for a spare relay.
+# With `database`, every pod announces them, and all share one LoadBalancer. One name is enough.
 external:
   hosts: []
   annotations: {}

@@ -30,6 +30,7 @@ class Host:
     def __init__(self, lab: "Lab", name: str) -> None:
         self.lab, self.name, self.root = lab, name, lab.folder / name
         self.namespace = f"a2a-deploy-{os.getpid()}-{next(NUMBERS)}"
+        self.address = ""
         self.environment = {
             "PATH": f"{lab.folder / 'bin'}:{os.environ['PATH']}",
             "A2A_MESH_CONFIG": "/etc/a2a-mesh/a2a-mesh.toml",
@@ -76,6 +77,23 @@ class Host:
         self.lab.cleanup.callback(process.kill)
         return process
 
+    def balance(self, port: int, hosts: list["Host"]) -> None:
+        """Passes each new TCP or UDP flow to the next of `hosts`, as a LoadBalancer does."""
+        choices = ", ".join(f"{number}: {host.address}" for number, host in enumerate(hosts))
+        choice = f"numgen inc mod {len(hosts)} map {{ {choices} }}"
+        self.sh(f"""echo 1 >/proc/sys/net/ipv4/ip_forward
+            nft 'add table ip balancer; flush table ip balancer
+                add chain ip balancer in {{ type nat hook prerouting priority -100; }}
+                add rule ip balancer in meta l4proto {{ tcp, udp }} th dport {port} dnat to {choice}
+                add chain ip balancer out {{ type nat hook postrouting priority 100; }}
+                add rule ip balancer out masquerade'""")
+
+    def reach_only(self, other: "Host") -> None:
+        """For a host behind NAT. What it sends to any other is lost without a word."""
+        self.sh(f"""ip route add {other.address} via 192.168.1.1
+            ip neighbour add 192.168.1.254 lladdr 02:00:00:00:00:01 dev eth0
+            ip route replace default via 192.168.1.254""")
+
 
 class Lab:
     """One switch, and the names that every host resolves."""
@@ -93,6 +111,7 @@ class Lab:
         host, address, port = Host(self, name), next(self.addresses), f"p{next(NUMBERS)}"
         host.sh(f"""ip link add eth0 type veth peer name {port} netns {self.switch.namespace}
             ip address add {address}/24 dev eth0; ip link set eth0 up""")
+        host.address = address
         self.switch.sh(f"ip link set {port} master br0 up")
         with self.names.open("a") as names:
             print(address, name, *aliases, file=names)

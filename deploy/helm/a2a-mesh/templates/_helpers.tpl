@@ -18,6 +18,45 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
 {{- end }}
 
+{{/* Not empty if the pods share a database. `helm upgrade --reuse-values` leaves newer tables out. */}}
+{{- define "a2a-mesh.shared" -}}
+{{ with .Values.database }}{{ if or .url .urlSecret }}true{{ end }}{{ end }}
+{{- end }}
+
+{{/* Refuses values that contradict each other. No message quotes the URL, which holds a password. */}}
+{{- define "a2a-mesh.check" -}}
+{{- $database := .Values.database | default dict }}
+{{- $most := (.Values.autoscaling | default dict).maxReplicas | int }}
+{{- $hasAuthority := or $database.ca $database.caSecret }}
+{{- $authority := "sslrootcert=/etc/a2a-mesh/database/ca.crt" }}
+{{- if and (.Values.autoscaling | default dict).metrics (not $most) }}
+  {{- fail "autoscaling.metrics needs autoscaling.maxReplicas" }}
+{{- end }}
+{{- if not (include "a2a-mesh.shared" .) }}
+  {{- if $most }}
+    {{- fail "autoscaling needs database.url or database.urlSecret, since a pod with its own volume takes its tasks with it" }}
+  {{- else if $hasAuthority }}
+    {{- fail "a database's CA needs database.url or database.urlSecret" }}
+  {{- end }}
+{{- else if and $database.url $database.urlSecret }}
+  {{- fail "set database.url or database.urlSecret, not both" }}
+{{- else if and $database.ca $database.caSecret }}
+  {{- fail "set database.ca or database.caSecret, not both" }}
+{{- else if and $database.url (not (regexMatch "^postgres(ql)?://" $database.url)) }}
+  {{- fail "database.url must be like postgres://user:password@host:5432/database" }}
+{{- else if and $database.url $hasAuthority (not (contains $authority $database.url)) }}
+  {{- fail (printf "the database's CA would not be used; add sslmode=verify-full&%s to database.url" $authority) }}
+{{- else if and $database.url (not $hasAuthority) (contains $authority $database.url) }}
+  {{- fail "database.url names a CA file; set database.ca or database.caSecret" }}
+{{- else if dig "store" "url" "" (fromToml .Values.config) }}
+  {{- fail "the chart sets store.url from database; remove it from config" }}
+{{- else if (.Values.storage | default dict).className }}
+  {{- fail "pods that share a database have no volumes; remove storage.className" }}
+{{- else if and $most (or (lt $most (int .Values.replicas)) (lt (int .Values.replicas) 1)) }}
+  {{- fail "replicas is the autoscaler's minimum, so it must be from 1 to autoscaling.maxReplicas" }}
+{{- end }}
+{{- end }}
+
 {{/* The config of one pod. Takes the root context and the pod's ordinal. */}}
 {{- define "a2a-mesh.config" -}}
 {{- $root := index . 0 }}
@@ -27,6 +66,15 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
 {{- $own := fromToml $values.config }}
 {{- with $own.Error }}{{ fail (printf "config is not TOML: %s" .) }}{{ end }}
 {{- $config := include "a2a-mesh.defaults" $root | fromToml }}
+{{- if include "a2a-mesh.shared" $root }}
+{{- /* They meet in the database, so they need no bootstrap. */}}
+{{- $_ := set $config "store" (dict "url" (dict "file" "/etc/a2a-mesh/database/url")) }}
+{{- range $values.external.hosts }}
+  {{- $addresses := list (printf "/dns4/%s/udp/18803/quic-v1" .) (printf "/dns4/%s/tcp/18803" .) }}
+  {{- $_ := concat ($config.mesh.advertise | default list) $addresses | set $config.mesh "advertise" }}
+{{- end }}
+{{- mergeOverwrite $config $own | toToml }}
+{{- else }}
 {{- $seeds := list }}
 {{- range until (min 3 $values.replicas | int) }}
   {{- $seeds = printf "/dns4/%s-%d.%s-peers.%s.svc.%s/tcp/18803" $name . $name $root.Release.Namespace $values.clusterDomain | append $seeds }}
@@ -40,6 +88,7 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
 {{- $config = mergeOverwrite $config $own }}
 {{- $_ := set $config.mesh "bootstrap" $seeds }}
 {{- toToml $config }}
+{{- end }}
 {{- end }}
 
 {{- define "a2a-mesh.defaults" -}}

@@ -40,7 +40,10 @@ spec:
       authorization: {{ $token }}
   relabelings:
     - { targetLabel: job, replacement: {{ $job }} }
-    {{- if .Values.monitoring.serviceMonitor }}
+    {{- if and .Values.monitoring.serviceMonitor (include "a2a-mesh.shared" .) }}
+    {{- /* Kubernetes cuts a long pod name short before its last five characters. */}}
+    - { action: drop, sourceLabels: [role, instance], regex: "core;{{ $name }}-[a-z0-9]{1,10}-?[a-z0-9]{5}" }
+    {{- else if .Values.monitoring.serviceMonitor }}
     - { action: drop, sourceLabels: [instance], regex: "{{ $name }}-[0-9]+" }
     {{- end }}
 {{- end }}

@@ -1,4 +1,5 @@
-{{- $name := include "a2a-mesh.name" . -}}
+{{- $name := include "a2a-mesh.name" . }}
+{{- $shared := include "a2a-mesh.shared" . -}}
 apiVersion: v1
 kind: Service
 metadata:
@@ -18,9 +19,14 @@ metadata:
   name: {{ $name }}-admin
   labels: {{- include "a2a-mesh.labels" . | nindent 4 }}
 spec:
+  {{- if $shared }}
+  # No pod is ready while the database is down, which is when the metrics are needed.
+  publishNotReadyAddresses: true
+  {{- end }}
   selector: {{- include "a2a-mesh.selector" . | nindent 4 }}
   ports:
     - { name: admin, port: 18802, targetPort: admin }
+{{- if not $shared }}
 ---
 apiVersion: v1
 kind: Service
@@ -53,6 +59,26 @@ spec:
   publishNotReadyAddresses: true
   selector:
     statefulset.kubernetes.io/pod-name: {{ $name }}-{{ . }}
+  ports:
+    - { name: mesh-tcp, port: 18803, protocol: TCP }
+    - { name: mesh-quic, port: 18803, protocol: UDP }
+{{- end }}
+{{- else if .Values.external.hosts }}
+---
+# The address that outlasts the pods. An invited node joins through whichever answers.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $name }}-mesh
+  labels: {{- include "a2a-mesh.labels" . | nindent 4 }}
+  annotations: {{- toYaml .Values.external.annotations | nindent 4 }}
+spec:
+  type: LoadBalancer
+  # Hole punching needs a relay that sees each edge node's own address.
+  externalTrafficPolicy: Local
+  # Pods go on relaying while the database is down.
+  publishNotReadyAddresses: true
+  selector: {{- include "a2a-mesh.selector" . | nindent 4 }}
   ports:
     - { name: mesh-tcp, port: 18803, protocol: TCP }
     - { name: mesh-quic, port: 18803, protocol: UDP }
