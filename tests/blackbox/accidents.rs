@@ -49,12 +49,13 @@ async fn a_box_whose_addresses_swallow_packets_is_reached_through_its_relay() {
     let relay = node("relay").joining(&[]).started().await;
     let settings =
         format!("mesh = {{ listen = [], hole_punching = false, advertise = {dead:?} }}\n{ECHO}");
-    let _box = node("box").joining(&[&relay]).with(&settings).started().await;
+    let edge = node("box").joining(&[&relay]).with(&settings).started().await;
     // With no port, so that the box cannot dial it first.
     let home = node("home").joining(&[&relay]).with("mesh.listen = []").started().await;
     home.sees("echo", 1).await;
     assert_eq!(output(&home.agent("echo").ask("hi").await), "hi");
     assert_eq!(home.peer("box").await["path"], "relayed");
+    assert_eq!(edge.peer("home").await["path"], "relayed");
 }
 
 fn skills(count: usize) -> Vec<String> {

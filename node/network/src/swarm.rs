@@ -294,7 +294,7 @@ impl Driver {
             _ => u64::MAX,
         }
         .max(known);
-        let via = relay_of(endpoint);
+        let via = self.relay_of(endpoint);
         let is_shortcut = self.mesh.detector.lock().opened(
             id,
             (node, incarnation),
@@ -358,13 +358,4 @@ fn dialable(mut addresses: Vec<Multiaddr>) -> Vec<Multiaddr> {
     }
     addresses.sort();
     addresses
-}
-
-fn relay_of(endpoint: &ConnectedPoint) -> Option<NodeId> {
-    let (ConnectedPoint::Dialer { address, .. }
-    | ConnectedPoint::Listener { local_addr: address, .. }) = endpoint;
-    address.iter().zip(address.iter().skip(1)).find_map(|parts| match parts {
-        (Protocol::P2p(relay), Protocol::P2pCircuit) => node_id(&relay),
-        _ => None,
-    })
 }

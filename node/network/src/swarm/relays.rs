@@ -2,8 +2,9 @@
 
 use a2a_mesh_actors::{clock, entropy};
 use a2a_mesh_proto::NodeId;
+use libp2p::core::ConnectedPoint;
 use libp2p::core::transport::ListenerId;
-use libp2p::multiaddr::Protocol;
+use libp2p::multiaddr::{Multiaddr, Protocol};
 use libp2p::{PeerId, relay};
 
 use super::Driver;
@@ -38,6 +39,23 @@ impl Driver {
         let address = self.mesh.detector.lock().best(relay, clock::now())?.1.transport.clone();
         let circuit = address.with_p2p(peer_id(relay)?).ok()?.with(Protocol::P2pCircuit);
         self.swarm.listen_on(circuit).ok()
+    }
+
+    /// The relay that a connection goes through, if any.
+    pub(super) fn relay_of(&self, endpoint: &ConnectedPoint) -> Option<NodeId> {
+        let (ConnectedPoint::Dialer { address, .. }
+        | ConnectedPoint::Listener { local_addr: address, .. }) = endpoint;
+        endpoint.is_relayed().then_some(())?;
+        let to_relay =
+            Multiaddr::from_iter(address.iter().take_while(|it| *it != Protocol::P2pCircuit));
+        if let Some(Protocol::P2p(relay)) = to_relay.iter().last() {
+            return node_id(&relay);
+        }
+        // A relay that was dialled as a seed is known only by its address.
+        let detector = self.mesh.detector.lock();
+        let is_there =
+            |relay| detector.best(relay, clock::now()).is_some_and(|it| it.1.transport == to_relay);
+        self.listeners.values().copied().max_by_key(|relay| is_there(*relay))
     }
 
     pub(super) fn reservation_made(&mut self, relay: PeerId) {
