@@ -131,6 +131,12 @@ impl TaskActors {
         }
     }
 
+    pub(crate) fn without_actors(&self, mut ids: Vec<TaskId>) -> Vec<TaskId> {
+        let with_actors = self.actors.keys();
+        ids.retain(|id| !with_actors.contains(id));
+        ids
+    }
+
     /// The tasks with an actor here that this node no longer holds. Those with only followers are
     /// looked on at from now on.
     pub(crate) async fn lost(&self, lease: &Lease) -> Result<Vec<TaskId>, StoreError> {

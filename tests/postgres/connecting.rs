@@ -5,7 +5,7 @@ use futures::future::join_all;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 
 use crate::server::{PASSWORD, url};
-use crate::{ECHO, node, node_at, server};
+use crate::{BINARY, ECHO, node, node_at, server};
 
 /// What `run` and `doctor` both say.
 async fn refusal(node: &Node) -> String {
@@ -20,7 +20,10 @@ async fn refusal(node: &Node) -> String {
 async fn each_mistake_is_one_line_with_its_cure_and_no_password() {
     let good = server().url("mesh");
     server().query("postgres", "CREATE DATABASE theirs");
+    server()
+        .query("postgres", "CREATE DATABASE latin OWNER mesh ENCODING 'LATIN1' TEMPLATE template0");
     for (url, cure) in [
+        (server().url("latin"), "ENCODING 'UTF8'"),
         (good.replace(PASSWORD, "hunter3"), "correct the user or password"),
         (good.replace(PASSWORD, "hunter@2"), "%40"),
         (url(ports(1), "mesh"), "start it, or correct store.url"),
@@ -29,6 +32,11 @@ async fn each_mistake_is_one_line_with_its_cure_and_no_password() {
         (format!("{good}?sslmode=require"), "sslmode in store.url"),
     ] {
         assert_has(refusal(&node_at(&url, "a")).await, cure);
+    }
+    for form in ["env", "file"] {
+        let expanded = Node::new(BINARY, "a").with(&format!("store.url = {{ {form} = '{good}' }}"));
+        let problem = expanded.run(&["run"]).await.stderr;
+        assert!(problem.contains("is a URL") && !problem.contains("hunter"), "{problem}");
     }
     let mut node = node("a").started().await;
     assert_has(node.run(&["backup", "--out", "/nowhere"]).await.stderr, "PostgreSQL's own tools");
@@ -61,6 +69,10 @@ async fn a_commit_waits_for_the_standby_even_where_the_default_is_not_to() {
     server().query("postgres", "SELECT pg_reload_conf()");
     until("it to notice", async || node.admin().get("/readyz").await.status == 503).await;
     assert_eq!(node.at("").rpc("SendMessage", json!({ "message": message("") })).await.status, 503);
+    assert_has(node.run(&["doctor"]).await.stdout, "no standby is connected");
+    until("more renewals", async || node.metric(&["store_failures_total"]).await > 4.0).await;
+    let queued = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'";
+    assert_eq!(server().query("postgres", queued), "0", "renewals must not use up the connections");
 }
 
 #[tokio::test]

@@ -20,7 +20,9 @@ async fn an_outage_longer_than_a_lease_costs_no_running_command_its_result() {
     let gate = tempfile::tempdir().unwrap();
     let open = gate.path().join("open");
     let script = format!("printf a; until [ -e {} ]; do sleep 0.1; done; printf b", open.display());
-    let worker = core("worker", &(command_agent("work", &script) + ECHO)).await;
+    // The outage spans the deadline.
+    let worker =
+        core("worker", &(command_agent("work", &script) + "deadline = '8s'\n" + ECHO)).await;
     let other = core("other", "").await;
     let id = worker.agent("work").submit(message("")).await;
     other.at("").task_when(&id, |task| output(task) == "a").await;
@@ -90,4 +92,45 @@ async fn a_commit_whose_reply_is_lost_is_stored_and_run_once() {
     agent.next_turn().await.answer("late");
     assert_eq!(output(&keyed.ask("second").await), "late");
     assert_eq!(agent.heard(), ["first", "second"]);
+}
+
+#[tokio::test]
+async fn a_database_that_refuses_writes_makes_its_node_unready() {
+    let node = core("a", ECHO).await;
+    server().query("mesh", "REVOKE INSERT ON a2a_mesh.events FROM mesh");
+    let echo = node.agent("echo");
+    until("it to notice", async || {
+        assert_eq!(echo.rpc("SendMessage", json!({ "message": message("") })).await.status, 503);
+        !is_ready(&node).await
+    })
+    .await;
+    assert_has(node.run(&["doctor"]).await.stdout, "lacks rights");
+    server().query("mesh", "GRANT INSERT ON a2a_mesh.events TO mesh");
+    assert_eq!(output(&echo.ask("hi").await), "hi");
+    assert!(is_ready(&node).await);
+}
+
+#[tokio::test]
+async fn a_task_that_a_lagging_standby_brings_back_goes_on() {
+    let agent = MockAgent::start().await;
+    let node = core("a", &(agent.config("mock") + "poll_interval = '50ms'")).await;
+    let id = node.at("").submit(message("running")).await;
+    let turn = agent.next_turn().await;
+    turn.chunk("before, ");
+    node.at("").task_when(&id, |task| !output(task).is_empty()).await;
+    server().query(
+        "mesh",
+        "CREATE TABLE tasks AS TABLE a2a_mesh.tasks; CREATE TABLE events AS TABLE a2a_mesh.events",
+    );
+    turn.answer("after");
+    let ended = output(&node.at("").settled(&id).await);
+    server().query(
+        "mesh",
+        "TRUNCATE a2a_mesh.tasks, a2a_mesh.events; INSERT INTO a2a_mesh.tasks TABLE tasks; INSERT INTO a2a_mesh.events TABLE events",
+    );
+    server().crash();
+    until("it to notice", async || !is_ready(&node).await).await;
+    server().resume();
+    until("it to be back", async || is_ready(&node).await).await;
+    assert_eq!(output(&node.at("").settled(&id).await), ended);
 }

@@ -134,3 +134,17 @@ async fn a_mesh_moves_home_first() {
 async fn a_mesh_moves_worker_first() {
     moves_with_tasks_in_flight(false).await;
 }
+
+#[tokio::test]
+async fn a_store_whose_tasks_have_gone_on_in_the_database_is_not_used_again() {
+    let mut node = Node::new(BINARY, "a").with(ECHO).started().await;
+    let config = fs::read(node.path("node.toml")).unwrap();
+    node.stop().await;
+    move_store(&mut node).await;
+    node.start().await;
+    node.stop().await;
+    fs::write(node.path("old.toml"), config).unwrap();
+    let refusal =
+        Command::new(BINARY).args(["run", "--config"]).arg(node.path("old.toml")).output().unwrap();
+    assert_has(String::from_utf8(refusal.stderr).unwrap(), "set store.url, or delete");
+}

@@ -195,3 +195,43 @@ async fn a_copy_of_a_running_node_and_a_node_of_another_mesh_are_refused() {
     assert_has(twin.run(&["run"]).await.stderr, "another node runs with this one's key");
     assert_has(node("stranger").run(&["run"]).await.stderr, "another mesh is using the database");
 }
+
+/// The first holds a task that waits for input, and the second could.
+async fn asking_at_first(agent: &MockAgent) -> (Node, Node, String) {
+    let (first, second, id, turn) = running_at_first(agent, "").await;
+    turn.set("INPUT_REQUIRED", "sure?");
+    second.at("").settled(&id).await;
+    (first, second, id)
+}
+
+#[tokio::test]
+async fn a_node_that_is_stopping_gives_up_its_waiting_tasks_while_its_turns_go_on() {
+    let agent = MockAgent::start().await;
+    let (first, second, id) = asking_at_first(&agent).await;
+    let long =
+        with(message("long"), "contextId", second.at("").task(&id).await["contextId"].take());
+    first.agent("mock").submit(long).await;
+    let long = agent.next_turn().await;
+    first.signal(Signal::TERM);
+    until("it to drain", async || first.admin().get("/readyz").await.status == 503).await;
+    let answer = json!({ "message": with(message("yes"), "taskId", &*id), "configuration": { "returnImmediately": true } });
+    until("the answer", async || {
+        second.at("").rpc("SendMessage", answer.clone()).await.status == 200
+    })
+    .await;
+    assert_eq!(first.admin().get("/healthz").await.status, 200);
+    long.answer("done");
+    assert_eq!(agent.next_turn().await.message()["taskId"], "agent-task-0");
+}
+
+#[tokio::test]
+async fn an_answer_that_a_frozen_holder_never_stored_goes_to_the_next() {
+    let agent = MockAgent::start().await;
+    let (first, second, id) = asking_at_first(&agent).await;
+    first.signal(Signal::STOP);
+    second.at("").submit(with(message("yes"), "taskId", &*id)).await;
+    first.signal(Signal::CONT);
+    agent.next_turn().await.answer("done");
+    assert_eq!(state(&first.at("").settled(&id).await), "COMPLETED");
+    assert_eq!(agent.heard(), ["running", "yes"]);
+}

@@ -90,6 +90,10 @@ impl Holder {
     async fn review(&self, may_have_lost: bool) -> Result<bool, StoreError> {
         let mut ids = if may_have_lost { self.tasks.lost(&self.lease).await? } else { Vec::new() };
         ids.extend(self.lease.store.given().await?);
+        if may_have_lost {
+            // A standby that lagged may have brought back tasks which had ended here.
+            ids.extend(self.tasks.without_actors(self.lease.store.active().await?));
+        }
         Ok(recovery::recover(&self.tasks, &ids).await.is_empty())
     }
 }

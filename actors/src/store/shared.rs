@@ -59,7 +59,7 @@ pub struct Renewal {
 pub struct Standing {
     /// Its lease had ended, so others may have its tasks.
     pub had_lapsed: bool,
-    /// It has given up tasks that it lacks the backend of.
+    /// It has given up tasks that it lacks the backend of, or that wait for input while it stops.
     pub has_released: bool,
     /// [`SharedStore::given`] has some.
     pub has_given: bool,

@@ -533,6 +533,7 @@ impl Driver {
     async fn settle(&mut self, machine: &mut Machine) {
         let action = self.advance(machine);
         if let Some(write) = self.poll_write(machine) {
+            let began = clock::now();
             let mut retry = 0;
             while let Err(error) = self.commit(machine, &write).await {
                 self.refuse(error);
@@ -541,6 +542,9 @@ impl Driver {
                 }
                 tokio::time::sleep(STORE_RETRY.delay(retry, entropy::draw())).await;
                 retry = retry.saturating_add(1);
+            }
+            if retry > 0 {
+                machine.make_up_for(began.time_to(clock::now()));
             }
         }
         self.act(machine, action);

@@ -12,6 +12,8 @@ use sha2::{Digest, Sha256};
 pub const KEY_FILE: &str = "node.key";
 pub const LOCK_FILE: &str = "lock";
 pub const ADMISSION_FILE: &str = "admission";
+/// The folder's store has been moved, and its tasks have gone on in the database.
+pub const MOVED_FILE: &str = "moved";
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
 
 #[derive(Debug, thiserror::Error)]

@@ -62,7 +62,7 @@ pub(super) async fn run(
         return Ok(ExitCode::SUCCESS);
     }
     say(format_args!(
-        "moved {tasks} tasks; the database had {known} more already\nStart the node with store.url. Its old store is unchanged."
+        "moved {tasks} tasks; the database had {known} more already\nStart the node with store.url."
     ));
     if !awaited.is_empty() {
         say(format_args!(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use a2a_mesh_actors::chores::Chores;
-use a2a_mesh_common::data_dir::{ADMISSION_FILE, DataDir, node_of};
+use a2a_mesh_common::data_dir::{ADMISSION_FILE, DataDir, MOVED_FILE, node_of};
 use a2a_mesh_network::MeshSecret;
 use a2a_mesh_store::{Database, FolderStore, NodeStore};
 use anyhow::ensure;
@@ -30,6 +30,13 @@ impl Opened {
         accepts_loss: bool,
     ) -> anyhow::Result<Self> {
         let Some(address) = config.database()? else {
+            let marker = data_dir.path().join(MOVED_FILE);
+            ensure!(
+                !marker.exists(),
+                "this node's tasks have gone on in a database, so its old store would run turns again; \
+                 set store.url, or delete {} to go back to the day of the move",
+                marker.display()
+            );
             let (key, store) = FolderStore::open(data_dir, accepts_loss)?;
             let store = Arc::new(store);
             return Ok(Self { lasting_key: key.clone(), key, own: Some(store.clone()), store });
@@ -41,6 +48,9 @@ impl Opened {
         let key = stored.clone().unwrap_or_else(|| SigningKey::from_bytes(&rand::random()));
         let lasting_key = shared_key(secret, &key);
         let store = Database::join(address, node_of(&key), &lasting_key, data_dir.path()).await?;
+        if FolderStore::exists_in(data_dir.path()) {
+            data_dir.write(MOVED_FILE, b"")?;
+        }
         // Only now, since a folder with a key and no store of its own cannot go back to one.
         if stored.is_none() {
             data_dir.store_key(&key)?;

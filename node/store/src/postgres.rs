@@ -74,7 +74,9 @@ impl Database {
         folder: &Path,
     ) -> Result<Self, ConnectError> {
         let database = Self::connect(address, node, shared_key).await?;
-        if FolderStore::exists_in(folder) && !database.has_moved(&Export::stamp(folder)).await? {
+        // Once the node has run on the database, its old store is out of date whatever its files say.
+        let stamp = (!folder.join(data_dir::MOVED_FILE).exists()).then(|| Export::stamp(folder));
+        if FolderStore::exists_in(folder) && !database.has_moved(stamp).await? {
             return Err(ConnectError::NotMoved(folder.into()));
         }
         database.wait_for_rivals().await?;
@@ -113,8 +115,8 @@ impl Database {
         rows::time_at(&self.readers.one("SELECT a2a_mesh.now()", &[]).await?, 0)
     }
 
-    async fn has_moved(&self, stamp: &str) -> Result<bool, StoreError> {
-        let select = "SELECT FROM a2a_mesh.moves WHERE node = $1 AND stamp = $2";
+    async fn has_moved(&self, stamp: Option<String>) -> Result<bool, StoreError> {
+        let select = "SELECT FROM a2a_mesh.moves WHERE node = $1 AND stamp = coalesce($2, stamp)";
         Ok(!self.readers.all(select, &[&self.me(), &stamp]).await?.is_empty())
     }
 
@@ -134,7 +136,7 @@ impl NodeStore for Database {
     }
 
     fn is_failing(&self) -> bool {
-        self.health.problem().is_some()
+        self.health.problem().is_some() || self.health.refuses_writes()
     }
 
     /// The node's own record is stored whenever it changes, and has the last one.

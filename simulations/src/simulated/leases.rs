@@ -52,7 +52,7 @@ impl Disk {
         }
     }
 
-    /// Gives out what is stranded at `releaser`, or else what nodes with no lease hold. Counts the tasks.
+    /// Gives out what `releaser` cannot go on with, or else what nodes with no lease hold. Counts the tasks.
     fn share_out(&mut self, releaser: Option<NodeId>) -> u64 {
         let Self { leases, tasks, pushes, .. } = self;
         let takers =
@@ -62,9 +62,13 @@ impl Disk {
         let is_gone = |node: Option<NodeId>| {
             releaser.is_none() && node.is_some_and(|it| !leases.contains_key(&it))
         };
+        let is_stopping = releaser.is_some_and(|it| !leases[&it].terms.takes_tasks);
         let mut count = 0;
         for task in tasks.values_mut() {
-            let is_released = releaser.is_some() && task.holder == releaser && task.is_stranded;
+            let is_waiting = matches!(task.head.stage, Stage::Interrupted { .. });
+            let is_released = releaser.is_some()
+                && task.holder == releaser
+                && (task.is_stranded || is_stopping && is_waiting);
             if !is_released && !is_gone(task.holder) {
                 continue;
             }

@@ -11,6 +11,7 @@ use crate::backoff::Backoff;
 use crate::entropy;
 use crate::lease::Lease;
 use crate::service::call::{Answer, Call};
+use crate::store::Holding;
 
 /// Long enough for the tasks of a node that has just died to be taken over.
 const TAKEOVER_WAIT: Duration = Duration::from_secs(10);
@@ -51,6 +52,15 @@ impl Forwarder {
         Ok(lease.holding(id).await?.and_then(|it| it.holder).unwrap_or(self.local.reader.node))
     }
 
+    /// Whether the holder of `before` has surely taken no answer since, and now never can.
+    async fn is_unanswered(&self, before: Option<Holding>) -> bool {
+        let Some(Holding { task, holder, sequence, .. }) = before else { return false };
+        let stored = self.local.reader.store.load(&task).await.ok().flatten();
+        stored.is_some_and(|(record, view)| {
+            record.holder != holder && record.proposal.is_none() && view.cursor.sequence == sequence
+        })
+    }
+
     pub(super) async fn find_holder(
         &self,
         lease: &Lease,
@@ -65,7 +75,8 @@ impl Forwarder {
         let began = Instant::now();
         let mut retry = 0;
         while began.elapsed() < TAKEOVER_WAIT {
-            let holder = self.holder(lease, &id).await?;
+            let before = lease.holding(&id).await?;
+            let holder = before.as_ref().and_then(|it| it.holder).unwrap_or(self.local.reader.node);
             let answer = if holder == self.local.reader.node {
                 self.local.call(call, request.clone()).await.map_err(Miss::Refused)
             } else if self.directory.is_up(holder) {
@@ -76,12 +87,23 @@ impl Forwarder {
             match answer {
                 Ok(answer) => return Ok(answer),
                 Err(Miss::Refused(error)) => {
-                    let may_have_moved = is_cancel && error.kind == ErrorKind::Unavailable;
-                    if !may_have_moved || self.holder(lease, &id).await? == holder {
+                    let has_moved = error.kind == ErrorKind::Unavailable
+                        && self.holder(lease, &id).await.is_ok_and(|it| it != holder);
+                    if !has_moved || !(is_cancel || self.is_unanswered(before).await) {
                         return Err(error);
                     }
                 }
-                Err(Miss::Broken) if !is_cancel => return Err(cut_off(&id)),
+                Err(Miss::Broken) if !is_cancel => {
+                    while began.elapsed() < TAKEOVER_WAIT
+                        && lease.holding(&id).await.is_ok_and(|it| it == before)
+                    {
+                        sleep(RETRY.delay(retry, entropy::draw())).await;
+                        retry += 1;
+                    }
+                    if !self.is_unanswered(before).await {
+                        return Err(cut_off(&id));
+                    }
+                }
                 Err(_) => sleep(RETRY.delay(retry, entropy::draw())).await,
             }
             retry += 1;

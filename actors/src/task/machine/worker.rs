@@ -10,6 +10,7 @@ use a2a_mesh_proto::wire::Handover;
 use jiff::Timestamp;
 
 use super::{Action, Input, Machine, Policy};
+use crate::clock::TimeExt;
 use crate::peer::PeerError;
 use crate::store::{Handed, Phase, Record, View};
 
@@ -170,6 +171,14 @@ impl Machine {
             self.assign(self.policy.node, is_idempotent, now);
         }
         self.set_phase(Phase::Running { attached: false });
+    }
+
+    /// The agent's reports have been held up for this long by a failing store, which is not its fault.
+    pub fn make_up_for(&mut self, stall: Duration) {
+        if matches!(self.record.phase, Phase::Running { .. }) && !self.view.state().is_terminal() {
+            self.record.deadline = self.record.deadline.plus(stall);
+            self.head_changed = true;
+        }
     }
 
     pub(super) fn reattach(&mut self) {

@@ -34,6 +34,9 @@ pub enum Secret {
     File { file: PathBuf },
 }
 
+const IS_URL: &str =
+    "the name of its variable or file is a URL; write the name, or the URL as a plain string";
+
 impl Secret {
     /// The value as it stands. A file's is trimmed, since editors end files with a newline.
     pub fn value(&self, folder: &Path, setting: &str) -> Result<String, ConfigError> {
@@ -42,6 +45,9 @@ impl Secret {
                 r#"a string is taken as it stands, with nothing filled in; write all of it, or { env = "NAME" } for a variable"#.into(),
             ),
             Self::Text(text) => Ok(text.clone()),
+            // A template has put the secret in the place of its name, which an error would quote.
+            Self::Env { env } if env.contains("://") => Err(IS_URL.into()),
+            Self::File { file } if file.to_string_lossy().contains("://") => Err(IS_URL.into()),
             Self::Env { env } => std::env::var(env)
                 .map_err(|_| format!("the environment variable {env} is not set; export it")),
             Self::File { file } => {

@@ -37,6 +37,10 @@ pub(super) async fn examine(config: &Config, nodes: Option<&[NodeEntry]>) -> Vec
     let dead = named(&["dead"]);
     let is_invited = own.role == "invited";
     let peers = match (up.len(), dead.len()) {
+        (0, 0) if config.store.url.is_some() => Finding::warning(
+            "peers",
+            "none has joined yet; start another core node with the same store.url",
+        ),
         (0, 0) if config.mesh.bootstrap.is_empty() && !is_invited => Finding::warning(
             "peers",
             "none has joined yet; give another node this one as its mesh.bootstrap, or invite one",

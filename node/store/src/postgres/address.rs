@@ -100,6 +100,10 @@ impl Address {
         if config.get_user().is_none() || config.get_hosts().is_empty() {
             return Err(problem(FORM));
         }
+        // The server would quote it.
+        if config.get_dbname().is_some_and(|it| it.contains('=')) {
+            return Err(problem("put ? between the database and the first parameter"));
+        }
         let own = match (cert, key) {
             (Some(cert), Some(key)) => Some(Tls { cert, key }),
             (None, None) => None,
@@ -163,6 +167,7 @@ mod tests {
             ("postgres://u:hunter/hunter@h/d", "%2F"),
             ("postgres://u:hunter?hunter@h/d", "%3F"),
             ("postgres://u:hunter/d", "must be like"),
+            ("postgres://u@h/d&password=hunter", "put ?"),
             ("mysql://u:hunter@h/d", "must be like"),
             ("host=h password=hunter", "must be like"),
             ("postgres://u@h/d?password=x&hunter", "remove that"),

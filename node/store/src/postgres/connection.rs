@@ -147,9 +147,15 @@ impl Connector {
         };
         let select = format!(
             "SELECT current_setting('transaction_read_only')::boolean, current_setting('server_version_num')::integer / 10000,
-                    current_setting('transaction_isolation') = 'read committed', {id}"
+                    current_setting('transaction_isolation') = 'read committed', {id},
+                    current_setting('server_encoding') IN ('UTF8', 'SQL_ASCII')"
         );
         let row = client.query_typed_one(&select, &[]).await.map_err(with_cure)?;
+        if !row.try_get(4).map_err(with_cure)? {
+            return Err(
+                "its encoding cannot hold all text; use a database with ENCODING 'UTF8'".into()
+            );
+        }
         let read = || {
             Ok((
                 row.try_get(0)?,

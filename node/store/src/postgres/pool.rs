@@ -19,12 +19,15 @@ use crate::PoolGauges;
 pub(super) const STATEMENT_WAIT: Duration = Duration::from_secs(10);
 /// What a slow link carries, by which a large statement gets longer.
 const BYTES_PER_SECOND: usize = 2 << 20;
+const MANY_REFUSALS: u32 = 3;
 
 /// While the database is failing, calls are refused at once. A renewal of the lease ends that.
 #[derive(Default)]
 pub(super) struct Health {
     state: Mutex<(Option<String>, Option<Instant>)>,
     has_failed: Notify,
+    /// How many writes in a row the database has refused, and when the last.
+    refusals: Mutex<Option<(u32, Instant)>>,
 }
 
 impl Health {
@@ -45,6 +48,19 @@ impl Health {
             );
         }
         self.has_failed.notify_waiters();
+    }
+
+    pub(super) fn note_write(&self, is_refused: bool) {
+        let mut refusals = self.refusals.lock();
+        let count = refusals.map_or(0, |(count, _)| count).saturating_add(1);
+        *refusals = is_refused.then(|| (count, Instant::now()));
+    }
+
+    /// Writes are still tried meanwhile. It ends by itself, since a node that is not ready gets none.
+    pub(super) fn refuses_writes(&self) -> bool {
+        self.refusals
+            .lock()
+            .is_some_and(|(count, last)| count >= MANY_REFUSALS && last.elapsed() < STATEMENT_WAIT)
     }
 
     pub(super) fn recover(&self) {

@@ -14,7 +14,7 @@ pub struct Report {
 }
 
 /// Each condition, and what it puts at risk.
-const RISKS: [(&str, &str); 5] = [
+const RISKS: [(&str, &str); 8] = [
     (
         "NOT current_setting('fsync')::boolean",
         "fsync is off, so a power cut can lose or damage any task; turn it on",
@@ -30,6 +30,19 @@ const RISKS: [(&str, &str); 5] = [
     (
         "current_setting('synchronous_commit') = 'remote_write'",
         "synchronous_commit is remote_write, so a power cut at both servers can lose acknowledged tasks; set it to on",
+    ),
+    (
+        "current_setting('synchronous_standby_names') <> '' AND NOT EXISTS (SELECT FROM pg_stat_replication)",
+        "no standby is connected, so every commit waits; start one, or empty synchronous_standby_names",
+    ),
+    (
+        "current_setting('statement_timeout')::interval BETWEEN '1ms' AND '9s'",
+        "statement_timeout is under 10 s, which may be too short to store a large result; raise it for this user",
+    ),
+    (
+        "EXISTS (SELECT FROM pg_class, unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) AS needed
+                 WHERE relnamespace = to_regnamespace('a2a_mesh') AND relkind = 'r' AND NOT has_table_privilege(oid, needed))",
+        "the user lacks rights on tables of the schema a2a_mesh, so writes fail; grant it all of them",
     ),
     (
         "NOT current_setting('autovacuum')::boolean",

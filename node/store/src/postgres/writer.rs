@@ -94,6 +94,7 @@ impl Committer {
                 .map_err(|_| Failure::Broken(why))?,
             rows => rows?,
         };
+        self.pool.health.note_write(false);
         metrics::histogram!("a2a_mesh_store_commit_seconds").record(began.elapsed());
         let (outcomes, has_due) =
             verdicts(&rows, changes).map_err(|it| Failure::Silent(it.to_string()))?;
@@ -108,6 +109,8 @@ impl Committer {
             Failure::Refused(error) => {
                 metrics::counter!("a2a_mesh_store_failures_total").increment(1);
                 tracing::error!(error, "the database has refused a write");
+                self.pool.health.note_write(true);
+                return StoreError::Failed("its database has refused the write".into());
             }
             _ if self.pool.health.problem().is_some() => {}
             failure => self.pool.health.fail(failure.why()),

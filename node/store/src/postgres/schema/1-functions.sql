@@ -278,6 +278,10 @@ DECLARE
     steady_since bigint := now_ms;
     gone bytea[];
 BEGIN
+    -- Or each renewal would queue behind the last, and keep a connection after its node has given up.
+    IF NOT pg_try_advisory_xact_lock(my_process) THEN
+        RAISE 'an earlier commit is still waiting, perhaps for a synchronous standby that is down';
+    END IF;
     PERFORM a2a_mesh.be_durable();
     UPDATE a2a_mesh.leases SET
         since = CASE WHEN abs(now_ms - renewed) <= lease_ms / 2 THEN since ELSE now_ms END,
@@ -311,6 +315,18 @@ BEGIN
         SELECT id FROM a2a_mesh.tasks WHERE holder = me AND is_stranded AND backend = ANY (ARRAY(SELECT unnest(backends) FROM takers))
         LIMIT most FOR UPDATE SKIP LOCKED));
     has_released := FOUND;
+    -- A node that is stopping takes no answers, so the tasks that wait for one go first.
+    IF NOT takes THEN
+        WITH takers AS (SELECT node, backends FROM a2a_mesh.leases WHERE takes_tasks AND abs(now_ms - renewed) <= lease_ms)
+        UPDATE a2a_mesh.tasks t SET term = term + 1, is_stranded = false, holder = (
+            SELECT node FROM takers WHERE coalesce(t.backend = ANY (backends), true)
+            ORDER BY md5(node || convert_to(t.id, 'UTF8')) LIMIT 1)
+        WHERE id = ANY (ARRAY(
+            SELECT id FROM a2a_mesh.tasks WHERE holder = me AND stage = 1
+                AND EXISTS (SELECT FROM takers WHERE coalesce(backend = ANY (backends), true))
+            LIMIT most FOR UPDATE SKIP LOCKED));
+        has_released := has_released OR FOUND;
+    END IF;
 
     has_given := EXISTS (SELECT FROM a2a_mesh.tasks WHERE holder = me AND is_given);
     has_due := EXISTS (SELECT FROM a2a_mesh.pushes WHERE node = me AND due_at <= now_ms);
