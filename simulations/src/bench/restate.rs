@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use serde_json::json;
 use tokio::process::{Child, Command};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::agent::chunk;
 use super::client::{Caller, Cost, TEXT_BYTES, drive, lasting};
@@ -76,7 +76,9 @@ impl Restate {
             talk(&Caller::at(ports.a2a)).await
         };
         let began = Instant::now();
-        while let Err(error) = register().await {
+        // Restate repeats a call for ever if its handler fails.
+        let silent = "Restate's handler gives no answer; it needs Node.js 22 or later";
+        while let Err(error) = timeout(STARTING, register()).await.context(silent)? {
             ensure!(began.elapsed() < STARTING, "Restate did not start: {error:#}");
             sleep(Duration::from_millis(200)).await;
         }
