@@ -41,9 +41,9 @@ CREATE TABLE a2a_mesh.tasks (
     outline      bytea,
     headers      bytea,             -- sealed
     proposal     bytea
-);
+) WITH (fillfactor = 50);
 
--- No index has a column that a running turn's writes change, so those need touch none.
+-- No index has a column that a running turn's writes change, and their pages have room, so those writes touch none.
 CREATE UNIQUE INDEX tasks_by_key ON a2a_mesh.tasks (key) WHERE key IS NOT NULL;
 CREATE INDEX tasks_by_conversation ON a2a_mesh.tasks (conversation) WHERE conversation IS NOT NULL;
 CREATE INDEX tasks_by_holder ON a2a_mesh.tasks (holder, stage, stage_at) WHERE holder IS NOT NULL;
