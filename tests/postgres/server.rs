@@ -199,7 +199,7 @@ async fn carry(mut node: TcpStream, server: u16, state: Arc<watch::Sender<Fault>
             _ => continue,
         };
         if String::from_utf8_lossy(&request[..count]).contains(text) {
-            server.read(&mut reply).await.ok()?;
+            server.peek(&mut reply).await.ok()?;
             state.send_replace(next);
             return None;
         }
