@@ -163,7 +163,7 @@ impl Node {
         chores.run("metrics upkeep", &serving, metrics, telemetry::upkeep);
 
         // A node that has heard from nobody would take its peers, and their agents, for gone.
-        service.meet_peers(config.mesh.mdns).await;
+        service.meet_peers(config.mesh.uses_mdns()).await;
         for port in [a2a_port].into_iter().chain(grpc_port) {
             open(port, router.clone(), certificate.clone())?;
         }

@@ -108,9 +108,8 @@ fn relay(peer: PeerId) -> relay::Behaviour {
     relay::Behaviour::new(peer, config)
 }
 
-/// A node that listens on loopback only has nothing to tell a LAN.
 fn mdns(config: &Settings, peer: PeerId) -> Option<mdns::tokio::Behaviour> {
-    if !config.mesh.mdns || config.mesh.listen.iter().all(sockets::is_loopback) {
+    if !config.mesh.uses_mdns() {
         return None;
     }
     // It is started despite a problem, because a network may come up later.

@@ -48,6 +48,11 @@ impl MeshConfig {
     pub fn is_behind_nat(&self, is_invited: bool) -> bool {
         self.behind_nat.unwrap_or(is_invited || self.listen.is_empty())
     }
+
+    /// A node that listens on loopback only has nothing to tell a LAN.
+    pub fn uses_mdns(&self) -> bool {
+        self.mdns && !self.listen.iter().all(crate::sockets::is_loopback)
+    }
 }
 
 impl Settings {
