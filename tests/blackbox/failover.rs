@@ -92,6 +92,7 @@ async fn one_replica_fails_under_load(fault: Fault, idempotent: bool) {
 }
 
 #[tokio::test]
+#[ignore = "heavy; .ci/run runs it"]
 async fn a_killed_node_fails_only_what_it_was_handed() {
     for idempotent in [false, true] {
         one_replica_fails_under_load(Fault::KillNode, idempotent).await;
@@ -99,6 +100,7 @@ async fn a_killed_node_fails_only_what_it_was_handed() {
 }
 
 #[tokio::test]
+#[ignore = "heavy; .ci/run runs it"]
 async fn a_frozen_node_fails_only_what_it_was_handed() {
     for idempotent in [false, true] {
         one_replica_fails_under_load(Fault::FreezeNode, idempotent).await;
@@ -106,6 +108,7 @@ async fn a_frozen_node_fails_only_what_it_was_handed() {
 }
 
 #[tokio::test]
+#[ignore = "heavy; .ci/run runs it"]
 async fn a_killed_agent_fails_only_what_it_was_handed() {
     for idempotent in [false, true] {
         one_replica_fails_under_load(Fault::KillAgent, idempotent).await;

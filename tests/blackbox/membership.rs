@@ -111,6 +111,7 @@ async fn discovery_slows_down_with_a_quorum_and_speeds_up_without_one() {
 }
 
 #[tokio::test]
+#[ignore = "heavy; .ci/run runs it"]
 async fn an_idle_node_keeps_only_its_neighbours_connected() {
     let seed = node("seed").joining(&[]).with("discovery.explore_interval = '1h'").started().await;
     let mut others = Vec::new();

@@ -50,6 +50,7 @@ async fn the_matching_rule_of_the_highest_priority_wins() {
 }
 
 #[tokio::test]
+#[ignore = "heavy; .ci/run runs it"]
 async fn agents_are_drawn_in_proportion_to_their_hill_score() {
     // Their affinities are 1 and 0.25.
     let agents = says("expert", &["a", "b", "c", "d"])
@@ -144,6 +145,7 @@ async fn a_sick_replica_is_avoided_and_recovers(sickness: &str) {
 }
 
 #[tokio::test]
+#[ignore = "heavy; .ci/run runs it"]
 async fn a_replica_that_fails_half_of_its_tasks_gets_under_a_tenth() {
     a_sick_replica_is_avoided_and_recovers(
         "if rm flip 2>/dev/null; then :; else touch flip; exit 1; fi",
@@ -152,6 +154,7 @@ async fn a_replica_that_fails_half_of_its_tasks_gets_under_a_tenth() {
 }
 
 #[tokio::test]
+#[ignore = "heavy; .ci/run runs it"]
 async fn a_replica_that_is_ten_times_slower_gets_under_a_tenth() {
     a_sick_replica_is_avoided_and_recovers("sleep $(cat sick)").await;
 }
