@@ -4,7 +4,7 @@ use a2a_mesh_proto::Binding;
 use toml::Table;
 
 use super::Findings;
-use super::client::{Caller, Mark, drive, lasting};
+use super::client::{CONNECTIONS, Caller, Mark, drive, lasting};
 use super::server::{Rig, Server, echo};
 
 const FEW: usize = 3;
@@ -12,46 +12,63 @@ const MANY: usize = 20;
 const MARKS: [(&str, Mark); 3] =
     [("plain", Mark::None), ("key", Mark::Key), ("contextId", Mark::Context)];
 
+/// One or more meshes of one size, each with its home first.
+struct Meshes {
+    nodes: Vec<Server>,
+    replicas: usize,
+}
+
 pub(super) async fn measure(rig: &Rig, findings: &mut Findings) -> anyhow::Result<()> {
     let many = rig.options.count(MANY).max(FEW + 1);
-    let meshes = [mesh(rig, FEW).await?, mesh(rig, many).await?];
+    let small = Meshes::start(rig, 1, FEW).await?;
+    let large = Meshes::start(rig, 1, many).await?;
+    // Processes that share a core spoil each other's caches, and each has fewer writes to a commit.
+    // Small meshes with as many processes between them show how much of the difference is that.
+    let copies = (many + 1) / (FEW + 1);
+    let crowded = Meshes::start(rig, copies, FEW).await?;
     for _ in 0..rig.options.rounds {
         for (name, mark) in MARKS {
-            let mut costs = Vec::new();
-            for nodes in &meshes {
-                let callers = Caller::many(&nodes[0], Some("echo"), Binding::JsonRpc);
-                let send = async |caller: &Caller| caller.echo_with(mark).await;
-                drive(nodes, &callers, lasting(rig.options.time(1.0)), send).await?;
-                let cost = drive(nodes, &callers, lasting(rig.options.time(5.0)), send).await?;
-                let replicas = nodes.len() - 1;
-                findings.add(
-                    format_args!("{name}, {replicas} replicas: CPU per task"),
-                    cost.cpu_us,
-                    "µs",
-                );
-                costs.push(cost.cpu_us);
-            }
-            let ratio = findings.add(
-                format_args!("{name}, {many} / {FEW} replicas: CPU"),
-                costs[1] / costs[0],
-                "×",
-            );
+            let in_small = small.cost(rig, mark).await?;
+            let in_large = large.cost(rig, mark).await?;
+            let in_crowded = crowded.cost(rig, mark).await?;
+            findings.add(format_args!("{name}, {FEW} replicas: CPU per task"), in_small, "µs");
+            findings.add(format_args!("{name}, {many} replicas: CPU per task"), in_large, "µs");
+            let ratio = format!("{name}, {many} / {FEW} replicas: CPU");
+            let ratio = findings.add(ratio, in_large / in_small, "×");
             if mark != Mark::None {
                 ratio.at_most(1.25);
             }
+            let ratio = format!("{name}, {many} replicas / {copies} meshes of {FEW}: CPU");
+            findings.add(ratio, in_large / in_crowded, "×");
         }
     }
     Ok(())
 }
 
-/// A home with no agent, and so many core nodes with one.
-async fn mesh(rig: &Rig, replicas: usize) -> anyhow::Result<Vec<Server>> {
-    let mut nodes = vec![rig.member(None, Table::new()).await?];
-    while nodes.len() <= replicas {
-        nodes.push(rig.member(nodes.first(), echo()).await?);
+impl Meshes {
+    /// Each is a home with no agent, and so many core nodes with one.
+    async fn start(rig: &Rig, count: usize, replicas: usize) -> anyhow::Result<Self> {
+        let mut nodes = Vec::new();
+        for _ in 0..count {
+            let home = nodes.len();
+            nodes.push(rig.member(None, Table::new()).await?);
+            for _ in 0..replicas {
+                nodes.push(rig.member(nodes.get(home), echo()).await?);
+            }
+        }
+        for node in &nodes {
+            node.until("peers{state=\"alive\"}", replicas as f64).await?;
+        }
+        Ok(Self { nodes, replicas })
     }
-    for node in &nodes {
-        node.until("peers{state=\"alive\"}", replicas as f64).await?;
+
+    /// Microseconds of all nodes' CPU for one task. The homes share the callers.
+    async fn cost(&self, rig: &Rig, mark: Mark) -> anyhow::Result<f64> {
+        let homes = self.nodes.iter().step_by(self.replicas + 1).cycle().take(CONNECTIONS);
+        let callers =
+            Vec::from_iter(homes.map(|it| Caller::new(it, Some("echo"), Binding::JsonRpc)));
+        let send = async |caller: &Caller| caller.echo_with(mark).await;
+        drive(&self.nodes, &callers, lasting(rig.options.time(1.0)), send).await?;
+        Ok(drive(&self.nodes, &callers, lasting(rig.options.time(5.0)), send).await?.cpu_us)
     }
-    Ok(nodes)
 }
