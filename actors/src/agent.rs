@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_proto::a2a::{AgentCard, Extension, Skill};
-use a2a_mesh_proto::json;
 use a2a_mesh_proto::wire::{AgentRecord, AllowList, ExtensionRecord};
+use a2a_mesh_proto::{TaskId, json};
 use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
@@ -105,6 +105,8 @@ pub struct Agent {
     pub settings: AgentSettings,
     pub(crate) backend: Arc<dyn Backend>,
     profile: RwLock<Arc<Profile>>,
+    /// Stands in for the profile while the node is drained.
+    drained: RwLock<Option<Arc<Profile>>>,
     /// Its turns, from the moment that they are admitted.
     pub(crate) turns: Limiter,
     /// Wakes the prober.
@@ -117,12 +119,19 @@ impl Agent {
         let turns = Limiter::new(settings.max_concurrent * excess);
         let unknown = Some("it has not answered yet".to_owned());
         let profile = RwLock::new(Arc::new(Profile::new(&settings, AgentCard::default(), unknown)));
-        Self { settings, backend, profile, turns, went_down: Notify::new() }
+        Self {
+            settings,
+            backend,
+            profile,
+            drained: RwLock::default(),
+            turns,
+            went_down: Notify::new(),
+        }
     }
 
     /// Takes over the queue of the agent that this one replaces, and its state until the next probe.
     pub(crate) fn take_over_from(&mut self, old: &Self) {
-        let Profile { card, problem, .. } = &*old.profile();
+        let Profile { card, problem, .. } = &**old.profile.read();
         *self.profile.get_mut() =
             Arc::new(Profile::new(&self.settings, card.clone(), problem.clone()));
         self.turns = old.turns.clone();
@@ -131,16 +140,29 @@ impl Agent {
 
     pub(crate) fn withdraw(&self) {
         self.turns.set_concurrency(0);
+        self.set_drained(false);
         let card = self.profile().card.clone();
         let problem = "its node is shutting down".into();
         *self.profile.write() = Arc::new(Profile::new(&self.settings, card, Some(problem)));
     }
 
+    /// A drained agent is offered no turn, and finishes those that it has.
+    pub(crate) fn set_drained(&self, is_drained: bool) {
+        let card = self.profile.read().card.clone();
+        let profile = || Profile::new(&self.settings, card, Some("its node is drained".into()));
+        *self.drained.write() = is_drained.then(profile).map(Arc::new);
+    }
+
     pub fn profile(&self) -> Arc<Profile> {
-        self.profile.read().clone()
+        self.drained.read().clone().unwrap_or_else(|| self.profile.read().clone())
     }
 
     pub fn is_available(&self) -> bool {
+        self.profile().record.available
+    }
+
+    /// Whether it answers, be its node drained or not.
+    pub fn is_well(&self) -> bool {
         self.profile.read().record.available
     }
 
@@ -160,7 +182,7 @@ impl Agent {
     }
 
     fn set_profile(&self, probed: Result<AgentCard, String>) -> bool {
-        let old = self.profile();
+        let old = self.profile.read().clone();
         let agent = &self.settings.name;
         let new = match probed {
             Ok(card) => Profile::new(&self.settings, card, None),
@@ -182,6 +204,11 @@ impl Agent {
 
     pub fn queued(&self) -> usize {
         self.turns.counts().1
+    }
+
+    /// Each task in its queue, and how many turns run or have waited longer.
+    pub fn waiting(&self) -> Vec<(TaskId, usize)> {
+        self.turns.waiting()
     }
 
     /// Absent if the agent's queue is full for `caller`.

@@ -62,6 +62,28 @@ pub struct Health {
     pub success_rate: f64,
     /// Of turns that succeeded. Absent if there has been none.
     pub latency: Option<Duration>,
+    pub recent: Recent,
+}
+
+/// The outcomes of a replica's last 64 turns, for an operator. Routing goes by the success rate.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Recent {
+    pub turns: u32,
+    /// A bit for each, the latest lowest.
+    successes: u64,
+}
+
+impl Recent {
+    pub const NONE: Self = Self { turns: 0, successes: 0 };
+
+    fn add(&mut self, is_success: bool) {
+        self.turns = (self.turns + 1).min(u64::BITS);
+        self.successes = self.successes << 1 | u64::from(is_success);
+    }
+
+    pub fn succeeded(self) -> u32 {
+        self.successes.count_ones()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -74,6 +96,7 @@ pub struct Breaker {
     /// Successes in a row.
     streak: u32,
     latency: Option<Duration>,
+    recent: Recent,
     updated: Timestamp,
 }
 
@@ -98,10 +121,13 @@ impl Breaker {
             capacity,
             success_rate: 1.0 - self.failure_rate * remembered,
             latency: self.latency,
+            recent: self.recent,
         }
     }
 
     pub fn record(&mut self, outcome: Outcome, settings: &BreakerSettings, now: Timestamp) {
+        let is_success = matches!(outcome, Outcome::Success(_));
+        self.recent.add(is_success);
         if let Outcome::Unheard { asked, given_up } = outcome {
             // Calls that were under way together have met one and the same fault.
             if self.failed.is_some_and(|failed| asked < failed) {
@@ -110,7 +136,6 @@ impl Breaker {
             self.failed = Some(given_up);
         }
         let health = self.health(settings, now);
-        let is_success = matches!(outcome, Outcome::Success(_));
         // A replica that has healed gets few turns to prove it with, so a long run counts for more.
         self.streak = if is_success { self.streak.saturating_add(1) } else { 0 };
         let step = (SUCCESS_STEP * f64::from(self.streak.saturating_sub(2).max(1))).min(1.0);

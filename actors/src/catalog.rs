@@ -8,6 +8,7 @@ mod target;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::wire::{AgentRecord, Handover};
@@ -24,6 +25,7 @@ pub struct Catalog {
     pub(crate) directory: Arc<Directory>,
     agents: RwLock<BTreeMap<String, Arc<Agent>>>,
     default_agent: RwLock<Option<String>>,
+    is_drained: AtomicBool,
     /// With the directory's version at the time that it was made.
     index: RwLock<Option<(u64, Arc<Index>)>>,
 }
@@ -41,6 +43,7 @@ impl Catalog {
             directory,
             agents: RwLock::new(agents.collect()),
             default_agent: default_agent.into(),
+            is_drained: AtomicBool::default(),
             index: RwLock::default(),
         }
     }
@@ -93,6 +96,7 @@ impl Catalog {
         if let Some(old) = agents.get(&agent.settings.name) {
             agent.take_over_from(old);
         }
+        agent.set_drained(self.is_drained());
         let agent = Arc::new(agent);
         agents.insert(agent.settings.name.clone(), agent.clone());
         drop(agents);
@@ -121,6 +125,19 @@ impl Catalog {
     /// A turn could not be sent to `agent`, so no more are offered until a probe succeeds.
     pub(crate) fn mark_down(&self, agent: &Agent, problem: &str) {
         agent.mark_down(problem);
+        self.directory.announce_change();
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.is_drained.load(Ordering::SeqCst)
+    }
+
+    /// Takes this node's agents out of service, or puts them back.
+    pub fn set_drained(&self, is_drained: bool) {
+        let agents = self.agents.write();
+        self.is_drained.store(is_drained, Ordering::SeqCst);
+        agents.values().for_each(|agent| agent.set_drained(is_drained));
+        drop(agents);
         self.directory.announce_change();
     }
 

@@ -74,7 +74,7 @@ pub fn set(to: Timestamp) {
 }
 
 /// Saturating arithmetic, because durations come from settings and from peers.
-pub(crate) trait TimeExt {
+pub trait TimeExt {
     fn plus(self, duration: Duration) -> Timestamp;
     fn minus(self, duration: Duration) -> Timestamp;
     /// Zero if `later` has passed.

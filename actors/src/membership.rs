@@ -9,6 +9,7 @@ pub mod detector;
 mod disposable;
 pub(crate) mod gossip;
 mod grants;
+mod left_out;
 mod neighbours;
 pub(crate) mod own_record;
 pub(crate) mod reconcile;
@@ -29,6 +30,7 @@ use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
 pub use self::grants::{ANY_AGENT, Grant};
+pub use self::left_out::LeftOut;
 pub use self::neighbours::Tie;
 pub use self::own_record::check_record_size;
 use crate::clock::TimeExt;
@@ -42,6 +44,8 @@ pub const MAX_PEERS: usize = 4096;
 pub struct Verified {
     pub node: NodeId,
     pub is_core: bool,
+    /// The mesh secret is being changed, and its certificate is still of the old one.
+    pub is_outdated: bool,
     /// The agent names in an invited node's certificate.
     pub certified: Vec<String>,
     /// Its agents are only claims: see [`Membership::replicas`].
@@ -170,6 +174,7 @@ pub struct Membership {
     members: BTreeMap<NodeId, Member>,
     revoked: BTreeMap<NodeId, Signed>,
     grants: BTreeMap<NodeId, Grant>,
+    left_out: BTreeMap<NodeId, LeftOut>,
     sharing: disposable::Sharing,
     /// Changes of state that have not been polled.
     changes: Vec<(NodeId, State)>,
@@ -183,6 +188,7 @@ impl Membership {
             members: BTreeMap::new(),
             revoked: BTreeMap::new(),
             grants: BTreeMap::new(),
+            left_out: BTreeMap::new(),
             sharing: disposable::Sharing::default(),
             changes: Vec::new(),
         }
@@ -198,7 +204,7 @@ impl Membership {
         let version = verified.record.version();
         let has_left = verified.record.left;
         let is_too_old = down_for.is_some_and(|time| {
-            time >= self.settings.forget_after
+            (time >= self.settings.forget_after && !verified.is_outdated)
                 || (self.get(node).is_none() && self.is_replaced(&verified, time))
         });
         if node == self.settings.node || self.is_revoked(node) || is_too_old {
@@ -220,6 +226,7 @@ impl Membership {
             }
             None => {
                 let since = now.minus(down_for.unwrap_or_default());
+                self.left_out.retain(|id, it| *id != node && it.name != verified.record.name);
                 self.members.insert(node, Member::new(verified, State::Dead, since));
                 Learned::Whereabouts
             }
@@ -256,7 +263,8 @@ impl Membership {
         }
         let is_gone = |it: &&Member| {
             let down_for = it.last_seen(now).time_to(now);
-            down_for >= forget_after || self.is_replaced(&it.verified, down_for)
+            (down_for >= forget_after && !it.verified.is_outdated)
+                || self.is_replaced(&it.verified, down_for)
         };
         let gone = Vec::from_iter(self.members().filter(is_gone).map(Member::node));
         gone.iter().for_each(|node| _ = self.members.remove(node));
@@ -285,7 +293,10 @@ impl Membership {
         if !Bug::IgnoreRevocation.is_planted() {
             self.members.remove(&node);
         }
-        self.revoked.insert(node, proof).is_none()
+        self.left_out.remove(&node);
+        let is_news = !self.revoked.contains_key(&node);
+        self.revoked.entry(node).or_insert(proof);
+        is_news
     }
 
     pub fn is_revoked(&self, node: NodeId) -> bool {

@@ -6,6 +6,7 @@ mod directory;
 mod identity;
 mod network;
 mod redial;
+mod secret;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -110,8 +111,8 @@ impl Peers {
         Some(self.0.identity.record()).filter(|it| it.store != 0).map(|it| it.version())
     }
 
-    /// Takes in what an earlier run has stored, or a node that shares the store. What was signed under an earlier secret no longer
-    /// verifies, and is dropped.
+    /// Takes in what an earlier run has stored, or a node that shares the store. What was signed
+    /// under an earlier secret no longer verifies. Of that, a core node keeps the invited nodes' names.
     pub async fn recall(&self, store: &dyn MemberStore) -> Result<(), StoreError> {
         let signatures = &self.0.identity.signatures;
         for proof in store.revocations().await? {
@@ -124,8 +125,14 @@ impl Peers {
             self.granted(grant);
         }
         for (record, seen) in store.members().await? {
-            if let Ok(verified) = signatures.verify_record(record) {
-                self.note(Heard { verified, down_for: Some(seen.time_to(clock::now())) });
+            match signatures.verify_record(record.clone()) {
+                Ok(verified) => {
+                    self.note(Heard { verified, down_for: Some(seen.time_to(clock::now())) })
+                }
+                Err(Untrusted::OtherMesh) if self.is_core() => {
+                    self.0.directory.update(|membership, _| membership.leave_out(record, seen));
+                }
+                Err(_) => {}
             }
         }
         Ok(())
@@ -139,8 +146,10 @@ impl Peers {
         let (members, revocations, grants) = {
             let membership = self.0.directory.membership();
             let member = |it: &Member| (it.node(), it.verified.signed.clone(), it.last_seen(now));
+            let left_out =
+                membership.left_out().map(|(node, it)| (node, it.record.clone(), it.seen));
             (
-                membership.members().map(member).chain(own).collect(),
+                membership.members().map(member).chain(left_out).chain(own).collect(),
                 membership.revocations().map(|(node, proof)| (node, proof.clone())).collect(),
                 membership.grants().map(|it| (it.node, it.signed.clone())).collect(),
             )

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use a2a_mesh_proto::NodeId;
+use a2a_mesh_proto::{Error, NodeId, TaskId};
 use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -46,6 +46,7 @@ use crate::settings::{Breaker, Push, Retry, Routing, Tasks};
 use crate::store::feed::Feeds;
 use crate::store::{AnyStore, Store, StoreError};
 use crate::task::machine::Policy;
+use crate::task::request::{Refusal, Request};
 use crate::task::{Environment, TaskActors};
 use crate::webhooks::Webhooks;
 
@@ -96,7 +97,7 @@ pub struct Service {
     pub directory: Arc<Directory>,
     pub memory: Memory,
     pub chores: Chores,
-    settings: Tasks,
+    pub settings: Tasks,
     store: Arc<dyn Store>,
     admission: Arc<Admission>,
     lookup: Lookup,
@@ -319,6 +320,15 @@ impl Service {
         let is_fresh = Arc::new(AtomicBool::new(is_fresh));
         let probe = Probe { catalog: self.catalog.clone(), agent, is_fresh };
         self.chores.run(&name, &self.admission.draining, probe, Probe::run);
+    }
+
+    /// Fails a task that this node holds, with an unknown outcome. One that has ended stays as it is.
+    pub async fn give_up(&self, id: &TaskId, reason: &str) -> Result<(), Error> {
+        self.tasks
+            .ask(id, Request::GiveUp(reason.into()))
+            .await
+            .map(drop)
+            .map_err(Refusal::for_caller)
     }
 
     /// The number of tasks that have an actor.

@@ -3,7 +3,7 @@
 //! [`TaskActors`] is the way in. It starts a task's actor when there is a request for it.
 
 mod activity;
-pub(crate) mod actor;
+mod actor;
 mod batches;
 mod history;
 pub mod machine;
@@ -12,6 +12,7 @@ pub mod notice;
 mod observer;
 mod onlooker;
 mod permits;
+pub(crate) mod request;
 mod succession;
 
 use std::sync::Arc;
@@ -21,8 +22,9 @@ use a2a_mesh_proto::{Error, ErrorKind, NodeId, Setting, TaskId};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 
-use self::actor::{Message, Refusal, Reply, Request, TaskActor};
+use self::actor::{Message, TaskActor};
 use self::machine::{Input, Policy};
+use self::request::{Refusal, Reply, Request};
 use crate::admission::{self, Admission};
 use crate::audit::Audit;
 use crate::catalog::Catalog;
@@ -145,7 +147,7 @@ impl TaskActors {
         let mut lost = Vec::new();
         for holding in lease.store.holdings(ids).await? {
             // Even one that has come back may have events that its followers have missed.
-            self.env.feeds.publish(&holding.task, Arc::default(), &self.env.memory, "");
+            self.env.feeds.nudge(&holding.task);
             if holding.holder != Some(self.env.policy.node) {
                 onlooker::start(&self.env, &holding.task);
                 lost.extend(with_actors.get(&holding.task).cloned());
@@ -171,6 +173,7 @@ impl TaskActors {
                 Request::Wake
                 | Request::Recover(_)
                 | Request::CatchUp { .. }
+                | Request::GiveUp(_)
                 | Request::Cancel(_) => self.actors.insist(id, message),
                 Request::Open { .. } | Request::Start { .. } => self.actors.tell(id, message),
             };

@@ -19,6 +19,7 @@ mod run;
 mod send;
 mod store;
 mod tasks;
+mod tokens;
 mod trace;
 
 use std::path::PathBuf;
@@ -55,26 +56,36 @@ enum Command {
     Demo(demo::Args),
     /// Print a new mesh secret, or a token
     Secret,
-    /// Print a token with which one node can join the mesh
+    /// Print a token with which a node, or a fleet of them, can join the mesh
     Invite(members::InviteArgs),
+    /// List the invites that are still open
+    Invites(admin_api::Args),
     /// Set the agent names that an invited node may offer
     Grant(members::GrantArgs),
+    /// List the agent names that each invited node may offer
+    Grants(admin_api::Args),
     /// Shut an invited node out of the mesh
     Revoke(members::NodeArgs),
     /// Retire a node that is gone for good, a core node included
     Forget(members::NodeArgs),
+    /// Take a running node out of service. It finishes the turns that it has
+    Drain(members::NodeArgs),
+    /// Put a drained node back in service
+    Resume(members::NodeArgs),
     /// Check a config file and the secrets that it names
     Check,
     /// Check each thing that a node needs, and say how to mend what fails
-    Doctor,
+    Doctor(doctor::Args),
     /// List the nodes of the mesh
     Nodes(admin_api::Args),
     /// List the agents of the mesh
     Agents(admin_api::Args),
-    /// List the latest tasks of a node, or show the timeline of one
+    /// Find, show or cancel tasks anywhere in the mesh
     Tasks(tasks::Args),
-    /// Read the audit log
+    /// Read the audit logs of all nodes
     Audit(audit::Args),
+    /// Show when each token was last used
+    Tokens(admin_api::Args),
     /// Show where a message would go, and send nothing
     Route(route::Args),
     /// Send a message and print the answer
@@ -164,6 +175,11 @@ pub(crate) async fn main() -> anyhow::Result<ExitCode> {
         Command::Grant(args) => members::grant(&context()?, args).await,
         Command::Revoke(args) => members::revoke(&context()?, args).await,
         Command::Forget(args) => members::forget(&context()?, args).await,
+        Command::Drain(args) => members::drain(&context()?, args, true).await,
+        Command::Resume(args) => members::drain(&context()?, args, false).await,
+        Command::Invites(args) => members::invites(&context()?, &args).await,
+        Command::Grants(args) => members::grants(&context()?, &args).await,
+        Command::Tokens(args) => tokens::run(&context()?, &args).await,
         Command::Discover(args) => members::discover(&context()?, args).await,
         Command::Check => inspect::check(path.as_deref(), json),
         Command::Nodes(args) => inspect::nodes(&context()?, &args).await,
@@ -177,9 +193,9 @@ pub(crate) async fn main() -> anyhow::Result<ExitCode> {
         Command::Health(args) => probe::health(&context()?, args).await,
         Command::Trace(args) => trace::run(&context()?, args).await,
         Command::Bench(args) => bench::run(&context()?, args).await,
-        Command::Doctor => doctor::run(path.as_deref(), json).await,
+        Command::Doctor(args) => doctor::run(path.as_deref(), json, args).await,
         Command::Tasks(args) => tasks::run(&context()?, args).await,
-        Command::Audit(args) => audit::run(&context()?, &args),
+        Command::Audit(args) => audit::run(&context()?, args).await,
         Command::Mcp(connection) => mcp::run(&context()?.config, &connection).await,
         Command::Import(args) => import::run(args, json).await,
         Command::Backup(args) => backup::backup(&context()?.config, &args),

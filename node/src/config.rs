@@ -67,6 +67,8 @@ tables! {
         data_dir: PathBuf = "data".into(),
         #[serde(with = "humantime_serde")]
         shutdown_timeout: Duration = settings::SHUTDOWN_TIMEOUT,
+        #[serde(with = "humantime_serde")]
+        shutdown_delay: Duration = Duration::from_secs(3),
     }
 
     Store {

@@ -1,10 +1,13 @@
 //! Puts a node together, runs it, and takes it apart again.
 
+mod host;
 mod parts;
 mod reload;
 mod store;
+mod token_uses;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use a2a_mesh_actors::discovery::{self, Poller};
 use a2a_mesh_actors::membership::Membership;
@@ -13,42 +16,46 @@ use a2a_mesh_actors::service::{Adapters, Service};
 use a2a_mesh_admin::Admin;
 use a2a_mesh_audit::Audit;
 use a2a_mesh_backends::Backends;
-use a2a_mesh_common::data_dir::{self, DataDir, node_of};
-use a2a_mesh_common::listener::{Certificate, Port};
+use a2a_mesh_common::data_dir::{self, DRAINED_FILE, DataDir, JOIN_ERROR_FILE, node_of};
+use a2a_mesh_common::listener::{Certificate, Ending, Port};
 use a2a_mesh_frontend::Frontend;
 use a2a_mesh_network::{Keys, Mesh, MeshSecret, check_ports};
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_store::OpenError;
 use anyhow::{bail, ensure};
 use ed25519_dalek::SigningKey;
+use futures::FutureExt;
 use futures::future::OptionFuture;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::host::Process;
 pub(crate) use self::parts::Parts;
 use self::parts::Reloadable;
 use self::store::Opened;
-pub(crate) use self::store::shared_key;
+pub(crate) use self::store::store_keys;
+use self::token_uses::TokenFile;
 use crate::config::Config;
 use crate::dns_sd::{Advertiser, Browser, Multicast, Registry, Unicast};
 use crate::telemetry;
 
 pub(crate) struct Node {
-    /// As it was at the start.
-    config: Config,
-    secret: Option<MeshSecret>,
+    process: Arc<Process>,
     backends: Backends,
     frontend: Arc<Frontend>,
     admin: Arc<Admin>,
     certificate: Certificate,
     mesh: Option<Arc<Mesh>>,
-    listeners: TaskTracker,
+    token_file: TokenFile,
+    /// Those that callers use, and how they end.
+    a2a_listeners: (TaskTracker, Ending),
+    admin_listener: TaskTracker,
     /// Cancelled first, at shutdown.
     discovering: CancellationToken,
     /// Cancelled once the service has drained.
     serving: CancellationToken,
-    _data_dir: Arc<DataDir>,
 }
 
 impl Node {
@@ -88,6 +95,8 @@ impl Node {
         let directory = Directory::new(Membership::new(config.for_membership(node, store_id)));
         let own = (node, config.node.name.clone());
         let audit = Audit::start(&config.audit, config.audit_path(), own, directory.clone())?;
+        let token_file = TokenFile { audit: audit.clone(), data_dir: data_dir.clone() };
+        token_file.load();
         let adapters = Adapters {
             store: store.clone().for_service(),
             directory,
@@ -96,38 +105,53 @@ impl Node {
         };
         let service =
             Arc::new(Service::start(config.for_service(node, store_id), agents, adapters).await?);
+        service.catalog.set_drained(data_dir.read(DRAINED_FILE)?.is_some());
         let registry =
             Registry::new(config.discovery.share, backends.clone(), service.clone(), discovered);
 
         // The admin listener opens first, so that it can say that the node is recovering.
-        let listeners = TaskTracker::new();
         let serving = CancellationToken::new();
-        let open = |port: Port, router, certificate| {
-            let proxies = config.server.trusted_proxies.clone();
-            let listener =
-                port.open(router, certificate, config.limits.clone(), proxies, serving.clone());
-            listener.map(|listener| drop(listeners.spawn(listener)))
-        };
-        let found = registry.clone();
+        let a2a_listeners = (TaskTracker::new(), Ending::at(&serving));
+        let admin_listener = (TaskTracker::new(), Ending::at(&serving));
+        let open =
+            |port: Port, router, certificate, (listeners, ending): &(TaskTracker, Ending)| {
+                let proxies = config.server.trusted_proxies.clone();
+                let listener =
+                    port.open(router, certificate, config.limits.clone(), proxies, ending.clone());
+                listener.map(|listener| drop(listeners.spawn(listener)))
+            };
+        let process = Arc::new(Process::new(
+            config.clone(),
+            secret.clone(),
+            data_dir.clone(),
+            registry.clone(),
+        )?);
         let admin = Arc::new(Admin {
             settings: config.for_admin(),
             service: service.clone(),
             store: store.clone(),
-            refused_agents: Box::new(move || found.refused()),
+            host: process.clone(),
             audit: audit.clone(),
             metrics: metrics.clone(),
             tokens: Arc::new(tokens).into(),
             stored_token: data_dir.admin_token()?,
             ready: Default::default(),
+            is_leaving: Default::default(),
+            caches: Default::default(),
         });
-        open(admin_port, a2a_mesh_admin::router(admin.clone()), Certificate::default())?;
+        open(
+            admin_port,
+            a2a_mesh_admin::router(admin.clone()),
+            Certificate::default(),
+            &admin_listener,
+        )?;
 
         data_dir.clear_work();
         let recovered = service.recover().await.map_err(|error| match store_id {
             0 => OpenError::of(data_dir.path(), error).into(),
             _ => anyhow::anyhow!("the database failed: {error}"),
         })?;
-        let scrape = Arc::downgrade(&admin);
+        let operated = Arc::downgrade(&admin);
         let mesh = keys.map(|keys| {
             Mesh::start(
                 config.for_network(),
@@ -135,7 +159,7 @@ impl Node {
                 data_dir.clone(),
                 store.clone(),
                 service.clone(),
-                scrape,
+                operated,
             )
         });
         let mesh = OptionFuture::from(mesh).await.transpose()?;
@@ -160,47 +184,81 @@ impl Node {
         discovery::start(chores, &discovering, config.quorum(), service.directory.clone(), pollers);
         opened.start_chores(chores, &serving);
         chores.run("audit sums", &serving, audit, Audit::write_sums);
+        chores.run("saving of token uses", &serving, token_file.clone(), TokenFile::keep_saving);
+        chores.run("ending of orphaned tasks", &discovering, admin.clone(), Admin::end_orphans);
         chores.run("metrics upkeep", &serving, metrics, telemetry::upkeep);
 
         // A node that has heard from nobody would take its peers, and their agents, for gone.
         service.meet_peers(config.mesh.uses_mdns()).await;
         for port in [a2a_port].into_iter().chain(grpc_port) {
-            open(port, router.clone(), certificate.clone())?;
+            open(port, router.clone(), certificate.clone(), &a2a_listeners)?;
         }
         admin.ready.get_or_init(|| mesh.clone());
         if let Some(warning) = config.exposure() {
             tracing::warn!("{warning}");
         }
+        if service.catalog.is_drained() {
+            tracing::warn!(
+                "the node is drained; `a2a-mesh resume {}` puts it back in service",
+                config.node.name
+            );
+        }
         tracing::info!(name = config.node.name, id = %node, a2a = %a2a_address, admin = %admin_address, recovered, "node is ready");
         Ok(Self {
-            config,
-            secret,
+            process,
             backends,
             frontend,
             admin,
             certificate,
             mesh,
-            listeners,
+            token_file,
+            a2a_listeners,
+            admin_listener: admin_listener.0,
             discovering,
             serving,
-            _data_dir: data_dir,
         })
     }
 
-    /// Gives running turns `node.shutdown_timeout` to end, unless `hurry` comes first.
-    pub(crate) async fn stop(self, hurry: impl Future<Output = ()>) {
+    /// Gives running turns `node.shutdown_timeout` to end, unless `hurry` comes first. `is_planned`
+    /// says that a supervisor stops the node, and that a balancer may still be sending it calls.
+    pub(crate) async fn stop(self, is_planned: bool, hurry: impl Future<Output = ()>) {
         tracing::info!("shutting down");
-        let Admin { service, audit, store, .. } = &*self.admin;
+        let Admin { service, audit, store, is_leaving, .. } = &*self.admin;
+        let config = &self.process.config;
+        let (a2a_listeners, ending) = &self.a2a_listeners;
+        a2a_listeners.close();
+        is_leaving.store(true, Ordering::SeqCst);
         self.discovering.cancel();
-        let patience = tokio::time::timeout(self.config.node.shutdown_timeout, hurry);
-        service.shut_down(async { drop(patience.await) }).await;
+        let hurry = hurry.shared();
+        let delay = config.node.shutdown_delay;
+        let has_stand_ins =
+            service.directory.membership().members().any(|it| it.is_up() && it.verified.is_core);
+        let hands_over =
+            is_planned && !delay.is_zero() && config.mesh.secret.is_some() && has_stand_ins;
+        if hands_over {
+            ending.leaving.cancel();
+            let _ = timeout(delay, hurry.clone()).await;
+        }
+        let patience = timeout(config.node.shutdown_timeout, hurry).map(drop).shared();
+        // A balancer safely tries another node only if it cannot connect, so no call is refused: the
+        // port closes, and those that have come are served.
+        if hands_over {
+            service.catalog.set_drained(true);
+            ending.closing.cancel();
+            tokio::select! {
+                () = a2a_listeners.wait() => {}
+                () = patience.clone() => {}
+            }
+        }
+        service.shut_down(patience).await;
         self.serving.cancel();
-        self.listeners.close();
-        self.listeners.wait().await;
+        self.admin_listener.close();
+        tokio::join!(a2a_listeners.wait(), self.admin_listener.wait());
         if let Some(mesh) = self.mesh {
             mesh.stop().await;
         }
         service.chores.stop().await;
+        self.token_file.save().await;
         audit.flush().await;
         store.close().await;
     }
@@ -219,7 +277,15 @@ async fn mesh_keys(
             bail!("a node that has mesh.secret needs no invite; drop --join, or the secret")
         }
         (Some(secret), None) => Some(Keys::core(key, secret)),
-        (None, _) => Keys::invited(key, data_dir, invite).await?,
+        (None, _) => {
+            let keys = Keys::invited(key, data_dir, invite, &config.node.name).await;
+            // For `doctor`, which cannot try the invite itself without spending it.
+            let _ = match &keys {
+                Err(error) => data_dir.write(JOIN_ERROR_FILE, error.to_string().as_bytes()),
+                Ok(_) => data_dir.remove(JOIN_ERROR_FILE),
+            };
+            keys?
+        }
     };
     match keys {
         Some(_) => check_ports(&config.mesh.listen)?,

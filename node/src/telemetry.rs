@@ -119,6 +119,10 @@ fn describe() {
         "From a turn's arrival at its worker to its start"
     );
     describe_histogram!(
+        "a2a_mesh_run_seconds",
+        "From the start of a turn at this node's agent to its end"
+    );
+    describe_histogram!(
         "a2a_mesh_store_commit_seconds",
         "The time to write and sync one group commit"
     );

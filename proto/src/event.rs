@@ -9,6 +9,7 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::NodeId;
 use crate::a2a::{Artifact, Message, TaskState, TaskStatus, size_of_list};
 use crate::json::Object;
 
@@ -129,6 +130,8 @@ proto_json! {
         pub goes_on: bool,
         /// The artifacts are the question. An answer moves them to the history.
         pub asks_in_artifacts: bool,
+        /// With [`Cause::Retried`]: the worker that the turn was taken back from.
+        pub worker: Option<NodeId>,
     }
 
     pub struct Inserted {

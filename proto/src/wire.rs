@@ -1,5 +1,7 @@
 //! The protobuf messages and the service that nodes use among themselves.
 
+use wildmatch::WildMatchPattern;
+
 use crate::{Error, NodeId, event, json};
 
 pub use generated::*;
@@ -42,12 +44,24 @@ impl NodeRecord {
 impl AgentRecord {
     /// An invited node's callers, whose names have a slash, must be listed.
     pub fn allows(&self, caller: &str) -> bool {
-        let node = caller.split_once('/').map(|(node, _)| node);
-        let covers = |entry: &String| {
-            entry == caller
-                || node.map_or(entry == "*", |node| entry.strip_suffix("/*") == Some(node))
+        let invited = caller.split_once('/');
+        let covers = |entry: &String| match (entry.split_once('/'), invited) {
+            (None, None) => fits(entry, caller),
+            (Some((nodes, callers)), Some((node, caller))) => {
+                fits(nodes, node) && fits(callers, caller)
+            }
+            _ => false,
         };
-        self.allow.as_ref().map_or(node.is_none(), |allow| allow.callers.iter().any(covers))
+        self.allow.as_ref().map_or(invited.is_none(), |allow| allow.callers.iter().any(covers))
+    }
+}
+
+/// In a `pattern`, each `*` stands for any characters, or none.
+pub fn fits(pattern: &str, name: &str) -> bool {
+    match pattern {
+        "*" => true,
+        _ if pattern.contains('*') => WildMatchPattern::<'*', '\0'>::new(pattern).matches(name),
+        _ => pattern == name,
     }
 }
 
@@ -66,5 +80,8 @@ mod tests {
         assert_eq!(allowed(None), [true, false, false, false]);
         assert_eq!(allowed(Some(&["*", "edge/me"])), [true, false, true, false]);
         assert_eq!(allowed(Some(&["edge/*"])), [false, true, true, false]);
+        assert_eq!(allowed(Some(&["edge-*/*"])), [false, false, false, true]);
+        assert_eq!(allowed(Some(&["*/ci"])), [false, true, false, true]);
+        assert_eq!(allowed(Some(&["e*", "*i"])), [true, false, false, false]);
     }
 }

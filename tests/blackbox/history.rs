@@ -2,7 +2,7 @@
 
 use a2a_mesh_harness::*;
 
-use crate::invites::edge;
+use crate::invited as edge;
 use crate::{hop, node, with};
 
 const CONFLICT: i64 = -32044;

@@ -2,18 +2,10 @@
 
 use a2a_mesh_harness::*;
 
-use crate::{CALLERS, ECHO, answered, node};
+use crate::{CALLERS, ECHO, answered, invited as edge, node};
 
 async fn core(settings: &str) -> Node {
     node("core").joining(&[]).with(settings).started().await
-}
-
-/// A node with no secret and no bootstrap list.
-pub(crate) fn edge(token: &str, settings: &str) -> Node {
-    let mut edge = node("unnamed");
-    edge.set(&format!("mesh.listen = ['{}']", edge.tcp()));
-    edge.environment = vec![("A2A_MESH_JOIN", token.into())];
-    edge.with(settings)
 }
 
 async fn refusal(token: &str) -> String {

@@ -144,3 +144,54 @@ async fn a_restore_voids_the_invites_that_were_open() {
         "withdrawn",
     );
 }
+
+#[tokio::test]
+async fn a_core_node_serves_on_after_it_is_no_longer_ready_and_then_to_the_end_of_its_calls() {
+    let agent = MockAgent::start().await;
+    let (mut home, _worker) =
+        crate::pair("node.shutdown_delay = '1h'", &agent.config("work"), "work").await;
+    home.signal(Signal::TERM);
+    until("/readyz to turn", async || home.admin().get("/readyz").await.status == 503).await;
+    let reply = home.agent("work").rpc("SendMessage", json!({ "message": message("reply") })).await;
+    assert_eq!((reply.status, reply.header("connection")), (200, "close"));
+    home.signal(Signal::TERM);
+    assert_eq!(home.exit_code().await, Some(0));
+
+    home.set("node.shutdown_delay = '1ms'");
+    home.start().await;
+    home.sees("work", 1).await;
+    let caller = home.agent("work");
+    let (task, ()) = tokio::join!(caller.ask("slow"), async {
+        let turn = agent.next_turn().await;
+        home.signal(Signal::TERM);
+        until("the port to close", async || {
+            std::net::TcpStream::connect(("127.0.0.1", home.port)).is_err()
+        })
+        .await;
+        // Longer than a node with no delay waits for a turn at another.
+        tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+        turn.answer("whole");
+    });
+    assert_eq!((output(&task), home.exit_code().await), ("whole".into(), Some(0)));
+}
+
+#[tokio::test]
+async fn an_idle_connection_outlasts_the_header_timeout_and_ends_at_its_own() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    for (idle_timeout, answers) in [("1h", 2), ("100ms", 1)] {
+        let node = alone(&format!(
+            "limits = {{ header_timeout = '1s', idle_timeout = '{idle_timeout}' }}"
+        ))
+        .await;
+        let mut socket =
+            tokio::net::TcpStream::connect(("127.0.0.1", node.port + 2)).await.unwrap();
+        socket.write_all(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n").await.unwrap();
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+        let _ = socket
+            .write_all(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n")
+            .await;
+        let mut said = Vec::new();
+        let _ = socket.read_to_end(&mut said).await;
+        assert_eq!(String::from_utf8(said).unwrap().matches("200 OK").count(), answers);
+    }
+}

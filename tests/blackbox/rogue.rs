@@ -185,7 +185,13 @@ async fn it_cannot_act_as_a_core_caller_or_pass_the_workers_checks() {
     let latest = session.latest(wire::TaskRequest { task_id: id.clone() }).await;
     assert_eq!(latest.unwrap().get_ref().sequence, 0);
     assert_eq!(
-        rogue.session().await.metrics(wire::MetricsRequest {}).await.unwrap_err().code(),
+        rogue
+            .session()
+            .await
+            .operate(wire::OperateRequest { order: r#""metrics""#.into() })
+            .await
+            .unwrap_err()
+            .code(),
         Code::PermissionDenied
     );
     let mut hijack = start(&rogue, "edge-1/one", "open", Turn::default());

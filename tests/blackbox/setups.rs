@@ -62,3 +62,11 @@ pub(crate) async fn answered(
         .buffer_unordered(4);
     tasks.filter(|task| std::future::ready(output(task) == answer)).count().await
 }
+
+/// A node with no secret and no bootstrap list, which always has a store of its own.
+pub(crate) fn invited(token: &str, settings: &str) -> Node {
+    let mut edge = Node::new(BINARY, "unnamed");
+    edge.set(&format!("mesh.listen = ['{}']", edge.tcp()));
+    edge.environment = vec![("A2A_MESH_JOIN", token.into())];
+    edge.with(settings)
+}

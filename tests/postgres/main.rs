@@ -6,9 +6,13 @@ mod connecting;
 mod crashes;
 mod disposable;
 mod failures;
+#[path = "../blackbox/fleet.rs"]
+mod fleet;
 #[path = "../blackbox/listing.rs"]
 mod listing;
 mod moving;
+#[path = "../blackbox/operator.rs"]
+mod operator;
 #[path = "../blackbox/push.rs"]
 mod push;
 #[path = "../blackbox/retries.rs"]
@@ -62,18 +66,16 @@ async fn core(name: &str, settings: &str) -> Node {
 
 /// A running invited node.
 async fn edge(token: &str, settings: &str) -> Node {
-    let mut edge = Node::new(BINARY, "unnamed");
-    edge.set(&format!("mesh = {{ listen = ['{}'], mdns = false }}", edge.tcp()));
-    edge.environment = vec![("A2A_MESH_JOIN", token.into())];
-    edge.with(settings).started().await
+    invited(token, settings).started().await
 }
 
 #[tokio::test]
 async fn it_keeps_the_contract_of_a_shared_store() {
     let (folder, key) = (tempfile::tempdir().unwrap(), SigningKey::from_bytes(&[7; 32]));
     let address = Address::parse(&server().url("mesh"), folder.path()).unwrap();
-    let [a, b] = a2a_mesh_contract::NODES
-        .map(|node| Database::join(address.clone(), node, &key, folder.path()));
+    let [a, b] = a2a_mesh_contract::NODES.map(|node| {
+        Database::join(address.clone(), node, std::slice::from_ref(&key), folder.path())
+    });
     let (a, b) = tokio::try_join!(a, b).unwrap();
     a2a_mesh_contract::check_shared([&a, &b]).await.unwrap();
 }

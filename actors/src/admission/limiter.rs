@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use a2a_mesh_proto::NodeId;
+use a2a_mesh_proto::{NodeId, TaskId};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -16,8 +16,8 @@ pub(crate) struct Limiter(Arc<Mutex<State>>);
 
 struct State {
     shares: Shares,
-    /// Each entry's token is cancelled when it may run.
-    queue: Queue<CancellationToken>,
+    /// Each entry's token is cancelled when it may run. An agent's queue also knows the task.
+    queue: Queue<(CancellationToken, Option<TaskId>)>,
 }
 
 pub(crate) struct Permit {
@@ -54,10 +54,20 @@ impl Limiter {
 
     /// A permit that waits behind the earlier ones of its conversation. It is never refused.
     pub(crate) fn enqueue(&self, caller: &str, conversation: &str) -> Permit {
+        self.enqueue_task(caller, conversation, None)
+    }
+
+    /// The same, so that it shows in [`Self::waiting`].
+    pub(crate) fn enqueue_task(
+        &self,
+        caller: &str,
+        conversation: &str,
+        task: Option<TaskId>,
+    ) -> Permit {
         let may_run = CancellationToken::new();
         let number = self.change(|state| {
             state.shares.add(caller);
-            state.queue.join(caller, conversation, may_run.clone())
+            state.queue.join(caller, conversation, (may_run.clone(), task))
         });
         self.permit(caller, Some((number, may_run)))
     }
@@ -69,6 +79,16 @@ impl Limiter {
     /// Of the queued permits, how many are running and how many wait.
     pub(crate) fn counts(&self) -> (usize, usize) {
         self.0.lock().queue.counts()
+    }
+
+    /// Each task that waits, and how many turns run or have waited longer.
+    pub(crate) fn waiting(&self) -> Vec<(TaskId, usize)> {
+        let state = self.0.lock();
+        state
+            .queue
+            .waiting()
+            .filter_map(|((_, task), ahead)| Some((task.clone()?, ahead)))
+            .collect()
     }
 
     /// Whether there is a permit or a clone of it.
@@ -83,7 +103,7 @@ impl Limiter {
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.0.lock();
         let result = change(&mut state);
-        while let Some(may_run) = state.queue.poll_next() {
+        while let Some((may_run, _)) = state.queue.poll_next() {
             may_run.cancel();
         }
         result

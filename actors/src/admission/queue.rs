@@ -105,6 +105,11 @@ impl<T> Queue<T> {
         self.concurrency = concurrency;
     }
 
+    /// Each turn that waits, and how many run or have waited longer.
+    pub(super) fn waiting(&self) -> impl Iterator<Item = (&T, usize)> {
+        self.turns.values().filter_map(|(_, payload)| payload.as_ref()).zip(self.running..)
+    }
+
     pub(super) fn counts(&self) -> (usize, usize) {
         (self.running, self.turns.len() - self.running)
     }

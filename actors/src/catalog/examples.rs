@@ -40,6 +40,7 @@ pub(crate) fn index(
         let verified = Verified {
             node: node(number),
             is_core: true,
+            is_outdated: false,
             certified: Vec::new(),
             record: NodeRecord { agents, ..NodeRecord::default() }.into(),
             signed: Signed::default(),

@@ -40,7 +40,7 @@ impl Replica {
     }
 
     /// With no `caller`, any replica counts.
-    pub(crate) fn allows(&self, caller: Option<&str>) -> bool {
+    pub fn allows(&self, caller: Option<&str>) -> bool {
         caller.is_none_or(|caller| self.record().allows(caller))
     }
 
@@ -111,7 +111,7 @@ impl Index {
     }
 
     /// The replicas of an agent, available or not.
-    pub(crate) fn named<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Replica> + use<'a> {
+    pub fn named<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Replica> + use<'a> {
         self.by_name.get(name).into_iter().flatten().map(|position| &self.replicas[*position])
     }
 

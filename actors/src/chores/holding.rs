@@ -35,7 +35,7 @@ impl Holder {
         let agents = self.catalog.agents();
         let renewal = Renewal {
             backends: agents.iter().map(|it| it.settings.backend()).collect(),
-            takes_tasks: !self.draining.is_cancelled(),
+            takes_tasks: !self.draining.is_cancelled() && !self.catalog.is_drained(),
         };
         let tenure = self.lease.tenure();
         let standing = self.lease.renew(renewal).await?;
@@ -93,6 +93,8 @@ impl Holder {
         if may_have_lost {
             // A standby that lagged may have brought back tasks which had ended here.
             ids.extend(self.tasks.without_actors(self.lease.store.active().await?));
+            ids.sort();
+            ids.dedup();
         }
         Ok(recovery::recover(&self.tasks, &ids).await.is_empty())
     }

@@ -42,7 +42,7 @@ impl Probe {
     /// `failures` counts the probes in a row that found the agent down.
     async fn pause(&self, failures: &mut u32) {
         let mut pause = self.agent.settings.probe_interval;
-        if self.agent.is_available() {
+        if self.agent.is_well() {
             *failures = 0;
         } else {
             pause = pause.min(REPROBE.delay(*failures, entropy::draw()));

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::backoff::Backoff;
 use crate::entropy;
 use crate::task::TaskActors;
-use crate::task::actor::Request;
+use crate::task::request::Request;
 
 /// The tasks whose first commit may be under way at once.
 const AT_ONCE: usize = 1024;

@@ -53,7 +53,15 @@ impl Membership {
         certified: &[String],
         agent: &str,
     ) -> bool {
-        let grant = self.grants.get(&node).filter(|grant| grant.name == name);
-        grant.map_or(certified, |it| &it.agents).iter().any(|it| it == agent || it == ANY_AGENT)
+        self.granted((node, name), certified).iter().any(|it| it == agent || it == ANY_AGENT)
+    }
+
+    /// All the names that it may offer.
+    pub fn granted<'a>(
+        &'a self,
+        (node, name): (NodeId, &str),
+        certified: &'a [String],
+    ) -> &'a [String] {
+        self.grants.get(&node).filter(|grant| grant.name == name).map_or(certified, |it| &it.agents)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::wire::{AgentRecord, Later, NodeRecord, RecordVersion};
+use a2a_mesh_proto::wire::{AgentRecord, Later, NodeRecord, RecordVersion, Signed};
 use prost::Message;
 
 use super::signatures::MAX_RECORD_BYTES;
@@ -87,6 +87,15 @@ impl OwnRecord {
 
     pub(crate) fn is_displaced(&self) -> bool {
         self.twins.is_displaced
+    }
+
+    pub(crate) fn set_drained(&mut self, is_drained: bool) -> bool {
+        std::mem::replace(&mut self.record.drained, is_drained) != is_drained && self.revise()
+    }
+
+    pub(crate) fn set_certificate(&mut self, certificate: Signed) -> bool {
+        self.record.certificate = Some(certificate);
+        self.revise()
     }
 
     pub(crate) fn leave(&mut self) -> bool {

@@ -26,6 +26,11 @@ pub trait Sign: Send + Sync {
 
 pub trait Verify: Send + Sync {
     fn is_signed_by(&self, signer: Signer, purpose: &[u8], signed: &Signed) -> bool;
+
+    /// Whether the mesh secret is being changed, and the new key has not signed this.
+    fn is_outdated(&self, _purpose: &[u8], _signed: &Signed) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -84,23 +89,30 @@ impl Untrusted {
     }
 }
 
-/// The mesh's key, which only core nodes have.
-pub struct Authority(pub Box<dyn Sign>);
+/// The mesh's key, which only core nodes have. While the secret is being changed there are two, and
+/// both sign, so that nodes which know only one of them are not shut out.
+pub struct Authority(pub Vec<Box<dyn Sign>>);
 
 impl Authority {
+    fn sign(&self, purpose: &[u8], message: &impl Message) -> Signed {
+        let body = message.encode_to_vec();
+        let signature = self.0.iter().flat_map(|key| key.sign(purpose, &body)).collect();
+        Signed { signature, body: body.into() }
+    }
+
     pub fn certify(&self, node: NodeId, invited: Option<Invited>) -> Signed {
         let role = if invited.is_some() { Role::Invited } else { Role::Core }.into();
         let (name, agents) = invited.map(|it| (it.name, it.agents)).unwrap_or_default();
         let certificate = Certificate { node: node.0.to_vec().into(), role, name, agents };
-        sign(&*self.0, CERTIFICATE, &certificate)
+        self.sign(CERTIFICATE, &certificate)
     }
 
     pub fn grant(&self, grant: &wire::Grant) -> Signed {
-        sign(&*self.0, GRANT, grant)
+        self.sign(GRANT, grant)
     }
 
     pub fn revoke(&self, node: NodeId) -> Signed {
-        sign(&*self.0, REVOCATION, &Revocation { node: node.0.to_vec().into() })
+        self.sign(REVOCATION, &Revocation { node: node.0.to_vec().into() })
     }
 }
 
@@ -130,6 +142,14 @@ impl Signatures {
     pub fn verify_revocation(&self, revocation: &Signed) -> Option<NodeId> {
         self.verifier.is_signed_by(Signer::Mesh, REVOCATION, revocation).then_some(())?;
         NodeId::from_slice(&Revocation::decode(&*revocation.body).ok()?.node)
+    }
+
+    pub fn is_outdated_revocation(&self, revocation: &Signed) -> bool {
+        self.verifier.is_outdated(REVOCATION, revocation)
+    }
+
+    pub fn is_outdated_grant(&self, grant: &Signed) -> bool {
+        self.verifier.is_outdated(GRANT, grant)
     }
 
     pub fn verify_grant(&self, signed: Signed) -> Option<Grant> {
@@ -166,6 +186,7 @@ impl Signatures {
         let mut record = NodeRecord::decode(&*signed.body).map_err(|_| Untrusted::Malformed)?;
         let certificate = record.certificate.as_ref().ok_or(Untrusted::Malformed)?;
         let Credentials { node, invited } = self.credentials(certificate)?;
+        let is_outdated = self.verifier.is_outdated(CERTIFICATE, certificate);
         if !self.verifier.is_signed_by(Signer::Node(node), RECORD, &signed) {
             return Err(Untrusted::Forged);
         }
@@ -178,8 +199,16 @@ impl Signatures {
         }
         let is_core = invited.is_none();
         let certified = invited.map(|it| it.agents).unwrap_or_default();
-        Ok(Verified { node, is_core, certified, record: record.into(), signed })
+        Ok(Verified { node, is_core, is_outdated, certified, record: record.into(), signed })
     }
+}
+
+/// The key, name and zone of the invited node whose record this is. It checks no signature.
+pub(crate) fn invited_author(record: &Signed) -> Option<(NodeId, String, String)> {
+    let record = NodeRecord::decode(&*record.body).ok()?;
+    let certificate = Certificate::decode(&*record.certificate?.body).ok()?;
+    let node = NodeId::from_slice(&certificate.node)?;
+    (certificate.role() == Role::Invited).then_some((node, certificate.name, record.zone))
 }
 
 fn handed(task: &TaskId, worker: NodeId) -> wire::Handed {

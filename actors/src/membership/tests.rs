@@ -29,6 +29,7 @@ pub(super) fn up(number: u32, incarnation: u64, revision: u64) -> Heard {
         verified: Verified {
             node: id(number),
             is_core: true,
+            is_outdated: false,
             certified: Vec::new(),
             record: record.into(),
             signed: Signed::default(),

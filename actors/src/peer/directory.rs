@@ -113,7 +113,7 @@ impl Directory {
         self.membership().is_up(node)
     }
 
-    pub(crate) fn is_core(&self, node: NodeId) -> bool {
+    pub fn is_core(&self, node: NodeId) -> bool {
         self.membership().get(node).is_some_and(|member| member.verified.is_core)
     }
 
@@ -150,7 +150,7 @@ impl Directory {
     }
 
     /// The same for a call that no other is likely to follow.
-    pub(crate) async fn brief_session(&self, node: NodeId) -> PeerResult<OpenSession> {
+    pub async fn brief_session(&self, node: NodeId) -> PeerResult<OpenSession> {
         self.session_for(node, Duration::from_secs(1)).await
     }
 
@@ -217,7 +217,7 @@ impl Directory {
         Some(peers.0.identity.signatures.sign_hand_over(task, worker))
     }
 
-    pub(crate) fn is_hand_over(
+    pub fn is_hand_over(
         &self,
         proof: &Signed,
         home: NodeId,

@@ -49,6 +49,14 @@ impl Identity {
         self.revise(|own| own.refute(doubted))
     }
 
+    pub fn set_drained(&self, is_drained: bool) -> Option<Bytes> {
+        self.revise(|own| own.set_drained(is_drained))
+    }
+
+    pub fn set_certificate(&self, certificate: Signed) -> Option<Bytes> {
+        self.revise(|own| own.set_certificate(certificate))
+    }
+
     pub fn leave(&self) -> Option<Bytes> {
         self.revise(OwnRecord::leave)
     }

@@ -48,8 +48,8 @@ pub trait Session: Send + Sync + 'static {
     ) -> PeerResult<BoxStream<'static, PeerResult<CallReply>>>;
     async fn reconcile(&self, request: ReconcileRequest) -> PeerResult<ReconcileReply>;
     async fn card(&self, digest: &[u8]) -> PeerResult<Vec<u8>>;
-    /// The peer's metrics, as Prometheus text.
-    async fn metrics(&self) -> PeerResult<String>;
+    /// Both the order and its answer are JSON, which only the admin listener reads.
+    async fn operate(&self, order: Bytes) -> PeerResult<Bytes>;
 
     /// Returns when the session has ended.
     async fn closed(&self);

@@ -86,8 +86,13 @@ pub(crate) fn order(candidates: &[Candidate], choice: Choice) -> Vec<NodeId> {
 mod tests {
     use super::*;
 
-    const WELL: Health =
-        Health { state: State::Closed, capacity: 1.0, success_rate: 1.0, latency: None };
+    const WELL: Health = Health {
+        state: State::Closed,
+        capacity: 1.0,
+        success_rate: 1.0,
+        latency: None,
+        recent: crate::breaker::Recent::NONE,
+    };
     const OPEN: Health = Health { state: State::Open, capacity: 0.0, ..WELL };
 
     fn replica(number: u8) -> Candidate {

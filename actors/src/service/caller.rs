@@ -73,6 +73,17 @@ impl CallerSide {
         }
     }
 
+    /// Cancels a task in the name of its `owner`. One of an invited node's caller must be stored here.
+    pub async fn cancel_for(&self, owner: &str, id: &TaskId) -> Result<(), Error> {
+        let call = Call { caller: owner.into(), ..Call::default() };
+        let cancel = Request::Cancel(TaskRequest::new(id.as_str()));
+        let is_only_here = owner.contains('/') && self.forwarder.lookup.lease().is_none();
+        match is_only_here {
+            true => self.local.call(&call, cancel).await.map(drop),
+            false => self.call_about_task(&call, cancel).await.map(drop),
+        }
+    }
+
     /// The agent of a task. Absent if this node has no copy of it.
     pub async fn agent_of(&self, id: &TaskId) -> Result<Option<String>, Error> {
         let reader = &self.local.reader;

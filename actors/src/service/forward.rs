@@ -45,6 +45,13 @@ pub(super) enum Miss {
     Broken,
 }
 
+/// Of a task's copy, while its home is out of reach.
+enum Whereabouts {
+    At(NodeId),
+    Nowhere,
+    Unknown,
+}
+
 #[derive(Clone)]
 pub(super) struct Forwarder {
     /// This node may be the task's worker.
@@ -200,10 +207,19 @@ impl Forwarder {
             _ => {}
         }
         let out_of_reach = || out_of_reach(&id);
-        let Some(worker) = Box::pin(self.find_worker(call, &id, home)).await else {
-            let could_exist = home.is_some() || self.directory.may_lack_home_of(&id);
-            let could_exist = could_exist && !Bug::DenyTask.is_planted();
-            return Err(if could_exist { out_of_reach() } else { Error::task_not_found(&id) });
+        let forgotten = self.forgotten_home_of(&id).filter(|_| home.is_none());
+        let worker = match Box::pin(self.find_worker(call, &id, home.or(forgotten))).await {
+            Whereabouts::At(worker) => worker,
+            Whereabouts::Nowhere if forgotten.is_some() => {
+                return Err(ErrorKind::TaskNotFound
+                    .because(format_args!("task {id} is not found; its home has been forgotten")));
+            }
+            _ => {
+                let could_exist =
+                    home.or(forgotten).is_some() || self.directory.may_lack_home_of(&id);
+                let could_exist = could_exist && !Bug::DenyTask.is_planted();
+                return Err(if could_exist { out_of_reach() } else { Error::task_not_found(&id) });
+            }
         };
         let answer = match operation {
             // Only the home has the push configs.
@@ -258,29 +274,48 @@ impl Forwarder {
         self.directory.membership().members().map(Member::node).find(|node| id.was_minted_by(*node))
     }
 
-    /// The node that has a copy of the task for this caller, and may speak for it.
-    async fn find_worker(&self, call: &Call, id: &TaskId, home: Option<NodeId>) -> Option<NodeId> {
+    fn forgotten_home_of(&self, id: &TaskId) -> Option<NodeId> {
+        let membership = self.directory.membership();
+        membership.revocations().map(|(node, _)| node).find(|node| id.was_minted_by(*node))
+    }
+
+    /// Looks for the node that has a copy of the task for this caller, and may speak for it.
+    async fn find_worker(&self, call: &Call, id: &TaskId, home: Option<NodeId>) -> Whereabouts {
         let reader = &self.local.reader;
-        if reader.load(&call.caller, id.as_str()).await.is_ok() {
-            return Some(reader.node);
+        match reader.load(&call.caller, id.as_str()).await {
+            Ok(_) => return Whereabouts::At(reader.node),
+            Err(error) if error.kind == ErrorKind::TaskNotFound => {}
+            Err(_) => return Whereabouts::Unknown,
         }
         let named = || {
             self.directory.membership().members().map(Member::node).find(|it| id.names_worker(*it))
         };
-        let worker = OptionFuture::from(self.lookup.keepers().map(|it| it.find_worker(id)))
-            .await
-            .flatten()
-            .or_else(named);
-        let worker = worker.filter(|node| Some(*node) != home && self.directory.is_up(*node))?;
+        let placed = OptionFuture::from(self.lookup.keepers().map(|it| it.find_worker(id))).await;
+        let (placed, is_sure) = placed.unwrap_or((None, true));
+        let absent = if is_sure { Whereabouts::Nowhere } else { Whereabouts::Unknown };
+        let is_member =
+            |node: &NodeId| Some(*node) != home && self.directory.membership().get(*node).is_some();
+        let Some(worker) = placed.or_else(named).filter(is_member) else { return absent };
+        if !self.directory.is_up(worker) {
+            return Whereabouts::Unknown;
+        }
         // Before it is sent anything of the caller's.
         if !self.directory.is_core(worker) && !Bug::BelieveAnyone.is_planted() {
             let vouch = async { self.directory.session(worker).await?.vouch(id.as_str()).await };
-            let proof = timeout(SESSION_WAIT, vouch).await.ok()?.ok()?;
-            self.directory.is_hand_over(&proof, home?, id, worker).then_some(())?;
+            let Ok(Ok(proof)) = timeout(SESSION_WAIT, vouch).await else {
+                return Whereabouts::Unknown;
+            };
+            if !home.is_some_and(|home| self.directory.is_hand_over(&proof, home, id, worker)) {
+                return absent;
+            }
         }
         let get =
             Request::Get(TaskRequest { history_length: Some(0), ..TaskRequest::new(id.as_str()) });
-        self.ask_peer(worker, call, &get, &[]).await.ok().map(|_| worker)
+        match self.ask_peer(worker, call, &get, &[]).await {
+            Ok(_) => Whereabouts::At(worker),
+            Err(Miss::Refused(error)) if error.kind == ErrorKind::TaskNotFound => absent,
+            Err(_) => Whereabouts::Unknown,
+        }
     }
 
     /// `agents` are those of a list. A frozen node's connection stays open for long after it is

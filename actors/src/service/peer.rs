@@ -32,8 +32,8 @@ use crate::membership::signatures::Credentials;
 use crate::peer::{Batch, PeerError, PeerResult};
 use crate::store::feed::Follower;
 use crate::store::{Handed, Record, StoreError, View};
-use crate::task::actor::{Refusal, Request};
 use crate::task::machine::Start;
+use crate::task::request::{Refusal, Request};
 
 pub struct PeerSide {
     local: Arc<LocalTasks>,

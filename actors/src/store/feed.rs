@@ -74,8 +74,15 @@ impl Feeds {
         }
     }
 
-    /// An empty batch tells followers to look in the store. So does one that is large, or that its
-    /// `owner` has no memory for, since a slow follower would keep it in memory.
+    /// Tells the task's followers to look in the store.
+    pub(crate) fn nudge(&self, id: &TaskId) {
+        if let Some(feed) = self.0.lock().get(id) {
+            let _ = feed.sender.send(Published::default());
+        }
+    }
+
+    /// A batch that is large, or that its `owner` has no memory for, is only a nudge, since a slow
+    /// follower would keep it in memory.
     pub(crate) fn publish(&self, id: &TaskId, events: Events, memory: &Memory, owner: &str) {
         let Some(feed) = self.0.lock().get(id).map(|it| it.sender.clone()) else { return };
         let _ = feed.send(match events.iter().map(|it| it.update.size()).sum() {

@@ -131,7 +131,7 @@ impl Handed {
         Self { term, max_task_bytes, body: proof.body.into(), signature: proof.signature.into() }
     }
 
-    pub(crate) fn proof(&self) -> Signed {
+    pub fn proof(&self) -> Signed {
         Signed { body: self.body.clone().into(), signature: self.signature.clone().into() }
     }
 }

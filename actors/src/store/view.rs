@@ -160,7 +160,7 @@ impl View {
     }
 
     /// Whether this is a worker's copy of a first turn that never ran. The task goes on elsewhere.
-    pub(crate) fn is_void_copy(&self, record: &Record, node: NodeId) -> bool {
+    pub fn is_void_copy(&self, record: &Record, node: NodeId) -> bool {
         record.is_copy(node) && record.turn == 1 && voids_copy(self.cause)
     }
 
@@ -262,8 +262,16 @@ impl View {
     }
 
     fn change_status(&mut self, change: &StatusChange) {
-        let StatusChange { status, metadata, cause, history, extends, goes_on, asks_in_artifacts } =
-            change;
+        let StatusChange {
+            status,
+            metadata,
+            cause,
+            history,
+            extends,
+            goes_on,
+            asks_in_artifacts,
+            ..
+        } = change;
         if *extends {
             self.task.status.message = None;
         }

@@ -279,6 +279,7 @@ impl Activity {
             biased;
             () = ready => self.env.admitted(&self.record),
             () = self.must_return() => Input::Returned("its node is shutting down".into()),
+            () = self.has_better_place() => Input::Returned("its node is drained".into()),
         };
         self.feed(input).await;
     }
@@ -300,6 +301,15 @@ impl Activity {
         let Record { home, turn, .. } = &self.record;
         if *turn > 1 || (*home == self.env.policy.node && !self.has_other_replicas()) {
             std::future::pending().await
+        }
+    }
+
+    /// Returns when the node is drained, and another replica could take the turn.
+    async fn has_better_place(&self) {
+        let mut changes = self.env.directory.changes();
+        while !(self.env.catalog.is_drained() && self.record.turn == 1 && self.has_other_replicas())
+        {
+            changes.changed().await;
         }
     }
 

@@ -6,22 +6,25 @@
 //! Bounds: each request holds a permit, and the activity waits for each input to be handled.
 //! After a crash: the activity is dropped, and the machine recovers from the store.
 
+mod answering;
+mod commits;
+mod loading;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_proto::event::{Cause, Turn};
-use a2a_mesh_proto::json::Object;
-use a2a_mesh_proto::{Error, ErrorKind, Setting, TaskId};
-use futures::FutureExt;
+use a2a_mesh_proto::event::Cause;
+use a2a_mesh_proto::{Setting, TaskId};
 use jiff::Timestamp;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio::sync::oneshot;
+use tokio_util::sync::DropGuard;
 
 use super::activity::{Activity, Progress, tell_settled};
-use super::machine::{Action, Input, LocalAgent, Machine, NewTask, Opened, Start};
+use super::machine::{Action, Input, Machine};
 use super::observer::Observer;
 use super::permits::Permits;
+use super::request::{Reply, Request};
 use super::{Environment, onlooker};
 use crate::admission::{self, Permit};
 use crate::backend::{Stop, StoredTask};
@@ -30,12 +33,9 @@ use crate::breaker::ReplicaId;
 use crate::clock::{self, TimeExt};
 use crate::entropy;
 use crate::lease::Tenure;
-use crate::locate::Claim;
 use crate::memory::{Charge, MemoryScope};
-use crate::peer::PeerError;
 use crate::placement::Choice;
-use crate::planted::Bug;
-use crate::store::{Phase, Record, StoreError, Subscription, View, Write, reading};
+use crate::store::{Phase, Record, StoreError};
 use crate::supervisor::{Child, HasHelpers, Helper, Registration};
 
 const STORE_RETRY: Backoff = Backoff::from_millis(100, 2_000);
@@ -52,85 +52,6 @@ pub(crate) enum Message {
     Progress(u64, Progress, oneshot::Sender<()>),
     Timeout,
     HelperPanicked,
-}
-
-/// Cheap to clone, since a request that meets a leaving actor is sent again.
-#[derive(Clone)]
-pub(crate) enum Request {
-    Open {
-        new_turn: Arc<NewTurn>,
-        /// Of a new task, from its admission.
-        permit: SharedPermit,
-    },
-    /// With the caller's metadata.
-    Cancel(Option<Object>),
-    Start {
-        start: Arc<Start>,
-        /// Of the local agent, from the accepted offer.
-        permit: SharedPermit,
-    },
-    /// Goes on from the store, or lets go of a task that another node now holds. The token is cancelled once the task has joined the queues, which may be long before
-    /// the answer.
-    Recover(CancellationToken),
-    /// Lets the task see that its deadline has come.
-    Wake,
-    /// Copies what the worker has done on its own since the event `cursor`.
-    CatchUp { cursor: u64 },
-}
-
-pub(crate) struct NewTurn {
-    /// Absent for a later turn of the stored task.
-    pub(crate) task: Option<NewTask>,
-    pub(crate) turn: Turn,
-    pub(crate) deadline: Duration,
-    pub(crate) push: Option<Subscription>,
-    /// Held until the task is stored, even if its caller has gone.
-    pub(crate) _locks: Vec<Permit>,
-    pub(crate) claim: Option<Claim>,
-}
-
-impl Request {
-    pub(crate) fn new_task(&self) -> Option<&NewTask> {
-        match self {
-            Self::Open { new_turn, .. } => new_turn.task.as_ref(),
-            _ => None,
-        }
-    }
-}
-
-/// Lets a cloned request hand over its one permit.
-#[derive(Clone, Default)]
-pub(crate) struct SharedPermit(Arc<parking_lot::Mutex<Option<Permit>>>);
-
-impl From<Option<Permit>> for SharedPermit {
-    fn from(permit: Option<Permit>) -> Self {
-        Self(Arc::new(permit.into()))
-    }
-}
-
-impl SharedPermit {
-    fn take(&self) -> Option<Permit> {
-        self.0.lock().take()
-    }
-}
-
-pub(crate) struct Reply {
-    pub(crate) sender: oneshot::Sender<Result<(Record, View), Refusal>>,
-    pub(crate) _permit: OwnedSemaphorePermit,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Refusal {
-    #[error(transparent)]
-    Caller(#[from] Error),
-    #[error(transparent)]
-    Peer(#[from] PeerError),
-}
-
-impl From<StoreError> for Refusal {
-    fn from(error: StoreError) -> Self {
-        Self::Caller(error.into())
-    }
 }
 
 pub(crate) struct Driver {
@@ -152,19 +73,6 @@ pub(crate) struct Driver {
     is_stale: bool,
     /// In which the machine was made, if the store is shared.
     tenure: Tenure,
-}
-
-enum Loaded {
-    Absent,
-    Here(Box<Machine>),
-    /// Another node that shares the store holds it.
-    Elsewhere(Box<(Record, View)>),
-}
-
-impl Loaded {
-    fn machine(self) -> Option<Box<Machine>> {
-        if let Self::Here(machine) = self { Some(machine) } else { None }
-    }
 }
 
 impl Child for TaskActor {
@@ -278,210 +186,6 @@ impl Actor for TaskActor {
 }
 
 impl Driver {
-    async fn load(&mut self, crashes: u32) -> Result<Loaded, StoreError> {
-        self.note_tenure();
-        let Some((record, view)) = self.env.store.load(&self.registration.key).await? else {
-            return Ok(Loaded::Absent);
-        };
-        if record.is_held_elsewhere(self.env.policy.node) {
-            onlooker::start(&self.env, &record.id);
-            return Ok(Loaded::Elsewhere((record, view).into()));
-        }
-        let is_shared = record.holder.is_some();
-        let mut machine =
-            Machine::load(self.env.policy, record, view, entropy::draw(), clock::now());
-        if is_shared {
-            let agent = self.env.catalog.agent(&machine.record().agent);
-            machine.take_over(agent.map(|it| LocalAgent {
-                backend: it.settings.backend(),
-                is_available: it.is_available(),
-            }));
-        }
-        if machine.needs_whole_to_recover() {
-            self.fill(&mut machine).await?;
-        }
-        if crashes > 0 || is_shared {
-            // The crash may have fallen between a commit and its publication, or another node have made it.
-            self.env.feeds.publish(&self.registration.key, Arc::default(), &self.env.memory, "");
-        }
-        self.permits.acquire(&self.env, machine.record());
-        let now = now_for(&mut machine);
-        machine.recover(crashes, now);
-        self.settle(&mut machine).await;
-        Ok(Loaded::Here(machine.into()))
-    }
-
-    fn note_tenure(&mut self) {
-        self.tenure = self.env.lookup.lease().map(|it| it.tenure()).unwrap_or_default();
-    }
-
-    /// Ends all that was done for a machine that is no longer what is stored.
-    fn let_go(&mut self) {
-        self.activities += 1;
-        self.activity = None;
-        self.timer = None;
-        self.permits = Permits::default();
-        self.observer = Observer::new();
-        self.is_stale = false;
-    }
-
-    async fn reload(&mut self) -> Option<Box<Machine>> {
-        let mut retry = 0;
-        loop {
-            self.let_go();
-            match self.load(0).await {
-                Ok(loaded) => return loaded.machine(),
-                Err(_) => tokio::time::sleep(STORE_RETRY.delay(retry, entropy::draw())).await,
-            }
-            retry = retry.saturating_add(1);
-        }
-    }
-
-    /// Whether the task may have changed hands since `machine` was made, as far as `request` must know.
-    async fn is_outdated(&self, machine: &Machine, request: &Request) -> Result<bool, StoreError> {
-        let Some(lease) = self.env.lookup.lease() else { return Ok(false) };
-        if machine.is_passed() {
-            // It may have been passed back.
-            let holding = lease.holding(&self.registration.key).await?;
-            Ok(holding.is_none_or(|it| it.holder != machine.record().holder))
-        } else if matches!(request, Request::Recover(_)) {
-            Ok(!lease.holds(machine.record()).await?)
-        } else {
-            Ok(false)
-        }
-    }
-
-    async fn answer(
-        &mut self,
-        task: &mut Option<Box<Machine>>,
-        request: Request,
-    ) -> Result<(Record, View), Refusal> {
-        let policy = self.env.policy;
-        let seed = entropy::draw();
-        if let Request::Recover(has_joined) = &request {
-            self.recovering = Some(has_joined.clone().drop_guard());
-        }
-        if let Some(machine) = task
-            && Box::pin(self.is_outdated(machine, &request)).await?
-        {
-            self.let_go();
-            *task = None;
-        }
-        match (task.as_deref(), request.new_task()) {
-            (Some(machine), _) if machine.is_passed() => {
-                return held_elsewhere(
-                    &request,
-                    (machine.record().clone(), machine.view().clone()),
-                );
-            }
-            (Some(_), _) => {}
-            (None, Some(new)) => {
-                self.note_tenure();
-                *task = Some(Machine::create(policy, new.clone(), seed, clock::now()).into());
-            }
-            (None, None) => match Box::pin(self.load(0)).await? {
-                Loaded::Elsewhere(stored) => return held_elsewhere(&request, *stored),
-                loaded => *task = loaded.machine(),
-            },
-        }
-        let machine = match (&mut *task, &request) {
-            (Some(machine), _) => machine,
-            (task, Request::Start { start, .. }) => {
-                task.insert(Machine::copy(policy, start, seed, clock::now()).into())
-            }
-            (None, _) => return Err(Error::task_not_found(&self.registration.key).into()),
-        };
-        if self.is_stale {
-            return Err(StoreError::Stale.into());
-        }
-        let now = now_for(machine);
-        let turns = machine.record().turn;
-        let cursor = machine.view().cursor.sequence;
-        let mut push = None;
-        let mut is_new_turn = false;
-        // A new task's locks and claim must outlast its commit.
-        let mut held = None;
-        let was_watched = machine.record().phase == Phase::Watching;
-        match request {
-            Request::Wake | Request::Recover(_) => machine.handle(Input::Timeout, now),
-            Request::CatchUp { cursor } => machine.catch_up_with_worker(cursor, now),
-            Request::Cancel(metadata) => machine.cancel(metadata, now)?,
-            Request::Open { new_turn, permit } => {
-                if machine.open(new_turn.turn.clone(), new_turn.deadline, now)? == Opened::New {
-                    is_new_turn = true;
-                    push = new_turn.push.clone().map(|push| Subscription { cursor, ..push });
-                    self.permits.home = permit.take();
-                    self.permits.acquire(&self.env, machine.record());
-                }
-                held = Some(new_turn);
-            }
-            Request::Start { start, permit } => {
-                let mut start = Start::clone(&start);
-                if machine.is_new(&start) {
-                    if machine.record().is_stranded
-                        && start.proposal.is_some()
-                        && !start.remaining.is_zero()
-                        && !start.cancel
-                    {
-                        return Err(PeerError::Unavailable(
-                            "no node has the task's agent now".into(),
-                        )
-                        .into());
-                    }
-                    if machine.record().turn == 0 && start.overdue >= self.env.settings.ttl {
-                        return Err(PeerError::Lost(
-                            "the worker may have run the task, and deleted it since".into(),
-                        )
-                        .into());
-                    }
-                    self.admit(&mut start, permit.take())?;
-                }
-                machine.start(start, now)?;
-                is_new_turn = machine.record().turn != turns;
-            }
-        }
-        if !is_new_turn {
-            self.settle(machine).await;
-        } else if let Err(error) = self.settle_new_turn(machine, push).await {
-            // Nobody has been told of this turn, so the stored task stands as it was.
-            *task = None;
-            if was_watched {
-                *task = Box::pin(self.reload()).await;
-            }
-            return Err(error.into());
-        }
-        if self.is_stale {
-            return Err(StoreError::Stale.into());
-        }
-        held.iter().flat_map(|it| &it.claim).for_each(Claim::used);
-        Ok((machine.record().clone(), machine.view().clone()))
-    }
-
-    /// Holds a turn from another node to this one's settings and limits.
-    fn admit(&mut self, start: &mut Start, permit: Option<Permit>) -> Result<(), PeerError> {
-        let agent = match self.env.catalog.shared_agent(&start.handover) {
-            Ok(agent) => agent,
-            Err(refusal) => {
-                start.refusal = Some(refusal);
-                return Ok(());
-            }
-        };
-        let permit = permit.or_else(|| agent.try_admit(&start.handover.owner));
-        // A turn that comes with its cancel, or too late, is never queued.
-        if !start.cancel && !start.remaining.is_zero() {
-            if start.proposal.is_some() {
-                let is_draining = self.env.admission.check_not_draining();
-                is_draining.map_err(|error| PeerError::Unavailable(error.message))?;
-            }
-            permit.as_ref().ok_or_else(|| PeerError::Unavailable(agent.queue_is_full()))?;
-        }
-        // A later attempt waits its turn like any other.
-        self.permits = Permits::default();
-        self.permits.agent = permit;
-        start.remaining = start.remaining.min(agent.settings.deadline);
-        Ok(())
-    }
-
     async fn feed(&mut self, machine: &mut Machine, input: Input) {
         for retry in 0.. {
             match machine.needs_whole(&input) {
@@ -507,78 +211,6 @@ impl Driver {
             self.permits.adjust(&self.env, machine, false);
             let Record { id, owner, .. } = machine.record();
             self.env.feeds.publish(id, events, &self.env.memory, owner);
-        }
-    }
-
-    async fn fill(&mut self, machine: &mut Machine) -> Result<(), StoreError> {
-        let record = machine.record();
-        let store = &*self.env.store;
-        let (whole, held) =
-            reading::whole(store, record, machine.view(), &self.env.memory.of(&record.owner))
-                .await?;
-        machine.fill(whole);
-        self.filled = Some(held);
-        Ok(())
-    }
-
-    fn poll_write(&mut self, machine: &mut Machine) -> Option<Write> {
-        let write = machine.poll_write(clock::now());
-        self.recovering = None;
-        self.filled = None;
-        write
-    }
-
-    /// Syncs the machine's changes and then acts on them. What an agent has done cannot be done
-    /// again, so while the store fails, its result waits here.
-    async fn settle(&mut self, machine: &mut Machine) {
-        let action = self.advance(machine);
-        if let Some(write) = self.poll_write(machine) {
-            let began = clock::now();
-            let mut retry = 0;
-            while let Err(error) = self.commit(machine, &write).await {
-                self.refuse(error);
-                if self.is_stale {
-                    return;
-                }
-                tokio::time::sleep(STORE_RETRY.delay(retry, entropy::draw())).await;
-                retry = retry.saturating_add(1);
-            }
-            if retry > 0 {
-                machine.make_up_for(began.time_to(clock::now()));
-            }
-        }
-        self.act(machine, action);
-    }
-
-    async fn settle_new_turn(
-        &mut self,
-        machine: &mut Machine,
-        push: Option<Subscription>,
-    ) -> Result<(), StoreError> {
-        let action = self.advance(machine);
-        if let Some(write) = self.poll_write(machine) {
-            let write = Write { push, ..write };
-            let mut result = self.commit(machine, &write).await;
-            // If it is stored, it must also run, so the write is made again until the store can tell.
-            if let Err(error @ StoreError::InDoubt(_)) = &result {
-                self.refuse(error.clone());
-                let mut retry = 0;
-                while !matches!(result, Ok(()) | Err(StoreError::Stale | StoreError::KeyTaken)) {
-                    tokio::time::sleep(STORE_RETRY.delay(retry, entropy::draw())).await;
-                    retry = retry.saturating_add(1);
-                    result = self.commit(machine, &write).await;
-                }
-            }
-            result?;
-        }
-        self.act(machine, action);
-        Ok(())
-    }
-
-    /// Answers the request that is being handled, although the work on it goes on.
-    fn refuse(&mut self, error: StoreError) {
-        if let Some(reply) = self.reply.take() {
-            let _ = reply.sender.send(Err(error.into()));
         }
     }
 
@@ -645,6 +277,11 @@ impl Driver {
         let mut replicas = placement.order_replicas(&record.agent, &record.owner, choice);
         let here = self.env.policy.node;
         replicas.retain(|node| *node == here || !record.is_private);
+        // A drained node's agent still takes the answers to its questions.
+        let is_well_here = || self.env.catalog.agent(&record.agent).is_some_and(|it| it.is_well());
+        if record.worker == Some(here) && self.env.catalog.is_drained() && is_well_here() {
+            replicas = vec![here];
+        }
         let is_bound_here = record.bound_until.is_some() && record.preferred == Some(here);
         let is_up_here = is_bound_here && replicas.contains(&here);
         self.permits.try_local_replica(&self.env, record, &mut replicas);
@@ -653,35 +290,6 @@ impl Driver {
             machine.follow_conversation(here, clock::now().plus(placement.routing().sticky_wait));
         }
         Input::Routed(replicas)
-    }
-
-    async fn commit(&mut self, machine: &Machine, write: &Write) -> Result<(), StoreError> {
-        if Bug::SyncLate.is_planted() {
-            let store = self.env.store.clone();
-            let write = write.clone();
-            let late = tokio::time::sleep(Duration::from_secs(5));
-            tokio::spawn(late.then(async move |()| store.commit(write).await));
-        } else if let Err(error) = self.env.store.commit(write.clone()).await
-            && !Bug::IgnoreDiskError.is_planted()
-        {
-            self.is_stale = matches!(error, StoreError::Stale);
-            return Err(error);
-        }
-        if let Some(locator) = self.env.lookup.keepers().filter(|_| !write.entries.is_empty()) {
-            Box::pin(locator.spread(&write.entries)).await;
-        }
-        // Before anyone hears of the end, so that their next task finds the permits free.
-        self.permits.adjust(&self.env, machine, false);
-        if !write.events.is_empty() {
-            self.observer.stored(&self.env, machine, &write.events);
-            self.env.feeds.publish(
-                &write.id,
-                write.events.clone(),
-                &self.env.memory,
-                &machine.record().owner,
-            );
-        }
-        Ok(())
     }
 
     fn act(&mut self, machine: &mut Machine, action: Option<Action>) {
@@ -741,17 +349,6 @@ impl Driver {
             self.timer = due.map(|due| (due, self.registration.helper(&self.myself, ring(due))));
         }
     }
-}
-
-/// What `request` comes to when another node holds the task.
-fn held_elsewhere(request: &Request, stored: (Record, View)) -> Result<(Record, View), Refusal> {
-    if matches!(request, Request::Wake | Request::Recover(_)) {
-        return Ok(stored);
-    }
-    let id = &stored.0.id;
-    Err(ErrorKind::Unavailable
-        .because(format_args!("task {id} has moved to another node; try again"))
-        .into())
 }
 
 /// The time to give `machine`.

@@ -3,6 +3,7 @@
 use std::pin::pin;
 
 use futures::{FutureExt, Stream, StreamExt};
+use tokio::task::yield_now;
 
 use crate::backend::Report;
 
@@ -26,15 +27,21 @@ impl Batch {
         self.reports.len() < MOST_REPORTS && self.bytes < MOST_BYTES
     }
 
-    fn ends_in_output(&self) -> bool {
-        matches!(self.reports.last(), Some(Report::Chunk(_)))
+    /// Whether the agent has more to say, whatever the task makes of this.
+    fn goes_on(&self) -> bool {
+        self.has_room()
+            && match self.reports.last() {
+                Some(Report::Chunk(_)) => true,
+                Some(Report::Status(status)) => !status.state.ends_turn(),
+                _ => false,
+            }
     }
 }
 
 /// Hands all of `reports` to `commit`, in order and one batch at a time.
 ///
-/// An HTTP body has only one frame ready at a time, so output is read while the batch before it
-/// commits. After any other report the backend waits, since the task may have ended with it.
+/// An HTTP body has only one frame ready at a time, so output and progress are read while the batch
+/// before them commits. After any other report the backend waits, since the task may have ended with it.
 pub(super) async fn commit_all<F: Future<Output = ()>>(
     reports: impl Stream<Item = Report>,
     commit: impl Fn(Vec<Report>) -> F,
@@ -46,12 +53,17 @@ pub(super) async fn commit_all<F: Future<Output = ()>>(
             let Some(first) = reports.next().await else { return };
             batch.push(first);
         }
-        while batch.has_room()
-            && let Some(Some(report)) = reports.next().now_or_never()
-        {
+        while batch.has_room() {
+            let mut next = reports.next().now_or_never();
+            // A frame that has arrived needs a turn of its connection's task, which costs less than a commit.
+            if next.is_none() && batch.goes_on() {
+                yield_now().await;
+                next = reports.next().now_or_never();
+            }
+            let Some(Some(report)) = next else { break };
             batch.push(report);
         }
-        let mut reads_ahead = batch.ends_in_output();
+        let mut reads_ahead = batch.goes_on();
         let mut committed = pin!(commit(std::mem::take(&mut batch).reports));
         loop {
             tokio::select! {
@@ -59,7 +71,7 @@ pub(super) async fn commit_all<F: Future<Output = ()>>(
                 () = &mut committed => break,
                 Some(report) = reports.next(), if reads_ahead => batch.push(report),
             }
-            reads_ahead = batch.ends_in_output() && batch.has_room();
+            reads_ahead = batch.goes_on();
         }
     }
 }
@@ -111,8 +123,9 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn nothing_is_read_ahead_of_a_status() {
-        let status = vec![Report::state(TaskState::Working)];
-        assert_eq!(lengths([chunks(3, 1), status, chunks(3, 1)].concat()).await, [1, 3, 1, 2]);
+    async fn nothing_is_read_ahead_of_a_status_that_ends_the_turn() {
+        let around = |state| [chunks(3, 1), vec![Report::state(state)], chunks(3, 1)].concat();
+        assert_eq!(lengths(around(TaskState::AuthRequired)).await, [1, 3, 1, 2]);
+        assert_eq!(lengths(around(TaskState::Working)).await, [1, 6]);
     }
 }

@@ -12,6 +12,7 @@
 mod answers;
 mod holders;
 mod home;
+mod log;
 mod outcomes;
 mod places;
 mod reports;
@@ -23,8 +24,8 @@ mod worker;
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_proto::a2a::{Message, Role, TaskState, TaskStatus};
-use a2a_mesh_proto::event::{Cause, Event, EventId, StatusChange, Turn, Update};
+use a2a_mesh_proto::a2a::{Message, TaskState, TaskStatus};
+use a2a_mesh_proto::event::{Cause, Event, StatusChange, Turn};
 use a2a_mesh_proto::json::Object;
 use a2a_mesh_proto::wire::{Handover, OfferReply, StartRequest};
 use a2a_mesh_proto::{Error, ErrorKind, NodeId};
@@ -36,21 +37,17 @@ pub use self::answers::Opened;
 pub use self::holders::LocalAgent;
 pub use self::home::NewTask;
 pub use self::worker::Start;
-use super::notice;
 use crate::backend::Report;
 use crate::breaker::Outcome;
 use crate::clock::TimeExt;
 use crate::peer::{Batch, PeerError};
 use crate::planted::Bug;
-use crate::store::view::{Mark, SMALL_BYTES};
 use crate::store::{Entry, Fence, Head, Names, Phase, Record, Stage, View, Write};
 
 /// How long a backend gets to stop work whose task has already ended.
 const STOP_WAIT: Duration = Duration::from_secs(10);
 /// How much output a large task's stored outline may lag by.
 const OUTLINE_EVERY: usize = 64 * 1024;
-/// The one forwarded header that is no secret, and that the log keeps.
-const TRACEPARENT: &str = "traceparent";
 /// A task whose actor has crashed this often in a row is the likely reason, and is failed.
 const MAX_CRASHES: u32 = 5;
 /// A node that has just started holds its peers to be dead until it hears of them.
@@ -361,6 +358,16 @@ impl Machine {
         Ok(())
     }
 
+    /// Fails the task with no word from whoever has it. An operator asks for this.
+    pub fn give_up(&mut self, reason: &str, now: Timestamp) {
+        let reason = format!("the outcome is unknown: {reason}");
+        if self.remote_worker().is_some() {
+            self.end(TaskState::Failed, Cause::UnknownOutcome, &reason, now);
+        } else if !self.view.state().is_terminal() {
+            self.fail_and_stop(Cause::UnknownOutcome, &reason, now);
+        }
+    }
+
     /// An agent that has the task must confirm the cancel, even while it waits for input.
     fn pursue_cancel(&mut self, now: Timestamp) {
         if self.remote_worker().is_some() {
@@ -550,99 +557,6 @@ impl Machine {
             self.write_status(StatusChange { status, extends, ..StatusChange::default() }, now);
         }
         self.set_phase(Phase::Idle);
-    }
-
-    fn set_status(
-        &mut self,
-        state: TaskState,
-        mut message: Option<Message>,
-        cause: Option<Cause>,
-        now: Timestamp,
-    ) {
-        if let Some(message) = &mut message
-            && let Some(cause) = cause.filter(|cause| *cause != Cause::LoneMessage)
-        {
-            notice::mark(message, cause);
-        }
-        let status = TaskStatus { state, message, timestamp: None };
-        self.write_status(StatusChange { status, cause, ..StatusChange::default() }, now);
-    }
-
-    fn write_status(&mut self, mut change: StatusChange, now: Timestamp) {
-        change.status.timestamp = self.time_of_day(now);
-        let inserted = change.history.iter_mut().map(|it| &mut it.message);
-        for (index, message) in change.status.message.iter_mut().chain(inserted).enumerate() {
-            self.adopt(message);
-            if message.role == Role::Unspecified {
-                message.role = Role::Agent;
-            }
-            if message.message_id.is_empty() {
-                let sequence = self.view.cursor.sequence + 1;
-                message.message_id = format!("{}-{sequence}-{index}", self.record.id);
-            }
-        }
-        self.judge(&change, now);
-        self.write(Update::Status(change));
-    }
-
-    /// Gives `message` the task's ids. A backend's own ids mean nothing to the caller.
-    fn adopt(&self, message: &mut Message) {
-        message.task_id = self.record.id.to_string();
-        message.context_id.clone_from(&self.record.context_id);
-    }
-
-    fn write(&mut self, update: Update) {
-        self.write_in(self.view.cursor.epoch.max(1), update);
-    }
-
-    fn write_in(&mut self, epoch: u32, update: Update) {
-        self.append(Event {
-            id: EventId { epoch, sequence: self.view.cursor.sequence + 1 },
-            update,
-        });
-    }
-
-    fn append(&mut self, mut event: Event) {
-        self.record.decide_proposal(&event.update);
-        if let Update::Turn(turn) = &mut event.update {
-            self.keep_headers(turn);
-            self.opening = Some(Vec::new());
-        } else if event.update.ends_turn() && self.is_home() {
-            self.has_settled |= std::mem::take(&mut self.record.is_provisional);
-        }
-        self.view.apply(&event);
-        if let Update::Turn(_) | Update::Status(_) = event.update {
-            self.head_changed = true;
-            self.record.cancel &= self.view.cause != Some(Cause::CancelRefused);
-        }
-        // Only a turn that may start over needs the events that came after it was handed.
-        let may_start_over =
-            self.record.is_provisional || self.view.state() == TaskState::Submitted;
-        let is_needed = self.record.phase == Phase::Queued || (self.is_home() && may_start_over);
-        match &mut self.opening {
-            Some(opening)
-                if is_needed && self.view.bytes() - self.view.before_turn.bytes <= SMALL_BYTES =>
-            {
-                opening.push(event.clone())
-            }
-            opening => *opening = None,
-        }
-        self.unsaved.push(event);
-    }
-
-    /// Moves the headers that may be secret out of `turn`, which is stored in the clear.
-    fn keep_headers(&mut self, turn: &mut Turn) {
-        self.record.headers = turn.headers.extract_if(.., |name, _| name != TRACEPARENT).collect();
-    }
-
-    fn opening(&self) -> Opening {
-        let Mark { cursor, bytes } = self.view.before_turn;
-        let stored = Opening::Stored {
-            after: cursor.sequence,
-            until: self.view.cursor.sequence,
-            bytes: self.view.bytes() - bytes,
-        };
-        self.opening.clone().map_or(stored, Opening::Held)
     }
 
     fn head(&mut self, now: Timestamp) -> Head {

@@ -12,6 +12,8 @@ use crate::store::Record;
 /// Lives as long as the task's actor, and so for one turn.
 pub(super) struct Observer {
     began: Timestamp,
+    /// When this node's agent was given the turn.
+    ran: Option<Timestamp>,
     has_output: bool,
     is_routed: bool,
     /// Otherwise the turn began before a restart.
@@ -20,7 +22,13 @@ pub(super) struct Observer {
 
 impl Observer {
     pub(super) fn new() -> Self {
-        Self { began: clock::now(), has_output: false, is_routed: false, saw_the_opening: false }
+        Self {
+            began: clock::now(),
+            ran: None,
+            has_output: false,
+            is_routed: false,
+            saw_the_opening: false,
+        }
     }
 
     /// `events` have been stored.
@@ -55,6 +63,10 @@ impl Observer {
         }
         if view.state().ends_turn() && events.iter().any(|event| event.update.ends_turn()) {
             env.audit.turn_ended(record, view, took);
+            if let Some(ran) = self.ran.take() {
+                histogram!("a2a_mesh_run_seconds", "agent" => agent())
+                    .record(ran.time_to(clock::now()));
+            }
             if is_home {
                 histogram!("a2a_mesh_turn_duration_seconds", "agent" => agent()).record(took);
             }
@@ -68,7 +80,7 @@ impl Observer {
     pub(super) fn acts(&mut self, env: &Environment, record: &Record, action: &Action) {
         let placement = match action {
             Action::Run(_) => {
-                let waited = self.began.time_to(clock::now());
+                let waited = self.began.time_to(*self.ran.insert(clock::now()));
                 histogram!("a2a_mesh_queue_wait_seconds", "agent" => record.agent.clone())
                     .record(waited);
                 "local"
@@ -85,6 +97,7 @@ impl Observer {
             }
             Action::Retry { .. } => {
                 self.is_routed = false;
+                self.ran = None;
                 return;
             }
             _ => return,

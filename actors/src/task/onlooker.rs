@@ -31,7 +31,7 @@ async fn look_on(env: Arc<Environment>, id: TaskId) {
     let mut misses = 0;
     loop {
         if let Ok(holding) = lease.holding(&id).await {
-            env.feeds.publish(&id, Arc::default(), &env.memory, "");
+            env.feeds.nudge(&id);
             let elsewhere = holding.and_then(|it| Some((it.holder?, it)));
             let Some((holder, holding)) = elsewhere.filter(|it| it.0 != env.policy.node) else {
                 return;

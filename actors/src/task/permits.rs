@@ -87,7 +87,11 @@ impl Permits {
             && let Some(agent) = env.catalog.agent(&record.agent)
         {
             self.saturation_delay = agent.saturation_delay();
-            self.agent = Some(agent.turns.enqueue(&record.owner, &record.context_id));
+            self.agent = Some(agent.turns.enqueue_task(
+                &record.owner,
+                &record.context_id,
+                Some(record.id.clone()),
+            ));
         }
         self.backlog = None;
         self.in_agent_queue().is_none_or(|it| !it.is_waiting() && self.saturation_delay.is_zero())

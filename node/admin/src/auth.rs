@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use a2a_mesh_audit::Entry;
-use a2a_mesh_common::settings::ConfigError;
 use a2a_mesh_common::settings::names::ANONYMOUS;
+use a2a_mesh_common::settings::{ConfigError, Secret};
 use a2a_mesh_common::source::{method_and_path, source};
 use a2a_mesh_common::web_page;
 use a2a_mesh_proto::ErrorKind;
@@ -16,32 +16,61 @@ use http::header::AUTHORIZATION;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
+use super::orders::Source;
 use super::{Admin, Refusal, refusal};
 use crate::settings::Settings;
 
-/// The tokens of the config, which are read before the node starts.
+/// The operator of `admin.token`, and of the token in the data folder.
+const ADMIN: &str = "admin";
+
+/// The tokens of the config, as their digests.
 pub struct Tokens {
-    admin: Option<String>,
-    metrics: Option<String>,
+    operators: Vec<(String, [u8; 32])>,
+    metrics: Option<[u8; 32]>,
     /// Then the users of this machine are not all one caller, and may not read each other's tasks.
     has_callers: bool,
 }
 
+pub(super) fn digest(token: impl AsRef<[u8]>) -> [u8; 32] {
+    Sha256::digest(token).into()
+}
+
 impl Tokens {
     pub fn new(settings: &Settings) -> Result<Self, ConfigError> {
-        let reveal = |secret: &Option<a2a_mesh_common::settings::Secret>, setting| {
-            let is_exposed = !settings.admin.listen.ip().is_loopback()
-                || settings.admin.public_address.is_some();
-            secret
-                .as_ref()
-                .map(|it| it.required_token(is_exposed, &settings.folder, setting))
-                .transpose()
+        let admin = &settings.admin;
+        let is_exposed = !admin.listen.ip().is_loopback() || admin.public_address.is_some();
+        let read = |secret: &Secret, setting: &str| {
+            secret.required_token(is_exposed, &settings.folder, setting).map(digest)
         };
-        Ok(Self {
-            admin: reveal(&settings.admin.token, "admin.token")?,
-            metrics: reveal(&settings.admin.metrics_token, "admin.metrics_token")?,
-            has_callers: settings.has_callers,
-        })
+        let mut operators = Vec::new();
+        if let Some(token) = &admin.token {
+            operators.push((ADMIN.to_owned(), read(token, "admin.token")?));
+        }
+        for operator in &admin.operators {
+            let name = &operator.name;
+            let token = read(&operator.token, &format!("the token of operator {name}"))?;
+            if let Some((other, _)) = operators.iter().find(|(_, known)| *known == token) {
+                return Err(ConfigError(format!(
+                    "operators {other} and {name} have the same token; give each their own"
+                )));
+            }
+            operators.push((name.clone(), token));
+        }
+        let metrics =
+            admin.metrics_token.as_ref().map(|it| read(it, "admin.metrics_token")).transpose()?;
+        Ok(Self { operators, metrics, has_callers: settings.has_callers })
+    }
+
+    /// Each with its holder.
+    pub fn all(&self) -> Vec<(String, [u8; 32])> {
+        let operators =
+            self.operators.iter().map(|(name, token)| (format!("operator {name}"), *token));
+        operators.chain(self.metrics.map(|token| ("metrics scraper".into(), token))).collect()
+    }
+
+    /// Whether nothing is shown without one.
+    fn are_needed(&self) -> bool {
+        !self.operators.is_empty()
     }
 }
 
@@ -51,37 +80,42 @@ pub(super) enum Need {
     Read,
     /// What callers have said and done.
     Private,
-    Change,
+    /// A change, or what is known of tokens and invites.
+    Token,
 }
 
-/// Reading is free on loopback until a token is configured. A change always needs one.
+/// Reading is free on loopback until a token is configured.
 pub(super) async fn require(
     State((admin, need)): State<(Arc<Admin>, Need)>,
-    mut request: Request,
+    request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
     let tokens = admin.tokens.load_full();
-    let Tokens { admin: full, metrics, has_callers } = &*tokens;
-    let headers = request.headers();
-    let given =
-        Sha256::digest(headers.get(AUTHORIZATION).map(|it| it.as_bytes()).unwrap_or_default());
-    let is_given =
-        |token: &String| bool::from(Sha256::digest(format!("Bearer {token}")).ct_eq(&given));
-    let metrics = metrics.as_ref().filter(|_| need == Need::Metrics);
-    let is_free = need != Need::Change
-        && !(need == Need::Private && *has_callers)
-        && full.is_none()
+    let (mut head, body) = request.into_parts();
+    let header = head.headers.get(AUTHORIZATION).map(|it| it.as_bytes());
+    let given = header.and_then(|it| it.strip_prefix(b"Bearer ")).map(digest);
+    let is_given = |token: &[u8; 32]| given.is_some_and(|given| token.ct_eq(&given).into());
+    let metrics = tokens.metrics.as_ref().filter(|_| need == Need::Metrics);
+    let is_free = need != Need::Token
+        && !(need == Need::Private && tokens.has_callers)
+        && !tokens.are_needed()
         && metrics.is_none()
-        && !web_page::is_foreign(request.uri(), headers, None);
-    let has_token = [&admin.stored_token].into_iter().chain(full).chain(metrics).any(is_given);
-    if is_free || has_token {
-        request.extensions_mut().insert(Reader { has_token });
-        return Ok(next.run(request).await);
+        && !web_page::is_foreign(&head.uri, &head.headers, None);
+    let stored = (ADMIN.to_owned(), digest(&admin.stored_token));
+    let operator = tokens.operators.iter().chain([&stored]).find(|(_, token)| is_given(token));
+    let has_token = operator.is_some() || metrics.is_some_and(is_given);
+    if let Some(token) = given.filter(|_| has_token) {
+        admin.audit.tokens.note(&token, head.extensions.get());
     }
-    let (head, _) = request.into_parts();
-    let operation = format!("admin {}", method_and_path(&head));
+    if is_free || has_token {
+        let reader =
+            Reader { operator: operator.map(|(name, _)| name.clone()), source: source(&head) };
+        head.extensions.insert(reader);
+        return Ok(next.run(Request::from_parts(head, body)).await);
+    }
     // A console that has not been given the token asks every few seconds.
-    if head.headers.contains_key(AUTHORIZATION) || need == Need::Change {
+    if header.is_some() || need == Need::Token {
+        let operation = format!("admin {}", method_and_path(&head));
         admin.audit.refused(
             Entry { source: source(&head), operation, ..Entry::default() },
             ErrorKind::Unauthenticated,
@@ -92,16 +126,33 @@ pub(super) async fn require(
 }
 
 /// Among a request's extensions: who has been let in.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Reader {
-    has_token: bool,
+    /// Absent for one with no token.
+    operator: Option<String>,
+    pub(super) source: String,
 }
 
 impl Reader {
-    /// A node with no callers of its own still holds the tasks of other nodes' callers.
-    pub(super) fn may_read(self, caller: &str) -> Result<(), Refusal> {
+    /// With no token, only what is nobody's in particular, and nothing that an invited node keeps.
+    pub(super) fn may_read(&self, admin: &Admin, at: &Source, caller: &str) -> Result<(), Refusal> {
         let is_nameless = matches!(caller.rsplit('/').next(), Some("" | ANONYMOUS));
-        (self.has_token || is_nameless).then_some(()).ok_or_else(needs_token)
+        let is_open = is_nameless && (at.is_core || at.node == admin.service.node);
+        (self.operator.is_some() || is_open).then_some(()).ok_or_else(needs_token)
+    }
+
+    pub(super) fn operator(&self) -> String {
+        self.operator.clone().unwrap_or_default()
+    }
+
+    /// For the audit log.
+    pub(super) fn entry(&self, operation: String) -> Entry {
+        Entry {
+            operation,
+            operator: self.operator(),
+            source: self.source.clone(),
+            ..Entry::default()
+        }
     }
 }
 

@@ -2,18 +2,20 @@
 //!
 //! The gauges are written out here, so none can drift, and none outlives the agent that it is about.
 
-use std::collections::BTreeSet;
+mod mesh;
+
 use std::fmt::Write;
 use std::sync::Arc;
 
-use a2a_mesh_actors::{breaker, membership};
-use a2a_mesh_network::Scrape;
+use a2a_mesh_actors::clock::TimeExt;
 use a2a_mesh_store::{Gauges, PoolGauges};
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
+use itertools::Itertools;
+use jiff::Timestamp;
 use metrics_exporter_prometheus::formatting::sanitize_label_value;
 
-use super::{Admin, path_name};
+use super::Admin;
 
 pub(super) async fn render(State(admin): State<Arc<Admin>>) -> Response {
     respond(admin.metrics().await)
@@ -23,9 +25,8 @@ pub(super) fn respond(text: String) -> Response {
     ([("content-type", "text/plain; version=0.0.4")], text).into_response()
 }
 
-#[async_trait::async_trait]
-impl Scrape for Admin {
-    async fn metrics(&self) -> String {
+impl Admin {
+    pub(super) async fn metrics(&self) -> String {
         let mut page = Page { text: self.metrics.render(), family: "" };
         self.write_store(&mut page).await;
         page.gauge("active_tasks", "Tasks that have an actor")
@@ -37,15 +38,15 @@ impl Scrape for Admin {
         page.gauge("bytes_in_flight", "What is taken of the memory budget")
             .value(self.service.memory.in_flight() as f64);
         self.write_agents(&mut page);
-        self.write_breakers(&mut page);
-        self.write_peers(&mut page);
+        self.write_stuck(&mut page).await;
+        self.write_callers(&mut page);
+        self.write_machine(&mut page);
+        self.write_mesh(&mut page);
         #[cfg(target_os = "linux")]
         write_process(&mut page);
         page.text
     }
-}
 
-impl Admin {
     async fn write_store(&self, page: &mut Page) {
         let Gauges { outbox, stranded, pool } = self.store.gauges().await;
         if let Some(length) = outbox {
@@ -78,7 +79,7 @@ impl Admin {
         let agents = self.service.catalog.agents();
         page.gauge("agent_available", "Whether an agent of this node answered its last probe");
         for agent in &agents {
-            page.sample(&[("agent", &agent.settings.name)], agent.is_available().into());
+            page.sample(&[("agent", &agent.settings.name)], agent.is_well().into());
         }
         page.gauge("agent_slots", "The turns that an agent of this node may run at once");
         for agent in &agents {
@@ -92,53 +93,58 @@ impl Admin {
         }
     }
 
-    fn write_breakers(&self, page: &mut Page) {
-        let service = &self.service;
-        let mut replicas: BTreeSet<_> = service
-            .catalog
-            .agents()
+    /// Each stuck task is counted once in the mesh, at the node that is nearest to its cause.
+    async fn write_stuck(&self, page: &mut Page) {
+        let Ok(stuck) = self.stuck_here().await else { return };
+        let stuck = stuck
             .into_iter()
-            .map(|agent| (agent.settings.name.clone(), service.node))
-            .collect();
-        replicas.extend(
-            service.directory.membership().replicas().map(|it| (it.agent.name.clone(), it.node())),
-        );
-        page.gauge("breaker_state", "1 for the state that a replica's breaker is in");
-        for (agent, id) in replicas {
-            let state = service.placement.health(&agent, id).state;
-            let node = self.audit.name_of(id);
-            for it in breaker::State::ALL {
-                page.sample(
-                    &[
-                        ("agent", &agent),
-                        ("node", &node),
-                        ("node_id", &id.short()),
-                        ("state", it.name()),
-                    ],
-                    (it == state).into(),
-                );
-            }
+            .filter(|it| it.is_ours)
+            .map(|it| ((it.agent, it.reason.name()), (it.tasks, it.since)));
+        let stuck = stuck.into_grouping_map().reduce(|a, _, b| (a.0 + b.0, a.1.min(b.1)));
+        page.gauge("stuck_tasks", "Tasks that have made no progress for tasks.silent_after");
+        for ((agent, reason), (tasks, _)) in &stuck {
+            page.sample(&[("agent", agent), ("reason", reason)], *tasks as f64);
+        }
+        page.gauge("stuck_seconds", "How long the oldest of them has waited");
+        for ((agent, reason), (_, since)) in &stuck {
+            page.sample(
+                &[("agent", agent), ("reason", reason)],
+                since.time_to(Timestamp::now()).as_secs() as f64,
+            );
         }
     }
 
-    fn write_peers(&self, page: &mut Page) {
-        page.gauge("peers", "Known peers");
-        for state in membership::State::ALL {
-            let peers = self
-                .service
-                .directory
-                .membership()
-                .members()
-                .filter(|it| it.state == state)
-                .count();
-            page.sample(&[("state", state.name())], peers as f64);
+    fn write_callers(&self, page: &mut Page) {
+        let callers = self.audit.callers.all();
+        page.family("caller_requests_total", "counter", "Each caller's requests");
+        for (caller, it) in &callers {
+            for (outcome, count) in
+                [("served", it.served), ("limited", it.limited), ("refused", it.refused)]
+            {
+                page.sample(&[("caller", caller), ("outcome", outcome)], count as f64);
+            }
         }
-        page.gauge("connections", "Open connections to peers");
-        for is_relayed in [false, true] {
-            page.sample(
-                &[("path", path_name(is_relayed))],
-                self.mesh().map_or(0, |mesh| mesh.connections(is_relayed)) as f64,
-            );
+        page.family("caller_turns_total", "counter", "Each caller's sends that were served");
+        for (caller, it) in &callers {
+            page.sample(&[("caller", caller)], it.turns as f64);
+        }
+    }
+
+    fn write_machine(&self, page: &mut Page) {
+        page.gauge("drained", "Whether this node is out of service")
+            .value(self.service.catalog.is_drained().into());
+        if let Ok(disk) = rustix::fs::statvfs(&self.settings.data_dir) {
+            page.gauge("disk_free_bytes", "What is free on the disk of the data folder")
+                .value((disk.f_bavail * disk.f_frsize) as f64);
+            page.gauge("disk_size_bytes", "The size of that disk")
+                .value((disk.f_blocks * disk.f_frsize) as f64);
+        }
+        if let Some(expiry) = self.host.loaded().certificate_expiry {
+            page.gauge(
+                "certificate_expiry_time_seconds",
+                "When the TLS certificate in use expires, since 1970",
+            )
+            .value(expiry.as_second() as f64);
         }
     }
 }

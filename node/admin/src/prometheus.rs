@@ -1,6 +1,5 @@
 //! One scrape config for a whole mesh: HTTP service discovery, and peers' metrics through the mesh.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,9 +8,11 @@ use axum::extract::{Path, State};
 use axum::response::Response;
 use http::header::HOST;
 use http::{HeaderMap, StatusCode};
+use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::{Admin, Refusal, metrics, refusal, views};
+use super::orders::Order;
+use super::{Admin, NodeEntry, Refusal, metrics, refusal};
 
 /// Half of Prometheus's default timeout, so that it hears why a scrape failed.
 const SCRAPE_WAIT: Duration = Duration::from_secs(5);
@@ -25,16 +26,9 @@ pub(super) async fn targets(
         .get(HOST)
         .and_then(|host| host.to_str().ok())
         .map_or_else(|| admin.settings.admin.listen.to_string(), Into::into);
-    let Json(nodes) = views::nodes(State(admin.clone())).await;
-    let mut namesakes = HashMap::<_, usize>::new();
-    nodes.iter().for_each(|node| *namesakes.entry(&node.name).or_default() += 1);
-    let target = |node: &views::NodeEntry| {
+    let nodes = admin.nodes();
+    let target = |(node, instance): (&NodeEntry, String)| {
         let id = hex::encode(node.id.0);
-        let instance = if namesakes[&node.name] > 1 {
-            format!("{}-{id:.8}", node.name)
-        } else {
-            node.name.clone()
-        };
         let (address, path) = match &node.admin_address {
             Some(address) => (address, "/metrics".into()),
             None => (&here, format!("/prometheus/nodes/{id}")),
@@ -42,37 +36,28 @@ pub(super) async fn targets(
         json!({ "targets": [address], "labels": { "instance": instance, "zone": node.zone, "role": node.role, "__metrics_path__": path } })
     };
     // Peers give their metrics to core nodes only.
-    let can_scrape = |node: &&views::NodeEntry| {
-        admin.settings.invited_as.is_none() || node.id == admin.service.node
-    };
-    Json(nodes.iter().filter(can_scrape).map(target).collect())
+    let can_scrape = |(node, _): &(&NodeEntry, _)| admin.is_core() || node.id == admin.service.node;
+    Json(instances(&nodes).filter(can_scrape).map(target).collect())
+}
+
+/// Each node with its label `instance`.
+pub(super) fn instances(nodes: &[NodeEntry]) -> impl Iterator<Item = (&NodeEntry, String)> {
+    let namesakes = nodes.iter().map(|node| &node.name).counts();
+    nodes.iter().map(move |node| match namesakes[&node.name] {
+        1 => (node, node.name.clone()),
+        _ => (node, format!("{}-{:.8}", node.name, node.id.short())),
+    })
 }
 
 pub(super) async fn scrape(
     State(admin): State<Arc<Admin>>,
     Path(id): Path<String>,
 ) -> Result<Response, Refusal> {
-    if id == hex::encode(admin.service.node.0) {
-        return Ok(metrics::render(State(admin)).await);
-    }
-    let directory = &admin.service.directory;
-    let member = directory
-        .membership()
-        .members()
-        .find(|it| hex::encode(it.node().0) == id)
-        .map(|it| (it.node(), it.is_up()));
-    let (node, is_up) =
-        member.ok_or_else(|| refusal(StatusCode::NOT_FOUND, "no member has this id"))?;
-    if !is_up {
+    let source = admin.sources().into_iter().find(|it| hex::encode(it.node.0) == id);
+    let source = source.ok_or_else(|| refusal(StatusCode::NOT_FOUND, "no member has this id"))?;
+    if !source.is_up {
         return Err(refusal(StatusCode::SERVICE_UNAVAILABLE, "the node is down"));
     }
-    match tokio::time::timeout(SCRAPE_WAIT, async {
-        directory.session(node).await?.metrics().await
-    })
-    .await
-    {
-        Ok(Ok(text)) => Ok(metrics::respond(text)),
-        Ok(Err(why)) => Err(refusal(StatusCode::BAD_GATEWAY, why)),
-        Err(_) => Err(refusal(StatusCode::BAD_GATEWAY, "the node does not answer")),
-    }
+    let text = admin.ask(source.node, &Order::Metrics, SCRAPE_WAIT).await;
+    text.map(metrics::respond).map_err(|why| refusal(StatusCode::BAD_GATEWAY, why))
 }

@@ -10,6 +10,7 @@ pub struct Settings {
     pub admin: AdminConfig,
     /// The config's, which relative paths start from.
     pub folder: PathBuf,
+    pub data_dir: PathBuf,
     pub audit_path: PathBuf,
     pub node_name: String,
     pub zone: String,
@@ -23,6 +24,15 @@ tables! {
         listen: SocketAddr = (Ipv4Addr::LOCALHOST, 18802).into(),
         token: Option<Secret> = None,
         metrics_token: Option<Secret> = None,
+        operators: Vec<Operator> = Vec::new(),
         public_address: Option<String> = None,
     }
+}
+
+/// One who has an admin token of their own, so that the audit log can name them.
+#[derive(Clone, Debug, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Operator {
+    pub name: String,
+    pub token: Secret,
 }

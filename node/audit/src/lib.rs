@@ -1,8 +1,11 @@
 //! The audit log: who had which agent do something, and who was refused. It holds no content.
 
+mod callers;
 mod files;
+mod filter;
 mod stats;
 mod sums;
+mod tokens;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -19,10 +22,13 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+pub use self::callers::{CallerCounts, Callers};
 use self::files::Writer;
 pub use self::files::{all_files, newest_first};
+pub use self::filter::Filter;
 pub use self::stats::{STEP_SECONDS, Stats};
 use self::sums::Sums;
+pub use self::tokens::{TokenUse, TokenUses, fingerprint};
 
 /// How long refusals are summed up for.
 const PERIOD: Duration = Duration::from_secs(60);
@@ -50,12 +56,18 @@ pub enum Kind {
 }
 
 /// One line. Its serde form is a released format: add fields, and rename none.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Entry {
     pub ts: Timestamp,
     #[serde(rename = "type")]
     pub kind: Kind,
+    /// Whose log it is from. The admin API adds this.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub node: String,
+    /// Whose admin token was shown.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub operator: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub caller: String,
     /// The caller's address, or the name of the peer that spoke for it.
@@ -92,6 +104,8 @@ pub struct Audit {
     sums: Mutex<Sums>,
     /// They count what the log lists, whether or not it is kept.
     pub stats: Stats,
+    pub callers: Callers,
+    pub tokens: TokenUses,
 }
 
 impl Audit {
@@ -109,6 +123,8 @@ impl Audit {
             writer,
             sums: Mutex::default(),
             stats: Stats::default(),
+            callers: Callers::default(),
+            tokens: TokenUses::default(),
         }))
     }
 
@@ -144,9 +160,9 @@ impl Audit {
         self.write(Entry { kind: Kind::Call, status: "completed".into(), ..entry });
     }
 
-    pub fn administered(&self, operation: String, source: String, is_done: bool) {
+    pub fn administered(&self, entry: Entry, is_done: bool) {
         let status = if is_done { "completed" } else { "failed" }.into();
-        self.write(Entry { kind: Kind::Admin, operation, source, status, ..Entry::default() });
+        self.write(Entry { kind: Kind::Admin, status, ..entry });
     }
 
     /// Returns when every line so far has been written.
@@ -172,6 +188,9 @@ impl Audit {
 impl a2a_mesh_actors::audit::Audit for Audit {
     fn peer_refused(&self, peer: NodeId, operation: &str, caller: &str, agent: &str) {
         self.stats.refused(None, None);
+        if matches!(operation, "Offer" | "Start") {
+            self.stats.turn_refused();
+        }
         self.log_refusal(Entry {
             caller: format!("{caller:.130}"),
             source: format!("node {}", self.directory.name(peer)),
@@ -184,7 +203,11 @@ impl a2a_mesh_actors::audit::Audit for Audit {
 
     fn turn_ended(&self, record: &Record, view: &View, took: Duration) {
         if record.home == self.node.0 {
-            self.stats.turn_ended(view.state(), view.cause, took);
+            self.stats.count_own_turn(view.state(), view.cause, took);
+        }
+        // Such a turn goes on at another replica.
+        if !view.is_void_copy(record, self.node.0) {
+            self.stats.chart_turn(view.state(), took);
         }
         let cause = view.cause.filter(|cause| *cause != Cause::LoneMessage).map(cause_name);
         self.write(Entry {

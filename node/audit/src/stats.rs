@@ -78,7 +78,8 @@ pub struct Totals {
 }
 
 impl Stats {
-    pub(crate) fn turn_ended(&self, state: TaskState, cause: Option<Cause>, took: Duration) {
+    /// Of a turn whose home is this node.
+    pub(crate) fn count_own_turn(&self, state: TaskState, cause: Option<Cause>, took: Duration) {
         let mut totals = self.totals.lock();
         totals.finished.add();
         totals.duration += took;
@@ -90,7 +91,10 @@ impl Stats {
             TaskState::Rejected => totals.rejected += 1,
             _ => {}
         }
-        drop(totals);
+    }
+
+    /// Of a turn whose home or worker is this node.
+    pub(crate) fn chart_turn(&self, state: TaskState, took: Duration) {
         self.in_this_step(|step| match state {
             TaskState::Failed | TaskState::Rejected => step.failed += 1,
             TaskState::Canceled => {}
@@ -114,7 +118,10 @@ impl Stats {
         totals.unauthenticated += u64::from(kind == Some(ErrorKind::Unauthenticated));
         totals.loops += u64::from(kind == Some(ErrorKind::DelegationLoop));
         totals.queue_full += u64::from(setting == Some(Setting::MaxQueued));
-        drop(totals);
+    }
+
+    /// Only a send of a known caller is a turn.
+    pub fn turn_refused(&self) {
         self.in_this_step(|step| step.refused += 1);
     }
 

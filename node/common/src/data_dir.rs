@@ -14,6 +14,11 @@ pub const LOCK_FILE: &str = "lock";
 pub const ADMISSION_FILE: &str = "admission";
 /// The folder's store has been moved, and its tasks have gone on in the database.
 pub const MOVED_FILE: &str = "moved";
+/// The node is drained.
+pub const DRAINED_FILE: &str = "drained";
+/// Why the last try to join with an invite failed.
+pub const JOIN_ERROR_FILE: &str = "join.error";
+pub const TOKEN_USES_FILE: &str = "tokens.json";
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
 
 #[derive(Debug, thiserror::Error)]
@@ -108,6 +113,16 @@ impl DataDir {
 
     pub fn read(&self, name: &str) -> Result<Option<Vec<u8>>, DataDirError> {
         read_if_present(&self.path.join(name))
+    }
+
+    pub fn remove(&self, name: &str) -> Result<(), DataDirError> {
+        let path = self.path.join(name);
+        match fs::remove_file(&path).and_then(|()| File::open(&self.path)?.sync_all()) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(DataDirError::Unwritable(path, error))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Replaces a file whole, so that a crash leaves the old content or the new.

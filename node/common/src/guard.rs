@@ -14,8 +14,8 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{Client, Method, RequestBuilder, redirect};
 use url::Url;
 
-pub use self::list::AllowList;
 use self::list::Verdict;
+pub use self::list::{AllowList, is_public};
 
 const MAX_REDIRECTS: usize = 5;
 /// How long a registration waits for DNS before the name counts as not resolving yet.

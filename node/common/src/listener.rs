@@ -1,21 +1,23 @@
 //! Accepts HTTP/1.1 and HTTP/2 on one port, in the clear or over TLS.
 
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_actors::admission::count_refusal;
 use arc_swap::ArcSwapOption;
 use axum::Router;
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
+use http::header::{CONNECTION, HeaderValue};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
-use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use rustls::ServerConfig;
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
 use crate::settings::{ConfigError, Limits};
@@ -30,6 +32,27 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const PING_EVERY: Duration = Duration::from_secs(30);
 /// How long the last responses get to leave at shutdown.
 const FLUSH: Duration = Duration::from_secs(2);
+
+/// How long a connection that was accepted just before the port closed has to begin its request.
+const FIRST_WORD: Duration = Duration::from_secs(1);
+
+/// The steps by which a listener ends. Each includes those before it.
+#[derive(Clone)]
+pub struct Ending {
+    /// Each answer closes its connection, so that a balancer has no idle one to lose a request on.
+    pub leaving: CancellationToken,
+    /// The port closes. Requests that have come are served to their end.
+    pub closing: CancellationToken,
+    /// The last responses get a moment to leave.
+    pub stop: CancellationToken,
+}
+
+impl Ending {
+    pub fn at(stop: &CancellationToken) -> Self {
+        let closing = stop.child_token();
+        Self { leaving: closing.child_token(), closing, stop: stop.clone() }
+    }
+}
 
 /// Each new connection takes the certificate that is here now.
 pub type Certificate = Arc<ArcSwapOption<ServerConfig>>;
@@ -57,14 +80,14 @@ impl Port {
         self.address
     }
 
-    /// Starts to listen. The future serves `router` until `stop`.
+    /// Starts to listen. The future serves `router` until the last connection of its `ending`.
     pub fn open(
         self,
         router: Router,
         certificate: Certificate,
         limits: Limits,
         proxies: TrustedProxies,
-        stop: CancellationToken,
+        ending: Ending,
     ) -> Result<impl Future<Output = ()> + use<>, ConfigError> {
         let listener = self
             .socket
@@ -73,34 +96,53 @@ impl Port {
         let mut http = auto::Builder::new(TokioExecutor::new());
         http.http1()
             .timer(TokioTimer::new())
-            .header_read_timeout(limits.header_timeout)
+            // This timer also runs between two requests. A new connection has one of its own.
+            .header_read_timeout(limits.idle_timeout)
             .max_buf_size(BUFFER_BYTES);
         http.http2()
             .timer(TokioTimer::new())
             .keep_alive_interval(PING_EVERY)
             .max_concurrent_streams(1024);
         let open = Connections::new(limits.max_connections as usize);
-        let server = Arc::new(Server { http, router, certificate, limits, proxies });
+        let server = Arc::new(Server { http, router, certificate, limits, proxies, ending });
         Ok(async move {
-            let connections = GracefulShutdown::new();
-            while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
-                let Ok((socket, source)) = accepted else {
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                    continue;
-                };
-                match open.admit(source.into(), server.proxies.covers(source.into())) {
-                    Some(permit) => {
-                        let connection =
-                            server.clone().serve(socket, source, connections.watcher());
-                        tokio::spawn(connection.map(|()| drop(permit)));
-                    }
-                    None => refuse(source, "max_connections"),
+            let Ending { closing, stop, .. } = &server.ending;
+            let connections = TaskTracker::new();
+            let take = |socket, source: SocketAddr| match open
+                .admit(source.into(), server.proxies.covers(source.into()))
+            {
+                Some(permit) => {
+                    _ = connections
+                        .spawn(server.clone().serve(socket, source).map(|()| drop(permit)))
+                }
+                None => refuse(source, "max_connections"),
+            };
+            while let Some(accepted) = closing.run_until_cancelled(listener.accept()).await {
+                match accepted {
+                    Ok((socket, source)) => take(socket, source),
+                    Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
                 }
             }
-            drop(listener);
-            let _ = tokio::time::timeout(FLUSH, connections.shutdown()).await;
+            backlog(listener).into_iter().for_each(|(socket, source)| take(socket, source));
+            connections.close();
+            tokio::select! {
+                () = connections.wait() => {}
+                () = stop.cancelled().then(|()| tokio::time::sleep(FLUSH)) => {}
+            }
         })
     }
+}
+
+/// Closes the port. The connections that the kernel has accepted may have sent a request, and would be reset.
+fn backlog(listener: TcpListener) -> Vec<(TcpStream, SocketAddr)> {
+    let Ok(listener) = listener.into_std() else { return Vec::new() };
+    let waiting =
+        Vec::from_iter(std::iter::from_fn(|| listener.accept().ok()).take(BACKLOG as usize));
+    drop(listener);
+    let adopt = |(socket, source): (std::net::TcpStream, _)| {
+        socket.set_nonblocking(true).and_then(|()| Ok((TcpStream::from_std(socket)?, source))).ok()
+    };
+    waiting.into_iter().filter_map(adopt).collect()
 }
 
 struct Server {
@@ -109,10 +151,11 @@ struct Server {
     certificate: Certificate,
     limits: Limits,
     proxies: TrustedProxies,
+    ending: Ending,
 }
 
 impl Server {
-    async fn serve(self: Arc<Self>, socket: TcpStream, source: SocketAddr, shutdown: Watcher) {
+    async fn serve(self: Arc<Self>, socket: TcpStream, source: SocketAddr) {
         let _ = socket.set_nodelay(true);
         // A client that stops reading would keep its answer in memory.
         #[cfg(target_os = "linux")]
@@ -124,7 +167,16 @@ impl Server {
                 has_spoken.cancel();
                 let client = self.proxies.client(source.into(), request.headers());
                 request.extensions_mut().insert(client);
-                self.router.clone().oneshot(request)
+                let may_close =
+                    request.version() < http::Version::HTTP_2 && self.ending.leaving.is_cancelled();
+                self.router.clone().oneshot(request).map_ok(move |mut response| {
+                    if may_close {
+                        response
+                            .headers_mut()
+                            .insert(CONNECTION, HeaderValue::from_static("close"));
+                    }
+                    response
+                })
             });
         let connection = async {
             let socket = match self.certificate.load_full() {
@@ -133,9 +185,18 @@ impl Server {
                 }
                 None => Either::Right(socket),
             };
-            shutdown.watch(self.http.serve_connection(TokioIo::new(socket), service)).await.ok()
+            let mut connection = pin!(self.http.serve_connection(TokioIo::new(socket), service));
+            let closing = async {
+                self.ending.closing.cancelled().await;
+                let _ = tokio::time::timeout(FIRST_WORD, has_spoken.cancelled()).await;
+            };
+            tokio::select! {
+                biased;
+                served = &mut connection => return served.ok(),
+                () = closing => connection.as_mut().graceful_shutdown(),
+            }
+            connection.await.ok()
         };
-        // hyper's own timer covers neither the TLS handshake, nor the choice of protocol, nor HTTP/2.
         let deadline = tokio::time::Instant::now() + self.limits.header_timeout;
         tokio::select! {
             Err(_) = tokio::time::timeout_at(deadline, has_spoken.cancelled()) => {}

@@ -42,6 +42,9 @@ tables! {
         max_strangers_per_minute: u32 = 6_000,
         #[serde(with = "humantime_serde")]
         header_timeout: Duration = Duration::from_secs(30),
+        /// Longer than balancers keep a connection to a node, which is up to ten minutes.
+        #[serde(with = "humantime_serde")]
+        idle_timeout: Duration = 11 * MINUTE,
         #[serde(with = "humantime_serde")]
         body_timeout: Duration = 2 * MINUTE,
         max_bytes_in_flight: ByteSize = ByteSize::gib(1),

@@ -26,6 +26,10 @@ pub struct Source {
 }
 
 impl Source {
+    pub fn ip(self) -> IpAddr {
+        self.ip
+    }
+
     /// What counts as one client. An IPv6 host can use any address of its /64.
     pub fn host(self) -> IpAddr {
         match self.ip {

@@ -20,7 +20,8 @@ use crate::settings::{CallerConfig, Settings};
 #[derive(Clone)]
 pub(super) struct Caller {
     pub(super) name: String,
-    pub(super) is_authenticated: bool,
+    /// The digest of the token that it has shown.
+    pub(super) token: Option<[u8; 32]>,
     pub(super) file_bytes: FileBytes,
     pub(super) requests: Rate,
     pub(super) delegations: Rate,
@@ -74,7 +75,7 @@ impl Caller {
                 settings.invited_as.as_deref(),
                 entry.map_or(ANONYMOUS, |it| &it.name),
             ),
-            is_authenticated: entry.is_some(),
+            token: None,
             file_bytes: entry.and_then(|it| it.file_bytes).unwrap_or(settings.server.file_bytes),
             requests: Rate::new(Setting::MaxRequestsPerMinute, per_minute, entry.is_some()),
             delegations: Rate::new(
@@ -116,7 +117,7 @@ impl Callers {
             {
                 caller.streams = same.streams.clone();
             }
-            Arc::new(caller)
+            caller
         };
         let mut tokens: Vec<([u8; 32], Arc<Caller>)> = Vec::new();
         for entry in &settings.callers {
@@ -138,12 +139,12 @@ impl Callers {
                         other.name, caller.name
                     )));
                 }
-                tokens.push((digest, caller.clone()));
+                tokens.push((digest, Arc::new(Caller { token: Some(digest), ..caller.clone() })));
             }
         }
         let server = &settings.server;
         Ok(Self {
-            anonymous: (tokens.is_empty() || server.anonymous).then(|| caller(None)),
+            anonymous: (tokens.is_empty() || server.anonymous).then(|| caller(None).into()),
             is_local_only: !server.anonymous,
             public_host: server.public_url.as_ref().and_then(|url| url.host_str()).map(Into::into),
             strangers: Rate::new(
@@ -157,6 +158,11 @@ impl Callers {
 
     fn all(&self) -> impl Iterator<Item = &Arc<Caller>> {
         self.tokens.iter().map(|(_, caller)| caller).chain(&self.anonymous)
+    }
+
+    /// Each token's caller and digest.
+    pub fn tokens(&self) -> impl Iterator<Item = (&str, [u8; 32])> {
+        self.tokens.iter().map(|(digest, caller)| (caller.name.as_str(), *digest))
     }
 
     pub fn need_tokens(&self) -> bool {

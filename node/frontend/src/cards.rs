@@ -49,6 +49,7 @@ impl Frontend {
                 return rest::refusal(Version::V1, &error);
             }
         };
+        self.note_token(caller.as_deref(), head);
         let mut card =
             match self.service.cards.at(caller.as_ref().map(|it| &*it.name), target).await {
                 Ok(card) => card,

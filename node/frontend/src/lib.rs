@@ -86,6 +86,7 @@ impl Frontend {
     ) -> Response {
         let (head, body) = request.into_parts();
         let (visit, body) = self.receive(&head, body).await;
+        self.note_token(visit.caller.as_deref(), &head);
         let incoming = Incoming { head: &head, visit: &visit, target: &target };
         let response = match endpoint {
             Endpoint::JsonRpc => jsonrpc::serve(&self, incoming, body).await,
@@ -95,6 +96,12 @@ impl Frontend {
             Endpoint::Plugin(route) => Box::pin(plugin::serve(&self, incoming, route, body)).await,
         };
         memory::counted(response, visit.memory)
+    }
+
+    fn note_token(&self, caller: Option<&Caller>, head: &Parts) {
+        if let Some(token) = caller.and_then(|it| it.token.as_ref()) {
+            self.audit.tokens.note(token, head.extensions.get());
+        }
     }
 
     /// Everything between decoding and encoding, which is the same on every binding.
@@ -195,7 +202,7 @@ impl Frontend {
         let caller = visit.caller()?;
         Ok(Call {
             caller: caller.name.clone(),
-            is_authenticated: caller.is_authenticated,
+            is_authenticated: caller.token.is_some(),
             target,
             headers: self.screen.headers(|name| head.headers.get(name)?.to_str().ok()),
             source: source(head),
@@ -206,14 +213,25 @@ impl Frontend {
 
     /// The one way from any frontend to the service.
     async fn dispatch(&self, call: &Call, request: a2a::Request) -> Result<Answer, Error> {
-        if let a2a::Request::Send(send) | a2a::Request::Stream(send) = &request {
-            self.screen.check(&send.message).await?;
-        }
         let operation = request.operation();
         let task_id = request.task_id().to_owned();
         let is_change = matches!(operation, Operation::Cancel | Operation::DeletePush)
             || request.push_config().is_some();
-        let answer = self.service.caller_side.call(call, request).await?;
+        let answer = async {
+            if let a2a::Request::Send(send) | a2a::Request::Stream(send) = &request {
+                self.screen.check(&send.message).await?;
+            }
+            self.service.caller_side.call(call, request).await
+        };
+        let answer = answer.await.inspect_err(|_| {
+            if operation.hands_a_turn() {
+                self.audit.stats.turn_refused();
+            }
+        })?;
+        self.audit.callers.count(&call.caller, |counts| {
+            counts.served += 1;
+            counts.turns += u64::from(operation.hands_a_turn());
+        });
         if is_change {
             let caller = call.caller.clone();
             let source = call.source.clone();
@@ -244,6 +262,10 @@ impl Frontend {
             None | Some(Setting::MaxQueued | Setting::MaxActiveTasks) => {}
             Some(setting) => count_refusal(setting.label()),
         }
+        self.audit.callers.count(caller, |counts| match error.kind {
+            ErrorKind::Overloaded => counts.limited += 1,
+            _ => counts.refused += 1,
+        });
         let entry = Entry {
             caller: caller.into(),
             source: source(head),

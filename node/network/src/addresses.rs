@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use a2a_mesh_common::guard::is_public;
 use a2a_mesh_common::settings::names::host_and_port;
 use libp2p::Multiaddr;
 use libp2p::multiaddr::Protocol::{
@@ -39,6 +40,20 @@ pub fn parse(text: &str) -> Result<Vec<Multiaddr>, String> {
         | [Ip4(_) | Ip6(_) | Dns(_) | Dns4(_) | Dns6(_), Udp(_), QuicV1] => Ok(vec![address]),
         [_, Udp(_)] => Err(format!("{text:?} needs /quic-v1 after its UDP port")),
         _ => Err(unusable()),
+    }
+}
+
+/// Whether only a private network can lead to it. Of a name, only its ending can tell.
+pub fn is_private(address: &Multiaddr) -> bool {
+    match address.iter().next() {
+        Some(Ip4(ip)) => !is_public(ip.into()),
+        Some(Ip6(ip)) => !is_public(ip.into()),
+        Some(Dns(name) | Dns4(name) | Dns6(name) | Dnsaddr(name)) => {
+            let name = name.trim_end_matches('.').to_lowercase();
+            let endings = ["localhost", "local", "internal", "lan", "arpa"];
+            name.rsplit_once('.').is_none_or(|(_, ending)| endings.contains(&ending))
+        }
+        _ => false,
     }
 }
 

@@ -72,10 +72,12 @@ impl Handshake {
             io::Error::other(problem)
         };
         let judge = async {
-            match self.judge(node, receive(&mut theirs).await?).await {
+            let hello: Hello = receive(&mut theirs).await?;
+            let certificate = hello.certificate.clone().unwrap_or_default();
+            match self.judge(node, hello).await {
                 Ok(credentials) => {
-                    let welcome = Welcome { admitted: true, ..Welcome::default() };
-                    send(&mut theirs, &welcome).await.map(|()| credentials)
+                    let welcome = self.mesh.welcome(&credentials);
+                    send(&mut theirs, &welcome).await.map(|()| (credentials, certificate))
                 }
                 Err(refusal) => {
                     let _ = send(&mut theirs, &*refusal).await;
@@ -88,7 +90,7 @@ impl Handshake {
         // Both halves are awaited, so that a refusal is read before the connection is dropped.
         let (credentials, welcome) =
             driving(&mut muxer, join(judge, receive::<Welcome>(&mut ours))).await;
-        let credentials = credentials?;
+        let (credentials, certificate) = credentials?;
         let welcome = welcome?;
         if let Some(raised) = self.mesh.identity.take_welcome(&welcome, &credentials) {
             // The store reports its own failures, and the next start would be told again.
@@ -100,6 +102,9 @@ impl Handshake {
                 format!("it refuses this node, because {}", welcome.refusal),
             ));
         }
+        if credentials.invited.is_none() {
+            self.mesh.follow_secret(&certificate, welcome);
+        }
         Ok((peer, muxer))
     }
 
@@ -109,7 +114,7 @@ impl Handshake {
         // An invite is not spent on a node that could not use it.
         let may_join = hello.wire == wire::VERSION && !directory.membership().is_revoked(node);
         if !hello.invite.is_empty() && may_join {
-            return Err(Box::new(match self.mesh.redeem(node, &hello.invite).await {
+            return Err(Box::new(match self.mesh.redeem(node, &hello.invite, &hello.host).await {
                 Ok(certificate) => Welcome { certificate: Some(certificate), ..Welcome::default() },
                 Err(refusal) => Welcome { refusal, ..Welcome::default() },
             }));

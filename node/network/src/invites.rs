@@ -1,15 +1,16 @@
-//! A core node's side of invites: issuing, redeeming, granting and revoking. And forgetting a node.
+//! A core node's side of invites: issuing, granting and revoking. And forgetting a node.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use a2a_mesh_actors::clock;
 use a2a_mesh_actors::membership::ANY_AGENT;
-use a2a_mesh_actors::membership::signatures::{Authority, Invited};
+use a2a_mesh_actors::membership::signatures::Authority;
 use a2a_mesh_actors::store::StoreError;
 use a2a_mesh_common::settings::names::{check_agent_name, check_label};
 use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::wire::{Grant, Invite, Signed};
+use a2a_mesh_proto::wire::{Grant, Invite, fits};
 use a2a_mesh_store::StoredInvite;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,8 @@ use crate::addresses;
 const MAX_INVITED_AGENTS: usize = 64;
 /// Any node that shares the store can redeem an invite. The token names this many more.
 const MAX_OTHER_ISSUERS: usize = 2;
+/// Leaves room in a name for the host's.
+const MAX_PREFIX_BYTES: usize = 32;
 
 #[derive(Serialize, Deserialize)]
 pub struct InviteRequest {
@@ -35,6 +38,20 @@ pub struct InviteRequest {
     /// Where the new node finds this one. Empty means this node's own addresses.
     #[serde(default, deserialize_with = "addresses::list")]
     pub addresses: Vec<libp2p::Multiaddr>,
+    /// The token admits so many nodes, each named after `name` and its host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uses: Option<NonZeroU32>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OpenInvite {
+    pub name: String,
+    pub agents: Vec<String>,
+    pub expires: Timestamp,
+    pub uses_left: u32,
+    /// The core node that has it. Any that shares its store will do.
+    pub issuer: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,6 +69,8 @@ pub enum InviteError {
     BadName(String),
     #[error("a node may be granted at most {MAX_INVITED_AGENTS} agent names, or '*'")]
     TooManyAgents,
+    #[error("with --uses, the name may have at most {MAX_PREFIX_BYTES} characters")]
+    LongPrefix,
     #[error("the mesh already has a node named {0}; revoke that one, or pick another name")]
     NameTaken(String),
     #[error("this node has no address to be reached at; set mesh.listen, or give --address")]
@@ -94,7 +113,7 @@ impl Mesh {
     /// Returns the token.
     pub async fn invite(
         &self,
-        InviteRequest { name, agents, expires, addresses }: InviteRequest,
+        InviteRequest { name, agents, expires, addresses, uses }: InviteRequest,
     ) -> Result<String, InviteError> {
         self.authority()?;
         check_label("the name", &name).map_err(InviteError::BadName)?;
@@ -103,8 +122,10 @@ impl Mesh {
         let own = self.identity.record();
         // Its callers' names, and with them their tasks, would be the other node's.
         let is_taken = name == own.name || !self.named(&name).await?.is_empty();
-        if is_taken {
+        if is_taken && uses.is_none() {
             return Err(InviteError::NameTaken(name));
+        } else if uses.is_some() && name.len() > MAX_PREFIX_BYTES {
+            return Err(InviteError::LongPrefix);
         }
         if addresses.is_empty() {
             addresses = own.addresses;
@@ -126,20 +147,49 @@ impl Mesh {
         self.store
             .add_invite(
                 Sha256::digest(secret).into(),
-                StoredInvite { mesh: keys.mesh_key.to_bytes(), name, agents, expires, node: None },
+                StoredInvite {
+                    mesh: keys.mesh_key(),
+                    name,
+                    agents,
+                    expires,
+                    node: None,
+                    uses: uses.map(Into::into),
+                },
             )
             .await?;
-        let mesh_key = keys.mesh_key.to_bytes().to_vec().into();
+        let mesh_key = keys.mesh_key().to_vec().into();
         let issuer =
             if own.store == 0 { keys.node().0.to_vec().into() } else { Default::default() };
         Ok(token_of(&Invite { mesh_key, issuer, addresses, secret: secret.to_vec().into() }))
     }
 
-    /// Sets the agent names that the invited nodes which `name` names may offer.
+    /// Those that this node can redeem, and that would admit a node now.
+    pub async fn open_invites(&self) -> Result<Vec<OpenInvite>, StoreError> {
+        let invites = self.store.invites(self.keys.mesh_key()).await?.into_iter();
+        let open = invites
+            .filter(|it| it.node.is_none() && it.uses != Some(0) && it.expires > clock::now());
+        let shown = |StoredInvite { name, agents, expires, uses, .. }| OpenInvite {
+            name,
+            agents,
+            expires: clock::time_of_day(expires),
+            uses_left: uses.unwrap_or(1),
+            issuer: self.settings.name.clone(),
+        };
+        Ok(open.map(shown).collect())
+    }
+
+    /// Sets the agent names that the invited nodes which `name` names may offer. It may be a pattern.
     pub async fn grant(&self, name: &str, agents: Vec<String>) -> Result<Vec<NodeId>, InviteError> {
         check_agents(&agents)?;
         let authority = self.authority()?;
-        let nodes = self.named(name).await?;
+        let mut nodes = self.named(name).await?;
+        nodes.extend({
+            let membership = self.service.directory.membership();
+            let invited = membership.members().filter(|it| !it.verified.is_core);
+            Vec::from_iter(
+                invited.filter(|it| fits(name, &it.verified.record.name)).map(|it| it.node()),
+            )
+        });
         if self.is_core(name, &nodes) {
             return Err(InviteError::GrantToCore(name.into()));
         }
@@ -173,7 +223,8 @@ impl Mesh {
     /// Shuts out the invited nodes that `name` names, and withdraws this node's open invite for it.
     pub async fn revoke(&self, name: &str) -> Result<Vec<NodeId>, InviteError> {
         let authority = self.authority()?;
-        let nodes = self.named(name).await?;
+        let mut nodes = self.named(name).await?;
+        nodes.extend(self.left_out(name));
         if self.is_core(name, &nodes) {
             return Err(InviteError::RevokeCore(name.into()));
         }
@@ -192,7 +243,8 @@ impl Mesh {
     /// taken the name over stays.
     pub async fn forget(&self, name: &str) -> Result<Vec<NodeId>, InviteError> {
         let authority = self.authority()?;
-        let named = self.named(name).await?;
+        let mut named = self.named(name).await?;
+        named.extend(self.left_out(name));
         let gone =
             Vec::from_iter(named.iter().copied().filter(|it| !self.service.directory.is_up(*it)));
         if gone.is_empty() && named.is_empty() && name != self.identity.record().name {
@@ -207,13 +259,11 @@ impl Mesh {
 
     /// The members with this name or id, and those that this node has admitted under it.
     async fn named(&self, name: &str) -> Result<BTreeSet<NodeId>, InviteError> {
-        let admitted = self.store.invited_nodes(self.keys.mesh_key.to_bytes(), name).await?;
+        let invites = self.store.invites(self.keys.mesh_key()).await?;
+        let admitted = invites.iter().filter(|it| it.name == name).filter_map(|it| it.node);
         let membership = self.service.directory.membership();
-        let members = membership.members().filter(|it| {
-            it.verified.record.name == name
-                || it.node().short() == name
-                || hex::encode(it.node().0) == name
-        });
+        let members =
+            membership.members().filter(|it| is_called(it.node(), &it.verified.record.name, name));
         Ok(members
             .map(|it| it.node())
             .chain(admitted)
@@ -221,37 +271,14 @@ impl Mesh {
             .collect())
     }
 
-    /// Gives `node` its certificate, or the reason why not. The same node may ask again, in case the
-    /// answer was lost.
-    pub(super) async fn redeem(&self, node: NodeId, secret: &[u8]) -> Result<Signed, String> {
-        let Self { keys, store, .. } = self;
-        let is_taken = |name: &str| {
-            self.service
-                .directory
-                .membership()
-                .members()
-                .any(|it| it.node() != node && it.verified.record.name == name)
-        };
-        let authority = keys.authority.as_ref().ok_or("it is no core node")?;
-        let digest = Sha256::digest(secret).into();
-        let failed = |error| format!("its store failed: {error}");
-        let invite = store
-            .invite(digest)
-            .await
-            .map_err(failed)?
-            .ok_or("the invite was withdrawn or replaced")?;
-        let StoredInvite { mesh, name, agents, expires, node: holder } = invite;
-        if mesh != keys.mesh_key.to_bytes() {
-            return Err("the mesh secret has changed".into());
-        } else if holder.is_none() && expires <= clock::now() {
-            return Err("the invite has expired".into());
-        } else if holder.is_none() && is_taken(&name) {
-            // Another core node has given out the same name.
-            return Err(format!("a node named {name} has joined meanwhile"));
-        } else if !store.redeem_invite(digest, node).await.map_err(failed)? {
-            return Err("the invite has been used".into());
-        }
-        tracing::info!(name, id = %node, "an invite is redeemed");
-        Ok(authority.certify(node, Some(Invited { name, agents })))
+    fn left_out(&self, name: &str) -> Vec<NodeId> {
+        let membership = self.service.directory.membership();
+        let named = membership.left_out().filter(|(node, it)| is_called(*node, &it.name, name));
+        named.map(|(node, _)| node).collect()
     }
+}
+
+/// Whether `word` is the node's name, id or key.
+pub fn is_called(node: NodeId, name: &str, word: &str) -> bool {
+    name == word || node.short() == word || hex::encode(node.0) == word
 }

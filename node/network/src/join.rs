@@ -34,6 +34,11 @@ pub(super) fn token_of(invite: &Invite) -> String {
     )
 }
 
+/// Where the node that has `token` will look for the mesh.
+pub fn addresses_in(token: &str) -> Vec<Multiaddr> {
+    invite_in(token).unwrap_or_default().addresses.iter().filter_map(|it| it.parse().ok()).collect()
+}
+
 /// Mail and chat programs wrap long lines, so white space is ignored.
 fn invite_in(token: &str) -> Option<Invite> {
     let bytes = URL_SAFE_NO_PAD
@@ -64,11 +69,13 @@ pub enum JoinError {
 }
 
 impl Keys {
-    /// The keys that the data folder holds, after `token` is redeemed if it is a new one.
+    /// The keys that the data folder holds, after `token` is redeemed if it is a new one. `host` is
+    /// the node's own name.
     pub async fn invited(
         key: &SigningKey,
         data_dir: &DataDir,
         token: Option<&str>,
+        host: &str,
     ) -> Result<Option<Self>, JoinError> {
         let stored = data_dir.read(FILE)?.map(|bytes| Admission::decode(&*bytes)).transpose();
         let stored = stored.map_err(|_| JoinError::Damaged)?;
@@ -79,7 +86,8 @@ impl Keys {
             let keys = stored.map(|admission| Self::admitted(key, admission)).transpose();
             return keys.map_err(|_| JoinError::Damaged);
         };
-        let welcome = match tokio::time::timeout(JOIN_TIMEOUT, ask_issuer(key, &invite)).await {
+        let welcome = match tokio::time::timeout(JOIN_TIMEOUT, ask_issuer(key, &invite, host)).await
+        {
             Ok(asked) => asked.map_err(|error| root_cause(&*error)),
             Err(_) => Err(format!("no answer in {JOIN_TIMEOUT:?}")),
         };
@@ -91,7 +99,11 @@ impl Keys {
             return Err(JoinError::Revoked(welcome.refusal));
         }
         let certificate = welcome.certificate.ok_or(JoinError::Refused(welcome.refusal))?;
-        let admission = Admission { certificate: Some(certificate), invite: Some(invite) };
+        let admission = Admission {
+            certificate: Some(certificate),
+            invite: Some(invite),
+            mesh_keys: Vec::new(),
+        };
         let keys = Self::admitted(key, admission.clone()).map_err(JoinError::OtherMesh)?;
         data_dir.write(FILE, &admission.encode_to_vec())?;
         Ok(Some(keys))
@@ -102,21 +114,27 @@ impl Keys {
 async fn ask_issuer(
     key: &SigningKey,
     invite: &Invite,
+    host: &str,
 ) -> Result<Welcome, Box<dyn std::error::Error + Send + Sync>> {
     let mut transport = transport::encrypted(&keypair(key)?, None)?;
     let options = DialOpts { role: Endpoint::Dialer, port_use: PortUse::New };
     let addresses = invite.addresses.iter().filter_map(|it| it.parse::<Multiaddr>().ok());
-    let hello = Hello { invite: invite.secret.clone(), wire: wire::VERSION, ..Hello::default() };
+    let hello = Hello {
+        invite: invite.secret.clone(),
+        wire: wire::VERSION,
+        host: host.into(),
+        ..Hello::default()
+    };
     let ask = |dial: BoxFuture<'static, io::Result<transport::Connection>>| async {
         let (peer, muxer) = dial.await?;
         let is_issuer = |theirs: Hello| {
             node_id(&peer).is_some_and(|node| match &*invite.issuer {
-                [] => Keys::is_core(
+                [] => Keys::credentials_under(
                     key,
                     &invite.mesh_key,
                     &theirs.certificate.unwrap_or_default(),
-                    node,
-                ),
+                )
+                .is_some_and(|it| it.node == node && it.invited.is_none()),
                 issuer => issuer == node.0,
             })
         };

@@ -4,11 +4,13 @@
 
 pub mod addresses;
 mod behaviour;
+mod enrolment;
 mod handshake;
 mod invites;
 mod join;
 mod keys;
 mod resolving;
+mod secret;
 mod server;
 mod session;
 mod settings;
@@ -44,8 +46,8 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use self::invites::{GrantRequest, InviteError, InviteRequest};
-pub use self::join::JoinError;
+pub use self::invites::{GrantRequest, InviteError, InviteRequest, OpenInvite, is_called};
+pub use self::join::{JoinError, addresses_in};
 pub use self::keys::{Keys, MeshSecret};
 use self::session::PeerSession;
 pub use self::settings::{MeshConfig, Settings};
@@ -58,10 +60,11 @@ const COMMAND_QUEUE: usize = 4096;
 /// Long enough for a node that has just started to hear of its grant.
 const WARNING_PAUSE: Duration = Duration::from_secs(2);
 
-/// Gives the node's metrics to a peer that asks for them.
+/// Carries out what an operator asks of this node at another one.
 #[async_trait]
-pub trait Scrape: Send + Sync {
-    async fn metrics(&self) -> String;
+pub trait Operated: Send + Sync {
+    /// Both the order and the answer are JSON.
+    async fn operate(self: Arc<Self>, from: NodeId, order: &[u8]) -> String;
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -92,9 +95,10 @@ pub struct Mesh {
     settings: Settings,
     keys: Keys,
     service: Arc<Service>,
-    scrape: Weak<dyn Scrape>,
+    operated: Weak<dyn Operated>,
     peers: Peers,
     store: Arc<dyn NodeStore>,
+    data_dir: Arc<DataDir>,
     snapshot: Snapshot,
     /// Keeps each connection's remote address. Lock the membership first, if both are needed.
     detector: Mutex<FailureDetector<ConnectionId, Multiaddr>>,
@@ -111,7 +115,7 @@ impl Mesh {
         data_dir: Arc<DataDir>,
         store: Arc<dyn NodeStore>,
         service: Arc<Service>,
-        scrape: Weak<dyn Scrape>,
+        operated: Weak<dyn Operated>,
     ) -> Result<Arc<Self>, StartError> {
         let record = NodeRecord {
             certificate: Some(keys.certificate.clone()),
@@ -123,6 +127,7 @@ impl Mesh {
             behind_nat: settings.is_behind_nat(),
             admin_address: settings.admin_address.clone().unwrap_or_default(),
             store: store.clone().for_service().id(),
+            drained: service.catalog.is_drained(),
             ..NodeRecord::default()
         };
         let identity = Arc::new(Identity::new(keys.node(), keys.signatures(), record));
@@ -138,10 +143,11 @@ impl Mesh {
             settings,
             keys,
             service,
-            scrape,
+            operated,
             peers,
             store,
-            snapshot: Snapshot::load(data_dir),
+            snapshot: Snapshot::load(data_dir.clone()),
+            data_dir,
             detector: Mutex::default(),
             refusal: Mutex::default(),
             commands,
@@ -153,7 +159,19 @@ impl Mesh {
         chores::members::start(&service.chores, stop, peers, store.clone());
         service.chores.run("saving of addresses", stop, mesh.clone(), Self::save_addresses);
         service.chores.run("check of grants", stop, mesh.clone(), Self::warn_of_missing_grants);
+        if mesh.keys.authority.is_some() && mesh.keys.is_changing() {
+            service.chores.run("change of the secret", stop, mesh.clone(), Self::sign_anew);
+        }
         Ok(mesh)
+    }
+
+    /// Tells peers that the node's operator has taken it out of service, or put it back.
+    pub fn set_drained(&self, is_drained: bool) {
+        self.gossip(self.identity.set_drained(is_drained));
+    }
+
+    fn gossip(&self, news: Option<Bytes>) {
+        news.into_iter().for_each(|it| _ = self.commands.try_send(Command::Gossip(it)));
     }
 
     pub async fn stop(&self) {
@@ -162,6 +180,7 @@ impl Mesh {
         self.tasks.close();
         self.tasks.wait().await;
         self.snapshot.save().await;
+        self.keys.authority.iter().for_each(|authority| self.peers.sign_anew(authority));
         // The store reports its own failures.
         let _ = self.peers.save(&*self.store).await;
     }

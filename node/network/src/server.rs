@@ -7,7 +7,7 @@ use a2a_mesh_actors::service::{PeerSide, ServeError};
 use a2a_mesh_proto::wire::peer_server::{Peer, PeerServer};
 use a2a_mesh_proto::wire::{
     CallReply, CallRequest, CardReply, CardRequest, Events, FollowRequest, HolderReply, KeepReply,
-    KeepRequest, LatestReply, MetricsReply, MetricsRequest, OfferReply, OfferRequest,
+    KeepRequest, LatestReply, OfferReply, OfferRequest, OperateReply, OperateRequest,
     ReconcileReply, ReconcileRequest, ShareReply, ShareRequest, Signed, StartRequest, StoresReply,
     StoresRequest, TaskRequest,
 };
@@ -122,14 +122,17 @@ impl Peer for Server {
         answer.map(Response::new).map_err(|why| Status::invalid_argument(why.to_string()))
     }
 
-    async fn metrics(&self, _: Request<MetricsRequest>) -> Reply<MetricsReply> {
-        reply(self.side().check_core(&self.peer, "Metrics", ""))?;
+    async fn operate(&self, request: Request<OperateRequest>) -> Reply<OperateReply> {
+        reply(self.side().check_core(&self.peer, "Operate", ""))?;
         let node = self
             .mesh
-            .scrape
+            .operated
             .upgrade()
             .ok_or_else(|| Status::unavailable("the node is shutting down"))?;
-        Ok(MetricsReply { text: node.metrics().await }.into())
+        Ok(OperateReply {
+            answer: node.operate(self.peer.node, &request.get_ref().order).await.into(),
+        }
+        .into())
     }
 
     async fn card(&self, request: Request<CardRequest>) -> Reply<CardReply> {

@@ -7,10 +7,11 @@ use a2a_mesh_actors::peer::{PeerError, PeerResult, Session};
 use a2a_mesh_proto::wire::peer_client::PeerClient;
 use a2a_mesh_proto::wire::{
     CallReply, CallRequest, CardRequest, Events, FollowRequest, Handover, HolderReply, KeepReply,
-    KeepRequest, MetricsRequest, OfferReply, OfferRequest, ReconcileReply, ReconcileRequest,
+    KeepRequest, OfferReply, OfferRequest, OperateRequest, ReconcileReply, ReconcileRequest,
     ShareReply, ShareRequest, Signed, StartRequest, StoresReply, StoresRequest, TaskRequest,
 };
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
@@ -24,6 +25,8 @@ use tonic::{Code, Status};
 pub(super) const STREAM_WINDOW: u32 = 1 << 20;
 /// Far above a stream's, so that tasks whose reader is slow cannot stall the others.
 pub(super) const SESSION_WINDOW: u32 = 1 << 30;
+/// For an operator's order, which many nodes may answer at once.
+const MAX_ANSWER_BYTES: usize = 8 << 20;
 
 pub(super) struct PeerSession {
     client: PeerClient<Channel>,
@@ -134,15 +137,9 @@ impl Session for PeerSession {
         Ok(reply.map_err(from_status)?.into_inner().card.into())
     }
 
-    async fn metrics(&self) -> PeerResult<String> {
-        Ok(self
-            .client
-            .clone()
-            .metrics(MetricsRequest {})
-            .await
-            .map_err(from_status)?
-            .into_inner()
-            .text)
+    async fn operate(&self, order: Bytes) -> PeerResult<Bytes> {
+        let mut client = self.client.clone().max_decoding_message_size(MAX_ANSWER_BYTES);
+        Ok(client.operate(OperateRequest { order }).await.map_err(from_status)?.into_inner().answer)
     }
 
     async fn closed(&self) {

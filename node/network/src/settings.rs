@@ -23,6 +23,8 @@ pub struct Settings {
 tables! {
     pub MeshConfig {
         secret: Option<Secret> = None,
+        /// Set while the secret is being changed.
+        previous_secret: Option<Secret> = None,
         #[serde(deserialize_with = "addresses::list")]
         listen: Vec<Multiaddr> = {
             let any = Multiaddr::from(Ipv4Addr::UNSPECIFIED);

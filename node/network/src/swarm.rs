@@ -49,6 +49,8 @@ pub(super) enum Command {
     Gossip(Bytes),
     /// Looks for members in a random part of the DHT.
     Walk,
+    /// Closes every connection but those to members.
+    DropStrangers,
 }
 
 pub(super) struct Driver {
@@ -69,7 +71,7 @@ impl Driver {
         let config = &mesh.settings;
         let keypair = keypair(&mesh.keys.key).map_err(StartError::setup)?;
         let mut seeds = Seeds::default();
-        let issuer = mesh.keys.seeds.iter().filter_map(|address| address.parse().ok());
+        let issuer = mesh.keys.seeds().into_iter().filter_map(|address| address.parse().ok());
         config
             .mesh
             .bootstrap
@@ -150,6 +152,7 @@ impl Driver {
                     Command::Open(node, opener) => self.open(node, opener),
                     Command::Gossip(gossip) => self.publish(gossip),
                     Command::Walk => _ = self.swarm.behaviour_mut().kademlia.get_closest_peers(PeerId::random()),
+                    Command::DropStrangers => self.drop_strangers(),
                 },
                 _ = changes.changed() => self.on_change(),
                 _ = ticks.tick() => self.on_tick(),
@@ -179,6 +182,11 @@ impl Driver {
         self.close_outdated();
         self.review_relays();
         self.announce();
+    }
+
+    fn drop_strangers(&mut self) {
+        let directory = self.mesh.service.directory.clone();
+        self.disconnect(|node| directory.membership().get(node).is_none());
     }
 
     fn close_outdated(&mut self) {

@@ -2,23 +2,44 @@
 
 use std::time::Duration;
 
+use a2a_mesh_admin::UNANSWERED;
 use a2a_mesh_common::data_dir::ADMIN_TOKEN_FILE;
 use a2a_mesh_common::http_client::{self, redacted, root_cause};
 use a2a_mesh_common::settings::read_text;
-use anyhow::{Context as _, anyhow, bail};
+use anyhow::{Context as _, bail};
 use reqwest::{Client, RequestBuilder, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::connect::{local_url, parse_url};
+use super::output::note;
 use crate::config::Config;
 
-const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
+const READ_TIMEOUT: Duration = Duration::from_secs(20);
+/// A cancel and `doctor` wait for agents.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(90);
+
+/// Nothing answers at the listener's address.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot reach {0}: {1}; start the node, or give its --config or --admin")]
+pub(super) struct Unreachable(String, String);
 
 /// The listener has refused the call, for this reason.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}; give the node's --config, or set A2A_MESH_ADMIN_TOKEN")]
 pub(super) struct NeedsToken(String);
+
+#[must_use]
+pub(super) struct Unanswered(pub(super) Option<String>);
+
+impl Unanswered {
+    /// `what` is that which may be missing.
+    pub(super) fn note(&self, what: &str) {
+        self.0.iter().for_each(|names| {
+            note(format_args!("{what} may be missing, since these nodes did not answer: {names}"))
+        });
+    }
+}
 
 #[derive(clap::Args, Default)]
 #[group(skip)]
@@ -34,7 +55,17 @@ impl Args {
         config: &Config,
         path: &str,
     ) -> anyhow::Result<T> {
-        self.call(config, path, |http, url| http.get(url)).await
+        Ok(self.call(config, path, |http, url| http.get(url).timeout(READ_TIMEOUT)).await?.0)
+    }
+
+    /// A list that several nodes make up, and the names of those whose part it lacks.
+    pub(super) async fn gather<T: DeserializeOwned>(
+        &self,
+        config: &Config,
+        path: &str,
+        query: &impl Serialize,
+    ) -> anyhow::Result<(Vec<T>, Unanswered)> {
+        self.call(config, path, |http, url| http.get(url).query(query).timeout(READ_TIMEOUT)).await
     }
 
     /// A token from the config or the data folder goes only to the config's own listener.
@@ -53,7 +84,16 @@ impl Args {
         path: &str,
         body: &impl Serialize,
     ) -> anyhow::Result<T> {
-        self.call(config, path, |http, url| http.post(url).json(body)).await
+        Ok(self.post_to_many(config, path, body).await?.0)
+    }
+
+    pub(super) async fn post_to_many<T: DeserializeOwned>(
+        &self,
+        config: &Config,
+        path: &str,
+        body: &impl Serialize,
+    ) -> anyhow::Result<(T, Unanswered)> {
+        self.call(config, path, |http, url| http.post(url).json(body).timeout(CHANGE_TIMEOUT)).await
     }
 
     async fn call<T: DeserializeOwned>(
@@ -61,27 +101,24 @@ impl Args {
         config: &Config,
         path: &str,
         request: impl FnOnce(Client, Url) -> RequestBuilder,
-    ) -> anyhow::Result<T> {
+    ) -> anyhow::Result<(T, Unanswered)> {
         let url = self
             .admin
             .as_deref()
             .map_or_else(|| local_url("http", config.admin.listen), parse_url)?
             .join(path)?;
         let shown = redacted(&url);
-        let request = request(http_client::builder(&config.tls_client()?).build()?, url)
-            .timeout(ADMIN_TIMEOUT);
+        let request = request(http_client::builder(&config.tls_client()?).build()?, url);
         let response = self
             .token(config)?
             .iter()
             .fold(request, |request, token| request.bearer_auth(token.trim()))
             .send()
             .await;
-        let response = response.map_err(|error| {
-            anyhow!(
-                "cannot reach {shown}: {}; start the node, or give its --config or --admin",
-                root_cause(&error)
-            )
-        })?;
+        let response =
+            response.map_err(|error| Unreachable(shown.to_string(), root_cause(&error)))?;
+        let unanswered = response.headers().get(UNANSWERED).and_then(|it| it.to_str().ok());
+        let unanswered = Unanswered(unanswered.map(Into::into));
         let status = response.status();
         let body = response.json::<serde_json::Value>().await.unwrap_or_default();
         if let Some(error) = body["error"].as_str() {
@@ -92,6 +129,7 @@ impl Args {
         }
         T::deserialize(body)
             .ok()
+            .map(|answer| (answer, unanswered))
             .with_context(|| format!("{shown} is no node's admin listener: it answered {status}"))
     }
 }

@@ -1,13 +1,14 @@
-//! `audit`. It reads the files, so the node need not be running.
+//! `audit`: the logs of all nodes through one that runs, or the files of one that need not.
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-use a2a_mesh_audit::{Entry, Kind};
-use anyhow::Context as _;
-use jiff::Timestamp;
+use a2a_mesh_admin::{AuditQuery, MAX_AUDIT_ENTRIES};
+use a2a_mesh_audit::Entry;
+use anyhow::{Context as _, ensure};
 
 use super::Context;
+use super::admin_api::{self, Unreachable};
 use super::output::{note, say_json, table};
 
 #[derive(clap::Args)]
@@ -18,6 +19,12 @@ pub(super) struct Args {
     /// Only this caller's
     #[arg(long, value_name = "NAME")]
     caller: Option<String>,
+    /// Only what this operator did
+    #[arg(long, value_name = "NAME")]
+    operator: Option<String>,
+    /// Only this node's log
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
     /// Only this agent's
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
@@ -30,34 +37,55 @@ pub(super) struct Args {
     /// Only refusals
     #[arg(long)]
     refusals: bool,
+    /// Read this node's files, and ask no node. A node that is not running is read so anyway
+    #[arg(long, conflicts_with = "node")]
+    files: bool,
+    #[command(flatten)]
+    admin: admin_api::Args,
 }
 
-pub(super) fn run(context: &Context, args: &Args) -> anyhow::Result<ExitCode> {
+/// The newest first.
+fn read_files(context: &Context, query: &AuditQuery, limit: usize) -> anyhow::Result<Vec<Entry>> {
     let path = context.config.audit_path();
-    let mut unreadable = 0;
     let lines = a2a_mesh_audit::newest_first(&path)
         .with_context(|| format!("cannot read {}; give the node's --config", path.display()))?;
-    let since = args
-        .since
-        .and_then(|since| Timestamp::now().checked_sub(since).ok())
-        .unwrap_or(Timestamp::MIN);
-    let fits = |it: &Entry| {
-        let wanted =
-            [(&args.caller, &it.caller), (&args.agent, &it.agent), (&args.task, &it.task_id)];
-        wanted.iter().all(|(wanted, value)| wanted.as_ref().is_none_or(|it| it == *value))
-            && it.ts >= since
-            && (!args.refusals || it.kind == Kind::Refusal)
-    };
-    let mut entries: Vec<_> = lines
-        .inspect(|line| unreadable += usize::from(line.is_none()))
-        .flatten()
-        .filter(fits)
-        .take(args.limit)
-        .collect();
-    entries.reverse();
+    let filter = query.filter();
+    let mut unreadable = 0;
+    let entries = lines.inspect(|line| unreadable += usize::from(line.is_none())).flatten();
+    let entries = entries.filter(|it| filter.fits(it)).take(limit).collect();
     if unreadable > 0 {
         note(format_args!("damaged lines passed over: {unreadable}"));
     }
+    Ok(entries)
+}
+
+pub(super) async fn run(context: &Context, args: Args) -> anyhow::Result<ExitCode> {
+    let Args { limit, caller, operator, node, agent, task, since, refusals, files, admin } = args;
+    let count = Some(limit.try_into()?);
+    let query = AuditQuery { count, node, caller, operator, agent, task, since, refusals };
+    // A node in no mesh has nothing that its files lack.
+    let may_be_local = admin.admin.is_none() && query.node.is_none();
+    let mut entries = if files || (may_be_local && !context.config.is_member()) {
+        read_files(context, &query, limit)?
+    } else {
+        ensure!(
+            limit <= MAX_AUDIT_ENTRIES,
+            "the mesh gives at most {MAX_AUDIT_ENTRIES} entries; for more, use --files on each node"
+        );
+        match admin.gather(&context.config, "api/audit", &query).await {
+            Ok((entries, unanswered)) => {
+                unanswered.note("entries");
+                entries
+            }
+            Err(error) if may_be_local && error.is::<Unreachable>() => {
+                note("the node does not answer, so this is its own log alone");
+                read_files(context, &query, limit)?
+            }
+            Err(error) => return Err(error),
+        }
+    };
+    entries.truncate(limit);
+    entries.reverse();
     if context.json {
         say_json(&entries);
         return Ok(ExitCode::SUCCESS);
@@ -73,7 +101,12 @@ pub(super) fn run(context: &Context, args: &Args) -> anyhow::Result<ExitCode> {
         let took = it.duration_ms.map(|ms| format!("{ms} ms"));
         [
             format!("{:.0}", it.ts),
-            it.caller,
+            it.node,
+            match (it.operator, it.caller) {
+                (operator, caller) if operator.is_empty() => caller,
+                (operator, caller) if caller.is_empty() => format!("operator {operator}"),
+                (operator, caller) => format!("operator {operator} for {caller}"),
+            },
             it.source,
             it.agent,
             it.worker,
@@ -83,7 +116,7 @@ pub(super) fn run(context: &Context, args: &Args) -> anyhow::Result<ExitCode> {
         ]
     };
     table(
-        ["TIME", "CALLER", "FROM", "AGENT", "WORKER", "CALL OR TASK", "OUTCOME", "TOOK"],
+        ["TIME", "NODE", "CALLER", "FROM", "AGENT", "WORKER", "CALL OR TASK", "OUTCOME", "TOOK"],
         entries.into_iter().map(row),
     );
     Ok(ExitCode::SUCCESS)

@@ -1,57 +1,27 @@
-//! `demo`: three real nodes on loopback, and tasks that cross between them.
+//! `demo`: three real nodes on loopback, tasks that cross between them, and one that outlives its node.
 
-use std::path::Path;
-use std::process::{ExitCode, Stdio};
+mod nodes;
+
+use std::process::ExitCode;
 use std::time::Duration;
 
-use a2a_mesh_admin::AgentEntry;
-use a2a_mesh_backends::Means;
-use anyhow::{Context as _, anyhow, bail};
-use tokio::process::Command;
+use anyhow::ensure;
 
-use super::admin_api;
+use self::nodes::{DC_1, DC_2, EDGE, NAMES, Nodes, REPLICAS};
 use super::output::say;
 use super::run::Signals;
-use crate::config::Config;
 
-const START_TIMEOUT: Duration = Duration::from_secs(30);
-const START_POLL: Duration = Duration::from_millis(50);
-/// Between the tasks that keep the metrics moving.
-const TRAFFIC_PAUSE: Duration = Duration::from_secs(5);
-
-/// Each node's name, zone and agent.
-const NODES: [(&str, &str, &str); 3] = [
-    (
-        "dc-1",
-        "dc",
-        r#"name = "echo"
-kind = "echo""#,
-    ),
-    (
-        "dc-2",
-        "dc",
-        r#"name = "shout"
-kind = "command"
-description = "Answers in capitals."
-command = ["tr", "a-z", "A-Z"]
-skills = ["uppercase"]"#,
-    ),
-    (
-        "edge-1",
-        "edge",
-        r#"name = "slow"
-kind = "command"
-description = "Says a text back, one word at a time."
-command = ["sh", "-c", 'set -f; for word in $(cat); do printf "%s " "$word"; sleep 0.2; done']"#,
-    ),
-];
+/// Between the tasks that keep the console and the metrics moving.
+const TRAFFIC_PAUSE: Duration = Duration::from_millis(500);
 
 /// The node that each task enters by, its agent, and its text.
 const TOUR: [(usize, &str, &str); 3] = [
-    (0, "shout", "any client reaches any agent through any node"),
-    (1, "slow", "this answer streams in from the edge, one word at a time"),
-    (2, "echo", "and the edge calls back"),
+    (DC_1, "shout", "any client reaches any agent through any node"),
+    (DC_2, "slow", "this answer streams in from the edge, one word at a time"),
+    (EDGE, "echo", "and the edge calls back"),
 ];
+const SURVIVOR: &str =
+    "this task goes on while the node that took it is dead, and not one word of it is lost";
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -60,120 +30,69 @@ pub(super) struct Args {
     port: u16,
 }
 
-impl Args {
-    fn a2a(&self, node: usize) -> u16 {
-        self.port + 10 * node as u16
-    }
-
-    fn config(&self, node: usize, secret: &str) -> String {
-        let (name, zone, agent) = NODES[node];
-        let a2a = self.a2a(node);
-        let admin = a2a + 2;
-        let mesh = a2a + 3;
-        let seed = self.port + 3;
-        // These programs read nothing but their input, and the demo must run on any system.
-        let unconfined = if agent.contains("command") && Means::available().is_err() {
-            "confine = false"
-        } else {
-            ""
-        };
-        format!(
-            r#"node = {{ name = "{name}", zone = "{zone}", data_dir = "{name}", shutdown_timeout = "1s" }}
-server.listen = "127.0.0.1:{a2a}"
-admin.listen = "127.0.0.1:{admin}"
-log.level = "error"
-
-[mesh]
-secret = "{secret}"
-listen = ["127.0.0.1:{mesh}"]
-bootstrap = ["/ip4/127.0.0.1/tcp/{seed}"]
-mdns = false
-
-[[agents]]
-{agent}
-{unconfined}
-"#
-        )
-    }
-}
-
-pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) async fn run(Args { port }: Args) -> anyhow::Result<ExitCode> {
     let signals = Signals::new()?;
-    let program = std::env::current_exe()?;
     let folder = tempfile::Builder::new().prefix("a2a-mesh-demo-").tempdir()?;
-    let secret = hex::encode(rand::random::<[u8; 32]>());
-    let mut nodes = Vec::new();
-    for (index, (name, ..)) in NODES.iter().enumerate() {
-        let config = folder.path().join(format!("{name}.toml"));
-        std::fs::write(&config, args.config(index, &secret))?;
-        let mut node = Command::new(&program);
-        node.args(["run", "--stop-with-stdin", "--config"])
-            .arg(config)
-            .stdin(Stdio::piped())
-            .process_group(0);
-        nodes.push(node.spawn().context("cannot start a node")?);
-    }
-    // Taken out, because waiting for a child closes its stdin.
-    let lifelines: Vec<_> = nodes.iter_mut().map(|node| node.stdin.take()).collect();
+    let mut nodes = Nodes::new(folder.path(), port)?;
     let outcome = tokio::select! {
-        () = signals.next() => Ok(ExitCode::SUCCESS),
-        failure = show(&args, &program, folder.path()) => failure,
-        _ = futures::future::select_all(nodes.iter_mut().map(|node| Box::pin(node.wait()))) => {
-            Err(anyhow!("a node has stopped; if its port is taken, choose others with --port"))
-        }
+        _ = signals.next() => Ok(ExitCode::SUCCESS),
+        failure = show(&mut nodes, port) => failure,
     };
-    drop(lifelines);
-    for node in &mut nodes {
-        node.wait().await?;
-    }
+    nodes.stop().await?;
     outcome
 }
 
 /// Goes on until it fails.
-async fn show(args: &Args, program: &Path, folder: &Path) -> anyhow::Result<ExitCode> {
-    say("Starting three nodes on loopback.\n");
-    let formed = tokio::time::timeout(START_TIMEOUT, formed(args)).await;
-    formed.context("the nodes did not find each other")?;
-    let client = |node: usize, words: &[&str]| {
-        let mut command = Command::new(program);
-        command.args(words).arg("--config").arg(folder.join(format!("{}.toml", NODES[node].0)));
-        command.env_clear().process_group(0).kill_on_drop(true);
-        command
-    };
-    client(0, &["nodes"]).status().await?;
+async fn show(nodes: &mut Nodes, port: u16) -> anyhow::Result<ExitCode> {
+    say("Starting two core nodes on loopback, and inviting an edge node that has no open port.\n");
+    nodes.start(DC_1, &[])?;
+    nodes.start(DC_2, &[])?;
+    nodes.until_formed(REPLICAS - 1).await?;
+    let invite = nodes.output(DC_1, &["invite", "--name", NAMES[EDGE], "--agents", "slow"]).await?;
+    nodes.start(EDGE, &["--join", &invite])?;
+    nodes.until_formed(REPLICAS).await?;
+    nodes.command(DC_1, &["nodes"]).status().await?;
     for (node, agent, text) in TOUR {
-        say(format_args!("\nThrough {}, to {agent}: {text:?}", NODES[node].0));
-        if !client(node, &["stream", agent, text]).status().await?.success() {
-            bail!("the task failed");
-        }
+        say(format_args!("\nThrough {}, to {agent}: {text:?}", NAMES[node]));
+        ensure!(
+            nodes.command(node, &["stream", agent, text]).status().await?.success(),
+            "the task failed"
+        );
     }
-    let port = args.port;
-    let admin = args.port + 2;
-    let program = program.display();
+    survive(nodes).await?;
+    let admin = port + 2;
+    let program = nodes.program.display();
+    let token = nodes.admin_token()?;
     say(format_args!(
-        "\nThe mesh is running; Ctrl-C ends it. In another terminal, try:\n\n  \
+        "\nThe mesh is running, with steady traffic; Ctrl-C ends it. In another terminal, try:\n\n  \
          {program} stream slow \"hello from the other side\" --node http://127.0.0.1:{port}\n\n\
          Any A2A client can start from http://127.0.0.1:{port}/agents/shout/\n\
-         The console is at http://127.0.0.1:{admin}/\n\
+         The console is at http://127.0.0.1:{admin}/#token={token}\n\
          Metrics are at http://127.0.0.1:{admin}/metrics"
     ));
     loop {
         for (node, agent, text) in TOUR {
             tokio::time::sleep(TRAFFIC_PAUSE).await;
-            client(node, &["send", agent, text]).output().await?;
+            nodes.check()?;
+            nodes.command(node, &["send", agent, text, "--non-blocking"]).output().await?;
         }
     }
 }
 
-/// Returns when every node can reach every agent.
-async fn formed(args: &Args) {
-    for node in 0..NODES.len() {
-        let admin = admin_api::Args { admin: Some(format!("127.0.0.1:{}", args.a2a(node) + 2)) };
-        let is_whole = |agents: Vec<AgentEntry>| {
-            agents.iter().filter(|it| it.available).count() == NODES.len()
-        };
-        while !admin.get(&Config::default(), "api/agents").await.is_ok_and(is_whole) {
-            tokio::time::sleep(START_POLL).await;
-        }
+async fn survive(nodes: &mut Nodes) -> anyhow::Result<()> {
+    say(format_args!("\nThrough dc-2, to slow: {SURVIVOR:?}"));
+    let id = nodes.output(DC_2, &["send", "slow", SURVIVOR, "--non-blocking"]).await?;
+    while nodes.output(DC_2, &["status", &id]).await?.is_empty() {
+        tokio::time::sleep(Duration::from_millis(100)).await;
     }
+    say("The answer has begun. Killing dc-2 with SIGKILL.");
+    nodes.kill(DC_2).await?;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    say("Starting dc-2 again, and asking dc-1 for the task:");
+    nodes.start(DC_2, &[])?;
+    nodes.until_formed(REPLICAS).await?;
+    let answer = nodes.output(DC_1, &["status", &id, "--wait"]).await?;
+    say(&answer);
+    ensure!(answer == SURVIVOR, "the task has not survived whole");
+    Ok(())
 }

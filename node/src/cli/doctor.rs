@@ -3,13 +3,14 @@
 mod agents;
 mod machine;
 mod mesh;
+mod settings;
 
 use std::path::Path;
 use std::process::ExitCode;
 
 use a2a_mesh_admin::NodeEntry;
 use a2a_mesh_store::Report;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::admin_api;
@@ -17,7 +18,7 @@ use super::output::{say, say_json};
 use crate::config::Config;
 use crate::node::Parts;
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Verdict {
     Ok,
@@ -26,7 +27,7 @@ enum Verdict {
     Fail,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 struct Finding {
     leg: String,
     status: Verdict,
@@ -45,10 +46,30 @@ impl Finding {
     }
 }
 
-pub(super) async fn run(path: Option<&Path>, json: bool) -> anyhow::Result<ExitCode> {
-    let findings = match Config::load(path) {
-        Ok(config) => examine(&config).await,
-        Err(error) => vec![Finding::of("config", Err(error.to_string()))],
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Run it on this member, through the mesh [default: this machine]
+    node: Option<String>,
+    #[command(flatten)]
+    admin: admin_api::Args,
+}
+
+#[derive(Deserialize)]
+struct Remote {
+    checks: Vec<Finding>,
+}
+
+pub(super) async fn run(
+    path: Option<&Path>,
+    json: bool,
+    Args { node, admin }: Args,
+) -> anyhow::Result<ExitCode> {
+    let findings = match (Config::load(path), node) {
+        (config, Some(name)) => {
+            admin.post::<Remote>(&config?, "api/doctor", &json!({ "name": name })).await?.checks
+        }
+        (Ok(config), None) => examine(&config).await,
+        (Err(error), None) => vec![Finding::of("config", Err(error.to_string()))],
     };
     let failed: Vec<_> =
         findings.iter().filter(|it| it.status == Verdict::Fail).map(|it| &*it.leg).collect();
@@ -64,10 +85,11 @@ pub(super) async fn run(path: Option<&Path>, json: bool) -> anyhow::Result<ExitC
             };
             say(format_args!("{mark}  {leg:width$}  {detail}"));
         }
-        say(if failed.is_empty() {
-            "\nNothing has failed.".into()
-        } else {
-            format!("\nFailed: {}.", failed.join("; "))
+        say(match findings.iter().filter(|it| it.status == Verdict::Warn).count() {
+            _ if !failed.is_empty() => format!("\nFailed: {}.", failed.join("; ")),
+            0 => "\nNothing has failed.".into(),
+            1 => "\nNo check has failed, but one has a warning.".into(),
+            count => format!("\nNo check has failed, but {count} have warnings."),
         });
     }
     Ok(if failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -93,8 +115,18 @@ async fn examine(config: &Config) -> Vec<Finding> {
     findings.extend(config.exposure().map(|warning| Finding::warning("callers", warning)));
     findings.extend(agents::unknown_names(config, nodes.as_deref().unwrap_or_default()));
     findings.extend(mesh::examine(config, nodes.as_deref().ok()).await);
+    if let Ok(nodes) = &nodes {
+        findings.extend(settings::examine(config, nodes).await);
+    }
     if let Ok(parts) = parts {
-        findings.extend(agents::examine(config, &parts.backends, nodes.is_ok()).await);
+        findings.extend(
+            agents::examine(
+                config,
+                &parts.backends,
+                nodes.iter().flatten().find(|it| it.state == "self"),
+            )
+            .await,
+        );
     }
     findings
 }

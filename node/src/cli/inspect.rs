@@ -25,7 +25,15 @@ pub(super) async fn nodes(context: &Context, args: &Args) -> anyhow::Result<Exit
                 it.id.short(),
                 it.role,
                 it.zone,
-                it.state,
+                [
+                    Some(&*it.state),
+                    it.drained.then_some("drained"),
+                    it.old_secret.then_some("old secret"),
+                ]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join(", "),
                 it.via.map(|relay| format!("relayed by {relay}")).or(it.path).unwrap_or("-".into()),
                 round_trip,
                 it.version,

@@ -47,6 +47,13 @@ pub(super) fn table<const N: usize>(
     say(table.trim_fmt());
 }
 
+/// How long ago that was, in its two largest units.
+pub(super) fn ago(time: jiff::Timestamp) -> String {
+    let seconds = time.duration_until(jiff::Timestamp::now()).as_secs().max(0).unsigned_abs();
+    let exact = humantime::format_duration(std::time::Duration::from_secs(seconds)).to_string();
+    Vec::from_iter(exact.split(' ').take(2)).join(" ")
+}
+
 pub(super) fn millis(duration: std::time::Duration) -> f64 {
     duration.as_micros() as f64 / 1000.0
 }

@@ -40,14 +40,14 @@ pub(super) async fn run(path: Option<&Path>, args: Args) -> anyhow::Result<ExitC
     let node = Node::start(config, args.join.as_deref(), args.accept_lost_tasks).await?;
     let mut stdin = tokio::io::stdin();
     let mut sink = tokio::io::sink();
-    loop {
+    let is_planned = loop {
         tokio::select! {
-            _ = hangups.recv() => node.reload(path),
-            () = signals.next() => break,
-            _ = tokio::io::copy(&mut stdin, &mut sink), if args.stop_with_stdin => break,
+            _ = hangups.recv() => node.reload(),
+            kind = signals.next() => break kind == SignalKind::terminate(),
+            _ = tokio::io::copy(&mut stdin, &mut sink), if args.stop_with_stdin => break false,
         }
-    }
-    node.stop(signals.next()).await;
+    };
+    node.stop(is_planned, async { _ = signals.next().await }).await;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -59,11 +59,11 @@ impl Signals {
         Ok(Self(Mutex::new((signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))))
     }
 
-    pub(super) async fn next(&self) {
+    pub(super) async fn next(&self) -> SignalKind {
         let (terminate, interrupt) = &mut *self.0.lock().await;
         tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+            _ = terminate.recv() => SignalKind::terminate(),
+            _ = interrupt.recv() => SignalKind::interrupt(),
         }
     }
 }

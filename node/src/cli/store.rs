@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::Context;
 use super::output::{say, say_json};
-use crate::node::shared_key;
+use crate::node::store_keys;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -52,7 +52,7 @@ pub(super) async fn run(
     };
     let agents = config.agents.iter().map(agent).collect();
     let mover =
-        Mover::new(&folder, &key, address, &shared_key(secret.as_ref(), &key), agents).await?;
+        Mover::new(&folder, &key, address, &store_keys(secret.as_ref(), &key), agents).await?;
     let bar = ProgressBar::new(mover.count()?);
     let moved = mover.run(|done| bar.set_position(done)).await;
     bar.finish_and_clear();

@@ -2,6 +2,7 @@
 
 use a2a_mesh_common::settings::ConfigError;
 use a2a_mesh_common::settings::names::{ANONYMOUS, check_agent_name, check_label};
+use a2a_mesh_proto::wire::fits;
 
 use super::Config;
 
@@ -18,15 +19,15 @@ impl Config {
     }
 
     pub(super) fn check_allow_lists(&self) -> Result<(), String> {
-        let is_label = |name| check_label("", name).is_ok();
+        let is_pattern = |name: &str| check_label("", &name.replace('*', "x")).is_ok();
         for (list, entries, _) in self.allow_lists() {
             for entry in entries {
                 let (node, caller) = entry
                     .split_once('/')
                     .map_or((None, &**entry), |(node, caller)| (Some(node), caller));
-                if !node.is_none_or(is_label) || !(caller == "*" || is_label(caller)) {
+                if !node.is_none_or(is_pattern) || !is_pattern(caller) {
                     return Err(format!(
-                        r#"{entry:?} in {list} can match no caller; write one to an entry, as "ci", "*", "box/ci" or "box/*""#
+                        r#"{entry:?} in {list} can match no caller; write one to an entry, as "ci", "*", "box/ci" or "store-*/*""#
                     ));
                 }
             }
@@ -43,7 +44,7 @@ impl Config {
             ANONYMOUS => self.callers.is_empty() || self.server.anonymous,
             name => {
                 (may_be_invited && name.contains('/'))
-                    || self.callers.iter().any(|it| it.name == name)
+                    || self.callers.iter().any(|it| fits(name, &it.name))
             }
         };
         for (list, entries, is_shared) in self.allow_lists() {

@@ -62,6 +62,7 @@ impl Config {
             ("node.name", label, vec![&self.node.name]),
             ("node.zone", label, vec![&self.node.zone]),
             ("the caller name", label, self.callers.iter().map(|it| &it.name).collect()),
+            ("the operator name", label, self.admin.operators.iter().map(|it| &it.name).collect()),
             ("the alias name", label, self.aliases.iter().map(|it| &it.name).collect()),
             ("the agent name", agent, self.agents.iter().map(|it| &it.name).collect()),
             ("routing.default_agent", agent, self.routing.default_agent.iter().collect()),
@@ -100,7 +101,10 @@ impl Config {
                  add [[callers]], or set server.anonymous = true"
             ));
         }
-        if !self.admin.listen.ip().is_loopback() && self.admin.token.is_none() {
+        if !self.admin.listen.ip().is_loopback()
+            && self.admin.token.is_none()
+            && self.admin.operators.is_empty()
+        {
             return Err(format!(
                 "anyone who reaches {} could read the mesh's layout; set admin.token",
                 self.admin.listen
@@ -157,6 +161,7 @@ impl Config {
             ("limits.max_requests_per_minute", limits.max_requests_per_minute == 0),
             ("limits.max_strangers_per_minute", limits.max_strangers_per_minute == 0),
             ("limits.header_timeout", limits.header_timeout.is_zero()),
+            ("limits.idle_timeout", limits.idle_timeout.is_zero()),
             ("limits.body_timeout", limits.body_timeout.is_zero()),
             ("limits.max_bytes_in_flight", limits.max_bytes_in_flight.as_u64() == 0),
             ("limits.max_peer_message_size", limits.max_peer_message_size.as_u64() == 0),

@@ -91,6 +91,7 @@ impl Config {
         a2a_mesh_admin::Settings {
             admin: self.admin.clone(),
             folder: self.folder.clone(),
+            data_dir: self.data_dir(),
             audit_path: self.audit_path(),
             node_name: self.node.name.clone(),
             zone: self.node.zone.clone(),

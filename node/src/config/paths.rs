@@ -18,9 +18,16 @@ impl Config {
     }
 
     fn secrets(&self) -> impl Iterator<Item = &Secret> {
-        ([&self.mesh.secret, &self.store.url, &self.admin.token, &self.admin.metrics_token]
-            .into_iter()
-            .flatten())
+        ([
+            &self.mesh.secret,
+            &self.mesh.previous_secret,
+            &self.store.url,
+            &self.admin.token,
+            &self.admin.metrics_token,
+        ]
+        .into_iter()
+        .flatten())
+        .chain(self.admin.operators.iter().map(|operator| &operator.token))
         .chain(self.callers.iter().flat_map(|caller| caller.tokens()))
         .chain(self.aliases.iter().flat_map(|alias| &alias.token))
         .chain(self.agents.iter().flat_map(AgentConfig::secrets))

@@ -12,13 +12,13 @@ impl Config {
     pub(crate) fn reloaded(&self, new: Self) -> Result<(Self, Vec<&'static str>), ConfigError> {
         // Cards and clients depend on whether there is TLS, so only its files may change.
         let tls = self.server.tls.clone().map(|old| new.server.tls.clone().unwrap_or(old));
-        let AdminConfig { token, metrics_token, .. } = new.admin.clone();
+        let AdminConfig { token, metrics_token, operators, .. } = new.admin.clone();
         let merged = Self {
             callers: new.callers.clone(),
             agents: new.agents.clone(),
             routing: new.routing.clone(),
             server: Server { tls, ..self.server.clone() },
-            admin: AdminConfig { token, metrics_token, ..self.admin.clone() },
+            admin: AdminConfig { token, metrics_token, operators, ..self.admin.clone() },
             ..self.clone()
         };
         // The new file may be safe only with a listener that the node does not have.

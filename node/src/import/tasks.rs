@@ -48,7 +48,7 @@ pub(crate) async fn tasks(
             Err(why) => {
                 notes.push(format!("{} is corrupt, and is left out: {why}", path.display()))
             }
-            Ok(task) if store.summary(&task.id).await?.is_some() => known += 1,
+            Ok(task) if !store.summaries(vec![task.id.to_string()]).await?.is_empty() => known += 1,
             Ok(task) => {
                 store
                     .commit(write(task, owner, config.default_agent().unwrap_or_default(), node))

@@ -1,21 +1,22 @@
 //! SIGHUP. Everything new is made first, so a bad file changes nothing.
 
-use std::path::Path;
 use std::sync::Arc;
 
+use a2a_mesh_audit::Entry;
 use a2a_mesh_backends::Backends;
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 
 use super::Node;
 use super::parts::Reloadable;
-use crate::config::Config;
 
 impl Node {
-    pub(crate) fn reload(&self, path: Option<&Path>) {
-        let reloaded = self.try_reload(path);
+    pub(crate) fn reload(&self) {
+        let reloaded = self.try_reload();
         let outcome = if reloaded.is_ok() { "ok" } else { "failed" };
         metrics::counter!("a2a_mesh_reloads_total", "outcome" => outcome).increment(1);
-        self.frontend.audit.administered("reload".into(), "SIGHUP".into(), reloaded.is_ok());
+        let entry =
+            Entry { operation: "reload".into(), source: "SIGHUP".into(), ..Entry::default() };
+        self.frontend.audit.administered(entry, reloaded.is_ok());
         match reloaded {
             Ok(()) => tracing::info!("the config is reloaded"),
             Err(error) => tracing::error!(
@@ -25,14 +26,8 @@ impl Node {
         }
     }
 
-    fn try_reload(&self, path: Option<&Path>) -> anyhow::Result<()> {
-        let mut file = Config::load(Some(path.context("the node was started with no --config")?))?;
-        if let Some(invited) = &self.config.invited {
-            file.accept(invited);
-        }
-        let has_new_secret = file.mesh_secret()? != self.secret;
-        let (config, mut ignored) = self.config.reloaded(file)?;
-        ignored.extend((has_new_secret && !ignored.contains(&"mesh")).then_some("mesh"));
+    fn try_reload(&self) -> anyhow::Result<()> {
+        let (config, ignored) = self.process.read_again()?;
         let earlier = self.frontend.callers.load_full();
         let backends = Backends {
             settings: config.for_backends(),
@@ -46,6 +41,7 @@ impl Node {
             callers.need_tokens() || !earlier.need_tokens(),
             "with no [[callers]] left, anyone could call; keep one, or restart the node if you mean it"
         );
+        self.process.note_reload(&config)?;
 
         // Only a warning: a caller's removal must take effect, whatever still names it.
         if let Err(problem) = config.check_allowed_names(self.mesh.is_some()) {

@@ -46,8 +46,9 @@ impl Opened {
         ensure!(!is_invited, "an invited node keeps a store of its own; remove store.url");
         let stored = DataDir::stored_key(data_dir.path())?;
         let key = stored.clone().unwrap_or_else(|| SigningKey::from_bytes(&rand::random()));
-        let lasting_key = shared_key(secret, &key);
-        let store = Database::join(address, node_of(&key), &lasting_key, data_dir.path()).await?;
+        let store =
+            Database::join(address, node_of(&key), &store_keys(secret, &key), data_dir.path())
+                .await?;
         if FolderStore::exists_in(data_dir.path()) {
             data_dir.write(MOVED_FILE, b"")?;
         }
@@ -55,7 +56,7 @@ impl Opened {
         if stored.is_none() {
             data_dir.store_key(&key)?;
         }
-        Ok(Self { key, lasting_key, store: Arc::new(store), own: None })
+        Ok(Self { key, lasting_key: store.key.clone(), store: Arc::new(store), own: None })
     }
 
     /// A shared store has no chores of its own, since its lease does the same.
@@ -68,6 +69,6 @@ impl Opened {
 }
 
 /// A node that is in no mesh has its database to itself.
-pub(crate) fn shared_key(secret: Option<&MeshSecret>, own: &SigningKey) -> SigningKey {
-    secret.map_or_else(|| own.clone(), MeshSecret::store_key)
+pub(crate) fn store_keys(secret: Option<&MeshSecret>, own: &SigningKey) -> Vec<SigningKey> {
+    secret.map_or_else(|| vec![own.clone()], MeshSecret::store_keys)
 }

@@ -25,14 +25,20 @@ impl Seal {
 
     /// Absent if there is none.
     pub(crate) fn close(&self, headers: &Headers) -> Option<Vec<u8>> {
-        let text = (!headers.is_empty()).then(|| json::encode(headers))?;
-        let nonce = rand::random::<[u8; 24]>();
-        Some([&nonce[..], &self.0.encrypt(&nonce.into(), text.as_bytes()).ok()?].concat())
+        self.close_bytes((!headers.is_empty()).then(|| json::encode(headers))?.as_bytes())
     }
 
     pub(crate) fn open(&self, sealed: &[u8]) -> Result<Headers, Unopenable> {
-        let (nonce, text) = sealed.split_first_chunk::<24>().ok_or(Unopenable)?;
-        let text = self.0.decrypt(&XNonce::from(*nonce), text).map_err(|_| Unopenable)?;
-        serde_json::from_slice(&text).map_err(|_| Unopenable)
+        serde_json::from_slice(&self.open_bytes(sealed)?).map_err(|_| Unopenable)
+    }
+
+    pub(crate) fn close_bytes(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+        let nonce = rand::random::<[u8; 24]>();
+        Some([&nonce[..], &self.0.encrypt(&nonce.into(), bytes).ok()?].concat())
+    }
+
+    pub(crate) fn open_bytes(&self, sealed: &[u8]) -> Result<Vec<u8>, Unopenable> {
+        let (nonce, bytes) = sealed.split_first_chunk::<24>().ok_or(Unopenable)?;
+        self.0.decrypt(&XNonce::from(*nonce), bytes).map_err(|_| Unopenable)
     }
 }

@@ -1,26 +1,23 @@
 //! A node's store: its own, in SQLite in the data folder, or one that core nodes share in PostgreSQL.
 
 mod headers;
+mod overview;
 mod postgres;
 mod sqlite;
 mod stage;
 
 use std::sync::Arc;
 
-use a2a_mesh_actors::store::{AnyStore, MemberStore, Record, StoreError};
+use a2a_mesh_actors::store::{AnyStore, MemberStore, StoreError};
 use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::a2a::TaskState;
-use a2a_mesh_proto::event::Update;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
+pub use self::overview::{Copies, Count, Gauges, Overview, PoolGauges, Search, Stored, Summary};
 pub use self::postgres::{
     Address, AgentOfNode, ConnectError, Database, MoveError, Moved, Mover, Report,
 };
 pub use self::sqlite::{FolderStore, OpenError, STORE_FILE};
-
-/// An operator is shown no event that is larger.
-const SHOWN_BYTES: u32 = 256 * 1024;
 
 /// What the rest of a node needs of either kind of store, beside what its service does.
 #[async_trait]
@@ -56,9 +53,20 @@ pub trait Invites {
     /// Gives the invite to `node`, unless another has it. Returns whether it is `node`'s.
     async fn redeem_invite(&self, digest: [u8; 32], node: NodeId) -> Result<bool, StoreError>;
 
-    async fn invited_nodes(&self, mesh: [u8; 32], name: &str) -> Result<Vec<NodeId>, StoreError>;
+    /// Spends one use of the invite `digest`, and stores `redeemed` under `own_digest`. Does neither,
+    /// and says so, if no use is left or that digest is taken.
+    async fn enrol(
+        &self,
+        digest: [u8; 32],
+        own_digest: [u8; 32],
+        redeemed: StoredInvite,
+    ) -> Result<bool, StoreError>;
+
+    /// All of one mesh, open or redeemed.
+    async fn invites(&self, mesh: [u8; 32]) -> Result<Vec<StoredInvite>, StoreError>;
 }
 
+#[derive(Clone)]
 pub struct StoredInvite {
     pub mesh: [u8; 32],
     pub name: String,
@@ -66,49 +74,8 @@ pub struct StoredInvite {
     pub expires: Timestamp,
     /// Who redeemed it.
     pub node: Option<NodeId>,
-}
-
-/// What an operator is shown of tasks, whoever their callers are. It never reads a large event.
-#[async_trait]
-pub trait Overview {
-    /// The newest first. Only minted ids begin with their time.
-    async fn recent(&self, limit: usize) -> Result<Vec<Summary>, StoreError>;
-
-    async fn summary(&self, id: &str) -> Result<Option<Summary>, StoreError>;
-
-    /// Up to `limit` of the task's events after `sequence`, in order.
-    async fn steps(&self, id: &str, sequence: u64, limit: usize)
-    -> Result<Vec<Stored>, StoreError>;
-
-    async fn gauges(&self) -> Gauges;
-}
-
-pub struct Summary {
-    pub record: Record,
-    pub state: TaskState,
-    pub updated: Timestamp,
-    pub first: Stored,
-}
-
-/// When an event was stored, and the event unless it is large.
-pub type Stored = (Timestamp, Option<Update>);
-
-/// Each is absent if the store cannot say, or has no such thing.
-#[derive(Default)]
-pub struct Gauges {
-    /// The webhooks that this node has something to deliver to.
-    pub outbox: Option<u64>,
-    /// The tasks that this node holds, and lacks the backend of.
-    pub stranded: Option<u64>,
-    pub pool: Option<PoolGauges>,
-}
-
-/// Of the connections for reading.
-pub struct PoolGauges {
-    pub busy: usize,
-    pub idle: usize,
-    /// Reads that wait for one.
-    pub waiting: usize,
+    /// Of an invite for several nodes: how many it still admits. Each then gets one of its own.
+    pub uses: Option<u32>,
 }
 
 /// Both stores' integers are signed. No count or sequence number comes near the difference.

@@ -7,6 +7,7 @@
 mod address;
 mod changes;
 mod connection;
+mod keys;
 mod leases;
 mod listing;
 mod members;
@@ -52,8 +53,10 @@ pub struct Database {
     node: NodeId,
     /// Tells this run from another with the same key.
     process: i64,
-    /// Equal on the nodes of one mesh.
-    mesh: [u8; 32],
+    /// A name for each mesh secret that this node has. The nodes of one mesh have one in common.
+    secrets: Vec<Vec<u8>>,
+    /// The same on all of them, and after a change of the secret.
+    pub key: SigningKey,
     seal: Seal,
     health: Arc<Health>,
     readers: Pool,
@@ -65,21 +68,22 @@ pub struct Database {
 }
 
 impl Database {
-    /// Makes or migrates the schema, and sets the steady clock by the server's. `shared_key` is the
-    /// same on all nodes of the mesh. `folder` is the node's data folder.
+    /// Makes or migrates the schema, and sets the steady clock by the server's. `keys` follow from the
+    /// mesh secret, and then from the previous one if there is one. `folder` is the node's data folder.
     pub async fn join(
         address: Address,
         node: NodeId,
-        shared_key: &SigningKey,
+        keys: &[SigningKey],
         folder: &Path,
     ) -> Result<Self, ConnectError> {
-        let database = Self::connect(address, node, shared_key).await?;
+        let database = Self::connect(address, node, keys).await?;
         // Once the node has run on the database, its old store is out of date whatever its files say.
         let stamp = (!folder.join(data_dir::MOVED_FILE).exists()).then(|| Export::stamp(folder));
         if FolderStore::exists_in(folder) && !database.has_moved(stamp).await? {
             return Err(ConnectError::NotMoved(folder.into()));
         }
         database.wait_for_rivals().await?;
+        keys::pass_on(&database.readers, keys, &database.key).await?;
         clock::set(database.now().await?);
         Ok(database)
     }
@@ -87,7 +91,7 @@ impl Database {
     async fn connect(
         address: Address,
         node: NodeId,
-        shared_key: &SigningKey,
+        keys: &[SigningKey],
     ) -> Result<Self, ConnectError> {
         let connector = Arc::new(Connector::new(address));
         let id = schema::migrate(&connector).await?;
@@ -95,13 +99,16 @@ impl Database {
         let health = Arc::<Health>::default();
         let pool = |size| Pool::new(connector.clone(), health.clone(), size);
         let push_due = Arc::<Notify>::default();
+        let readers = pool(MAX_READERS)?;
+        let key = keys::unseal(&readers, keys).await?;
         Ok(Self {
             id,
             node,
             process: rand::random(),
-            mesh: data_dir::derive(shared_key, "a2a-mesh leases\0"),
-            seal: Seal::new(shared_key),
-            readers: pool(MAX_READERS)?,
+            secrets: keys.iter().map(keys::name).collect(),
+            seal: Seal::new(&key),
+            key,
+            readers,
             lease: pool(1)?,
             has_had_lease: AtomicBool::default(),
             writer: Writer::start(node, pool(1)?, push_due.clone()),

@@ -382,6 +382,7 @@ pub(super) fn event() -> BoxedStrategy<Event> {
         status: status(),
         metadata: metadata(),
         cause: cause,
+        worker: option::of(any::<[u8; 32]>().prop_map(crate::NodeId)),
         history: few(fields!(Inserted { after: 0..9usize, message: message() })),
         extends: any::<bool>(),
         goes_on: any::<bool>(),

@@ -30,5 +30,5 @@ pub(super) fn signatures(node: NodeId) -> Signatures {
 }
 
 pub(super) fn authority() -> Authority {
-    Authority(Box::new(Key(Signer::Mesh)))
+    Authority(vec![Box::new(Key(Signer::Mesh))])
 }

@@ -250,8 +250,8 @@ impl Session for PeerSession {
         .await
     }
 
-    async fn metrics(&self) -> PeerResult<String> {
-        Err(unavailable("a simulated node has no metrics"))
+    async fn operate(&self, _: bytes::Bytes) -> PeerResult<bytes::Bytes> {
+        Err(unavailable("a simulated node has no admin listener"))
     }
 
     async fn card(&self, digest: &[u8]) -> PeerResult<Vec<u8>> {

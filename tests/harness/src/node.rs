@@ -57,7 +57,8 @@ impl Node {
             environment: Vec::new(),
         };
         let admin = port + 2;
-        node.with(&format!("node.name = '{name}'\nserver.listen = '127.0.0.1:{port}'\nadmin.listen = '127.0.0.1:{admin}'"))
+        // No balancer is in front of it, and tests stop hundreds of nodes.
+        node.with(&format!("node.name = '{name}'\nnode.shutdown_delay = '0s'\nserver.listen = '127.0.0.1:{port}'\nadmin.listen = '127.0.0.1:{admin}'"))
     }
 
     #[must_use]

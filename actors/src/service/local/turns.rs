@@ -21,8 +21,8 @@ use crate::store::answers::{AnswerId, Fate};
 use crate::store::feed::Follower;
 use crate::store::reading::{Reading, Wanted};
 use crate::store::{Record, View};
-use crate::task::actor::{self, NewTurn, Refusal};
 use crate::task::machine::NewTask;
+use crate::task::request::{NewTurn, Refusal, Request};
 use crate::task::{Lag, notice};
 
 /// How long a stream holds back a new task's id, in case the agent answers with a lone message.
@@ -200,7 +200,7 @@ impl Turns {
         let (record, _) = self.reader.load(&call.caller, &id).await?;
         let follower = self.reader.tasks.follow(&record.id, &call.caller);
         let mut followed = Followed::new(
-            self.ask_for_caller(&record.id, actor::Request::Cancel(metadata)).await?,
+            self.ask_for_caller(&record.id, Request::Cancel(metadata)).await?,
             follower,
         );
         let asked = followed.view.cursor;
@@ -291,7 +291,7 @@ impl Turns {
         let follower = self.reader.tasks.follow(&id, &call.caller);
         let new_turn =
             Arc::new(NewTurn { task, turn, deadline: self.deadline(&agent), push, _locks, claim });
-        let request = actor::Request::Open { new_turn, permit: permit.into() };
+        let request = Request::Open { new_turn, permit: permit.into() };
         let stored = self.ask_for_caller(&id, request).await.map_err(|error| {
             // The task may wait for this very answer by now, or have had it.
             if lag == Lag::Unknown && error.kind == ErrorKind::UnsupportedOperation {
@@ -340,15 +340,8 @@ impl Turns {
         longest.map_or(self.settings.deadline, Duration::from_millis)
     }
 
-    async fn ask_for_caller(
-        &self,
-        id: &TaskId,
-        request: actor::Request,
-    ) -> Result<(Record, View), Error> {
-        self.reader.tasks.ask(id, request).await.map_err(|refusal| match refusal {
-            Refusal::Caller(error) => error,
-            Refusal::Peer(error) => ErrorKind::Internal.because(error),
-        })
+    async fn ask_for_caller(&self, id: &TaskId, request: Request) -> Result<(Record, View), Error> {
+        self.reader.tasks.ask(id, request).await.map_err(Refusal::for_caller)
     }
 }
 

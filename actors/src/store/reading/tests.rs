@@ -43,6 +43,7 @@ fn update(dice: &mut SmallRng) -> Update {
                     message: dice.random::<bool>().then_some(message),
                     timestamp: None,
                 },
+                worker: None,
                 metadata: dice.random_bool(0.2).then(|| metadata(dice)),
                 cause: [Some(Cause::Retried), Some(Cause::Moved), None, None, None, None]
                     [dice.random_range(0..6)],

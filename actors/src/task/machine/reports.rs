@@ -183,6 +183,7 @@ impl Machine {
             extends,
             goes_on,
             asks_in_artifacts,
+            worker: None,
         };
         let is_news = state != self.view.state()
             || self.view.cause.is_some()

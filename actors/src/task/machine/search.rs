@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::a2a::{Artifact, Message, Part, TaskState};
-use a2a_mesh_proto::event::{Cause, Chunk, Update};
+use a2a_mesh_proto::event::{Cause, Chunk, StatusChange, Update};
 use a2a_mesh_proto::wire::{OfferReply, Verdict};
 use jiff::Timestamp;
 use rand::Rng;
 
+use super::log::status_change;
 use super::{Action, Machine};
 use crate::backoff::Backoff;
 use crate::breaker::Outcome;
@@ -180,7 +181,8 @@ impl Machine {
             self.write_in(epoch, Update::Artifact(Chunk { artifact, ..Chunk::default() }));
         }
         let notice = Message::from_agent(format!("trying again: {reason}"));
-        self.set_status(TaskState::Submitted, Some(notice), Some(Cause::Retried), now);
+        let change = status_change(TaskState::Submitted, Some(notice), Some(Cause::Retried));
+        self.write_status(StatusChange { worker: self.failed_at, ..change }, now);
         self.search =
             Search { retries: self.record.retries.saturating_sub(1), ..Search::default() };
         let after = if self.record.retries <= 1 { Duration::ZERO } else { self.next_delay() };

@@ -15,7 +15,7 @@ const ANSWER_WAIT: Duration = Duration::from_secs(10);
 pub(super) async fn examine(
     config: &Config,
     backends: &Backends,
-    is_running: bool,
+    running: Option<&NodeEntry>,
 ) -> Vec<Finding> {
     let mut findings: Vec<_> =
         futures::future::join_all(config.agents.iter().map(|agent| legs(agent, backends))).await;
@@ -23,15 +23,17 @@ pub(super) async fn examine(
         .ok()
         .flatten()
         .map(|key| a2a_mesh_common::data_dir::node_of(&key));
-    if is_running
+    if let Some(running) = running
         && let Ok(replicas) =
             admin_api::Args::default().get::<Vec<AgentEntry>>(config, "api/agents").await
     {
         for (agent, findings) in config.agents.iter().zip(&mut findings) {
             let replica =
                 replicas.iter().find(|it| it.name == agent.name && Some(it.node_id) == own);
-            findings
-                .push(Finding::of(format!("agent {}: readiness", agent.name), readiness(replica)));
+            findings.push(Finding::of(
+                format!("agent {}: readiness", agent.name),
+                readiness(replica, running.drained),
+            ));
         }
     }
     findings.into_iter().flatten().collect()
@@ -115,9 +117,10 @@ async fn legs(agent: &AgentConfig, backends: &Backends) -> Vec<Finding> {
     vec![leg("card", Ok("it is served".into())), call]
 }
 
-fn readiness(replica: Option<&AgentEntry>) -> Result<String, String> {
+fn readiness(replica: Option<&AgentEntry>, is_drained: bool) -> Result<String, String> {
     let replica = replica.ok_or("the running node does not have it; send the node SIGHUP")?;
     match (&replica.problem, &*replica.breaker) {
+        (Some(_), _) if is_drained => Ok("not offered, since the node is drained".into()),
         (Some(problem), _) => Err(format!("the node does not offer it: {problem}")),
         (None, "open") => Err(
             "its turns keep going unanswered, so its breaker is open; `a2a-mesh tasks` shows why"

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use a2a_mesh_admin::NodeEntry;
+use a2a_mesh_common::data_dir::JOIN_ERROR_FILE;
+use a2a_mesh_common::settings::read_text;
 use libp2p::Multiaddr;
 use libp2p::multiaddr::Protocol;
 use tokio::net::TcpStream;
@@ -15,7 +17,9 @@ const CONNECT_WAIT: Duration = Duration::from_secs(3);
 
 /// `nodes` is absent if the node is not running.
 pub(super) async fn examine(config: &Config, nodes: Option<&[NodeEntry]>) -> Vec<Finding> {
-    if !config.is_member() {
+    if let Some(problem) = failure_to_join(config, nodes.is_some()) {
+        return vec![Finding::of("joining", Err(problem))];
+    } else if !config.is_member() {
         return vec![Finding::of(
             "peers",
             Ok("the node is in no mesh: it has neither mesh.secret nor an invite".into()),
@@ -71,14 +75,15 @@ pub(super) async fn examine(config: &Config, nodes: Option<&[NodeEntry]>) -> Vec
         (true, relays) => Ok(format!("reached through {}", relays.join(" and "))),
     };
     let twin = own.twin.iter().map(|problem| Finding::of("key", Err(problem.clone())));
-    let ungranted = nodes.iter().filter(|it| !it.not_granted.is_empty()).map(|it| {
-let name = &it.name;
-let all = it.agents.iter().chain(&it.not_granted).cloned().collect::<BTreeSet<_>>();
-        let all = Vec::from_iter(all).join(",");
-        Finding::warning("grants", format!(
-            "{name} may not offer {}; if it should, run `a2a-mesh grant {name} --agents {all}` at a core node",
-            it.not_granted.join(", ")
-        ))
+    let ungranted = nodes
+        .iter()
+        .filter(|it| !it.not_granted.is_empty() && (!is_invited || it.id == own.id))
+        .map(ungranted);
+    let drained = own.drained.then(|| {
+        Finding::warning(
+            "service",
+            format!("the node is drained; `a2a-mesh resume {}` puts it back in service", own.name),
+        )
     });
     let is_absent_core = |it: &&NodeEntry| {
         !is_invited
@@ -96,8 +101,37 @@ let all = it.agents.iter().chain(&it.not_granted).cloned().collect::<BTreeSet<_>
         .into_iter()
         .chain(absent)
         .chain(twin)
+        .chain(drained)
         .chain(ungranted)
         .collect()
+}
+
+/// It is a failure of the node that has the agent, and only worth a look at any other.
+fn ungranted(node: &NodeEntry) -> Finding {
+    let NodeEntry { name, agents, not_granted, .. } = node;
+    let all =
+        Vec::from_iter(BTreeSet::from_iter(agents.iter().chain(not_granted).cloned())).join(",");
+    let problem = format!(
+        "{name} may not offer {}; if it should, run `a2a-mesh grant {name} --agents {all}` at a core node, and if not, set share = false",
+        not_granted.join(", ")
+    );
+    if node.state == "self" {
+        Finding::of("grants", Err(problem))
+    } else {
+        Finding::warning("grants", problem)
+    }
+}
+
+fn failure_to_join(config: &Config, is_running: bool) -> Option<String> {
+    let stored = read_text(&config.data_dir().join(JOIN_ERROR_FILE))
+        .ok()
+        .filter(|_| !is_running && config.mesh.secret.is_none());
+    let has_invite = std::env::var_os("A2A_MESH_JOIN").is_some_and(|it| !it.is_empty());
+    let untried =
+        || "the node has an invite, and has not joined; start it with `a2a-mesh run`".into();
+    stored
+        .map(|problem| format!("the node could not join: {problem}"))
+        .or((has_invite && !config.is_member()).then(untried))
 }
 
 /// Tells a closed port from a node that refuses this one.

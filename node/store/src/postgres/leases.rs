@@ -32,10 +32,9 @@ impl Database {
     /// A lease under this node's key, or under another mesh's, may be that of a node which was just
     /// killed. Only a renewal shows that it was not.
     pub(super) async fn wait_for_rivals(&self) -> Result<(), ConnectError> {
-        let select = "SELECT node = $1, renewed FROM a2a_mesh.leases WHERE (node = $1 OR mesh <> $2) AND abs(a2a_mesh.now() - renewed) <= $3";
+        let select = "SELECT node = $1, renewed FROM a2a_mesh.leases WHERE (node = $1 OR NOT secrets && $2) AND abs(a2a_mesh.now() - renewed) <= $3";
         let rivals = async || {
-            let rows =
-                self.readers.all(select, &[&self.me(), &&self.mesh[..], &lease_ms()]).await?;
+            let rows = self.readers.all(select, &[&self.me(), &self.secrets, &lease_ms()]).await?;
             rows.iter()
                 .map(|row| Ok((at(row, 0)?, at(row, 1)?)))
                 .collect::<Result<Vec<(bool, i64)>, StoreError>>()
@@ -48,15 +47,14 @@ impl Database {
                 return Err(if is_twin { ConnectError::Twin } else { ConnectError::OtherMesh });
             }
         }
-        let take = "UPDATE a2a_mesh.leases SET process = $2, mesh = $3 WHERE node = $1";
-        Ok(self.readers.all(take, &[&self.me(), &self.process, &&self.mesh[..]]).await.map(drop)?)
+        let take = "UPDATE a2a_mesh.leases SET process = $2, secrets = $3 WHERE node = $1";
+        Ok(self.readers.all(take, &[&self.me(), &self.process, &self.secrets]).await.map(drop)?)
     }
 
     /// For a move, which takes no lease.
     pub(super) async fn check_mesh(&self) -> Result<(), ConnectError> {
-        let select =
-            "SELECT FROM a2a_mesh.leases WHERE mesh <> $1 AND abs(a2a_mesh.now() - renewed) <= $2";
-        let others = self.readers.all(select, &[&&self.mesh[..], &lease_ms()]).await?;
+        let select = "SELECT FROM a2a_mesh.leases WHERE NOT secrets && $1 AND abs(a2a_mesh.now() - renewed) <= $2";
+        let others = self.readers.all(select, &[&self.secrets, &lease_ms()]).await?;
         if others.is_empty() { Ok(()) } else { Err(ConnectError::OtherMesh) }
     }
 
@@ -91,7 +89,7 @@ impl SharedStore for Database {
         let params: [&dyn Param; 8] = [
             &self.me(),
             &self.process,
-            &&self.mesh[..],
+            &self.secrets,
             &backends,
             &takes_tasks,
             &lease_ms(),

@@ -107,8 +107,8 @@ impl Database {
         replaces: bool,
     ) -> Result<(), StoreError> {
         let insert = "WITH old AS (DELETE FROM a2a_mesh.invites WHERE $7 AND name = $3 AND node IS NULL AND digest <> $1)
-            INSERT INTO a2a_mesh.invites VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING RETURNING a2a_mesh.be_durable()";
-        let StoredInvite { mesh, name, agents, expires, node } = invite;
+            INSERT INTO a2a_mesh.invites VALUES ($1, $2, $3, $4, $5, $6, $8) ON CONFLICT DO NOTHING RETURNING a2a_mesh.be_durable()";
+        let StoredInvite { mesh, name, agents, expires, node, uses } = invite;
         let node = node.as_ref().map(|it| &it.0[..]);
         self.readers
             .all(
@@ -121,6 +121,7 @@ impl Database {
                     &expires.as_millisecond(),
                     &node,
                     &replaces,
+                    &uses.map(i64::from),
                 ],
             )
             .await
@@ -191,18 +192,8 @@ impl Invites for Database {
     }
 
     async fn invite(&self, digest: [u8; 32]) -> Result<Option<StoredInvite>, StoreError> {
-        let select =
-            "SELECT mesh, name, agents, expires, node FROM a2a_mesh.invites WHERE digest = $1";
-        let read = |row: &Row| {
-            Ok(StoredInvite {
-                mesh: at::<&[u8]>(row, 0)?.try_into().map_err(damaged)?,
-                name: at(row, 1)?,
-                agents: at(row, 2)?,
-                expires: time_at(row, 3)?,
-                node: node_at(row, 4)?,
-            })
-        };
-        self.readers.all(select, &[&&digest[..]]).await?.first().map(read).transpose()
+        let select = format!("SELECT {INVITE} FROM a2a_mesh.invites WHERE digest = $1");
+        self.readers.all(&select, &[&&digest[..]]).await?.first().map(invite).transpose()
     }
 
     async fn redeem_invite(&self, digest: [u8; 32], node: NodeId) -> Result<bool, StoreError> {
@@ -210,9 +201,45 @@ impl Invites for Database {
         Ok(!self.readers.all(take, &[&&node.0[..], &&digest[..]]).await?.is_empty())
     }
 
-    async fn invited_nodes(&self, mesh: [u8; 32], name: &str) -> Result<Vec<NodeId>, StoreError> {
-        let select = "SELECT node FROM a2a_mesh.invites WHERE mesh = $1 AND name = $2";
-        let rows = self.readers.all(select, &[&&mesh[..], &text(name)]).await?;
-        rows.iter().filter_map(|row| node_at(row, 0).transpose()).collect()
+    async fn enrol(
+        &self,
+        digest: [u8; 32],
+        own_digest: [u8; 32],
+        redeemed: StoredInvite,
+    ) -> Result<bool, StoreError> {
+        // The lock orders those who ask at once, so only one gets the last use, or a name.
+        let enrol = "WITH open AS (SELECT FROM a2a_mesh.invites WHERE digest = $1 AND uses > 0 FOR UPDATE),
+            added AS (INSERT INTO a2a_mesh.invites SELECT $2, $3, $4, $5, $6, $7 FROM open ON CONFLICT DO NOTHING RETURNING 1)
+            UPDATE a2a_mesh.invites SET uses = uses - 1 FROM added WHERE digest = $1 RETURNING a2a_mesh.be_durable()";
+        let StoredInvite { mesh, name, agents, expires, node, .. } = &redeemed;
+        let node = node.as_ref().map(|it| &it.0[..]);
+        let params: [&dyn Param; 7] = [
+            &&digest[..],
+            &&own_digest[..],
+            &&mesh[..],
+            name,
+            agents,
+            &expires.as_millisecond(),
+            &node,
+        ];
+        Ok(!self.readers.all(enrol, &params).await?.is_empty())
     }
+
+    async fn invites(&self, mesh: [u8; 32]) -> Result<Vec<StoredInvite>, StoreError> {
+        let select = format!("SELECT {INVITE} FROM a2a_mesh.invites WHERE mesh = $1");
+        self.readers.all(&select, &[&&mesh[..]]).await?.iter().map(invite).collect()
+    }
+}
+
+const INVITE: &str = "mesh, name, agents, expires, node, uses";
+
+fn invite(row: &Row) -> Result<StoredInvite, StoreError> {
+    Ok(StoredInvite {
+        mesh: at::<&[u8]>(row, 0)?.try_into().map_err(damaged)?,
+        name: at(row, 1)?,
+        agents: at(row, 2)?,
+        expires: time_at(row, 3)?,
+        node: node_at(row, 4)?,
+        uses: at::<Option<i64>>(row, 5)?.map(u32::try_from).transpose().map_err(damaged)?,
+    })
 }

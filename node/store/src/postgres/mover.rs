@@ -72,15 +72,15 @@ struct Incoming {
 }
 
 impl Mover {
-    /// `key` is the node's own, and `shared_key` as for [`Database::join`].
+    /// `key` is the node's own, and `keys` are as for [`Database::join`].
     pub async fn new(
         folder: &Path,
         key: &SigningKey,
         address: Address,
-        shared_key: &SigningKey,
+        keys: &[SigningKey],
         agents: BTreeMap<String, AgentOfNode>,
     ) -> Result<Self, MoveError> {
-        let target = Database::connect(address, node_of(key), shared_key).await?;
+        let target = Database::connect(address, node_of(key), keys).await?;
         target.check_mesh().await?;
         let stamp = Export::stamp(folder);
         let source = Export::open(folder, key).map_err(|error| OpenError::of(folder, error))?;

@@ -126,8 +126,8 @@ impl Export {
     }
 
     pub(crate) fn invites(&self) -> Result<Vec<([u8; 32], StoredInvite)>, StoreError> {
-        let select = "SELECT mesh, name, agents, expires, node, digest FROM invites";
-        self.all(select, [], |row| Ok((row.get(5)?, invites::read(row)?)))
+        let select = "SELECT mesh, name, agents, expires, node, uses, digest FROM invites";
+        self.all(select, [], |row| Ok((row.get(6)?, invites::read(row)?)))
     }
 
     pub(crate) fn members(&self) -> Result<Vec<(NodeId, Signed, Timestamp)>, StoreError> {

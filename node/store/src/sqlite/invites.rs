@@ -15,14 +15,7 @@ impl Invites for FolderStore {
     async fn add_invite(&self, digest: [u8; 32], invite: StoredInvite) -> Result<(), StoreError> {
         let add = move |sql: &Connection| {
             sql.execute(WITHDRAW, [&invite.name])?;
-            let row = params![
-                digest,
-                invite.mesh,
-                invite.name,
-                json::encode(&invite.agents),
-                invite.expires.as_millisecond()
-            ];
-            sql.execute("INSERT INTO invites VALUES (?, ?, ?, ?, ?, NULL)", row)
+            insert(sql, digest, &invite)
         };
         self.writer.write(add).await.map(drop)
     }
@@ -33,7 +26,7 @@ impl Invites for FolderStore {
     }
 
     async fn invite(&self, digest: [u8; 32]) -> Result<Option<StoredInvite>, StoreError> {
-        let select = "SELECT mesh, name, agents, expires, node FROM invites WHERE digest = ?";
+        let select = "SELECT mesh, name, agents, expires, node, uses FROM invites WHERE digest = ?";
         self.read(move |sql| sql.query_row(select, [digest], read).optional()).await
     }
 
@@ -42,16 +35,39 @@ impl Invites for FolderStore {
         Ok(self.writer.write(move |sql| sql.execute(take, [node.0, digest])).await? > 0)
     }
 
-    async fn invited_nodes(&self, mesh: [u8; 32], name: &str) -> Result<Vec<NodeId>, StoreError> {
-        let select = "SELECT node FROM invites WHERE mesh = ? AND name = ? AND node IS NOT NULL";
-        let name = name.to_owned();
-        self.read(move |sql| {
-            sql.prepare(select)?
-                .query_map(params![mesh, name], |row| row.get(0).map(NodeId))?
-                .collect()
-        })
-        .await
+    async fn enrol(
+        &self,
+        digest: [u8; 32],
+        own_digest: [u8; 32],
+        redeemed: StoredInvite,
+    ) -> Result<bool, StoreError> {
+        let spend = "UPDATE invites SET uses = uses - 1
+                     WHERE digest = ?1 AND uses > 0 AND NOT EXISTS (SELECT 1 FROM invites WHERE digest = ?2)";
+        let enrol = move |sql: &Connection| match sql.execute(spend, [digest, own_digest])? {
+            0 => Ok(0),
+            _ => insert(sql, own_digest, &redeemed),
+        };
+        Ok(self.writer.write(enrol).await? > 0)
     }
+
+    async fn invites(&self, mesh: [u8; 32]) -> Result<Vec<StoredInvite>, StoreError> {
+        let select = "SELECT mesh, name, agents, expires, node, uses FROM invites WHERE mesh = ?";
+        self.read(move |sql| sql.prepare(select)?.query_map([mesh], read)?.collect()).await
+    }
+}
+
+fn insert(sql: &Connection, digest: [u8; 32], invite: &StoredInvite) -> rusqlite::Result<usize> {
+    let StoredInvite { mesh, name, agents, expires, node, uses } = invite;
+    let row = params![
+        digest,
+        mesh,
+        name,
+        json::encode(agents),
+        expires.as_millisecond(),
+        node.map(|it| it.0),
+        uses
+    ];
+    sql.execute("INSERT INTO invites VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 }
 
 pub(super) fn read(row: &Row) -> rusqlite::Result<StoredInvite> {
@@ -61,5 +77,6 @@ pub(super) fn read(row: &Row) -> rusqlite::Result<StoredInvite> {
         agents: json_at(row, 2)?,
         expires: time_at(row, 3)?,
         node: row.get::<_, Option<_>>(4)?.map(NodeId),
+        uses: row.get(5)?,
     })
 }

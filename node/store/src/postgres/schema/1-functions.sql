@@ -267,7 +267,7 @@ END $$;
 
 -- See `SharedStore::renew`. `is_twin` says that another process has this node's lease.
 CREATE FUNCTION a2a_mesh.renew(
-    me bytea, my_process bigint, my_mesh bytea, my_backends text[], takes boolean, lease_ms bigint, lock_id bigint, most bigint,
+    me bytea, my_process bigint, my_secrets bytea[], my_backends text[], takes boolean, lease_ms bigint, lock_id bigint, most bigint,
     OUT is_twin boolean, OUT had_lapsed boolean, OUT has_released boolean, OUT has_given boolean, OUT has_due boolean,
     OUT shared_out bigint, OUT live bytea[], OUT moved bytea[], OUT awaited bytea[]
 ) LANGUAGE plpgsql
@@ -293,7 +293,7 @@ BEGIN
         -- Whoever is sharing out this node's tasks ends first, so the node then sees all that it has lost.
         PERFORM pg_advisory_xact_lock_shared(lock_id);
         DELETE FROM a2a_mesh.leases WHERE node = me AND abs(now_ms - renewed) > lease_ms;
-        INSERT INTO a2a_mesh.leases VALUES (me, my_process, my_mesh, now_ms, now_ms, takes, my_backends) ON CONFLICT DO NOTHING;
+        INSERT INTO a2a_mesh.leases VALUES (me, my_process, my_secrets, now_ms, now_ms, takes, my_backends) ON CONFLICT DO NOTHING;
         is_twin := NOT FOUND;
     ELSIF now_ms - steady_since >= lease_ms THEN
         DELETE FROM a2a_mesh.leases WHERE node IN (
@@ -308,25 +308,20 @@ BEGIN
         END IF;
     END IF;
 
+    -- A stranded task goes to a node with its backend. So does one that waits for an answer at a node that takes none.
     WITH takers AS (SELECT node, backends FROM a2a_mesh.leases WHERE takes_tasks AND abs(now_ms - renewed) <= lease_ms)
     UPDATE a2a_mesh.tasks t SET term = term + 1, is_given = stage = 0, is_stranded = false, holder = (
-        SELECT node FROM takers WHERE t.backend = ANY (backends) ORDER BY md5(node || convert_to(t.id, 'UTF8')) LIMIT 1)
-    WHERE id = ANY (ARRAY(
-        SELECT id FROM a2a_mesh.tasks WHERE holder = me AND is_stranded AND backend = ANY (ARRAY(SELECT unnest(backends) FROM takers))
-        LIMIT most FOR UPDATE SKIP LOCKED));
-    has_released := FOUND;
-    -- A node that is stopping takes no answers, so the tasks that wait for one go first.
-    IF NOT takes THEN
-        WITH takers AS (SELECT node, backends FROM a2a_mesh.leases WHERE takes_tasks AND abs(now_ms - renewed) <= lease_ms)
-        UPDATE a2a_mesh.tasks t SET term = term + 1, is_stranded = false, holder = (
-            SELECT node FROM takers WHERE coalesce(t.backend = ANY (backends), true)
-            ORDER BY md5(node || convert_to(t.id, 'UTF8')) LIMIT 1)
-        WHERE id = ANY (ARRAY(
-            SELECT id FROM a2a_mesh.tasks WHERE holder = me AND stage = 1
+        SELECT node FROM takers WHERE coalesce(t.backend = ANY (backends), true)
+        ORDER BY md5(node || convert_to(t.id, 'UTF8')) LIMIT 1)
+    WHERE id = ANY (
+        ARRAY(
+            SELECT id FROM a2a_mesh.tasks WHERE holder = me AND is_stranded AND backend = ANY (ARRAY(SELECT unnest(backends) FROM takers))
+            LIMIT most FOR UPDATE SKIP LOCKED)
+        || ARRAY(
+            SELECT id FROM a2a_mesh.tasks WHERE NOT takes AND holder = me AND stage = 1
                 AND EXISTS (SELECT FROM takers WHERE coalesce(backend = ANY (backends), true))
             LIMIT most FOR UPDATE SKIP LOCKED));
-        has_released := has_released OR FOUND;
-    END IF;
+    has_released := FOUND;
 
     has_given := EXISTS (SELECT FROM a2a_mesh.tasks WHERE holder = me AND is_given);
     has_due := EXISTS (SELECT FROM a2a_mesh.pushes WHERE node = me AND due_at <= now_ms);

@@ -6,10 +6,16 @@ CREATE TABLE a2a_mesh.store (
     version integer NOT NULL
 );
 
+-- The store's key is that of the first mesh secret. Each later secret has it here, sealed.
+CREATE TABLE a2a_mesh.keys (
+    secret bytea PRIMARY KEY, -- as in leases
+    sealed bytea NOT NULL
+);
+
 CREATE TABLE a2a_mesh.leases (
     node        bytea PRIMARY KEY,
     process     bigint NOT NULL, -- drawn at each start
-    mesh        bytea NOT NULL,
+    secrets     bytea[] NOT NULL, -- a name for each mesh secret that it has
     renewed     bigint NOT NULL,
     since       bigint NOT NULL, -- it has been renewed with no gap from then on
     takes_tasks boolean NOT NULL,
@@ -29,6 +35,7 @@ CREATE TABLE a2a_mesh.tasks (
     is_copy      boolean NOT NULL,  -- its home does not share this store
     is_given     boolean NOT NULL,  -- it is active, and its holder has yet to write it
     is_stranded  boolean NOT NULL,  -- its holder lacks `backend`
+    went_wrong   boolean GENERATED ALWAYS AS (state IN (4, 5, 7)) STORED, -- failed, canceled or rejected
     id           text COLLATE "C" PRIMARY KEY,
     holder       bytea,             -- NULL once it has ended
     owner        text COLLATE "C" NOT NULL, -- empty for a void copy
@@ -50,6 +57,7 @@ CREATE INDEX tasks_by_holder ON a2a_mesh.tasks (holder, stage, stage_at) WHERE h
 CREATE INDEX tasks_given ON a2a_mesh.tasks (holder) WHERE is_given;
 CREATE INDEX tasks_stranded ON a2a_mesh.tasks (holder) WHERE is_stranded;
 CREATE INDEX tasks_by_owner ON a2a_mesh.tasks (owner, listed_at, id) WHERE listed_at IS NOT NULL;
+CREATE INDEX tasks_gone_wrong ON a2a_mesh.tasks (id) WHERE went_wrong;
 CREATE INDEX tasks_by_end ON a2a_mesh.tasks (stage_at) WHERE holder IS NULL;
 
 CREATE TABLE a2a_mesh.events (
@@ -144,7 +152,8 @@ CREATE TABLE a2a_mesh.invites (
     name    text NOT NULL,
     agents  text[] NOT NULL,
     expires bigint NOT NULL,
-    node    bytea              -- who redeemed it
+    node    bytea,             -- who redeemed it
+    uses    bigint             -- of one for several nodes: how many it still admits
 );
 
 -- The core nodes that had stores of their own.

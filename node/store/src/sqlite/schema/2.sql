@@ -42,6 +42,9 @@ CREATE INDEX pushes_by_due ON pushes (due_at, owner, host) WHERE due_at IS NOT N
 -- One row, which is written to find out whether a store that has failed can write again.
 CREATE TABLE probe (filler BLOB NOT NULL) STRICT;
 
+-- Of an invite for several nodes: how many it still admits.
+ALTER TABLE invites ADD COLUMN uses INTEGER;
+
 CREATE TABLE grants (
     node  BLOB PRIMARY KEY,
     proof BLOB NOT NULL -- a Signed of mesh.proto
