@@ -1,37 +1,15 @@
 import assert from "node:assert/strict";
-import { after, describe, it } from "node:test";
-import { hasFocus, launch, shows, watchedTab } from "./browser.mjs";
-import { Mesh, command, echo, eventually } from "./mesh.mjs";
-
-const browser = await launch();
-
-/** A test with a mesh of its own. `provoked` matches what Chromium itself logs of the requests that the test makes fail. */
-function scenario(name, run, provoked) {
-  it(name, async (t) => {
-    const mesh = new Mesh();
-    const tabs = [];
-    t.after(() => Promise.all(tabs.map(({ page }) => page.close())).finally(() => mesh.close()));
-    await run(mesh, async (node, fragment = "") => {
-      const tab = await watchedTab(browser, node.console);
-      tabs.push(tab);
-      await tab.page.goto(node.console + fragment);
-      return tab.page;
-    });
-    const isProvoked = (text) => text.startsWith("Failed to load resource") && provoked?.test(text);
-    assert.deepEqual(tabs.flatMap(({ problems }) => problems).filter((text) => !isProvoked(text)), []);
-  });
-}
-
-const onMap = (page, label) => page.locator("#map").getByRole("button", { name: label, exact: true });
-const taskRow = (page, text) => page.locator("#task-list tr", { hasText: text });
-
-async function unlock(page, token) {
-  await page.getByLabel("Admin token").fill(token);
-  await page.keyboard.press("Enter");
-}
+import { after, describe } from "node:test";
+import { hasFocus, shows } from "./browser.mjs";
+import { command, echo, eventually } from "./mesh.mjs";
+import { operatorScenarios } from "./operator.mjs";
+import { agentRows, browser, onMap, scenario, taskRow, unlock } from "./scenario.mjs";
 
 describe("the console", { concurrency: 3 }, () => {
   after(() => browser.close());
+
+  // The longest go first.
+  operatorScenarios();
 
   scenario("shows a killed node as dead, and keeps the focus and selected text", async (mesh, open) => {
     const home = await mesh.add("dc-1", { settings: echo("echo") });
@@ -51,7 +29,7 @@ describe("the console", { concurrency: 3 }, () => {
 
     await edge.kill();
     await hasFocus(onMap(page, "edge-1, dead"));
-    await shows(page.locator("#summary"), /1 dead: edge-1.*1 with no replica ready: camera/s);
+    await shows(page.locator("#summary"), /1\sdead: edge-1.*1\swith no replica ready: camera/s);
     await shows(page.locator("#agents"), "its node is out of reach");
     assert.equal(await page.locator("#map .link").count(), 0);
     assert.equal(await page.evaluate(() => String(getSelection())), selected);
@@ -74,14 +52,16 @@ describe("the console", { concurrency: 3 }, () => {
     assert.equal(await page.locator("img, #planted").count(), 0);
 
     await page.evaluate((id) => (location.hash = new URLSearchParams({ task: id })), text);
-    await shows(page.locator("#task"), `neither home nor worker of ${text}`);
+    await shows(page.locator("#task"), `${text}: no node has such a task`);
     assert.equal(await page.locator("img, #planted").count(), 0);
   }, /404/);
 
   scenario("says that its data is stale while the node is frozen or gone, and recovers", async (mesh, open) => {
-    const node = await mesh.add("dc-1");
+    const node = await mesh.add("dc-1", { settings: echo("echo") });
+    await node.send("echo", "from before");
     const page = await open(node);
     await shows(page.locator("#status"), "Live");
+    await shows(page.locator("#task-list"), "from before");
 
     node.child.kill("SIGSTOP");
     await shows(page.locator("#outage"), /dc-1 is out of reach: no answer.*what it said at \d\d:\d\d:\d\d/);
@@ -89,6 +69,7 @@ describe("the console", { concurrency: 3 }, () => {
     await shows(page.locator("#outage"), "the connection failed");
     await shows(page.locator("#status"), "Stale");
     assert(await onMap(page, "dc-1, this node").isVisible());
+    assert(await taskRow(page, "from before").isVisible());
 
     await node.start();
     await shows(page.locator("#status"), "Live");
@@ -98,7 +79,7 @@ describe("the console", { concurrency: 3 }, () => {
   scenario("asks for the admin token, refuses a wrong one, and forgets the right one", async (mesh, open) => {
     const page = await open(await mesh.add("dc-1", { settings: "admin.token = 'the-token-of-the-admin'" }));
     await shows(page.locator("#gate"), "This node needs its admin token");
-    await hasFocus(page.getByLabel("Admin token"));
+    await hasFocus(page.getByRole("textbox", { name: "Admin token" }));
     assert(await page.locator("main").isHidden());
 
     await unlock(page, "another-token");
@@ -127,15 +108,15 @@ describe("the console", { concurrency: 3 }, () => {
   scenario("starts empty, and then shows load, failures and an open breaker", async (mesh, open) => {
     const home = await mesh.add("dc-1", { settings: "breaker.reset_timeout = '1h'\nretry.max_attempts = 1" });
     const page = await open(home);
-    await shows(page.locator("main"), /no peers yet.*No turns in.*No turn has ended.*No agents yet.*No tasks yet/s);
+    await shows(page.locator("main"), /no peers yet.*None in the last.*None in the last.*No agents yet.*No tasks yet/s);
 
     await mesh.add("dc-2", { settings: mesh.unstartable("broken") + command("slow", "while echo; do sleep 1; done", "max_concurrent = 2") + echo("echo") });
     await shows(page.locator("#summary"), "3 of 3 ready");
     await home.send("echo", "fine");
     await home.send("slow", "take your time", { wait: false });
     for (let turn = 0; turn < 5; turn++) await home.send("broken", "try");
-    await shows(page.locator("#agents tbody", { hasText: "broken" }), /0\/1.*dc-2.*breaker open/s);
-    await shows(page.locator("#agents tbody", { hasText: "slow" }), "1/2");
+    await shows(agentRows(page, "broken"), /0\/1.*dc-2.*breaker open/s);
+    await shows(agentRows(page, "slow").locator(".unfinished"), /^1$/);
     await shows(page.locator("#summary"), /1 turn completed\s+5 failed, 0 refused/);
     await shows(taskRow(page, "take your time"), "working");
     for (const drawn of ["#rate .band.completed", "#rate .band.failed"]) {
@@ -172,7 +153,7 @@ describe("the console", { concurrency: 3 }, () => {
 
     await page.keyboard.press("/");
     await page.keyboard.type("number 17");
-    await shows(page.locator("#tasks-note"), "1 of the last 32 match");
+    await shows(page.locator("#task-pages"), "1 of this page's 32 match");
     await page.getByRole("searchbox").fill(oldest.id);
     await shows(list, /^(?!.*number).*the oldest/s);
   });
@@ -185,15 +166,18 @@ describe("the console", { concurrency: 3 }, () => {
       const peers = Array.from({ length: 99 }, (_, n) => ({
         ...self, id: `${n}`, name: `edge-site-${n}`, zone: `zone-${n % 7}`, role: "invited", state: "alive", path: "direct", relays: [self.id],
       }));
+      Object.assign(peers[7], { state: "left-out", path: null, oldSecret: true, lastSeen: "2026-05-04T12:00:00Z" });
       await route.fulfill({ json: [self, ...peers] });
     });
-    await shows(page.locator("#summary"), "100 of 100 up");
-    assert.equal(await page.locator("#map .node[data-path=direct]").count(), 99);
+    await shows(page.locator("#summary"), /99 of 100 up\s+1\sleft out: edge-site-7/);
+    assert.equal(await page.locator("#map .node[data-path=direct]").count(), 98);
     assert.equal(await page.locator("#map .link").count(), 0);
+    await onMap(page, "edge-site-7, left out").click();
+    await shows(page.locator("#node"), /Last seen.*2026.*missed its change/s);
     await onMap(page, "edge-site-50, alive").click();
     assert.equal(await page.locator("#map .link").count(), 1);
 
-    for (const width of [1440, 360]) {
+    for (const width of [1280, 360]) {
       await page.setViewportSize({ width, height: 900 });
       await eventually(async () => assert.deepEqual(await page.evaluate(() => {
         const nodes = [...document.querySelectorAll("#map .node")];

@@ -68,6 +68,11 @@ class Node {
     await this.exited;
   }
 
+  /** Runs a command of the operator's at this node. */
+  run(...words) {
+    return promisify(execFile)(process.env.A2A_MESH_BIN, [...words, `--config=${this.config}`], { timeout: DEADLINE_MS });
+  }
+
   get storedToken() {
     return readFileSync(join(this.data, "admin.token"), "utf8").trim();
   }
@@ -90,6 +95,7 @@ export class Mesh {
   folder = mkdtempSync(join(tmpdir(), "a2a-mesh-console-"));
   secret = randomBytes(32).toString("hex");
   nodes = [];
+  servers = [];
 
   /** Starts a core node, or with `invited`, one that the first node invites. */
   async add(name, { zone = "dc", invited = false, settings = "" } = {}) {
@@ -106,7 +112,7 @@ export class Mesh {
       ${first && !invited ? `mesh.bootstrap = ['${first.listen.mesh}']` : ""}
       ${settings}
     `);
-    const invite = invited && await promisify(execFile)(process.env.A2A_MESH_BIN, ["invite", `--config=${first.config}`, `--name=${name}`, "--agents=*"]);
+    const invite = invited && await first.run("invite", `--name=${name}`, "--agents=*");
     await node.start(...(invite ? [`--join=${invite.stdout.trim()}`] : []));
     return node;
   }
@@ -119,6 +125,7 @@ export class Mesh {
 
   async close() {
     await Promise.all(this.nodes.map((node) => node.kill()));
+    for (const server of this.servers) server.close().closeAllConnections();
     rmSync(this.folder, { recursive: true, force: true });
   }
 }

@@ -15,7 +15,10 @@ macro_rules! embed {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("console/", $name)))),*] };
 }
 
-const FILES: &[(&str, &str)] = embed!("index.html" "console.css" "main.js" "api.js" "dom.js" "map.js" "charts.js" "agents.js" "tasks.js");
+const FILES: &[(&str, &str)] = embed!(
+    "index.html" "console.css" "agents.js" "api.js" "cancel.js" "charts.js" "conversation.js" "counts.js" "dom.js" "login.js"
+    "main.js" "map.js" "poll.js" "search.js" "send.js" "summary.js" "task.js" "tasks.js" "view.js"
+);
 
 pub(super) async fn page() -> Response {
     file(Path("index.html".into())).await

@@ -1,18 +1,24 @@
 // The admin listener's API. URLs are relative, so a proxy may serve the console under any path.
 
+import { query } from "./view.js";
+
 /**
  * @typedef {object} MeshNode
  * @property {string} name Two nodes can share one.
  * @property {string} id
  * @property {string} zone
  * @property {"core" | "invited"} role
- * @property {"self" | "alive" | "suspect" | "dead" | "left"} state
+ * @property {"self" | "alive" | "suspect" | "dead" | "left" | "left-out"} state
+ * @property {boolean} drained
+ * @property {boolean} oldSecret
+ * @property {string | null} lastSeen Of one that is down.
  * @property {"direct" | "relayed" | null} path From the node that answers.
  * @property {string | null} via The name of a relayed path's relay.
  * @property {number | null} roundTripMs
  * @property {string[]} relays The ids of the nodes through which it can be dialled.
  * @property {string} version
  * @property {string[]} agents
+ * @property {string[]} notGranted
  * @property {number | null} clockOffsetMs How far its clock is ahead of that of the node that answers.
  */
 
@@ -26,7 +32,8 @@
  * @property {string[]} skills
  * @property {string} [problem]
  * @property {"closed" | "desensitized" | "open" | "recovering"} breaker
- * @property {number} successRate
+ * @property {number} successRate Over `measuredTurns`, and meaningless if that is 0.
+ * @property {number} measuredTurns
  * @property {number | null} latencyMs
  * @property {number} turns Of a peer's replica, only those that this node gave it.
  * @property {number} maxConcurrent
@@ -56,6 +63,11 @@
  * @property {string} created
  * @property {string} updated
  * @property {string} text
+ * @property {{reason: string, since: string, ahead: number | null, text: string} | null} waiting
+ * @property {boolean} stuck
+ * @property {boolean} canceling
+ * @property {string | null} failure The last line of the reason.
+ * @property {boolean} fromWorker
  */
 
 /**
@@ -64,14 +76,48 @@
  * @property {"turn" | "status" | "output"} kind
  * @property {string | null} state
  * @property {string | null} cause
+ * @property {string} [worker] The one that the turn was taken back from.
  * @property {string} text
  *
- * @typedef {Task & {timeline: Step[]}} TaskDetail
+ * @typedef {Task & {workers: string[], timeline: Step[]}} TaskDetail
  * @typedef {{nodes: MeshNode[], replicas: Replica[], stats: Stats}} Mesh
  */
 
+/**
+ * @typedef {object} Counts
+ * @property {{agent: string, state: string, tasks: number}[]} tasks Of all that are stored.
+ * @property {{agent: string, reason: string, worker: string | null, tasks: number, since: string}[]} stuck
+ *
+ * @typedef {{id: string, outcome: "canceled" | "ended" | "pending" | "failed", state: string | null, detail: string | null}} Canceled
+ */
+
+/**
+ * @template T
+ * @typedef {{body: T, unanswered: string | null}} Gathered With the names of the nodes whose part it lacks.
+ */
+
+/**
+ * @typedef {{text?: string, data?: unknown, url?: string, filename?: string}} Part
+ * @typedef {{messageId: string, contextId?: string, parts?: Part[]}} Message
+ * @typedef {{artifactId: string, name?: string, parts?: Part[]}} Artifact
+ * @typedef {{state: string, message?: Message}} Status
+ *
+ * @typedef {object} StreamItem Of A2A 1.0, or an error. It has one of these.
+ * @property {{id: string, contextId: string, status: Status, artifacts?: Artifact[]}} [task]
+ * @property {{status: Status}} [statusUpdate]
+ * @property {{artifact: Artifact, append?: boolean}} [artifactUpdate]
+ * @property {Message} [message]
+ * @property {string} [error]
+ */
+
 /** A frozen node accepts connections and never answers. */
-const TIMEOUT_MS = 5000;
+const TIMEOUT_MS = 10_000;
+/** The node waits 4 s for its peers, up to four times for one question. */
+const GATHER_TIMEOUT_MS = 20_000;
+/** It also waits for agents, and tries again with force. */
+const CANCEL_TIMEOUT_MS = 60_000;
+/** The most tasks that the node lists or cancels at once. */
+export const MOST_LISTED = 1000;
 const TOKEN_KEY = "a2a-mesh admin token";
 
 export class ApiError extends Error {
@@ -105,36 +151,87 @@ export function setToken(value) {
 /** The time by the node's clock, to about a second. The browser's may be far off. */
 export const now = () => Date.now() + skewMs;
 
-/** @param {string} path @returns {Promise<any>} The answer, or an `ApiError`. */
-async function get(path) {
-  const signal = AbortSignal.timeout(TIMEOUT_MS);
-  let response, text;
-  try {
-    const headers = token === null ? undefined : { authorization: `Bearer ${token}` };
-    response = await fetch(`api/${path}`, { headers, signal, cache: "no-store" });
-    text = await response.text();
-  } catch {
-    return new ApiError(0, signal.aborted ? `no answer in ${TIMEOUT_MS / 1000} s` : "the connection failed");
-  }
+/**
+ * @param {string} path @param {AbortSignal} signal @param {object} [posted]
+ * @returns {Promise<Response | ApiError>} Throws if nothing answers.
+ */
+async function request(path, signal, posted) {
+  const response = await fetch(`api/${path}`, {
+    method: posted ? "POST" : "GET",
+    headers: { ...(token !== null && { authorization: `Bearer ${token}` }), ...(posted && { "content-type": "application/json" }) },
+    body: JSON.stringify(posted),
+    cache: "no-store",
+    signal,
+  });
   // The header is rounded down to the second.
   skewMs = Date.parse(response.headers.get("date") ?? "") + 500 - Date.now() || 0;
+  if (response.ok) return response;
+  const refusal = await response.json().catch(() => null);
+  return new ApiError(response.status, refusal?.error ?? `HTTP ${response.status}`);
+}
+
+/**
+ * @param {string} path @param {number} timeoutMs @param {AbortSignal} [signal] @param {object} [posted]
+ * @returns {Promise<Gathered<any> | ApiError>}
+ */
+async function call(path, timeoutMs, signal, posted) {
+  const timeout = AbortSignal.timeout(timeoutMs);
   try {
-    const body = JSON.parse(text);
-    return response.ok ? body : new ApiError(response.status, body.error ?? `HTTP ${response.status}`);
-  } catch {
-    return new ApiError(response.status, response.ok ? "the answer is not JSON" : `HTTP ${response.status}`);
+    const response = await request(path, signal ? AbortSignal.any([signal, timeout]) : timeout, posted);
+    if (response instanceof ApiError) return response;
+    return { body: await response.json(), unanswered: response.headers.get("a2a-mesh-unanswered") };
+  } catch (error) {
+    if (error instanceof SyntaxError) return new ApiError(200, "the answer is not JSON");
+    return new ApiError(0, timeout.aborted ? `no answer in ${timeoutMs / 1000} s` : "the connection failed");
   }
 }
 
-/** @returns {Promise<Mesh | ApiError>} */
-export async function mesh() {
-  const answers = await Promise.all([get("nodes"), get("agents"), get("stats")]);
-  const [nodes, replicas, stats] = answers;
+/** @param {Gathered<any> | ApiError} answer */
+const bodyOf = (answer) => (answer instanceof ApiError ? answer : answer.body);
+
+/** @param {AbortSignal} signal @returns {Promise<Mesh | ApiError>} */
+export async function mesh(signal) {
+  const answers = await Promise.all(["nodes", "agents", "stats"].map((path) => call(path, TIMEOUT_MS, signal)));
+  const [nodes, replicas, stats] = answers.map(bodyOf);
   return answers.find((answer) => answer instanceof ApiError) ?? { nodes, replicas, stats };
 }
 
-/** @returns {Promise<Task[] | ApiError>} */
-export const tasks = () => get("tasks?limit=50");
+/** @param {AbortSignal} signal @returns {Promise<Gathered<Counts> | ApiError>} */
+export const counts = (signal) => call("counts", GATHER_TIMEOUT_MS, signal);
 
-/** @param {string} id @returns {Promise<TaskDetail | ApiError>} */
-export const task = (id) => get(`tasks/${encodeURIComponent(id)}`);
+/**
+ * @param {import("./view.js").Search} search @param {number} limit @param {AbortSignal} [signal]
+ * @returns {Promise<Gathered<Task[]> | ApiError>} The newest first.
+ */
+export const tasks = (search, limit, signal) => call(`tasks?${query({ ...search, limit: `${limit}` })}`, GATHER_TIMEOUT_MS, signal);
+
+/** @param {string} id @param {AbortSignal} signal @returns {Promise<TaskDetail | ApiError>} */
+export const task = (id, signal) => call(`tasks/${encodeURIComponent(id)}`, GATHER_TIMEOUT_MS, signal).then(bodyOf);
+
+/** @param {string[]} ids @param {boolean} force @returns {Promise<Gathered<Canceled[]> | ApiError>} */
+export const cancel = (ids, force) => call("cancel", CANCEL_TIMEOUT_MS, undefined, { ids, force });
+
+/**
+ * An agent may take as long as it likes, so only `signal` ends the wait.
+ * @param {{target: string, text: string, caller?: string, contextId: string, taskId: string}} message
+ * @param {AbortSignal} signal
+ */
+export async function send(message, signal) {
+  const response = await request("send", signal, message).catch(() => new ApiError(0, "the connection failed"));
+  return response instanceof ApiError ? response : itemsOf(response);
+}
+
+/** One for each line. @param {Response} response @returns {AsyncGenerator<StreamItem>} */
+async function* itemsOf(response) {
+  const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  try {
+    for (let read; (read = await reader?.read()) && !read.done;) {
+      const lines = (rest + read.value).split("\n");
+      rest = lines.pop() ?? "";
+      for (const line of lines) if (line) yield JSON.parse(line);
+    }
+  } catch (error) {
+    yield { error: error instanceof SyntaxError ? "the answer is not JSON" : "the connection failed" };
+  }
+}

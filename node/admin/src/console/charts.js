@@ -1,4 +1,4 @@
-// Rate and latency of the turns whose home is this node. Both charts share one cursor.
+// Rate and latency of the turns whose home or worker is this node. Both charts share one cursor.
 
 import { byId, clock, duration, figure, h, render, sum } from "./dom.js";
 
@@ -31,8 +31,8 @@ function rateChart({ points, stepSeconds }) {
   const decade = 10 ** Math.floor(Math.log10(Math.max(peak, 1)));
   const top = decade * ([1, 2, 3, 4, 6, 8].find((it) => it * decade >= peak) ?? 10);
   return {
-    title: "Turns a second",
-    blank: peak === 0 && "No turns in the last 5 minutes",
+    title: "This node's turns a second",
+    blank: peak === 0 && "None in the last 5 minutes",
     ticks: [0, 0.5, 1].map((share) => [share, figure(share * top)]),
     legend: (point) => OUTCOMES.map((name) => [name, point ? figure(point[name] / stepSeconds) : ""]),
     // Each band is drawn from the axis, and the lower ones cover it. Failures are lowest, where a few still show.
@@ -54,8 +54,8 @@ function latencyChart({ points }) {
   /** @type {Chart["ticks"]} */
   const ticks = Array.from({ length: decades + 1 }, (_, index) => [index / decades, duration(10 ** (low + index))]);
   return {
-    title: "Turn latency",
-    blank: logs.length === 0 && "No turn has ended in the last 5 minutes",
+    title: "Latency of those completed",
+    blank: logs.length === 0 && "None in the last 5 minutes",
     ticks: ticks.filter((_, index) => decades < 6 || index % 2 === 0),
     legend: (point) => QUANTILES.map(([name, field]) => [name, point ? duration(point[field]) : ""]),
     draw: ({ x, y }) => QUANTILES.toReversed().map(([name, field]) => {

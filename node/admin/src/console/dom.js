@@ -156,3 +156,6 @@ export function duration(ms) {
 
 /** The time of day, in the browser's zone. @param {number | string} time */
 export const clock = (time) => new Date(time).toTimeString().slice(0, 8);
+
+/** @param {string} time */
+export const dateAndClock = (time) => `${new Date(time).toDateString()}, ${clock(time)}`;

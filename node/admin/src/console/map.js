@@ -3,7 +3,8 @@
 // underline gives its path from this node.
 // Places depend on names, zones and roles alone: a node does not move when its state changes.
 
-import { badge, byId, duration, fact, groupBy, h, matches, naturally, render, some, sum } from "./dom.js";
+import { badge, byId, dateAndClock, duration, fact, groupBy, h, matches, naturally, plural, render, sum } from "./dom.js";
+import { searchLink } from "./view.js";
 
 /**
  * @import {MeshNode} from "./api.js"
@@ -14,9 +15,10 @@ import { badge, byId, duration, fact, groupBy, h, matches, naturally, render, so
  * @typedef {{from: MeshNode, to: MeshNode, kind: "direct" | "relayed" | "standby"}} Link
  */
 
-const CARD = { width: 184, height: 46, gap: 10, minGutter: 56, maxGutter: 190, mostInColumn: 7 };
-const CHIP = { minWidth: 72, maxWidth: 200, padding: 34, height: 22, gap: 5, rowGap: 10 };
-const ZONE = { padding: 10, title: 32, gap: 10, minWidth: 150 };
+const CARD = { minWidth: 172, padding: 40, height: 46, gap: 10, minGutter: 56, maxGutter: 190, mostInColumn: 7 };
+const CHIP = { minWidth: 72, padding: 34, height: 22, gap: 5, rowGap: 10 };
+const ZONE = { padding: 10, title: 32, gap: 10, minWidth: 150, count: 84 };
+const FONTS = { card: "600 13px", note: "600 11px", hosts: "11px", chip: "500 12px", zone: "600 12px" };
 /** The room left of the chips for the line that joins their rows. */
 const TRUNK = 12;
 /** More wires than this cannot be followed, so they wait until their node is selected. */
@@ -25,12 +27,21 @@ const MOST_WIRES = 8;
 const NOTABLE_OFFSET_MS = 2000;
 
 /** @type {Record<MeshNode["state"], Tone>} */
-const TONES = { self: "good", alive: "good", suspect: "warn", dead: "bad", left: "off" };
+const TONES = { self: "good", alive: "good", suspect: "warn", dead: "bad", left: "off", "left-out": "bad" };
 
 /** @param {MeshNode} node */
-export const isUp = (node) => node.state !== "dead" && node.state !== "left";
+export const isUp = (node) => ["self", "alive", "suspect"].includes(node.state);
 /** @param {MeshNode} node */
 export const isSelf = (node) => node.state === "self";
+
+/** @param {MeshNode} node */
+const isDrained = (node) => node.drained && isUp(node);
+/** @param {MeshNode} node */
+const toneOf = (node) => (isDrained(node) ? "warn" : TONES[node.state]);
+/** @param {MeshNode} node @param {string} own The word for the node that answers. */
+const stateOf = (node, own) => `${isSelf(node) ? own : node.state.replace("-", " ")}${isDrained(node) ? ", drained" : ""}`;
+/** The least width of a zone's frame that shows its name whole. @param {string} name */
+const titleWidth = (name) => textWidth(name, FONTS.zone) + ZONE.count;
 
 /** @param {MeshNode[]} nodes @returns {Zone[]} Those with core nodes first. */
 function zonesOf(nodes) {
@@ -54,8 +65,10 @@ function cardLayout(zones, width) {
   }
   const columns = [left, middle, right].filter((column) => column.length > 0);
 
-  const outer = CARD.width + 2 * ZONE.padding;
-  const spare = width - columns.length * outer - 2 * ZONE.padding;
+  const cards = columns.map((column) => Math.max(CARD.minWidth, ...column.flat().flatMap((node) =>
+    [titleWidth(node.zone) - 2 * ZONE.padding, textWidth(node.name, FONTS.card) + CARD.padding])));
+  const outers = cards.map((card) => card + 2 * ZONE.padding);
+  const spare = width - sum(outers) - 2 * ZONE.padding;
   const gutter = Math.min(CARD.maxGutter, spare / Math.max(1, columns.length - 1));
   if (gutter < CARD.minGutter || columns.some((column) => column.flat().length > CARD.mostInColumn)) return;
 
@@ -63,13 +76,14 @@ function cardLayout(zones, width) {
   const between = lone ? 0 : ZONE.title + ZONE.gap;
   const heights = columns.map((column) => column.flat().length * pitch + (column.length - 1) * between);
   const tallest = Math.max(...heights);
-  const start = (width - columns.length * outer - (columns.length - 1) * gutter) / 2 + ZONE.padding;
+  const start = (width - sum(outers) - (columns.length - 1) * gutter) / 2 + ZONE.padding;
   const nodes = new Map();
   columns.forEach((column, index) => {
+    const x = start + sum(outers.slice(0, index)) + index * gutter;
     let y = ZONE.title + (tallest - heights[index]) / 2;
     for (const group of column) {
       for (const { id } of group) {
-        nodes.set(id, { x: start + index * (outer + gutter), y, width: CARD.width, height: CARD.height });
+        nodes.set(id, { x, y, width: cards[index], height: CARD.height });
         y += pitch;
       }
       y += between;
@@ -90,18 +104,18 @@ function frame(boxes) {
 
 /** Zones side by side on shelves, with as many rows as make the map lowest. @param {Zone[]} zones @param {number} width */
 function chipLayout(zones, width) {
-  const longest = Math.max(...zones.flatMap(([, nodes]) => nodes.map((node) => textWidth(node.name))));
-  const chip = Math.min(Math.max(longest + CHIP.padding, CHIP.minWidth), CHIP.maxWidth);
+  const longest = Math.max(...zones.flatMap(([, nodes]) => nodes.map((node) => textWidth(node.name, FONTS.chip))));
+  const chip = Math.min(Math.max(longest + CHIP.padding, CHIP.minWidth), width - TRUNK - 2 * ZONE.padding);
   const tries = Array.from({ length: 12 }, (_, index) => shelve(zones, width, chip, index + 1));
   return tries.reduce((best, layout) => (layout.height < best.height ? layout : best));
 }
 
 const ruler = document.createElement("canvas").getContext("2d");
 
-/** @param {string} text */
-function textWidth(text) {
+/** @param {string} text @param {string} font */
+function textWidth(text, font) {
   if (!ruler) return text.length * 8;
-  ruler.font = "500 12px system-ui, sans-serif";
+  ruler.font = `${font} system-ui, sans-serif`;
   return Math.ceil(ruler.measureText(text).width);
 }
 
@@ -117,7 +131,7 @@ function shelve(zones, width, chip, rows) {
   let free = 0;
   for (const zone of zones) {
     const columns = Math.min(Math.ceil(zone[1].length / rows), columnsIn(room));
-    const need = Math.max(columns * (chip + CHIP.gap) + margins, ZONE.minWidth);
+    const need = Math.max(columns * (chip + CHIP.gap) + margins, ZONE.minWidth, titleWidth(zone[0]));
     if (need > free) {
       shelves.push([]);
       free = room;
@@ -199,6 +213,14 @@ function pathOf(node) {
   return node.roundTripMs === null ? path : `${path}, ${duration(node.roundTripMs)}`;
 }
 
+/** The most pressing thing to say on a card. @param {MeshNode} node */
+function noteOf(node) {
+  if (!isSelf(node) && node.state !== "alive") return node.state.replace("-", " ");
+  if (node.drained) return "drained";
+  if (isSelf(node)) return "this node";
+  return node.roundTripMs === null ? "" : duration(node.roundTripMs);
+}
+
 /** @type {Record<string, [number, number] | undefined>} */
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
@@ -242,14 +264,16 @@ export function renderMap(nodes, { filter, selected, select }) {
 
   /** @param {MeshNode} node */
   const nodeView = (node) => {
-    const isMatch = matches(filter, [node.name, node.zone, node.role, node.state, node.version, ...node.agents], [node.id]);
-    const note = isSelf(node) ? "this node" : node.state !== "alive" ? node.state : node.roundTripMs === null ? "" : duration(node.roundTripMs);
+    const isMatch = matches(filter, [node.name, node.zone, node.role, stateOf(node, "self"), node.version, ...node.agents], [node.id]);
+    const note = noteOf(node);
+    const hosts = node.agents.join(", ") || "no agents";
+    const room = boxOf(node).width - CARD.padding - CARD.gap - textWidth(note, FONTS.note);
     return h("button", {
       key: node.id,
-      class: `node ${node.role} ${node.state}${isMatch ? "" : " faded"}`,
+      class: `node ${node.role} ${node.state}${isDrained(node) ? " drained" : ""}${isMatch ? "" : " faded"}`,
       style: place(boxOf(node)),
-      title: `${node.name}: ${isSelf(node) ? "this node" : node.state}`,
-      "aria-label": `${node.name}, ${isSelf(node) ? "this node" : node.state}`,
+      title: `${node.name}: ${stateOf(node, "this node")}`,
+      "aria-label": `${node.name}, ${stateOf(node, "this node")}`,
       "aria-pressed": node === chosen,
       "data-id": node.id,
       "data-path": (isUp(node) && node.path) || undefined,
@@ -264,16 +288,16 @@ export function renderMap(nodes, { filter, selected, select }) {
         /** @type {HTMLElement} */ (map.querySelector(`[data-id="${CSS.escape(id)}"]`)).focus();
       },
     },
-    h("i", `mark ${TONES[node.state]}`),
+    h("i", `mark ${toneOf(node)}`),
     h("span", "name clip", node.name),
-    !layout.dense && h("span", "note", note),
-    !layout.dense && h("span", "hosts clip", node.agents.join(", ") || "no agents"));
+    !layout.dense && h("span", "hosts clip", node.state !== "left-out" && (textWidth(hosts, FONTS.hosts) <= room ? hosts : plural(node.agents.length, "agent"))),
+    !layout.dense && h("span", "note", note));
   };
 
   /** @param {Zone} zone */
   const zoneView = ([name, members]) => {
     const up = members.filter(isUp).length;
-    const tone = members.some(({ state }) => state === "dead") ? "bad" : "quiet";
+    const tone = members.some(({ state }) => TONES[state] === "bad") ? "bad" : "quiet";
     return h("div", { key: name, role: "group", "aria-label": `Zone ${name}` },
       h("div", { class: "zone", style: place(/** @type {Box} */ (layout.zones.get(name))) },
         h("h3", { class: "clip", title: name }, name),
@@ -294,13 +318,17 @@ function renderNode(node, nodes) {
   const offset = node.clockOffsetMs ?? 0;
   render(byId("node"),
     fact("Node", h("strong", {}, node.name)),
-    fact("State", badge(TONES[node.state], isSelf(node) ? "alive" : node.state)),
+    fact("State", badge(toneOf(node), stateOf(node, "alive"))),
+    node.lastSeen && fact("Last seen", dateAndClock(node.lastSeen)),
+    node.oldSecret && fact("Mesh secret", h("span", "warn", node.state === "left-out" ? "missed its change" : "still the old one")),
     fact("Role", node.role),
     fact("Path", pathOf(node)),
     relays.length > 0 && fact("Relays", relays.join(", ")),
     relayed.length > 0 && isUp(node) && fact("Relay for", relayed.length > 2 ? `${relayed.length} nodes` : relayed.join(", ")),
-    fact("Agents", h("span", { title: node.agents.join(", ") }, some(node.agents, 3) || "none")),
+    node.state !== "left-out" && fact("Agents", node.agents.join(", ") || "none"),
+    node.notGranted.length > 0 && fact("Not granted", h("span", "warn", node.notGranted.join(", "))),
     Math.abs(offset) >= NOTABLE_OFFSET_MS && fact("Clock", h("span", "warn", `${duration(Math.abs(offset))} ${offset > 0 ? "ahead" : "behind"}`)),
-    fact("Version", node.version),
-    fact("Id", h("code", { title: node.id }, node.id.slice(0, 12))));
+    node.version && fact("Version", node.version),
+    fact("Id", h("code", { title: node.id }, node.id.slice(0, 12))),
+    fact("Tasks", searchLink({ node: node.name }, "show")));
 }
