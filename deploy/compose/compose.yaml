@@ -6,7 +6,7 @@ x-node: &node
   image: a2a-mesh
   pull_policy: never
   restart: unless-stopped
-  # Above node.shutdown_timeout, so that running turns can end.
+  # Above node.shutdown_delay and node.shutdown_timeout together, so that running turns can end.
   stop_grace_period: 45s
   read_only: true
   tmpfs: [/tmp]
@@ -17,6 +17,8 @@ x-core: &core
   <<: *node
   environment:
     MESH_SECRET: ${MESH_SECRET:?run ./make-env first}
+    # Only while the mesh secret is being changed. The config has a line to turn on for it.
+    PREVIOUS_MESH_SECRET: ${PREVIOUS_MESH_SECRET:-}
     ADMIN_TOKEN: ${ADMIN_TOKEN:?run ./make-env first}
     METRICS_TOKEN: ${METRICS_TOKEN:?run ./make-env first}
     APP_TOKEN: ${APP_TOKEN:?run ./make-env first}

@@ -54,6 +54,21 @@ def test_mounted_files_exist_and_ports_stay_on_loopback(services):
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
 
 
+def test_the_core_nodes_can_be_given_the_previous_secret(lab, profiles, tmp_path):
+    run(shutil.copy(DEPLOY / "compose/make-env", tmp_path), *profiles)
+    host, variables = lab.host("dc-1"), tmp_path / ".env"
+    changed = re.sub("^MESH_SECRET=", "PREVIOUS_MESH_SECRET=", variables.read_text(), flags=re.M)
+    variables.write_text(f"{changed}MESH_SECRET={host.run('a2a-mesh', 'secret')}\n")
+    rendered = run(*COMPOSE, "--env-file", variables, "config", "--format", "json")
+    service = json.loads(rendered)["services"]["dc-1"]
+    [config] = [it for it in service["volumes"] if it["type"] == "bind"]
+    text = Path(config["source"]).read_text()
+    assert "#previous_secret" in text
+    host.write(config["target"], text.replace("#previous_secret", "previous_secret"))
+    host.environment |= service["environment"]
+    host.run("a2a-mesh", "check")
+
+
 def test_the_image_is_built_from_this_tree_and_is_not_root():
     workspace = tomllib.loads((REPOSITORY / "Cargo.toml").read_text())["workspace"]
     assert f"FROM rust:{workspace['package']['rust-version']}-" in DOCKERFILE
