@@ -1,8 +1,11 @@
+# The chart needs Helm 3.17 or later.
+
 # Required. Build it from deploy/Dockerfile, and push it to your registry.
 image: ""
 imagePullSecrets: []
 
-# With autoscaling, the minimum.
+# With autoscaling, the minimum. Without `database`, change it here and not by `kubectl scale`,
+# since each pod needs a config of its own.
 replicas: 3
 zone: dc
 
@@ -17,14 +20,24 @@ config: |
   name = "echo"
   kind = "echo"
 
-# A Secret with the keys mesh.secret, admin.token, metrics.token and any that `config` names.
+# A Secret with the keys mesh.secret, admin.token, metrics.token and any that other values name.
 # Without it the chart makes one, with app.token too. Set it if the chart is rendered away from
 # the cluster, as by Argo CD: each rendering would make new secrets.
 existingSecret: ""
+# The Secret's key that has the mesh secret. To change that secret, name a new key, which the chart
+# fills unless there is an existingSecret, and give the old one as `previousKey`. Empty that again
+# once `a2a-mesh doctor` says that every node has the new secret.
+meshSecret:
+  key: mesh.secret
+  previousKey: ""
+# Names for the audit log. Each has an admin token of its own, under the key operator-<name>.token.
+operators: []
 # More variables for the node, as in a container's `env`.
 env: []
 
-# How long running turns get when a pod stops.
+# How long a pod that is to stop goes on serving, so that the Service and any balancer drop it first.
+leaveSeconds: 5
+# How long running turns get after that.
 drainSeconds: 30
 
 # With `url` or `urlSecret`, the pods keep everything in PostgreSQL, and are a Deployment with no

@@ -23,12 +23,26 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
 {{ with .Values.database }}{{ if or .url .urlSecret }}true{{ end }}{{ end }}
 {{- end }}
 
+{{- define "a2a-mesh.secretKey" -}}
+{{ (.Values.meshSecret).key | default "mesh.secret" }}
+{{- end }}
+
 {{/* Refuses values that contradict each other. No message quotes the URL, which holds a password. */}}
 {{- define "a2a-mesh.check" -}}
 {{- $database := .Values.database | default dict }}
 {{- $most := (.Values.autoscaling | default dict).maxReplicas | int }}
 {{- $hasAuthority := or $database.ca $database.caSecret }}
 {{- $authority := "sslrootcert=/etc/a2a-mesh/database/ca.crt" }}
+{{- $own := fromToml .Values.config }}
+{{- if dig "node" "shutdown_timeout" "" $own }}
+  {{- fail "the pod's grace period must cover node.shutdown_timeout; remove it from config, and set drainSeconds" }}
+{{- else if dig "node" "shutdown_delay" "" $own }}
+  {{- fail "the pod's grace period must cover node.shutdown_delay; remove it from config, and set leaveSeconds" }}
+{{- else if and .Values.operators (dig "admin" "operators" "" $own) }}
+  {{- fail "set operators, or admin.operators in config, not both" }}
+{{- else if eq (include "a2a-mesh.secretKey" .) ((.Values.meshSecret).previousKey | default "") }}
+  {{- fail "meshSecret.previousKey is the same as meshSecret.key; give the new secret a new key" }}
+{{- end }}
 {{- if and (.Values.autoscaling | default dict).metrics (not $most) }}
   {{- fail "autoscaling.metrics needs autoscaling.maxReplicas" }}
 {{- end }}
@@ -48,7 +62,7 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
   {{- fail (printf "the database's CA would not be used; add sslmode=verify-full&%s to database.url" $authority) }}
 {{- else if and $database.url (not $hasAuthority) (contains $authority $database.url) }}
   {{- fail "database.url names a CA file; set database.ca or database.caSecret" }}
-{{- else if dig "store" "url" "" (fromToml .Values.config) }}
+{{- else if dig "store" "url" "" $own }}
   {{- fail "the chart sets store.url from database; remove it from config" }}
 {{- else if (.Values.storage | default dict).className }}
   {{- fail "pods that share a database have no volumes; remove storage.className" }}
@@ -105,9 +119,18 @@ listen = "0.0.0.0:18800"
 listen = "0.0.0.0:18802"
 token = { file = "/etc/a2a-mesh/secrets/admin.token" }
 metrics_token = { file = "/etc/a2a-mesh/secrets/metrics.token" }
+{{- range .Values.operators }}
+
+[[admin.operators]]
+name = {{ quote . }}
+token = { file = "/etc/a2a-mesh/secrets/operator-{{ . }}.token" }
+{{- end }}
 
 [mesh]
-secret = { file = "/etc/a2a-mesh/secrets/mesh.secret" }
+secret = { file = "/etc/a2a-mesh/secrets/{{ include "a2a-mesh.secretKey" . }}" }
+{{- with (.Values.meshSecret).previousKey }}
+previous_secret = { file = "/etc/a2a-mesh/secrets/{{ . }}" }
+{{- end }}
 mdns = false
 
 [log]

@@ -3,7 +3,7 @@
 {{- $name := include "a2a-mesh.name" . }}
 {{- $shared := include "a2a-mesh.shared" . }}
 {{- $database := .Values.database | default dict }}
-{{- $leaveSeconds := $shared | empty | ternary 0 5 -}}
+{{- $leaveSeconds := hasKey .Values "leaveSeconds" | ternary .Values.leaveSeconds 5 | int -}}
 metadata:
   labels: {{- include "a2a-mesh.labels" . | nindent 4 }}
   annotations:
@@ -13,7 +13,8 @@ metadata:
     {{- end }}
     {{- with .Values.podAnnotations }}{{ toYaml . | nindent 4 }}{{ end }}
 spec:
-  terminationGracePeriodSeconds: {{ add .Values.drainSeconds 15 $leaveSeconds }}
+  {{- /* The preStop, node.shutdown_delay, node.shutdown_timeout, and time to close the store. */}}
+  terminationGracePeriodSeconds: {{ add $leaveSeconds 3 .Values.drainSeconds 15 }}
   automountServiceAccountToken: false
   enableServiceLinks: false
   imagePullSecrets: {{- toYaml .Values.imagePullSecrets | nindent 4 }}
@@ -48,8 +49,9 @@ spec:
         - { name: admin, containerPort: 18802 }
         - { name: mesh-tcp, containerPort: 18803, protocol: TCP }
         - { name: mesh-quic, containerPort: 18803, protocol: UDP }
-      {{- if $shared }}
-      # The node refuses new tasks once it is told to stop, so the Service must drop it first.
+      {{- if $leaveSeconds }}
+      # The node closes its port soon after it is told to stop, so the Service must drop it first.
+      # By the image's own sleep, since the kubelet has one only from Kubernetes 1.30.
       lifecycle:
         preStop:
           exec: { command: [sleep, {{ quote $leaveSeconds }}] }
