@@ -13,25 +13,102 @@ tests:
         eval_time: 2m
         exp_samples: [{ labels: '{alertname="A2AMeshNotScraped"}', value: 1 }]
 
-  - name: an invited node gets longer to return than a core node
+  - name: an invited node gets longer to return than a core node, and need not be a target
     interval: 1m
     input_series:
-      - &up { series: 'up{job="a2a-mesh", instance="dc-1", role="core"}', values: 1x60 }
+      - &up { series: 'up{job="a2a-mesh", instance="dc-1", role="core"}', values: 1x200 }
       - { series: 'up{job="a2a-mesh", instance="dc-2", role="core"}', values: 1 0x20 }
-      - { series: 'up{job="a2a-mesh", instance="edge-1", role="invited"}', values: 1 0x20 }
-      - { series: 'up{job="other", instance="db", role="core"}', values: 0x20 }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="dc-2", reason="dead"}', values: _ 0+60x20 }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-3", node="dc-2", reason="dead"}', values: _ 0+60x20 }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="edge-1", reason="dead"}', values: _ 0+60x20 }
     promql_expr_test:
       - { expr: *firing, eval_time: 1m }
       - expr: *firing
         eval_time: 2m
         exp_samples:
-          - &core { labels: '{alertname="A2AMeshCoreNodeDown", instance="dc-2", role="core"}', value: 1 }
-      - { expr: *firing, eval_time: 10m, exp_samples: [*core] }
+          - { labels: '{alertname="A2AMeshCoreNodeDown", node="dc-2"}', value: 1 }
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - { labels: '{alertname="A2AMeshCoreNodeDown", node="dc-2"}', value: 1 }
       - expr: *firing
         eval_time: 11m
         exp_samples:
-          - *core
-          - { labels: '{alertname="A2AMeshInvitedNodeDown", instance="edge-1", role="invited"}', value: 1 }
+          - { labels: '{alertname="A2AMeshCoreNodeDown", node="dc-2"}', value: 1 }
+          - { labels: '{alertname="A2AMeshInvitedNodeDown", node="edge-1"}', value: 1 }
+
+  - name: a restart of 25 minutes fires nothing, and a stop that lasts is a warning
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'up{job="a2a-mesh", instance="dc-2", role="core"}', values: 1 0x24 1x40 }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="dc-2", reason="stopped"}', values: _ 0+60x24 stale }
+      # This one joined after the stop.
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-3", node="dc-2", reason="dead"}', values: _x5 0+60x20 stale }
+      - { series: 'a2a_mesh_process_start_time_seconds{job="a2a-mesh", instance="dc-2"}', values: 1 stale _x24 2x40 }
+      - { series: 'a2a_mesh_replicas{job="a2a-mesh", agent="coder", state="available"}', values: 2 1x24 2x40 }
+      - { series: 'a2a_mesh_replicas{job="a2a-mesh", agent="coder", state="unavailable"}', values: 0 1x24 0x40 }
+      - { series: 'a2a_mesh_breaker_state{job="a2a-mesh", agent="coder", node="dc-2", state="open"}', values: _ 1x24 stale }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="edge-1", reason="stopped"}', values: _ 0+60x40 }
+    promql_expr_test:
+      - { expr: 'count_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 30m }
+      - expr: *firing
+        eval_time: 31m
+        exp_samples:
+          - { labels: '{alertname="A2AMeshNodeStillStopped", node="edge-1"}', value: 1 }
+
+  - name: a drained node fires nothing, whether it runs or not
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'up{job="a2a-mesh", instance="dc-2", role="core"}', values: 1x19 0x50 }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="dc-2", reason="drained"}', values: _x20 0+60x50 }
+      - { series: 'a2a_mesh_drained{job="a2a-mesh", instance="dc-2"}', values: 1x19 stale }
+      - { series: 'a2a_mesh_lease_valid{job="a2a-mesh", instance="dc-2"}', values: 0x19 stale }
+      - { series: 'a2a_mesh_store_failures_total{job="a2a-mesh", instance="dc-2"}', values: 0+1x19 stale }
+      - { series: 'a2a_mesh_process_start_time_seconds{job="a2a-mesh", instance="dc-2"}', values: 0+1x19 stale }
+      - { series: 'a2a_mesh_agent_available{job="a2a-mesh", instance="dc-2", agent="coder"}', values: 0x19 stale }
+      - { series: 'a2a_mesh_replicas{job="a2a-mesh", agent="coder", state="available"}', values: 1x70 }
+      - { series: 'a2a_mesh_replicas{job="a2a-mesh", agent="coder", state="unavailable"}', values: 0x70 }
+      - { series: 'a2a_mesh_replicas{job="a2a-mesh", agent="only-there", state="available"}', values: 0x70 }
+      - { series: 'a2a_mesh_replicas{job="a2a-mesh", agent="only-there", state="unavailable"}', values: 0x70 }
+    promql_expr_test:
+      - { expr: 'count_over_time(ALERTS[2h])', eval_time: 70m }
+
+  - name: forgetting ends the alerts of a node that is still a target
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'up{job="a2a-mesh", instance="dc-2", role="core"}', values: 0x60 }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="dc-2", reason="dead"}', values: 0+60x9 stale }
+      - { series: 'up{job="a2a-mesh", instance="edge-1", role="invited"}', values: 0x60 }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="edge-1", reason="left-out"}', values: 0+60x9 stale }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4m
+        exp_samples:
+          - { labels: '{alertname="A2AMeshCoreNodeDown", node="dc-2"}', value: 1 }
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - { labels: '{alertname="A2AMeshCoreNodeDown", node="dc-2"}', value: 1 }
+          - { labels: '{alertname="A2AMeshNodeLeftOut", node="edge-1"}', value: 1 }
+      - { expr: *firing, eval_time: 10m }
+      - { expr: *firing, eval_time: 30m }
+
+  - name: a node is not down while either Prometheus or the mesh reaches it
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'up{job="a2a-mesh", instance="dc-2", role="core"}', values: 1x20 }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="dc-2", reason="dead"}', values: 0+60x20 }
+      - { series: 'up{job="a2a-mesh", instance="dc-3", role="core", zone="dc"}', values: 0x20 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 9m }
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - { labels: '{alertname="A2AMeshScrapeFailing", node="dc-3"}', value: 1 }
 
   - name: a node misses a peer that is up
     interval: 1m
@@ -46,6 +123,19 @@ tests:
       - expr: *firing
         eval_time: 5m
         exp_samples: [{ labels: '{alertname="A2AMeshPartitioned", instance="dc-2"}', value: 1 }]
+
+  - name: a node misses a box that is not scraped
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'a2a_mesh_peer_density{job="a2a-mesh", instance="dc-1"}', values: 21x10 }
+      - { series: 'a2a_mesh_peer_density{job="a2a-mesh", instance="dc-2"}', values: 20x10 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 4m }
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - { labels: '{alertname="A2AMeshPartitioned", instance="dc-2"}', value: 1 }
 
   - name: three restarts are a loop, and one is an upgrade
     interval: 1m
@@ -106,31 +196,156 @@ tests:
           - { labels: '{alertname="A2AMeshStoreSlow", instance="dc-2"}', value: 1 }
           - { labels: '{alertname="A2AMeshFileDescriptorsLow", instance="dc-2"}', value: 1 }
 
-  - name: an agent is down when its last replica is, or that replica's node
+  - name: an agent is down when no core node knows an available replica
     interval: 1m
     input_series:
       - *up
-      - { series: 'a2a_mesh_breaker_state{job="a2a-mesh", agent="half", state="closed"}', values: 1x20 }
-      - { series: 'a2a_mesh_breaker_state{job="a2a-mesh", agent="broken", state="closed"}', values: 1x20 }
-      - { series: 'a2a_mesh_breaker_state{job="a2a-mesh", agent="gone", state="closed"}', values: 1x20 }
-      - { series: 'a2a_mesh_agent_available{job="a2a-mesh", instance="dc-1", agent="half"}', values: 1x20 }
-      - { series: 'a2a_mesh_agent_available{job="a2a-mesh", instance="dc-2", agent="half"}', values: 1 0x20 }
-      - { series: 'a2a_mesh_agent_available{job="a2a-mesh", instance="dc-2", agent="broken"}', values: 1 0x20 }
-      - { series: 'a2a_mesh_agent_available{job="a2a-mesh", instance="edge-1", agent="gone"}', values: 1 stale }
+      - { series: 'a2a_mesh_replicas{job="a2a-mesh", instance="dc-1", agent="gone", state="available"}', values: 1 0x40 }
+      - { series: 'a2a_mesh_replicas{job="a2a-mesh", instance="dc-1", agent="gone", state="unavailable"}', values: 0 1x40 }
+      - { series: 'a2a_mesh_replicas{job="a2a-mesh", instance="dc-1", agent="cut-off", state="available"}', values: 0x40 }
+      - { series: 'a2a_mesh_replicas{job="a2a-mesh", instance="dc-1", agent="cut-off", state="unavailable"}', values: 1x40 }
+      - { series: 'a2a_mesh_replicas{job="a2a-mesh", instance="dc-3", agent="cut-off", state="available"}', values: 1x40 }
+      - { series: 'a2a_mesh_replicas{job="a2a-mesh", instance="dc-3", agent="cut-off", state="unavailable"}', values: 0x40 }
+      - { series: 'a2a_mesh_replicas{job="a2a-mesh", instance="dc-1", agent="half", state="available"}', values: 2 1x40 }
+      - { series: 'a2a_mesh_replicas{job="a2a-mesh", instance="dc-1", agent="half", state="unavailable"}', values: 0 1x40 }
+      - { series: 'a2a_mesh_replicas{job="a2a-mesh", instance="dc-1", agent="most", state="available"}', values: 9x40 }
+      - { series: 'a2a_mesh_replicas{job="a2a-mesh", instance="dc-1", agent="most", state="unavailable"}', values: 1x40 }
+      - { series: 'a2a_mesh_agent_available{job="a2a-mesh", instance="dc-2", agent="half"}', values: 1 0x40 }
+      - { series: 'a2a_mesh_agent_available{job="a2a-mesh", instance="dc-2", agent="gone"}', values: 1 0x40 }
     promql_expr_test:
       - { expr: *firing, eval_time: 10m }
       - expr: *firing
         eval_time: 11m
         exp_samples:
-          - { labels: '{alertname="A2AMeshAgentDown", agent="broken"}', value: 1 }
           - { labels: '{alertname="A2AMeshAgentDown", agent="gone"}', value: 1 }
           - { labels: '{alertname="A2AMeshReplicaDown", instance="dc-2", agent="half"}', value: 1 }
+      - expr: *firing
+        eval_time: 31m
+        exp_samples:
+          - { labels: '{alertname="A2AMeshAgentDown", agent="gone"}', value: 1 }
+          - { labels: '{alertname="A2AMeshReplicaDown", instance="dc-2", agent="half"}', value: 1 }
+          - { labels: '{alertname="A2AMeshReplicasLow", agent="half"}', value: 1 }
+
+  - name: a silent replica is hung unless it ends other turns, and any task that stays stuck fires
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'a2a_mesh_stuck_seconds{job="a2a-mesh", instance="dc-2", agent="hung", reason="agent-silent"}', values: 120+60x20 }
+      - { series: 'a2a_mesh_run_seconds_count{job="a2a-mesh", instance="dc-1", agent="hung"}', values: 0+9x20 }
+      - { series: 'a2a_mesh_stuck_seconds{job="a2a-mesh", instance="dc-2", agent="busy", reason="agent-silent"}', values: 120+60x20 }
+      - { series: 'a2a_mesh_run_seconds_count{job="a2a-mesh", instance="dc-2", agent="busy"}', values: 0+9x20 }
+      - { series: 'a2a_mesh_stuck_seconds{job="a2a-mesh", instance="dc-1", agent="thinks", reason="agent-silent"}', values: 120 180 240 stale }
+      - { series: 'a2a_mesh_stuck_seconds{job="a2a-mesh", instance="dc-1", agent="none", reason="no-replica"}', values: 120+60x20 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 2m }
+      - expr: *firing
+        eval_time: 3m
+        exp_samples:
+          - { labels: '{alertname="A2AMeshAgentHung", agent="hung", instance="dc-2"}', value: 1 }
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - { labels: '{alertname="A2AMeshAgentHung", agent="hung", instance="dc-2"}', value: 1 }
+          - { labels: '{alertname="A2AMeshTasksStuck", agent="hung", reason="agent-silent"}', value: 1 }
+          - { labels: '{alertname="A2AMeshTasksStuck", agent="busy", reason="agent-silent"}', value: 1 }
+          - { labels: '{alertname="A2AMeshTasksStuck", agent="none", reason="no-replica"}', value: 1 }
+
+  - name: a replica is slow beside its others, and not alone, by milliseconds or for one turn
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'a2a_mesh_drained{job="a2a-mesh", instance="dc-1"}', values: 0x40 }
+      - { series: 'a2a_mesh_drained{job="a2a-mesh", instance="dc-2"}', values: 0x40 }
+      - { series: 'a2a_mesh_run_seconds_sum{job="a2a-mesh", instance="dc-1", agent="coder"}', values: 0+200x40 }
+      - { series: 'a2a_mesh_run_seconds_count{job="a2a-mesh", instance="dc-1", agent="coder"}', values: 0+100x40 }
+      - { series: 'a2a_mesh_run_seconds_sum{job="a2a-mesh", instance="dc-2", agent="coder"}', values: 0+14x40 }
+      - { series: 'a2a_mesh_run_seconds_count{job="a2a-mesh", instance="dc-2", agent="coder"}', values: 0+2x40 }
+      - { series: 'a2a_mesh_run_seconds_sum{job="a2a-mesh", instance="dc-1", agent="alike"}', values: 0+200x40 }
+      - { series: 'a2a_mesh_run_seconds_count{job="a2a-mesh", instance="dc-1", agent="alike"}', values: 0+100x40 }
+      - { series: 'a2a_mesh_run_seconds_sum{job="a2a-mesh", instance="dc-2", agent="alike"}', values: 0+10x40 }
+      - { series: 'a2a_mesh_run_seconds_count{job="a2a-mesh", instance="dc-2", agent="alike"}', values: 0+2x40 }
+      - { series: 'a2a_mesh_run_seconds_sum{job="a2a-mesh", instance="dc-2", agent="alone"}', values: 0+900x40 }
+      - { series: 'a2a_mesh_run_seconds_count{job="a2a-mesh", instance="dc-2", agent="alone"}', values: 0+9x40 }
+      - { series: 'a2a_mesh_run_seconds_sum{job="a2a-mesh", instance="dc-1", agent="quick"}', values: 0+1x40 }
+      - { series: 'a2a_mesh_run_seconds_count{job="a2a-mesh", instance="dc-1", agent="quick"}', values: 0+100x40 }
+      - { series: 'a2a_mesh_run_seconds_sum{job="a2a-mesh", instance="dc-2", agent="quick"}', values: 0+50x40 }
+      - { series: 'a2a_mesh_run_seconds_count{job="a2a-mesh", instance="dc-2", agent="quick"}', values: 0+100x40 }
+      - { series: 'a2a_mesh_run_seconds_sum{job="a2a-mesh", instance="dc-1", agent="once"}', values: 0+1x40 }
+      - { series: 'a2a_mesh_run_seconds_count{job="a2a-mesh", instance="dc-1", agent="once"}', values: 0+1x40 }
+      - { series: 'a2a_mesh_run_seconds_sum{job="a2a-mesh", instance="dc-2", agent="once"}', values: 0+1x9 900+1x30 }
+      - { series: 'a2a_mesh_run_seconds_count{job="a2a-mesh", instance="dc-2", agent="once"}', values: 0+1x40 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 12m }
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - { labels: '{alertname="A2AMeshReplicaSlow", instance="dc-2", agent="coder"}', value: 1 }
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - { labels: '{alertname="A2AMeshReplicaSlow", instance="dc-2", agent="coder"}', value: 1 }
+
+  - name: a caller floods when it keeps meeting limits or sends ten times its usual
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'a2a_mesh_build_info{job="a2a-mesh", instance="dc-1"}', values: 1x90 }
+      - { series: 'a2a_mesh_caller_requests_total{job="a2a-mesh", instance="dc-1", caller="steady", outcome="served"}', values: 0+6000x90 }
+      - { series: 'a2a_mesh_caller_requests_total{job="a2a-mesh", instance="dc-1", caller="burst", outcome="limited"}', values: 0x70 900x20 }
+      - { series: 'a2a_mesh_caller_requests_total{job="a2a-mesh", instance="dc-1", caller="woken", outcome="served"}', values: 0x70 300+300x20 }
+      - { series: 'a2a_mesh_caller_requests_total{job="a2a-mesh", instance="dc-1", caller="limited", outcome="limited"}', values: 0x70 45+45x20 }
+      - { series: 'a2a_mesh_caller_requests_total{job="a2a-mesh", instance="dc-2", caller="limited", outcome="limited"}', values: 0x70 45+45x20 }
+      - { series: 'a2a_mesh_caller_requests_total{job="a2a-mesh", instance="dc-1", caller="surge", outcome="served"}', values: 0+60x70 7200+3000x20 }
+      - { series: 'a2a_mesh_caller_requests_total{job="a2a-mesh", instance="dc-1", caller="(no token)", outcome="limited"}', values: 0x70 900+900x20 }
+    promql_expr_test:
+      # With no past to compare with, the steady caller is not new.
+      - { expr: *firing, eval_time: 10m }
+      - { expr: *firing, eval_time: 73m }
+      - expr: *firing
+        eval_time: 77m
+        exp_samples:
+          - { labels: '{alertname="A2AMeshCallerFlooding", caller="limited"}', value: 1 }
+          - { labels: '{alertname="A2AMeshCallerFlooding", caller="surge"}', value: 1 }
+          - { labels: '{alertname="A2AMeshBadTokens"}', value: 1 }
+
+  - name: a disk is low by both share and bytes, and critical when it will soon be full
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'a2a_mesh_disk_size_bytes{job="a2a-mesh", instance="low"}', values: 50e9x30 }
+      - { series: 'a2a_mesh_disk_free_bytes{job="a2a-mesh", instance="low"}', values: 4e9x30 }
+      - { series: 'a2a_mesh_disk_size_bytes{job="a2a-mesh", instance="huge"}', values: 4e12x30 }
+      - { series: 'a2a_mesh_disk_free_bytes{job="a2a-mesh", instance="huge"}', values: 1e11x30 }
+      - { series: 'a2a_mesh_disk_size_bytes{job="a2a-mesh", instance="small"}', values: 8e9x30 }
+      - { series: 'a2a_mesh_disk_free_bytes{job="a2a-mesh", instance="small"}', values: 4e9x30 }
+      - { series: 'a2a_mesh_disk_size_bytes{job="a2a-mesh", instance="filling"}', values: 50e9x30 }
+      - { series: 'a2a_mesh_disk_free_bytes{job="a2a-mesh", instance="filling"}', values: 9000000000-100000000x30 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 9m }
+      - expr: *firing
+        eval_time: 11m
+        exp_samples:
+          - { labels: '{alertname="A2AMeshDiskLow", instance="low"}', value: 1 }
+          - { labels: '{alertname="A2AMeshDiskFilling", instance="filling"}', value: 1 }
+
+  - name: a certificate warns for a week, and is critical from its last day on
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'a2a_mesh_certificate_expiry_time_seconds{job="a2a-mesh", instance="month"}', values: 2592000x5 }
+      - { series: 'a2a_mesh_certificate_expiry_time_seconds{job="a2a-mesh", instance="week"}', values: 518400x5 }
+      - { series: 'a2a_mesh_certificate_expiry_time_seconds{job="a2a-mesh", instance="expired"}', values: 1x5 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1m
+        exp_samples:
+          - { labels: '{alertname="A2AMeshCertificateExpiring", instance="week"}', value: 1 }
+          - { labels: '{alertname="A2AMeshCertificateLastDay", instance="expired"}', value: 1 }
 
   - name: a breaker that opens again fires once for all homes, and a single trip not at all
     interval: 1m
     input_series:
       - *up
-      - { series: 'a2a_mesh_agent_available{agent="coder"}', values: 1x5 }
       - { series: 'a2a_mesh_breaker_state{instance="dc-1", agent="coder", node="dc-2", state="open"}', values: 1 0 0 0 }
       - { series: 'a2a_mesh_breaker_state{instance="dc-1", agent="coder", node="dc-2", state="recovering"}', values: 0 1 0 0 }
       - { series: 'a2a_mesh_breaker_state{instance="dc-1", agent="coder", node="dc-3", state="open"}', values: 1 0 1 0 }
@@ -194,24 +409,22 @@ tests:
         eval_time: 16m
         exp_samples: [{ labels: '{alertname="A2AMeshPushesFailing", instance="dc-1", outcome="failed"}', value: 1 }]
 
-  - name: a node that shared a store is given time to be forgotten, and fires if it is not
+  - name: a node that shared a store is forgotten before it fires
     interval: 1m
     input_series:
       - *up
-      - { series: 'up{job="a2a-mesh", instance="forgotten", role="core"}', values: 1 0 0 0 stale }
-      - { series: 'a2a_mesh_lease_valid{job="a2a-mesh", instance="forgotten"}', values: 1 stale }
-      - { series: 'up{job="a2a-mesh", instance="dc-2", role="core"}', values: 1 0x10 }
-      - { series: 'a2a_mesh_lease_valid{job="a2a-mesh", instance="dc-2"}', values: 1 stale }
+      - { series: 'up{job="a2a-mesh", instance="dc-2", role="core"}', values: 1 0 0 0 stale }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="dc-2", reason="dead"}', values: _ 10 stale }
     promql_expr_test:
+      - { expr: *firing, eval_time: 1m }
       - { expr: *firing, eval_time: 2m }
-      - { expr: *firing, eval_time: 3m }
-      - { expr: *firing, eval_time: 5m, exp_samples: [*core] }
+      - { expr: *firing, eval_time: 5m }
 
-  - name: the alerts about a node's past end when it is removed
+  - name: the alerts about a node's past end when it has gone, though it is still a target
     interval: 1m
     input_series:
       - *up
-      - { series: 'up{job="a2a-mesh", instance="gone", role="core"}', values: 1x12 stale }
+      - { series: 'up{job="a2a-mesh", instance="gone", role="core"}', values: 1x12 0 }
       - { series: 'a2a_mesh_process_start_time_seconds{job="a2a-mesh", instance="gone"}', values: &rising 0+1x12 stale }
       - { series: 'a2a_mesh_store_failures_total{job="a2a-mesh", instance="gone"}', values: *rising }
       - { series: 'a2a_mesh_audit_failures_total{job="a2a-mesh", instance="gone"}', values: *rising }

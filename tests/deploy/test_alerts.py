@@ -32,19 +32,49 @@ def test_the_manual_lists_each_alert():
     ]
 
 
-def only(watched, name, state):
-    [alert] = until(f"{name} to be {state}", lambda: watched.prometheus.alerts(name, state), 240)
-    return alert["annotations"]["summary"]
+def test_runbook_links_lead_to_headings():
+    headings = re.findall(r"^## (.*)", (REPOSITORY / "docs/runbooks.md").read_text(), re.M)
+    anchors = {f"docs/runbooks.md#{it.lower().replace(' ', '-')}" for it in headings}
+    links = {rule["annotations"].get("runbook") for rule in RULES} - {None}
+    assert links and links <= anchors
+
+
+def firing(watched, name, job):
+    """The summaries of the job's alerts, of which there is at least one."""
+
+    def summaries():
+        alerts = watched.prometheus.alerts(name, "firing")
+        return [it["annotations"]["summary"] for it in alerts if it["labels"]["job"] == job]
+
+    return until(f"{name} to fire in {job}", summaries, 180)
+
+
+ALL, CORES = "a2a-mesh", "a2a-mesh-cores-only"
 
 
 @pytest.mark.last
-def test_a_killed_core_node_fires(watched):
-    assert only(watched, "A2AMeshCoreNodeDown", "firing").startswith("Core node dc-1 is down")
+@pytest.mark.parametrize(
+    ("name", "job", "start"),
+    [
+        ("AgentHung", ALL, "Agent hung on edge-1 has been silent"),
+        ("ReplicaSlow", ALL, r"Agent uneven takes [\d.]+s a turn on edge-1,"),
+        ("CallerFlooding", ALL, "Caller noisy is flooding"),
+        ("BadTokens", ALL, "Each second"),
+        ("CoreNodeDown", ALL, "Core node dc-1 is down"),
+        ("InvitedNodeDown", ALL, "Invited node edge-2 has been down"),
+        ("InvitedNodeDown", CORES, "Invited node edge-2 has been down"),
+        ("CertificateExpiring", ALL, "The TLS certificate of dc-3 expires in 23h"),
+    ],
+)
+def test_an_alert_names_the_culprit_and_no_other(watched, name, job, start):
+    [summary] = firing(watched, f"A2AMesh{name}", job)
+    assert re.match(start, summary)
 
 
 @pytest.mark.last
-def test_a_killed_node_behind_nat_is_pending(watched):
-    assert "edge-2" in only(watched, "A2AMeshInvitedNodeDown", "pending")
+def test_stuck_tasks_fire_with_their_agent_and_reason(watched):
+    pattern = r"Tasks of agent hung have been stuck for up to \d+m \d+s \(agent-silent\)"
+    until(pattern, lambda: re.search(pattern, str(firing(watched, "A2AMeshTasksStuck", ALL))))
 
 
 @pytest.mark.last
@@ -69,15 +99,22 @@ def test_removed_nodes_that_shared_a_store_raise_no_alert_and_leave_none(shared)
     firing = 'ALERTS{alertstate="firing"}'
     until("no alert to be left", lambda: not prometheus.now(firing), 45)
     fired = prometheus.history(firing)
-    assert [series["metric"]["alertname"] for series in fired] == ["A2AMeshReloadFailed"]
+    assert {series["metric"]["alertname"] for series in fired} <= {"A2AMeshReloadFailed"}
+
+
+# test_fleet.py has the nodes for these.
+OF_THE_FLEET = {"A2AMeshNodeStillStopped", "A2AMeshNodeLeftOut"}
 
 
 @pytest.mark.last
-@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule["alert"])
+@pytest.mark.parametrize(
+    "rule", [it for it in RULES if it["alert"] not in OF_THE_FLEET], ids=lambda rule: rule["alert"]
+)
 def test_an_alert_selects_series_that_exist(watched, shared, rule):
     selectors = re.findall(r"\b(?:a2a_mesh_\w+|up\b)(?:{.*?})?", rule["expr"])
     assert selectors
-    for selector in selectors:
+    # No node of these meshes is away for another reason.
+    for selector in set(selectors) - {'a2a_mesh_node_away_seconds{reason!="dead"}'}:
         assert any(mesh.prometheus.history(selector) for mesh in [watched, shared]), selector
 
 

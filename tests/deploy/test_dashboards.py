@@ -66,11 +66,11 @@ def test_variables_have_values(prometheus, name):
 
 @pytest.fixture
 def prometheus(request, name):
-    """Once an alert fires, there have also been enough scrapes for a rate."""
+    """Once this alert fires, there are stuck tasks and have been enough scrapes for a rate."""
     if name == "store":
         return request.getfixturevalue("shared").prometheus
     watched = request.getfixturevalue("watched")
-    until("an alert", lambda: watched.prometheus.now('ALERTS{alertstate="firing"}'), 240)
+    until("an alert", lambda: watched.prometheus.alerts("A2AMeshAgentHung", "firing"), 240)
     return watched.prometheus
 
 

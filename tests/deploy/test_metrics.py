@@ -11,6 +11,7 @@ from harness.watched import CORE, EDGE, KILLED
 @pytest.mark.first
 def test_one_job_finds_every_member(watched):
     targets = watched.prometheus.api("targets")["activeTargets"]
+    targets = [it for it in targets if it["labels"]["job"] == "a2a-mesh"]
     labels = {
         it["labels"]["instance"]: (it["labels"]["role"], it["labels"]["zone"]) for it in targets
     }
@@ -25,7 +26,7 @@ def test_one_job_finds_every_member(watched):
 @pytest.mark.last
 def test_the_scrape_outlives_the_node_that_answered_it(watched):
     expected = {name: float(name not in KILLED) for name in watched.hosts}
-    until("only the killed to be down", lambda: watched.prometheus.by("instance", "up") == expected)
+    until("only the killed to be down", lambda: watched.up() == expected)
     # Each is the named node's own, and not that of the node that passed it on.
     assert watched.prometheus.by("instance", 'a2a_mesh_agent_slots{agent="broken"}').keys() == {
         "edge-1"

@@ -24,13 +24,13 @@ def configure(host: Host, config: str) -> None:
             host.write(f"/etc/a2a-mesh/{name}", secret)
 
 
-def certify(host: Host, name: str) -> None:
+def certify(host: Host, name: str, days: int = 30) -> None:
     """Gives the host a certificate for `name`, which it also trusts."""
     folder = host.path("/etc/a2a-mesh")
     folder.mkdir(exist_ok=True)
     host.sh(f"""cd '{folder}'; openssl req -x509 -nodes -newkey rsa:2048 -subj /CN={name} \
         -addext subjectAltName=DNS:{name} -addext basicConstraints=CA:FALSE \
-        -keyout key.pem -out cert.pem""")
+        -days {days} -keyout key.pem -out cert.pem""")
     host.environment["SSL_CERT_FILE"] = "/etc/a2a-mesh/cert.pem"
 
 

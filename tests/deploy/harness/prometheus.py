@@ -1,6 +1,7 @@
-"""A real Prometheus, with the shipped config and rules as they are."""
+"""A real Prometheus, with the shipped config and rules."""
 
 import json
+import re
 import time
 from typing import Any
 
@@ -15,12 +16,28 @@ RULES = [
     for rule in group["rules"]
 ]
 
+SECONDS = {"s": 1, "m": 60, "h": 3600}
+
+
+def hurry(rules: str) -> str:
+    """Cuts each `for`, window and offset to a tenth. The thresholds stay."""
+
+    def tenth(match: re.Match[str]) -> str:
+        return f"{match[1]}{int(match[2]) * SECONDS[match[3]] // 10}s"
+
+    return re.sub(r"(for: |\[|offset )(\d+)([smh])\b", tenth, rules)
+
 
 class Prometheus:
-    def __init__(self, host: Host, token: str) -> None:
+    def __init__(self, host: Host, token: str, hurried: bool = False, jobs: str = "") -> None:
+        """`jobs` are added to the shipped one."""
         self.host, self.started = host, time.time()
-        for file in (DEPLOY / "prometheus").iterdir():
-            host.write(f"/etc/prometheus/{file.name}", file.read_text())
+        config = (DEPLOY / "prometheus/prometheus.yml").read_text() + jobs
+        rules = (DEPLOY / "prometheus/alerts.yml").read_text()
+        if hurried:
+            config, rules = re.sub(r"_interval: \w+", "_interval: 3s", config), hurry(rules)
+        host.write("/etc/prometheus/prometheus.yml", config)
+        host.write("/etc/prometheus/alerts.yml", rules)
         host.write("/etc/prometheus/metrics.token", token)
         host.start(
             "prometheus",
