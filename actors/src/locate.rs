@@ -143,11 +143,12 @@ impl Locator {
         self: &Arc<Self>,
         nodes: impl IntoIterator<Item = NodeId>,
         request: &KeepRequest,
+        under_way: &TaskTracker,
     ) -> FuturesUnordered<BoxFuture<'static, (NodeId, Option<KeepReply>)>> {
         let ask = |node| {
             let this = self.clone();
             let request = request.clone();
-            let reply = tokio::spawn(async move {
+            let reply = under_way.spawn(async move {
                 if node == this.node {
                     return this.keep(request).await.ok();
                 }

@@ -15,6 +15,7 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use tokio::sync::OwnedRwLockReadGuard;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::TaskTracker;
 
 use super::tally::Tally;
 use super::{Locator, PATIENCE, RETRY, request};
@@ -40,6 +41,8 @@ pub(crate) struct Claim {
     subject: Subject,
     pub(crate) task: TaskId,
     is_used: AtomicBool,
+    /// Those to the keepers, of which the last may outlast the round.
+    requests: TaskTracker,
     /// This node is the only keeper, and the claim is to be stored with the task.
     alone: Option<OwnedRwLockReadGuard<()>>,
 }
@@ -52,6 +55,7 @@ impl Claim {
             subject: *subject,
             task: task.clone(),
             is_used: false.into(),
+            requests: TaskTracker::new(),
             alone: None,
         }
     }
@@ -73,7 +77,11 @@ impl Drop for Claim {
             && self.alone.is_none()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            let withdrawal = self.locator.clone().withdraw(self.subject, self.task.clone());
+            let withdrawal = self.locator.clone().withdraw(
+                self.subject,
+                self.task.clone(),
+                self.requests.clone(),
+            );
             self.locator.withdrawals.spawn_on(withdrawal, &runtime);
         }
     }
@@ -114,7 +122,8 @@ impl Locator {
                 }
                 claim.alone = None;
             }
-            let mut round = self.round(entry.subject, Some(&entry), &mut void).await;
+            let mut round =
+                self.round(entry.subject, Some((&entry, &claim.requests)), &mut void).await;
             // Two that each had a part of the keepers would wait for each other for ever, so the
             // one with the higher id gives its part up, and looks on until the other is done.
             if matches!(&round, Round::Racing(rival) if *rival < entry.task) {
@@ -140,12 +149,15 @@ impl Locator {
     }
 
     /// Has the keepers delete a claim that came to nothing, or it would bar its key while this node is down.
-    async fn withdraw(self: Arc<Self>, subject: Subject, task: TaskId) {
+    async fn withdraw(self: Arc<Self>, subject: Subject, task: TaskId, requests: TaskTracker) {
+        // A withdrawal that overtook the claim would leave it standing.
+        requests.close();
+        requests.wait().await;
         let void = vec![task.to_string()];
         if self.ask_home(Some(self.node), void.clone()).await == Some(StoresReply::default()) {
             let keepers = self.ring().keepers(subject);
             let request = KeepRequest { void, ..request(subject, &keepers) };
-            self.poll(keepers, &request).count().await;
+            self.poll(keepers, &request, &requests).count().await;
         }
     }
 
@@ -192,9 +204,10 @@ impl Locator {
     async fn round(
         self: &Arc<Self>,
         subject: Subject,
-        claim: Option<&Entry>,
+        claim: Option<(&Entry, &TaskTracker)>,
         void: &mut Vec<TaskId>,
     ) -> Round {
+        let (claim, requests) = claim.unzip();
         let ring = self.ring();
         let keepers = ring.keepers(subject);
         let request = KeepRequest {
@@ -202,7 +215,8 @@ impl Locator {
             void: void.iter().map(TaskId::to_string).collect(),
             ..request(subject, &keepers)
         };
-        let mut replies = self.poll(keepers.clone(), &request);
+        let mut replies =
+            self.poll(keepers.clone(), &request, &requests.cloned().unwrap_or_default());
         let ignored = void.iter().chain(claim.map(|it| &it.task)).cloned().collect();
         let mut tally = Tally::new(keepers, ignored);
         let mut checked = 0;

@@ -12,6 +12,7 @@ use a2a_mesh_proto::{Error, NodeId, TaskId};
 use futures::StreamExt;
 use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::TaskTracker;
 
 use super::ring::KEEPERS;
 use super::tally::{Tally, majority};
@@ -63,7 +64,8 @@ impl Locator {
 
     pub(super) async fn look_up(self: &Arc<Self>, subject: Subject) -> Tally {
         let keepers = self.ring().keepers(subject);
-        let mut replies = self.poll(keepers.clone(), &request(subject, &keepers));
+        let mut replies =
+            self.poll(keepers.clone(), &request(subject, &keepers), &TaskTracker::new());
         let mut tally = Tally::new(keepers, Vec::new());
         while !tally.is_complete()
             && let Some((node, reply)) = replies.next().await
@@ -95,8 +97,11 @@ impl Locator {
                 ..request(entries[0].subject, &keepers)
             };
             let mut holders = usize::from(keepers.contains(&self.node));
-            let mut replies =
-                self.poll(keepers.iter().copied().filter(|it| *it != self.node), &request);
+            let mut replies = self.poll(
+                keepers.iter().copied().filter(|it| *it != self.node),
+                &request,
+                &TaskTracker::new(),
+            );
             while holders < majority(&keepers) {
                 holders += usize::from(replies.next().await?.1.is_some_and(|reply| reply.agrees));
             }
