@@ -2,7 +2,6 @@
 //!
 //! [`TaskActors`] is the way in. It starts a task's actor when there is a request for it.
 
-mod activity;
 mod actor;
 mod batches;
 mod history;

@@ -6,6 +6,7 @@
 //! Bounds: each request holds a permit, and the activity waits for each input to be handled.
 //! After a crash: the activity is dropped, and the machine recovers from the store.
 
+mod activity;
 mod answering;
 mod commits;
 mod loading;
@@ -20,7 +21,7 @@ use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::sync::oneshot;
 use tokio_util::sync::DropGuard;
 
-use super::activity::{Activity, Progress, tell_settled};
+use self::activity::{Activity, Progress, tell_settled};
 use super::machine::{Action, Input, Machine};
 use super::observer::Observer;
 use super::permits::Permits;

@@ -29,12 +29,11 @@ impl Batch {
 
     /// Whether the agent has more to say, whatever the task makes of this.
     fn goes_on(&self) -> bool {
-        self.has_room()
-            && match self.reports.last() {
-                Some(Report::Chunk(_)) => true,
-                Some(Report::Status(status)) => !status.state.ends_turn(),
-                _ => false,
-            }
+        match self.reports.last() {
+            Some(Report::Chunk(_)) => true,
+            Some(Report::Status(status)) => !status.state.ends_turn(),
+            _ => false,
+        }
     }
 }
 
@@ -71,7 +70,7 @@ pub(super) async fn commit_all<F: Future<Output = ()>>(
                 () = &mut committed => break,
                 Some(report) = reports.next(), if reads_ahead => batch.push(report),
             }
-            reads_ahead = batch.goes_on();
+            reads_ahead = batch.goes_on() && batch.has_room();
         }
     }
 }

@@ -15,9 +15,7 @@ use ractor::ActorRef;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::actor::Message;
-use super::machine::{Action, FIRST_NEWS, Input, Opening};
-use super::{Environment, batches, naming, onlooker, succession};
+use super::Message;
 use crate::agent::Agent;
 use crate::backend::{Job, Report, Reports, Stop, StoredTask, backend_context};
 use crate::backoff::Backoff;
@@ -27,6 +25,8 @@ use crate::memory::{COPIES, LARGE_BYTES, MemoryScope};
 use crate::peer::PeerError;
 use crate::planted::Bug;
 use crate::store::{Record, StoreError};
+use crate::task::machine::{Action, FIRST_NEWS, Input, Opening};
+use crate::task::{Environment, batches, naming, onlooker, succession};
 use crate::{chain, entropy};
 
 /// A worker answers an offer from memory, so one that takes this long is frozen or cut off.
