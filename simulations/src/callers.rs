@@ -1,5 +1,5 @@
 //! The callers of both harnesses. Each sends one task and follows it to its end as the manual
-//! advises, through whichever core nodes answer, and notes all that it is told.
+//! advises, through whichever of its nodes answer, and notes all that it is told.
 
 mod doubts;
 
@@ -58,6 +58,8 @@ struct Open {
     asked: Duration,
     node: usize,
     op: Op,
+    /// Whether the last status in it was the end of a turn.
+    is_whole: bool,
 }
 
 impl<'a> Caller<'a> {
@@ -301,30 +303,38 @@ impl<'a> Caller<'a> {
             ..Call::default()
         };
         let asked = self.stage.clock.now();
-        let (answer, reply) = match timeout(PATIENCE, self.stage.testbed.call(node, call, request))
-            .await
-        {
-            Ok(Ok(Body::Stream(items))) => return Reply::Stream(Open { items, asked, node, op }),
-            Ok(Ok(Body::One(response))) => match *response {
-                Response::Task(task) | Response::Item(Item::Task(task)) => {
-                    (Answer::of_task(&task, None), Reply::Task)
+        let (answer, reply) =
+            match timeout(PATIENCE, self.stage.testbed.call(node, call, request)).await {
+                Ok(Ok(Body::Stream(items))) => {
+                    return Reply::Stream(Open { items, asked, node, op, is_whole: false });
                 }
-                _ => (Answer::Failed(Failure::Broken), Reply::Failed(Failure::Broken)),
-            },
-            Ok(Err(failure)) => (Answer::Failed(failure.clone()), Reply::Failed(failure)),
-            Err(_) => (Answer::Silence, Reply::Failed(Failure::Broken)),
-        };
+                Ok(Ok(Body::One(response))) => match *response {
+                    Response::Task(task) | Response::Item(Item::Task(task)) => {
+                        (Answer::of_task(&task, None), Reply::Task)
+                    }
+                    _ => (Answer::Failed(Failure::Broken), Reply::Failed(Failure::Broken)),
+                },
+                Ok(Err(failure)) => (Answer::Failed(failure.clone()), Reply::Failed(failure)),
+                Err(_) => (Answer::Silence, Reply::Failed(Failure::Broken)),
+            };
         self.note(asked, node, op, answer);
         reply
     }
 
     /// Notes the next item and returns its id, if it has one. Returns nothing at the stream's end.
     async fn read(&self, open: &mut Open) -> Option<Option<EventId>> {
-        let item = timeout(PATIENCE, open.items.next()).await.ok()??;
+        let Some(item) = timeout(PATIENCE, open.items.next()).await.ok()? else {
+            let is_own = matches!(open.op, Op::Send | Op::Subscribe);
+            self.story.lock().has_lost_stream |= is_own && !open.is_whole;
+            return None;
+        };
         let answer = match &item {
             Ok((id, item)) => Answer::of_item(*id, item),
             Err(error) => Answer::Failed(Failure::Refused(error.clone())),
         };
+        if let Some(status) = answer.status() {
+            open.is_whole = status.state.is_terminal() || status.state.is_interrupted();
+        }
         self.note(open.asked, open.node, open.op, answer);
         item.ok().map(|(id, _)| Some(id).filter(|id| id.sequence > 0))
     }

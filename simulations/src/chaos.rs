@@ -14,16 +14,16 @@ mod webhooks;
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use a2a_mesh_actors::service::{Body, Call};
 use a2a_mesh_proto::a2a::{Request, TaskState};
 use a2a_mesh_proto::{NodeId, TaskId};
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
@@ -36,6 +36,7 @@ use self::client::Client;
 use self::database::Database;
 use self::needs::Means;
 use self::network::Network;
+use self::prometheus::Prometheus;
 use self::webhooks::Receivers;
 use crate::agents::Agents;
 use crate::clock::Clock;
@@ -58,9 +59,12 @@ pub(crate) struct Options {
     /// Keep the nodes' configs, data and logs in this new folder
     #[arg(long, value_name = "FOLDER")]
     keep: Option<PathBuf>,
-    /// Run a Prometheus that scrapes every node, and listens here
+    /// Run a Prometheus that listens here and scrapes every node, and report its alerts
     #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = "127.0.0.1:9090")]
     prometheus: Option<SocketAddr>,
+    /// The alert rules for that Prometheus [default: the shipped ones]
+    #[arg(long, value_name = "FILE", requires = "prometheus")]
+    rules: Option<PathBuf>,
 }
 
 pub(crate) fn run(plan: &Arc<Plan>, options: &Options) -> anyhow::Result<History> {
@@ -70,24 +74,46 @@ pub(crate) fn run(plan: &Arc<Plan>, options: &Options) -> anyhow::Result<History
     if options.keep.is_some() {
         fs::create_dir(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
     }
-    // While this process is still where a browser can reach it.
-    let watcher = options.prometheus.map(|at| prometheus::start(plan, at, &folder)).transpose()?;
-    let (_prometheus, scrapes) = watcher.unzip();
+    let start = |address| Prometheus::start(plan, address, options.rules.as_deref(), &folder);
+    let (prometheus, scrapes) = options.prometheus.map(start).transpose()?.unzip();
+    let clock = Arc::new(Clock::real());
+    // On a thread of its own, so that this one stays where it can reach Prometheus.
+    let played = std::thread::scope(|scope| {
+        scope.spawn(|| play(plan, means, &folder, clock.clone(), scrapes)).join()
+    });
+    let (mut history, lasted) = played.map_err(|_| anyhow!("the run panicked"))??;
+    let began = SystemTime::now() - clock.now();
+    history.alerts = prometheus.map(|it| it.alerts(began, lasted)).transpose()?;
+    for host in &plan.hosts {
+        let log = fs::read_to_string(folder.join(&host.name).join("log")).unwrap_or_default();
+        let panics = log.lines().filter(|line| line.contains("panicked at"));
+        history.panics.extend(panics.map(|line| format!("{}: {line}", host.name)));
+    }
+    Ok(history)
+}
+
+/// Returns what was seen, and when the nodes were stopped.
+fn play(
+    plan: &Arc<Plan>,
+    means: Means,
+    folder: &Path,
+    clock: Arc<Clock>,
+    scrapes: Option<TcpListener>,
+) -> anyhow::Result<(History, Duration)> {
     let network = Network::build(plan.clone(), means.has_tun)?;
     let database = plan.is_shared().then(Database::start).transpose()?;
     let left_out = means.left_out.clone();
 
     // Its threads are born in the hub. With it go the nodes, which are killed when dropped.
     let runtime = tokio::runtime::Runtime::new()?;
-    let mut history = runtime.block_on(async {
-        let clock = Arc::new(Clock::real());
+    runtime.block_on(async {
         let agents = Arc::new(Agents::new(plan.clone(), clock.clone()));
         let client = Client::new();
         let agents_port = agents::serve(agents.clone(), clock.clone()).await?;
         scrapes.map(|listener| prometheus::relay(listener, client.clone())).transpose()?;
         let processes = plan.nodes().map(|_| Mutex::default()).collect();
         let plan = plan.clone();
-        let folder = folder.clone();
+        let folder = folder.to_owned();
         let webhooks = Receivers::serve().await?;
         let lab = Lab {
             plan: plan.clone(),
@@ -105,22 +131,18 @@ pub(crate) fn run(plan: &Arc<Plan>, options: &Options) -> anyhow::Result<History
         let mut terminate = signal(SignalKind::terminate())?;
         let lab = Arc::new(lab);
         let history = tokio::select! {
-            history = conduct(plan, clock, agents, lab.clone()) => history,
-            _ = interrupt.recv() => Err(anyhow::anyhow!("interrupted")),
-            _ = terminate.recv() => Err(anyhow::anyhow!("terminated")),
+            history = conduct(plan, clock.clone(), agents, lab.clone()) => history,
+            _ = interrupt.recv() => Err(anyhow!("interrupted")),
+            _ = terminate.recv() => Err(anyhow!("terminated")),
         };
+        let lasted = clock.now();
         for process in lab.processes.iter().filter_map(|it| it.lock().take()).collect::<Vec<_>>() {
             let _ = { process.child }.kill().await;
         }
-        history
-    })?;
-    for host in &plan.hosts {
-        let log = fs::read_to_string(folder.join(&host.name).join("log")).unwrap_or_default();
-        let panics = log.lines().filter(|line| line.contains("panicked at"));
-        history.panics.extend(panics.map(|line| format!("{}: {line}", host.name)));
-    }
-    history.left_out.extend(left_out);
-    Ok(history)
+        let mut history = history?;
+        history.left_out.extend(left_out);
+        Ok((history, lasted))
+    })
 }
 
 struct Lab {

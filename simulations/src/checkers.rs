@@ -118,7 +118,7 @@ pub(crate) fn check(plan: &Plan, history: &History) -> Vec<Violation> {
 fn shared_context(plan: &Plan, history: &History) -> Option<(usize, String)> {
     let mut owners = BTreeMap::new();
     history.runs.iter().find_map(|run| {
-        let caller = &plan.orders[run.order].caller;
+        let caller = &plan.orders[run.order].owner;
         let owner = *owners.entry(&run.context).or_insert(caller);
         let problem = || format!("{caller} was put in the conversation {} of {owner}", run.context);
         (owner != caller).then(|| (run.order, problem()))
@@ -159,7 +159,9 @@ impl Case<'_> {
     }
 
     fn own_notes(&self) -> impl Iterator<Item = &Note> {
-        self.story.notes.iter().filter(|note| note.op != Op::Snoop)
+        let is_of_other_task =
+            |op| op == Op::Snoop || (matches!(op, Op::Repeat | Op::Reuse) && !self.is_key_kept());
+        self.story.notes.iter().filter(move |note| !is_of_other_task(note.op))
     }
 
     /// Nodes that share a store are one home.

@@ -18,7 +18,7 @@ use tracing_subscriber::fmt::format::Writer;
 use crate::plan::Plan;
 use crate::report::{Report, table};
 use crate::scenario::{SHIPPED, Scenario, Variant};
-use crate::{kernel, simulated};
+use crate::{draft, kernel, simulated};
 
 /// Runs an a2a-mesh through faults, in virtual time or as real processes.
 ///
@@ -86,6 +86,12 @@ enum Command {
     List,
     /// Print a shipped scenario, as a start for one's own
     Show { name: String },
+    /// Print a scenario that is made from the config files of one's own nodes
+    Draft {
+        /// One for each node, or with the number of nodes that run it: edge.toml:20
+        #[arg(required = true, value_name = "FILE[:NODES]")]
+        configs: Vec<draft::Source>,
+    },
 }
 
 #[derive(Args, Clone)]
@@ -149,6 +155,10 @@ pub(crate) fn main() -> anyhow::Result<bool> {
                 Ok(vec![name.to_string(), toml::from_str::<Scenario>(text)?.description])
             };
             say(table(SHIPPED.iter().map(row).collect::<anyhow::Result<Vec<_>>>()?));
+            Ok(true)
+        }
+        Command::Draft { configs } => {
+            say(draft::write(&configs)?.trim_end());
             Ok(true)
         }
         Command::Show { name } => {

@@ -1,4 +1,8 @@
-//! The numbers that sum up a run, and the scenario's expectations of them.
+//! The numbers that sum up a run.
+
+mod downtime;
+pub(crate) mod expected;
+pub(crate) mod groups;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,9 +10,10 @@ use std::time::Duration;
 use a2a_mesh_proto::ErrorKind;
 use a2a_mesh_proto::a2a::TaskState;
 
-use crate::history::{History, Op, Story};
+use crate::history::{Answer, History, Op, Story};
 use crate::plan::{Effect, Plan};
 use crate::scenario::Figure;
+use crate::testbed::Failure;
 
 /// A figure that a run gives no ground for is absent. Times are in seconds.
 pub(crate) type Figures = BTreeMap<Figure, f64>;
@@ -33,15 +38,8 @@ impl Figure {
 
 pub(crate) fn measure(plan: &Plan, history: &History) -> Figures {
     use Figure::*;
-    let mut figures =
-        Figures::from([Completed, Failed, Canceled, Refused, Unfinished].map(|it| (it, 0.0)));
-    figures.insert(Tasks, history.tasks.len() as f64);
-    for story in &history.tasks {
-        *figures.entry(Figure::of_task(story)).or_default() += 1.0;
-    }
-    let all = 0..history.tasks.len();
+    let mut figures = of_tasks(plan, history, &Vec::from_iter(0..history.tasks.len()));
     let end = plan.scenario.duration;
-    let times = latencies(plan, history, all.clone());
     let longest = |times: &[Duration]| times.iter().max().map(Duration::as_secs_f64);
     let calm_until = plan.spans.first().map_or(end, |span| span.from);
     let calm = history.samples.iter().filter(|sample| sample.at <= calm_until);
@@ -65,9 +63,7 @@ pub(crate) fn measure(plan: &Plan, history: &History) -> Figures {
         })
     });
     let measured = [
-        (SuccessRate, success_rate(history, all)),
-        (P50, quantile(&times, 0.5)),
-        (P99, quantile(&times, 0.99)),
+        (Downtime, downtime::longest(plan, history, 0..history.tasks.len())),
         (Detection, longest(&history.detections)),
         (Spread, longest(&history.spreads)),
         (Convergence, longest(&history.convergences)),
@@ -85,6 +81,47 @@ pub(crate) fn measure(plan: &Plan, history: &History) -> Figures {
     let measured = measured.into_iter().filter(|(figure, _)| is_shown(figure));
     figures.extend(measured.filter_map(|(figure, value)| Some((figure, value?))));
     figures
+}
+
+/// The figures that any set of tasks has.
+fn of_tasks(plan: &Plan, history: &History, tasks: &[usize]) -> Figures {
+    use Figure::*;
+    let mut figures =
+        Figures::from([Completed, Failed, Canceled, Refused, Unfinished].map(|it| (it, 0.0)));
+    figures.insert(Tasks, tasks.len() as f64);
+    let tasks = || tasks.iter().copied();
+    for task in tasks() {
+        *figures.entry(Figure::of_task(&history.tasks[task])).or_default() += 1.0;
+    }
+    let times = latencies(plan, history, tasks());
+    let measured = [
+        (SuccessRate, success_rate(history, tasks())),
+        (FirstTryRate, first_try_rate(history, tasks())),
+        (P50, quantile(&times, 0.5)),
+        (P99, quantile(&times, 0.99)),
+    ];
+    figures.extend(measured.into_iter().filter_map(|(figure, value)| Some((figure, value?))));
+    figures
+}
+
+/// The success rate of a client that never tries a call again.
+pub(crate) fn first_try_rate(history: &History, tasks: impl Iterator<Item = usize>) -> Option<f64> {
+    let was_smooth = |story: &Story| {
+        let is_needed =
+            |op| matches!(op, Op::Send | Op::BlockingSend | Op::Reply | Op::Get | Op::Subscribe);
+        let is_trouble = |answer: &Answer| match answer {
+            Answer::Failed(Failure::Refused(error)) => {
+                error.kind.is_transient() || error.kind == ErrorKind::UnknownTarget
+            }
+            answer => matches!(answer, Answer::Failed(_) | Answer::Silence),
+        };
+        let end = story.end().map(|(at, _)| at);
+        let mut notes = story.notes.iter().filter(|it| Some(it.at) <= end && is_needed(it.op));
+        !story.has_lost_stream && !notes.any(|note| is_trouble(&note.answer))
+    };
+    let ends = tasks.map(|task| &history.tasks[task]).map(|it| (Figure::of_task(it), it));
+    let ends = ends.filter(|(end, _)| *end != Figure::Canceled);
+    mean(ends.map(|(end, story)| f64::from(end == Figure::Completed && was_smooth(story))))
 }
 
 /// Tasks that their callers canceled count neither way.
@@ -116,41 +153,4 @@ pub(crate) fn quantile(sorted: &[Duration], share: f64) -> Option<f64> {
 fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
     let (count, sum) = values.fold((0u64, 0.0), |(count, sum), value| (count + 1, sum + value));
     (count > 0).then(|| sum / count as f64)
-}
-
-/// The expectations that the run has missed. One that it gave no figure for is among them.
-pub(crate) fn missed(plan: &Plan, history: &History, figures: &Figures) -> Vec<String> {
-    let expect = &plan.scenario.expect;
-    let seconds = |it: Option<Duration>| it.map(|it| it.as_secs_f64());
-    let limits = [
-        (Figure::SuccessRate, expect.success_rate),
-        (Figure::P99, seconds(expect.p99)),
-        (Figure::Detection, seconds(expect.detection)),
-        (Figure::Spread, seconds(expect.spread)),
-        (Figure::Convergence, seconds(expect.convergence)),
-        (Figure::IdleBytesPerSecond, expect.idle_bytes_per_second),
-    ];
-    let miss = |(figure, limit): (Figure, Option<f64>)| {
-        let limit = limit?;
-        let is_floor = figure == Figure::SuccessRate;
-        let found = match figures.get(&figure) {
-            Some(value) if if is_floor { *value >= limit } else { *value <= limit } => return None,
-            Some(value) => format!("is {}", figure.show(*value)),
-            None if figure == Figure::Detection => {
-                "could not be measured, since no crash lasted until all others had noticed"
-                    .to_owned()
-            }
-            None => "could not be measured".to_owned(),
-        };
-        let bound = if is_floor { "at least" } else { "at most" };
-        Some(format!("{figure} {found}, and {bound} {} was expected", figure.show(limit)))
-    };
-    let unnoticed = history
-        .unnoticed
-        .iter()
-        .max()
-        .filter(|it| expect.detection.is_some_and(|limit| **it > limit));
-    let unnoticed =
-        unnoticed.map(|time| format!("detection: some node missed a crash of {time:.1?}"));
-    limits.into_iter().filter_map(miss).chain(unnoticed).collect()
 }

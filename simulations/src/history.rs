@@ -1,5 +1,6 @@
 //! What callers and agents saw of a run. The checkers judge by this alone.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use a2a_mesh_proto::ErrorKind;
 use a2a_mesh_proto::a2a::{Artifact, Item, Task, TaskState, TaskStatus};
 use a2a_mesh_proto::event::{Cause, EventId};
 use a2a_mesh_proto::json;
+use serde::Serialize;
 
 use crate::agents::{CHUNK_END, Run};
 use crate::plan::{Order, Plan};
@@ -36,11 +38,27 @@ pub(crate) struct History {
     pub(crate) panics: Vec<String>,
     /// When each node polled for outside agents. Only a simulation notes it.
     pub(crate) polls: Vec<Vec<Duration>>,
+    /// Absent unless a Prometheus watched.
+    pub(crate) alerts: Option<Vec<Alert>>,
+}
+
+/// One alert about one subject. Times are seconds of the run.
+#[derive(Serialize)]
+pub(crate) struct Alert {
+    pub(crate) name: String,
+    pub(crate) labels: BTreeMap<String, String>,
+    /// When its condition first held.
+    pub(crate) from: f64,
+    /// When it last held.
+    pub(crate) until: f64,
+    /// Absent if the condition did not hold for as long as the rule asks.
+    pub(crate) fired: Option<f64>,
 }
 
 /// All pages of one caller's list at one node.
 pub(crate) struct Listing {
-    pub(crate) caller: String,
+    /// The name by which the mesh knows the caller.
+    pub(crate) owner: String,
     pub(crate) node: usize,
     /// As a workload names it.
     pub(crate) target: String,
@@ -84,6 +102,8 @@ pub(crate) struct Story {
     pub(crate) notes: Vec<Note>,
     /// As its workload names it.
     pub(crate) target: String,
+    /// Whether a stream broke off before its turn had ended.
+    pub(crate) has_lost_stream: bool,
     /// The states that its webhook was told of, if it has one.
     pub(crate) pushed: Option<Vec<TaskState>>,
     /// What its home answered to a get after `tasks.ttl`, if the run went on for that long.

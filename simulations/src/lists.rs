@@ -29,13 +29,14 @@ pub(crate) async fn read_all(stage: &Stage, stories: &[Story]) {
     for (order, story) in stage.plan.orders.iter().zip(stories) {
         let Some((_, home)) = story.task else { continue };
         for target in [WHOLE_NODE, &story.target] {
-            lists.entry((order.caller.clone(), target.to_owned())).or_insert((home, 0)).1 += 1;
+            let key = (order.owner.clone(), target.to_owned());
+            lists.entry(key).or_insert((order.caller.clone(), home, 0)).2 += 1;
         }
     }
-    let list = |((caller, target), (node, tasks)): ((String, String), (usize, u32))| async move {
+    let list = |((owner, target), (caller, node, tasks)): ((_, String), (String, _, u32))| async move {
         let page_size = tasks.div_ceil(PAGES).min(MAX_PAGE_SIZE);
         let ids = all_pages(&*stage.testbed, &caller, node, &target, page_size).await;
-        stage.history.lock().listings.push(Listing { caller, node, target, ids, asked: None });
+        stage.history.lock().listings.push(Listing { owner, node, target, ids, asked: None });
     };
     stream::iter(lists).for_each_concurrent(AT_ONCE, list).await;
 }
@@ -48,13 +49,13 @@ pub(crate) async fn keep_reading(stage: &Stage) {
     {
         stage.clock.sleep(READ_EVERY).await;
         let asked = Some(stage.clock.now());
-        let caller = order.caller.clone();
-        let list = all_pages(&*stage.testbed, &caller, node, WHOLE_NODE, MAX_PAGE_SIZE);
+        let owner = order.owner.clone();
+        let list = all_pages(&*stage.testbed, &order.caller, node, WHOLE_NODE, MAX_PAGE_SIZE);
         match timeout(READ_EVERY, list).await {
             Ok(Ok(ids)) if ids.len() >= MAX_PAGE_SIZE as usize => return,
             Ok(ids @ Ok(_)) => {
                 let target = WHOLE_NODE.into();
-                stage.history.lock().listings.push(Listing { caller, node, target, ids, asked });
+                stage.history.lock().listings.push(Listing { owner, node, target, ids, asked });
             }
             _ => {}
         }

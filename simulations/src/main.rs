@@ -13,6 +13,7 @@ mod checkers;
 mod cli;
 mod clock;
 mod director;
+mod draft;
 mod figures;
 mod history;
 mod kernel;

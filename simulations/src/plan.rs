@@ -42,6 +42,8 @@ pub(crate) struct Host {
     pub(crate) zone_name: String,
     pub(crate) zone: Zone,
     pub(crate) agents: Vec<String>,
+    /// The first of the nodes that reach the backbone by the same link: itself, unless they share a NAT.
+    pub(crate) uplink: usize,
 }
 
 impl Host {
@@ -64,18 +66,21 @@ pub(crate) struct Path {
 
 impl Plan {
     pub(crate) fn new(scenario: &Scenario, seed: u64) -> anyhow::Result<Self> {
-        let hosts = scenario.zones.iter().flat_map(|(name, zone)| {
-            (1..=zone.nodes).map(move |number| Host {
-                name: format!("{name}-{number}"),
+        let mut hosts = Vec::new();
+        for (name, zone) in &scenario.zones {
+            let first = hosts.len();
+            hosts.extend((0..zone.nodes).map(|place| Host {
+                name: format!("{name}-{}", place + 1),
                 zone_name: name.clone(),
                 zone: zone.clone(),
                 agents: Vec::new(),
-            })
-        });
+                uplink: if zone.one_nat { first } else { first + place },
+            }));
+        }
         let mut plan = Self {
             scenario: scenario.clone(),
             seed,
-            hosts: hosts.collect(),
+            hosts,
             spans: Default::default(),
             orders: Default::default(),
         };
@@ -129,6 +134,22 @@ impl Plan {
         &self.scenario.agents[name]
     }
 
+    /// The name by which the mesh knows a caller of `node`.
+    pub(crate) fn owner(&self, node: usize, caller: &str) -> String {
+        let host = &self.hosts[node];
+        if host.zone.invited { format!("{}/{caller}", host.name) } else { caller.to_owned() }
+    }
+
+    /// The allow list of every agent.
+    pub(crate) fn allow(&self) -> Option<Vec<String>> {
+        let is_at_edge = |order: &Order| order.owner != order.caller;
+        self.orders.iter().any(is_at_edge).then(|| vec!["*".into(), "*/*".into()])
+    }
+
+    pub(crate) fn deadline(&self, agent: &str) -> Duration {
+        self.agent(agent).deadline.unwrap_or(self.scenario.settings.tasks.deadline)
+    }
+
     pub(crate) fn seeds(&self) -> impl Iterator<Item = usize> {
         self.nodes().filter(|it| self.hosts[*it].is_relay() && !self.joins_late(*it)).take(SEEDS)
     }
@@ -158,6 +179,12 @@ impl Plan {
         Ok(nodes)
     }
 
+    /// `nodes`, and those that share an uplink with one of them.
+    fn with_neighbours(&self, nodes: &Nodes) -> Nodes {
+        let uplinks: Nodes = nodes.iter().map(|node| self.hosts[*node].uplink).collect();
+        self.nodes().filter(|node| uplinks.contains(&self.hosts[*node].uplink)).collect()
+    }
+
     pub(crate) fn names(&self, nodes: &Nodes) -> String {
         let names: Vec<_> = nodes.iter().take(4).map(|node| &*self.hosts[*node].name).collect();
         match nodes.len() - names.len() {
@@ -170,6 +197,9 @@ impl Plan {
     pub(crate) fn path(&self, from: usize, to: usize, active: &BTreeSet<usize>) -> Path {
         let a = &self.hosts[from];
         let b = &self.hosts[to];
+        if from != to && a.uplink == b.uplink {
+            return Path { latency: LAN, loss: 0.0 };
+        }
         let (mut latency, mut passes) = match a.zone_name == b.zone_name && !a.is_behind_nat() {
             true => (LAN, 1.0),
             false => {

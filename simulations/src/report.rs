@@ -2,6 +2,7 @@
 
 mod page;
 mod plot;
+mod tables;
 
 use std::sync::Arc;
 
@@ -9,14 +10,17 @@ use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 
 use crate::checkers::{self, Violation};
+use crate::figures::expected::{self, Expectation};
+use crate::figures::groups::{self, Groups};
 use crate::figures::{self, Figures};
 use crate::history::History;
-use crate::plan::Plan;
+use crate::plan::{Plan, Span};
 use crate::scenario::Figure;
 
 /// One fault tends to break many tasks alike. `--json` has them all.
 const SHOWN_VIOLATIONS: usize = 5;
 const SHOWN_EVENTS: usize = 80;
+const SHOWN_ROWS: usize = 25;
 
 pub(crate) struct Report {
     pub(crate) plan: Arc<Plan>,
@@ -26,7 +30,8 @@ pub(crate) struct Report {
     pub(crate) replay: String,
     pub(crate) figures: Figures,
     pub(crate) violations: Vec<Violation>,
-    pub(crate) missed: Vec<String>,
+    groups: Groups,
+    expectations: Vec<Expectation>,
 }
 
 impl Report {
@@ -38,15 +43,29 @@ impl Report {
     ) -> Self {
         let figures = figures::measure(&plan, &history);
         let violations = checkers::check(&plan, &history);
-        let missed = figures::missed(&plan, &history, &figures);
-        Self { plan, history, trace_hash, replay, figures, violations, missed }
+        let groups = groups::measure(&plan, &history);
+        let expectations = expected::judge(&plan, &history, &figures);
+        Self { plan, history, trace_hash, replay, figures, violations, groups, expectations }
     }
 
     pub(crate) fn has_passed(&self) -> bool {
-        self.violations.is_empty() && self.missed.is_empty()
+        self.violations.is_empty() && self.missed().is_empty()
+    }
+
+    fn missed(&self) -> Vec<String> {
+        self.expectations.iter().filter_map(Expectation::miss).collect()
     }
 
     pub(crate) fn json(&self) -> Value {
+        let fault = |span: &Span| {
+            let nodes = span.nodes.iter().map(|node| &self.plan.hosts[*node].name);
+            json!({
+                "kind": span.kind,
+                "from": span.from.as_secs_f64(),
+                "until": span.until.as_secs_f64(),
+                "nodes": Vec::from_iter(nodes),
+            })
+        };
         json!({
             "scenario": self.plan.scenario.name,
             "seed": self.plan.seed,
@@ -54,9 +73,13 @@ impl Report {
             "passed": self.has_passed(),
             "trace_hash": self.trace_hash,
             "violations": self.violations,
-            "missed": self.missed,
+            "missed": self.missed(),
+            "expectations": self.expectations,
+            "faults": Vec::from_iter(self.plan.spans.iter().map(fault)),
             "not_injected": self.history.left_out,
             "figures": self.figures,
+            "groups": self.groups,
+            "alerts": self.history.alerts,
             "replay": self.replay,
         })
     }
@@ -64,6 +87,14 @@ impl Report {
     pub(crate) fn summary(&self) -> String {
         let row = |(figure, value): (&Figure, &f64)| vec![figure.to_string(), figure.show(*value)];
         let mut lines = vec![self.heading(), table(self.figures.iter().map(row))];
+        for mut rows in self.tables() {
+            let rest = rows.split_off(rows.len().min(SHOWN_ROWS));
+            lines.push(format!("\n{}", table(rows)));
+            if !rest.is_empty() {
+                lines.push(format!("and {} more, which --report and --json have", rest.len()));
+            }
+        }
+        lines.push(String::new());
         lines.extend(self.history.left_out.iter().map(|it| format!("not injected: {it}")));
         lines.push(if self.has_passed() { "passed".to_owned() } else { self.problems() });
         lines.join("\n")
@@ -95,7 +126,7 @@ impl Report {
         if self.violations.len() > SHOWN_VIOLATIONS {
             lines.push(format!("and {} more violations", self.violations.len() - SHOWN_VIOLATIONS));
         }
-        lines.extend(self.missed.iter().map(|it| format!("missed: {it}")));
+        lines.extend(self.missed().iter().map(|it| format!("missed: {it}")));
         if let Some(Violation { task, .. }) = self.violations.first() {
             // No task has the greatest number, which leaves the faults.
             let mut events = self.history.lines(&self.plan, Some(task.unwrap_or(usize::MAX)));

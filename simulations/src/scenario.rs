@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
 pub(crate) use self::figure::Figure;
+pub(crate) use self::settings::SETTING_KEYS;
 use self::settings::Settings;
 
 macro_rules! shipped {
@@ -26,6 +27,7 @@ pub(crate) const SHIPPED: &[(&str, &str)] = &shipped![
     "rolling-restart",
     "split-brain",
     "sleeping-edge",
+    "shops",
     "sick-replica",
     "overload",
     "thousand-nodes",
@@ -86,6 +88,8 @@ tables! {
         latency: Duration = Duration::ZERO,
         loss: f64 = 0.0,
         nat: Nat = Nat::None,
+        /// Its nodes share a LAN, one NAT and its uplink.
+        one_nat: bool = false,
         invited: bool = false,
         /// Its nodes, which must be invited, make up results for tasks that they never took.
         lies: bool = false,
@@ -109,6 +113,8 @@ tables! {
         max_concurrent: usize = 64,
         max_queued: usize = 1000,
         saturation: Option<Saturation> = None,
+        #[serde(with = "humantime_serde")]
+        deadline: Option<Duration> = None,
     }
 
     Saturation {
@@ -136,6 +142,9 @@ tables! {
 
     Expect {
         success_rate: Option<f64> = None,
+        first_try_rate: Option<f64> = None,
+        #[serde(with = "humantime_serde")]
+        downtime: Option<Duration> = None,
         #[serde(with = "humantime_serde")]
         p99: Option<Duration> = None,
         #[serde(with = "humantime_serde")]
@@ -265,8 +274,17 @@ impl Scenario {
                 )
             }
         };
+        Self::parse(source, &text, changes, variant)
+    }
+
+    pub(crate) fn parse(
+        source: &str,
+        text: &str,
+        changes: &[String],
+        variant: Option<&Variant>,
+    ) -> anyhow::Result<Self> {
         // Parsed on its own first, because only then does an error have a line number.
-        toml::from_str::<Self>(&text).with_context(|| format!("in {source}"))?;
+        toml::from_str::<Self>(text).with_context(|| format!("in {source}"))?;
         let mut table: Table = text.parse()?;
         for change in changes {
             lay_over(&mut table, change.parse().with_context(|| format!("in --set {change}"))?);
@@ -291,11 +309,12 @@ impl Scenario {
                 "the name {name:?} must be 1 to 48 of a-z, 0-9, _ and -"
             );
         }
-        let mut shares = Vec::from_iter(
-            self.expect.success_rate.map(|it| ("expect.success_rate".to_owned(), it)),
-        );
+        let mut shares = Vec::new();
+        shares.extend(self.expect.success_rate.map(|it| ("expect.success_rate".to_owned(), it)));
+        shares.extend(self.expect.first_try_rate.map(|it| ("expect.first_try_rate".into(), it)));
         for (name, zone) in &self.zones {
             shares.push((format!("zones.{name}.loss"), zone.loss));
+            ensure!(!zone.one_nat || zone.nat != Nat::None, "zones.{name}.one_nat needs a `nat`");
         }
         for (name, agent) in &self.agents {
             shares.push((format!("agents.{name}.failure_rate"), agent.failure_rate));

@@ -325,6 +325,8 @@ impl Testbed for Simulator {
 
     async fn call(&self, host: usize, call: Call, request: Request) -> Result<Body, Failure> {
         let node = self.0.node(host).ok_or(Failure::NotSent)?;
+        // As the frontend would name the caller.
+        let call = Call { caller: self.0.plan.owner(host, &call.caller), ..call };
         let (channel, mailbox) = Channel::open();
         let pid = node.pid;
         let reset = node.ended.clone();

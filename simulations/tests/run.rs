@@ -1,9 +1,10 @@
 //! The simulator, through its binary.
 #![cfg(test)]
 
+use std::fs;
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// Returns the exit code, and all that was printed.
 fn sim(arguments: &[&str]) -> (i32, String) {
@@ -227,4 +228,93 @@ fn a_mistake_in_a_scenario_is_named() {
         let (code, text) = sim(&["run", "smoke", "--set", change]);
         assert!(code == 2 && text.contains(complaint), "{change}: {text}");
     }
+}
+
+#[test]
+fn the_report_shows_an_outage_that_patient_callers_outlast() {
+    let page = tempfile::NamedTempFile::new().unwrap();
+    let report = run(&[&own("only-core"), "--report", page.path().to_str().unwrap()]);
+    let figure = |name: &str| report["figures"][name].as_f64().unwrap();
+    assert_eq!(figure("success_rate"), 1.0);
+    assert!((0.2..0.45).contains(&figure("first_try_rate")), "{report}");
+    assert!((19.0..21.0).contains(&figure("downtime")), "{report}");
+    assert_eq!(
+        report["faults"],
+        json!([{ "kind": "crash", "from": 5.0, "until": 25.0, "nodes": ["dc-1"] }])
+    );
+    let verdicts = report["expectations"].as_array().unwrap().iter().map(|it| &it["is_met"]);
+    assert_eq!(Vec::from_iter(verdicts), [true, false, false]);
+    assert_eq!(report["groups"]["by_target"]["coder"]["tasks"], report["figures"]["tasks"]);
+
+    let (_, text) = sim(&["run", &own("only-core")]);
+    for shown in [text, fs::read_to_string(page).unwrap()] {
+        for row in ["crash: dc-1", "25.0 s", "sent to coder", "run in edge", "at most 1.0 s"] {
+            assert!(shown.contains(row), "{row} is not in {shown}");
+        }
+    }
+}
+
+#[test]
+fn only_an_outage_of_every_node_is_downtime() {
+    let figures = |changes: &[&str]| {
+        let mut arguments = vec![own("only-core")];
+        arguments.extend(changes.iter().map(|it| format!("--set={it}")));
+        let report = run(&Vec::from_iter(arguments.iter().map(String::as_str)));
+        ["first_try_rate", "downtime"].map(|it| report["figures"][it].as_f64().unwrap())
+    };
+    assert_eq!(figures(&["faults = []"]), [1.0, 0.0]);
+    let [first_try, downtime] = figures(&["zones.dc.nodes = 3"]);
+    assert!(first_try < 0.9 && downtime == 0.0, "{first_try} {downtime}");
+    let [_, frozen] = figures(&["faults = [{ kind = 'pause', at = '5s', for = '10s' }]"]);
+    assert!((9.0..11.0).contains(&frozen), "{frozen}");
+}
+
+#[test]
+fn boxes_behind_one_nat_have_callers_and_lose_their_uplink_together() {
+    let report = run(&["shops"]);
+    assert_eq!(report["passed"], true);
+    assert_eq!(report["faults"][1]["nodes"], json!(["south-1", "south-2"]));
+    let south = &report["groups"]["by_entry_zone"]["south"];
+    assert!(south["completed"].as_f64() > Some(30.0) && south["p99"].as_f64() > Some(8.0));
+}
+
+#[test]
+fn an_agents_own_deadline_holds() {
+    let hung = "faults = [{ kind = 'hung-agent' }]";
+    let report = run(&[&own("only-core"), "--set", hung, "--set", "agents.coder.deadline = '5s'"]);
+    assert!(report["figures"]["failed"].as_f64() > Some(50.0), "{report}");
+    assert_eq!(report["violations"], json!([]));
+}
+
+#[test]
+fn a_scenario_is_drafted_from_real_configs_and_holds_no_secret() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = |name: &str, text: &str| {
+        fs::write(folder.path().join(name), text).unwrap();
+        folder.path().join(name).to_str().unwrap().to_owned()
+    };
+    let shipped = |name| format!("{}/../deploy/config/{name}", env!("CARGO_MANIFEST_DIR"));
+    let far = file(
+        "far.toml",
+        "\u{feff}node.zone = 'EU.west'\r\nmesh = { secret = 'hunter2', suspect_timeout = '2s' }\r\n\
+         [[agents]]\r\nname = 'coder'\r\nkind = 'a2a'\r\ntoken = 'hunter2'\r\nmax_concurrent = 3\r\n\
+         skills = [{ id = 'rust' }]",
+    );
+    let (code, text) = sim(&["draft", &shipped("edge.toml:4"), &far, &shipped("core.toml:2")]);
+    assert!(code == 0 && !text.contains("hunter2"), "{text}");
+    assert!(text.contains("# Left out: its [mesh]"), "{text}");
+    let draft: Value = toml::from_str(&text).unwrap();
+    assert_eq!(draft["settings"], json!({ "mesh": { "suspect_timeout": "2s" } }));
+    assert_eq!(
+        draft["agents"]["coder"],
+        json!({ "on": ["eu_west-1"], "latency": "1s", "max_concurrent": 3, "skills": ["rust"] })
+    );
+    assert_eq!(draft["agents"]["shout"]["deadline"], "12h");
+    let report = run(&[&file("mine.toml", &text), "--set", "workloads.core.rate = 1"]);
+    assert_eq!((&report["passed"], &report["nodes"]), (&json!(true), &json!(7)), "{report}");
+    assert!(report["groups"]["by_entry_zone"]["edge"]["completed"].as_f64() > Some(10.0));
+
+    let (code, text) = sim(&["draft", &file("bad.toml", "[mesh]\nsecret = hunter2")]);
+    assert!(code == 2 && text.contains("bad.toml: line 2") && !text.contains("hunter2"), "{text}");
+    assert!(sim(&["draft", &shipped("edge.toml")]).1.contains("no file has mesh.secret"));
 }

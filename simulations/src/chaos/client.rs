@@ -101,6 +101,12 @@ impl Client {
         }
     }
 
+    pub(super) async fn get(&self, url: &str) -> anyhow::Result<Bytes> {
+        let response = self.0.get(url.parse()?).await?;
+        anyhow::ensure!(response.status().is_success(), "it answered {}", response.status());
+        Ok(response.collect().await?.to_bytes())
+    }
+
     /// A POST if there is a `body`. Returns nothing unless it succeeds.
     pub(super) async fn admin(
         &self,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use toml::{Table, Value, toml};
 
 use super::database::Database;
-use super::network::{PRIVATE, RUNNER, public_address, side_address};
+use super::network::{RUNNER, own_address, public_address, side_address};
 use crate::callers::STRANGER;
 use crate::plan::Plan;
 use crate::scenario::lay_over;
@@ -21,8 +21,7 @@ pub(super) fn token_of(caller: &str) -> String {
 pub(super) fn of(plan: &Plan, node: usize, agents_port: u16) -> String {
     let host = &plan.hosts[node];
     let endpoints = |ip| [format!("/ip4/{ip}/udp/18803/quic-v1"), format!("/ip4/{ip}/tcp/18803")];
-    let listen =
-        endpoints(if host.is_behind_nat() { PRIVATE } else { public_address(node) }).to_vec();
+    let listen = endpoints(own_address(plan, node)).to_vec();
     let seeds: Vec<_> =
         plan.seeds().map(|seed| endpoints(public_address(seed))[0].clone()).collect();
     let callers = plan.scenario.workloads.values().flat_map(|it| &it.callers).map(String::as_str);
@@ -76,7 +75,9 @@ fn agent(plan: &Plan, node: usize, name: &str, port: u16) -> Table {
         idempotent = (agent.idempotent)
         max_concurrent = (agent.max_concurrent as i64)
         max_queued = (agent.max_queued as i64)
+        deadline = (format!("{}ms", plan.deadline(name).as_millis()))
     };
+    table.extend(plan.allow().map(|entries| ("allow".into(), entries.into())));
     if let Some(saturation) = &agent.saturation {
         let base_delay = format!("{}ms", saturation.base_delay.as_millis());
         table.insert(

@@ -27,8 +27,8 @@ pub(super) const RUNNER: Ipv4Addr = Ipv4Addr::new(10, 99, 1, 1);
 /// At that address: the primary, and the standby.
 pub(super) const DATABASE_PORTS: [u16; 2] = [5432, 5433];
 const GATEWAY: Ipv4Addr = Ipv4Addr::new(198, 18, 1, 1);
-/// Every node behind NAT has this address.
-pub(super) const PRIVATE: Ipv4Addr = Ipv4Addr::new(192, 168, 1, 2);
+/// Every NAT, to the nodes behind it.
+const INSIDE: Ipv4Addr = Ipv4Addr::new(192, 168, 1, 1);
 /// A path that is quicker than this stays in the kernel, whose own delay is of that order.
 const LEAST_DELAY: Duration = Duration::from_millis(1);
 
@@ -37,9 +37,16 @@ pub(super) fn side_address(node: usize) -> Ipv4Addr {
     Ipv4Addr::new(10, 99, 0, (node as u8).wrapping_add(1))
 }
 
-/// Where peers see the node, or its NAT.
-pub(super) fn public_address(node: usize) -> Ipv4Addr {
-    Ipv4Addr::new(198, 18, 0, (node as u8).wrapping_add(1))
+/// Where peers see the nodes that have this uplink.
+pub(super) fn public_address(uplink: usize) -> Ipv4Addr {
+    Ipv4Addr::new(198, 18, 0, (uplink as u8).wrapping_add(1))
+}
+
+/// Where the node listens for peers. Different NATs hand out the same addresses, as real ones do.
+pub(super) fn own_address(plan: &Plan, node: usize) -> Ipv4Addr {
+    let host = &plan.hosts[node];
+    let private = Ipv4Addr::new(192, 168, 1, ((node - host.uplink) as u8).wrapping_add(2));
+    if host.is_behind_nat() { private } else { public_address(node) }
 }
 
 /// A helper process that ends when its input closes.
@@ -131,8 +138,8 @@ impl Namespace {
 pub(super) struct Network {
     plan: Arc<Plan>,
     hub: Namespace,
-    /// Each node's, and its NAT's.
-    hosts: Vec<(Namespace, Option<Namespace>)>,
+    hosts: Vec<Namespace>,
+    _nats: Vec<Namespace>,
     delay: Option<Delay>,
 }
 
@@ -146,8 +153,18 @@ impl Network {
         )
         .context("cannot enter a network namespace")?;
         hub.become_router()?;
-        let hosts = plan.nodes().map(|node| plug(&hub, node, plan.hosts[node].zone.nat));
-        let hosts = hosts.collect::<anyhow::Result<_>>()?;
+        let (mut hosts, mut nats) = (Vec::new(), Vec::new());
+        for (node, place) in plan.hosts.iter().enumerate() {
+            let host = Namespace::new()?;
+            hub.join((&format!("side{node}"), RUNNER), &host, ("side", side_address(node)))?;
+            if place.is_behind_nat() && place.uplink == node {
+                nats.push(make_nat(&hub, node, place.zone.nat)?);
+            }
+            let nat = nats.last().filter(|_| place.is_behind_nat());
+            let router = nat.map_or((&hub, GATEWAY), |nat| (nat, INSIDE));
+            plug(router, node, &host, own_address(&plan, node))?;
+            hosts.push(host);
+        }
         let delay = has_tun.then(Delay::start).transpose().context("cannot make a TUN device")?;
         if delay.is_some() {
             let link = delay::LINK;
@@ -155,18 +172,18 @@ impl Network {
                 "link set {link} txqueuelen 10000 up\nroute add default dev {link} table 1\nrule add fwmark 1 table 1\n"
             ))?;
         }
-        Ok(Self { plan, hub, hosts, delay })
+        Ok(Self { plan, hub, hosts, _nats: nats, delay })
     }
 
     pub(super) fn command(&self, node: usize, program: impl AsRef<OsStr>) -> Command {
-        self.hosts[node].0.command(program)
+        self.hosts[node].command(program)
     }
 
     /// Replaces the hub's rules in one step. They drop packets, and mark those to be delayed.
     pub(super) fn set_faults(&self, active: &BTreeSet<usize>) -> anyhow::Result<()> {
         let mut pairs_by_action = BTreeMap::<_, Vec<_>>::new();
         let mut delays = BTreeMap::new();
-        let nodes = self.plan.nodes();
+        let nodes = self.plan.nodes().filter(|node| self.plan.hosts[*node].uplink == *node);
         for (from, to) in nodes.clone().flat_map(|from| nodes.clone().map(move |to| (from, to))) {
             let path = self.plan.path(from, to, active);
             let pair = (public_address(from), public_address(to));
@@ -208,26 +225,28 @@ impl Network {
     }
 }
 
-fn plug(hub: &Namespace, node: usize, nat: Nat) -> anyhow::Result<(Namespace, Option<Namespace>)> {
-    let host = Namespace::new()?;
-    let router = (nat != Nat::None).then(Namespace::new).transpose()?;
-    hub.join((&format!("side{node}"), RUNNER), &host, ("side", side_address(node)))?;
-    let outermost = router.as_ref().unwrap_or(&host);
-    hub.join((&format!("mesh{node}"), GATEWAY), outermost, ("mesh", public_address(node)))?;
-    outermost.ip(&format!("route add default via {GATEWAY}\n"))?;
-    if let Some(router) = &router {
-        let inside = Ipv4Addr::new(192, 168, 1, 1);
-        let ports = if nat == Nat::Symmetric { "fully-random" } else { "" };
-        router.become_router()?;
-        router.join(("lan", inside), &host, ("mesh", PRIVATE))?;
-        host.ip(&format!("route add default via {inside}\n"))?;
-        router.nft(&format!(
-            "add table ip router
-             add chain ip router out {{ type nat hook postrouting priority 100; }}
-             add rule ip router out oifname mesh masquerade {ports}
-             add chain ip router in {{ type filter hook input priority 0; }}
-             add rule ip router in iifname mesh ct state new drop\n"
-        ))?;
-    }
-    Ok((host, router))
+/// Gives `far` an address, and a way out through the router.
+fn plug(
+    (router, gateway): (&Namespace, Ipv4Addr),
+    node: usize,
+    far: &Namespace,
+    address: Ipv4Addr,
+) -> anyhow::Result<()> {
+    router.join((&format!("mesh{node}"), gateway), far, ("mesh", address))?;
+    far.ip(&format!("route add default via {gateway}\n"))
+}
+
+fn make_nat(hub: &Namespace, uplink: usize, nat: Nat) -> anyhow::Result<Namespace> {
+    let router = Namespace::new()?;
+    let ports = if nat == Nat::Symmetric { "fully-random" } else { "" };
+    router.become_router()?;
+    plug((hub, GATEWAY), uplink, &router, public_address(uplink))?;
+    router.nft(&format!(
+        "add table ip router
+         add chain ip router out {{ type nat hook postrouting priority 100; }}
+         add rule ip router out oifname mesh masquerade {ports}
+         add chain ip router in {{ type filter hook input priority 0; }}
+         add rule ip router in iifname mesh ct state new drop\n"
+    ))?;
+    Ok(router)
 }

@@ -76,8 +76,9 @@ impl Case<'_> {
 
     fn ended_early(&self) -> bool {
         let tasks = &self.plan.scenario.settings.tasks;
+        let deadlines = self.plan.scenario.agents.keys().map(|agent| self.plan.deadline(agent));
         // A deadline travels in whole milliseconds.
-        let soonest = self.order.at + tasks.deadline.min(tasks.input_wait).mul_f64(0.99);
+        let soonest = self.order.at + deadlines.fold(tasks.input_wait, Ord::min).mul_f64(0.99);
         self.story.end().is_some_and(|(at, it)| at < soonest && it.cause == Some(Cause::Deadline))
     }
 }

@@ -31,7 +31,7 @@ impl Case<'_> {
         // Other nodes may have yet to hear of a home with a new key.
         let is_new = has_lost_disk(*home) || self.plan.joins_late(*home);
         let is_owed = |it: &&Listing| {
-            it.caller == self.order.caller
+            it.owner == self.order.owner
                 && [WHOLE_NODE, &self.story.target].contains(&&*it.target)
                 && it.asked.is_none_or(|asked| acknowledged < asked && !is_new)
         };
@@ -91,9 +91,9 @@ pub(super) fn listed_to_stranger(plan: &Plan, history: &History) -> Option<(usiz
     let tasks = history.tasks.iter().enumerate();
     let orders: BTreeMap<_, _> =
         tasks.filter_map(|(order, story)| Some((&story.task.as_ref()?.0, order))).collect();
-    history.listings.iter().find_map(|Listing { caller, ids, .. }| {
+    history.listings.iter().find_map(|Listing { owner, ids, .. }| {
         let mut listed = ids.iter().flatten().filter_map(|id| orders.get(id));
-        let order = listed.find(|order| plan.orders[**order].caller != *caller)?;
-        Some((*order, format!("the task is in the list of {caller}, who does not own it")))
+        let order = listed.find(|order| plan.orders[**order].owner != *owner)?;
+        Some((*order, format!("the task is in the list of {owner}, who does not own it")))
     })
 }

@@ -224,14 +224,16 @@ fn expand(
         } else {
             from.saturating_add(lasts).min(end)
         };
-        let others = match (&fault.others, &effect) {
-            (Some(others), _) => plan.select(others)?,
-            (_, Effect::OneWay | Effect::Loss(_) | Effect::Delay(_)) => {
+        let is_of_links = matches!(effect, Effect::OneWay | Effect::Loss(_) | Effect::Delay(_));
+        let nodes = if is_of_links { plan.with_neighbours(&nodes) } else { nodes };
+        let others = match &fault.others {
+            Some(others) => plan.with_neighbours(&plan.select(others)?),
+            None if is_of_links => {
                 let rest: Nodes = plan.nodes().filter(|node| !nodes.contains(node)).collect();
                 // A fault of every node is one of every link.
                 if rest.is_empty() { nodes.clone() } else { rest }
             }
-            _ => Nodes::new(),
+            None => Nodes::new(),
         };
         let span = Span { kind, from, until, nodes, others, effect: effect.clone() };
         let Some(period) = fault.period else {

@@ -23,8 +23,11 @@ const WATCHED: f64 = 0.3;
 pub(crate) struct Order {
     pub(crate) at: Duration,
     pub(crate) workload: String,
+    /// Core nodes, or the one invited node whose caller this is.
     pub(crate) through: Arc<[usize]>,
     pub(crate) caller: String,
+    /// The name by which the mesh knows that caller.
+    pub(crate) owner: String,
     pub(crate) style: Style,
     /// Empty leaves it to the mesh.
     pub(crate) context: String,
@@ -45,10 +48,14 @@ pub(super) fn draw(plan: &Plan) -> anyhow::Result<Vec<Order>> {
     };
     let mut orders = Vec::new();
     for (name, workload) in &plan.scenario.workloads {
-        let through = plan.select(&workload.through);
-        let through = through.with_context(|| format!("in workloads.{name}.through"))?.into_iter();
-        let through: Arc<[_]> = through.filter(|node| !plan.hosts[*node].zone.invited).collect();
-        ensure!(!through.is_empty(), "workloads.{name}.through has no core node");
+        let entries = plan.select(&workload.through);
+        let entries = entries.with_context(|| format!("in workloads.{name}.through"))?.into_iter();
+        let is_core = |node: &usize| !plan.hosts[*node].zone.invited;
+        let entries: Vec<_> =
+            entries.filter(|node| is_core(node) || !workload.through.is_empty()).collect();
+        ensure!(!entries.is_empty(), "workloads.{name}.through has no node");
+        let cores: Arc<[_]> = entries.iter().copied().filter(is_core).collect();
+        let mut entry_dice = plan.dice(format_args!("entries of {name}"));
         let mut dice = plan.dice(format_args!("workload {name}"));
         let mut at = Duration::ZERO;
         let mut push_dice = plan.dice(format_args!("pushes of {name}"));
@@ -62,11 +69,14 @@ pub(super) fn draw(plan: &Plan) -> anyhow::Result<Vec<Order>> {
             ensure!(orders.len() < MAX_ORDERS, "the workloads come to over {MAX_ORDERS} tasks");
             let context = format!("talk-{}", dice.random_range(0..CONTEXTS));
             let cancel_after = Duration::from_millis(dice.random_range(0..500));
+            let entry = entries[entry_dice.random_range(0..entries.len())];
+            let caller = &workload.callers[dice.random_range(0..workload.callers.len())];
             orders.push(Order {
                 at,
                 workload: name.clone(),
-                through: through.clone(),
-                caller: workload.callers[dice.random_range(0..workload.callers.len())].clone(),
+                through: if is_core(&entry) { cores.clone() } else { [entry].into() },
+                caller: caller.clone(),
+                owner: plan.owner(entry, caller),
                 style: workload.styles[dice.random_range(0..workload.styles.len())],
                 context: if dice.random_bool(workload.conversations) {
                     context

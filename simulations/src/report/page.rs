@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Report;
 use super::plot::{Axis, Line, escape};
-use crate::figures::{latencies, quantile, success_rate};
+use crate::figures::{first_try_rate, latencies, quantile, success_rate};
 use crate::history::Sample;
 
 /// Tasks are plotted by when they were sent, in at most this many steps of a second or more.
@@ -38,7 +38,10 @@ impl Report {
             (
                 "Success",
                 "% of the tasks sent at that time",
-                vec![by_tasks("completed", &|tasks| Some(success_rate(history, tasks)? * 100.0))],
+                vec![
+                    by_tasks("completed", &|tasks| Some(success_rate(history, tasks)? * 100.0)),
+                    by_tasks("at the first try", &|it| Some(first_try_rate(history, it)? * 100.0)),
+                ],
             ),
             (
                 "Latency",
@@ -91,7 +94,7 @@ impl Report {
 <title>{name}: {verdict}</title><style>{style}</style>
 <h1>{name} <span class="{verdict}">{verdict}</span></h1>
 <p>{description}</p><p>{heading}</p>{left_out}
-<dl>{figures}</dl>{faults}{plots}<pre>{details}</pre></html>
+<dl>{figures}</dl>{faults}{plots}{tables}<pre>{details}</pre></html>
 "#,
             name = escape(&plan.scenario.name),
             style = include_str!("page.css"),
@@ -100,7 +103,17 @@ impl Report {
             left_out = String::from_iter(left_out),
             figures = String::from_iter(figures),
             faults = axis.faults(),
+            tables = String::from_iter(self.tables().map(table)),
             details = escape(&details),
         )
     }
+}
+
+fn table(rows: Vec<Vec<String>>) -> String {
+    let row = |(number, cells): (usize, &Vec<String>)| {
+        let tag = if number == 0 { "th" } else { "td" };
+        let cells = cells.iter().map(|cell| format!("<{tag}>{}</{tag}>", escape(cell)));
+        format!("<tr>{}</tr>", String::from_iter(cells))
+    };
+    format!("<table>{}</table>\n", String::from_iter(rows.iter().enumerate().map(row)))
 }

@@ -14,6 +14,8 @@ pub(crate) enum Figure {
     Refused,
     Unfinished,
     SuccessRate,
+    FirstTryRate,
+    Downtime,
     P50,
     P99,
     Detection,
@@ -26,7 +28,7 @@ pub(crate) enum Figure {
 }
 
 impl Figure {
-    pub(crate) const ALL: [Self; 16] = {
+    pub(crate) const ALL: [Self; 18] = {
         use Figure::*;
         [
             Tasks,
@@ -36,6 +38,8 @@ impl Figure {
             Refused,
             Unfinished,
             SuccessRate,
+            FirstTryRate,
+            Downtime,
             P50,
             P99,
             Detection,
@@ -52,7 +56,7 @@ impl Figure {
         use Figure::*;
         match self {
             Tasks | Completed | Failed | Canceled | Refused | Unfinished => format!("{value:.0}"),
-            SuccessRate => format!("{:.1}%", value * 100.0),
+            SuccessRate | FirstTryRate => format!("{:.1}%", value * 100.0),
             IdleBytesPerSecond => format!("{value:.0}"),
             PollsPerMinute => format!("{value:.2}"),
             _ if value > 0.0 && value < 0.1 => format!("{:.1} ms", value * 1e3),

@@ -14,6 +14,18 @@ const MAX_TASK_BYTES: usize = 64 << 20;
 const MAX_HOPS: usize = 8;
 const MAX_HISTORY: usize = 1000;
 
+/// The keys of a node's file that [`Settings`] takes: a whole table, or some of its keys.
+pub(crate) const SETTING_KEYS: [(&str, Option<&[&str]>); 8] = [
+    ("node", Some(&["shutdown_timeout"])),
+    ("mesh", Some(&["hole_punching", "suspect_timeout", "forget_after"])),
+    ("discovery", Some(&["activate", "deactivate", "explore_interval", "stable_interval"])),
+    ("routing", None),
+    ("breaker", None),
+    ("retry", None),
+    ("tasks", None),
+    ("limits", Some(&["max_active_tasks"])),
+];
+
 tables! {
     Settings {
         node: Node = Node::default(),

@@ -280,6 +280,8 @@ impl Node {
         let host = self.world.host_of(relayed.peer)?;
         let nats = (plan.hosts[self.host].zone.nat, plan.hosts[host].zone.nat);
         let can = matches!(nats, (_, Nat::None) | (Nat::Friendly, Nat::Friendly));
+        // Behind one NAT, each would have to dial that NAT's own address.
+        let can = can && plan.hosts[self.host].uplink != plan.hosts[host].uplink;
         let far =
             self.world.node(host).filter(|_| can && plan.scenario.settings.mesh.hole_punching)?;
         relayed.round_trip(|_, _| ()).await?;
