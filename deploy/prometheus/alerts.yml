@@ -21,9 +21,9 @@ groups:
       # One that shared a store is forgotten within the minute.
       - alert: A2AMeshCoreNodeDown
         expr: >-
-          max by (job, node) (a2a_mesh_node_away_seconds{reason="dead"})
-          and on (job, node) label_replace(up{role="core"} == 0, "node", "$1", "instance", "(.*)")
+          max by (job, node) (a2a_mesh_node_away_seconds{reason="dead", node_role="core"})
           unless on (job, node) a2a_mesh_node_away_seconds{reason!="dead"}
+          unless on (job, node) label_replace(up == 1, "node", "$1", "instance", "(.*)")
         for: 1m
         labels: { severity: critical }
         annotations:
@@ -36,9 +36,9 @@ groups:
 
       - alert: A2AMeshInvitedNodeDown
         expr: >-
-          max by (job, node) (a2a_mesh_node_away_seconds{reason="dead"})
+          max by (job, node) (a2a_mesh_node_away_seconds{reason="dead", node_role="invited"})
           unless on (job, node) a2a_mesh_node_away_seconds{reason!="dead"}
-          unless on (job, node) label_replace(up == 1 or up{role="core"}, "node", "$1", "instance", "(.*)")
+          unless on (job, node) label_replace(up == 1, "node", "$1", "instance", "(.*)")
         for: 10m
         labels: { severity: warning }
         annotations:
@@ -323,7 +323,7 @@ groups:
             Restart the agent, or add --cancel. If such silence is usual, raise tasks.silent_after.
 
       - alert: A2AMeshTasksStuck
-        expr: max by (job, agent, reason) (a2a_mesh_stuck_seconds)
+        expr: max by (job, agent, reason) (a2a_mesh_stuck_seconds or a2a_mesh_stuck_elsewhere_seconds)
         for: 10m
         labels: { severity: warning }
         annotations:

@@ -122,5 +122,5 @@ async fn turns_that_expire_in_the_queue_open_no_breaker() {
     let caller = home.agent("mock");
     let tasks = futures::future::join_all((0..6).map(|_| caller.ask("hang"))).await;
     assert!(tasks.iter().all(|task| reason(task).contains("deadline")));
-    assert_eq!(home.metric(&["breaker_state", "closed"]).await, 1.0);
+    assert_eq!(home.admin().get("/api/agents").await.json()[0]["breaker"], "closed");
 }

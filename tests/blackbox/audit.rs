@@ -46,6 +46,8 @@ async fn both_nodes_log_who_had_what_done_and_how_it_ended_but_no_content() {
             "mock",
             "--since",
             "1h",
+            "--node",
+            "worker",
         ])
         .await
         .stdout;

@@ -30,7 +30,7 @@ async fn retries_are_bounded_and_a_good_probe_does_not_close_a_breaker() {
         ("FAILED", &json!("not-sent"))
     );
     assert_eq!(
-        (node.metric(&["turns_total"]).await, node.metric(&["failovers_total"]).await),
+        (node.metric(&["mesh_turns_total"]).await, node.metric(&["failovers_total"]).await),
         (4.0, 3.0)
     );
 
@@ -60,11 +60,11 @@ async fn the_budget_keeps_an_outage_from_being_amplified() {
     let node = alone(&format!("{settings}\n{}", agent.config("mock"))).await;
     let id = node.at("").submit(message("hi")).await;
     // The time since 1970 has earned one retry, and the task itself another.
-    until("the budget to run out", async || node.metric(&["turns_total"]).await == 3.0).await;
+    until("the budget to run out", async || node.metric(&["mesh_turns_total"]).await == 3.0).await;
     node.at("").task_when(&id, |task| reason(task).starts_with("trying again")).await;
     node.at("").submit(message("hi")).await;
     until("a retry that the second task earned", async || {
-        node.metric(&["turns_total"]).await == 5.0
+        node.metric(&["mesh_turns_total"]).await == 5.0
     })
     .await;
     assert_eq!(node.metric(&["failovers_total"]).await, 3.0);

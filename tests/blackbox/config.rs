@@ -44,7 +44,7 @@ async fn a_bad_config_is_named_with_its_cure() {
             "could guess it",
         ),
         (agent("kind = 'echo'\nallow = ['ci, app']"), "can match no caller"),
-        (agent("kind = 'echo'\nallow = ['team-*']"), "can match no caller"),
+        (CALLERS.to_owned() + &agent("kind = 'echo'\nallow = ['team-*']"), "can match no caller"),
         (CALLERS.to_owned() + &agent("kind = 'echo'\nallow = ['on']"), "not among this node's"),
         ("node.data_dir = '~/mesh'".into(), "does not mean the home folder"),
         ("mesh.secret = { file = '~/mesh.secret' }".into(), "does not mean the home folder"),

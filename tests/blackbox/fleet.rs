@@ -70,6 +70,7 @@ async fn the_secret_changes_with_no_visit_and_a_box_that_missed_it_stays_listed(
         (join("late", "").await, join("asleep", "").await, join("stolen", "").await);
     until("all", async || second.peers().await.len() == 6).await;
     first.run(&["grant", "online", "--agents", "mock"]).await;
+    first.run(&["grant", "asleep", "--agents", "outdated"]).await;
     first.sees("echo", 0).await;
     let id = first.agent("mock").header("x-team", "blue").submit(message("hi")).await;
     let turn = mock.next_turn().await;
@@ -124,6 +125,8 @@ async fn the_secret_changes_with_no_visit_and_a_box_that_missed_it_stays_listed(
     asleep.start().await;
     until("its return", async || second.peer("asleep").await["state"] == "alive").await;
     assert_eq!(field(&second, "nodes", "oldSecret").await, [false; 5]);
+    let grants = first.run(&["grants", "--json"]).await.json();
+    assert_eq!([&grants[0]["name"], &grants[0]["agents"]], [&json!("asleep"), &json!([])]);
 }
 
 #[tokio::test]
@@ -198,6 +201,12 @@ async fn the_waiting_tasks_of_a_forgotten_node_end_at_their_homes_and_workers() 
     stays.sees("far", 0).await;
     let listed = stays.run(&["tasks", "--state", "unfinished", "--json"]).await;
     assert_eq!(listed.json().as_array().unwrap().len(), 3, "{listed:?}");
+    until("the counts to have them too", async || {
+        let counts = stays.admin().get("/api/counts").await.json();
+        let counts = counts["tasks"].as_array().unwrap().iter();
+        counts.map(|it| it["tasks"].as_u64().unwrap()).sum::<u64>() == 3
+    })
+    .await;
 
     assert_eq!(stays.run(&["forget", "gone"]).await.code, 0);
     turn.set("INPUT_REQUIRED", "asked too late");
@@ -274,4 +283,17 @@ async fn each_tokens_last_use_is_known_across_nodes_and_restarts() {
     assert!(of("two")["lastUsed"].is_string() && of("one")["lastUsed"].is_null());
     assert!(!tokens.to_string().contains("token-"));
     assert_eq!(first.admin().get("/api/tokens").await.status, 401);
+}
+
+#[tokio::test]
+async fn an_invite_is_withdrawn_at_any_core_node() {
+    let mut issuer = core("issuer", &[], "").await;
+    let seat = core("seat", &[&issuer], "").await;
+    issuer.invite(&["--name", "store", "--uses", "5"]).await;
+    assert_eq!(seat.run(&["revoke", "store"]).await.stdout, "withdrew the invite for store\n");
+    assert_eq!(issuer.run(&["invites", "--json"]).await.json(), json!([]));
+    issuer.stop().await;
+    if !SHARES_STORE {
+        assert_has(seat.run(&["revoke", "store"]).await.stderr, "may have one: issuer");
+    }
 }

@@ -100,7 +100,7 @@ async fn a_frozen_replica_is_passed_over_and_runs_nothing_when_it_thaws() {
     assert!(tasks.iter().all(|task| output(task) == "hi"));
     frozen.signal(Signal::CONT);
     frozen.sees("mock", 2).await;
-    assert_eq!((unused.heard().len(), frozen.metric(&["turns_total"]).await), (0, 0.0));
+    assert_eq!((unused.heard().len(), frozen.metric(&["mesh_turns_total"]).await), (0, 0.0));
 }
 
 #[tokio::test]

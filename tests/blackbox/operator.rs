@@ -3,7 +3,7 @@
 use a2a_mesh_harness::*;
 use serde_json::from_str;
 
-use crate::{CALLERS, ECHO, invited, node};
+use crate::{CALLERS, ECHO, SHARES_STORE, invited, node};
 
 const HASTY: &str = "tasks.silent_after = '1s'";
 
@@ -138,6 +138,8 @@ async fn a_task_says_why_it_waits_and_the_operator_cancels_it_by_name() {
     until("the gauges", async || {
         let at_worker = worker.metric(&["stuck_tasks", "hung"]).await;
         (at_worker, home.metric(&["stuck_tasks"]).await) == (3.0, 2.0)
+            && (SHARES_STORE
+                || home.metric(&["stuck_elsewhere_seconds", "agent-silent"]).await > 0.0)
     })
     .await;
 
@@ -246,4 +248,15 @@ async fn an_operator_talks_to_an_agent_and_only_refused_turns_count_as_such() {
     let of_two =
         async |outcome| home.metric(&["caller_requests_total", r#"caller="two""#, outcome]).await;
     assert_eq!([of_two("served").await, of_two("refused").await], [1.0, 1.0]);
+}
+
+#[tokio::test]
+async fn a_caller_that_floods_the_card_is_named() {
+    let limited = "[[callers]]\nname = 'ci'\ntoken = 'flood'\nmax_requests_per_minute = 1";
+    let node = node("alone").with(limited).started().await;
+    for status in [200, 429] {
+        let card = node.at("").token("flood").get("/.well-known/agent-card.json").await;
+        assert_eq!(card.status, status);
+    }
+    assert_eq!(node.metric(&["caller_requests_total", r#""ci""#, "limited"]).await, 1.0);
 }

@@ -46,7 +46,7 @@ async fn the_matching_rule_of_the_highest_priority_wins() {
         ["urgent", "oncall", "worker", "closed"]
     );
     assert_has(home.run(&["route", "hello"]).await.stdout, "general");
-    assert_eq!(worker.metric(&["turns_total"]).await, 6.0);
+    assert_eq!(worker.metric(&["mesh_turns_total"]).await, 6.0);
 }
 
 #[tokio::test]
@@ -118,7 +118,8 @@ async fn a_sick_replica_is_avoided_and_recovers(sickness: &str) {
     let replicas = ["well", "well", "third"].map(|name| command_agent("work", &script(name)));
     let settings = "breaker = { reset_timeout = '3s', recovery_rate = 5 }";
     let (entry, nodes) = fleet(settings, &replicas.each_ref().map(|it| &**it)).await;
-    let (caller, turns) = (entry.agent("work"), async || nodes[2].metric(&["turns_total"]).await);
+    let (caller, turns) =
+        (entry.agent("work"), async || nodes[2].metric(&["mesh_turns_total"]).await);
     let began = std::time::Instant::now();
     answered(&caller, 4, |_| message(""), "").await;
     let tenfold = (10.0 * began.elapsed().as_secs_f64()).max(1.0);

@@ -13,14 +13,13 @@ tests:
         eval_time: 2m
         exp_samples: [{ labels: '{alertname="A2AMeshNotScraped"}', value: 1 }]
 
-  - name: an invited node gets longer to return than a core node, and need not be a target
+  - name: an invited node gets longer to return than a core node, and neither need be a target
     interval: 1m
     input_series:
       - &up { series: 'up{job="a2a-mesh", instance="dc-1", role="core"}', values: 1x200 }
-      - { series: 'up{job="a2a-mesh", instance="dc-2", role="core"}', values: 1 0x20 }
-      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="dc-2", reason="dead"}', values: _ 0+60x20 }
-      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-3", node="dc-2", reason="dead"}', values: _ 0+60x20 }
-      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="edge-1", reason="dead"}', values: _ 0+60x20 }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="dc-2", node_role="core", reason="dead"}', values: _ 0+60x20 }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-3", node="dc-2", node_role="core", reason="dead"}', values: _ 0+60x20 }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="edge-1", node_role="invited", reason="dead"}', values: _ 0+60x20 }
     promql_expr_test:
       - { expr: *firing, eval_time: 1m }
       - expr: *firing
@@ -42,14 +41,14 @@ tests:
     input_series:
       - *up
       - { series: 'up{job="a2a-mesh", instance="dc-2", role="core"}', values: 1 0x24 1x40 }
-      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="dc-2", reason="stopped"}', values: _ 0+60x24 stale }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="dc-2", node_role="core", reason="stopped"}', values: _ 0+60x24 stale }
       # This one joined after the stop.
-      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-3", node="dc-2", reason="dead"}', values: _x5 0+60x20 stale }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-3", node="dc-2", node_role="core", reason="dead"}', values: _x5 0+60x20 stale }
       - { series: 'a2a_mesh_process_start_time_seconds{job="a2a-mesh", instance="dc-2"}', values: 1 stale _x24 2x40 }
       - { series: 'a2a_mesh_replicas{job="a2a-mesh", agent="coder", state="available"}', values: 2 1x24 2x40 }
       - { series: 'a2a_mesh_replicas{job="a2a-mesh", agent="coder", state="unavailable"}', values: 0 1x24 0x40 }
       - { series: 'a2a_mesh_breaker_state{job="a2a-mesh", agent="coder", node="dc-2", state="open"}', values: _ 1x24 stale }
-      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="edge-1", reason="stopped"}', values: _ 0+60x40 }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="edge-1", node_role="invited", reason="stopped"}', values: _ 0+60x40 }
     promql_expr_test:
       - { expr: 'count_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 30m }
       - expr: *firing
@@ -62,7 +61,7 @@ tests:
     input_series:
       - *up
       - { series: 'up{job="a2a-mesh", instance="dc-2", role="core"}', values: 1x19 0x50 }
-      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="dc-2", reason="drained"}', values: _x20 0+60x50 }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="dc-2", node_role="core", reason="drained"}', values: _x20 0+60x50 }
       - { series: 'a2a_mesh_drained{job="a2a-mesh", instance="dc-2"}', values: 1x19 stale }
       - { series: 'a2a_mesh_lease_valid{job="a2a-mesh", instance="dc-2"}', values: 0x19 stale }
       - { series: 'a2a_mesh_store_failures_total{job="a2a-mesh", instance="dc-2"}', values: 0+1x19 stale }
@@ -80,9 +79,9 @@ tests:
     input_series:
       - *up
       - { series: 'up{job="a2a-mesh", instance="dc-2", role="core"}', values: 0x60 }
-      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="dc-2", reason="dead"}', values: 0+60x9 stale }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="dc-2", node_role="core", reason="dead"}', values: 0+60x9 stale }
       - { series: 'up{job="a2a-mesh", instance="edge-1", role="invited"}', values: 0x60 }
-      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="edge-1", reason="left-out"}', values: 0+60x9 stale }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="edge-1", node_role="invited", reason="left-out"}', values: 0+60x9 stale }
     promql_expr_test:
       - expr: *firing
         eval_time: 4m
@@ -101,7 +100,7 @@ tests:
     input_series:
       - *up
       - { series: 'up{job="a2a-mesh", instance="dc-2", role="core"}', values: 1x20 }
-      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="dc-2", reason="dead"}', values: 0+60x20 }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="dc-2", node_role="core", reason="dead"}', values: 0+60x20 }
       - { series: 'up{job="a2a-mesh", instance="dc-3", role="core", zone="dc"}', values: 0x20 }
     promql_expr_test:
       - { expr: *firing, eval_time: 9m }
@@ -236,6 +235,7 @@ tests:
       - { series: 'a2a_mesh_run_seconds_count{job="a2a-mesh", instance="dc-2", agent="busy"}', values: 0+9x20 }
       - { series: 'a2a_mesh_stuck_seconds{job="a2a-mesh", instance="dc-1", agent="thinks", reason="agent-silent"}', values: 120 180 240 stale }
       - { series: 'a2a_mesh_stuck_seconds{job="a2a-mesh", instance="dc-1", agent="none", reason="no-replica"}', values: 120+60x20 }
+      - { series: 'a2a_mesh_stuck_elsewhere_seconds{job="a2a-mesh", instance="dc-1", agent="far", reason="queued"}', values: 120+60x20 }
     promql_expr_test:
       - { expr: *firing, eval_time: 2m }
       - expr: *firing
@@ -248,6 +248,7 @@ tests:
           - { labels: '{alertname="A2AMeshAgentHung", agent="hung", instance="dc-2"}', value: 1 }
           - { labels: '{alertname="A2AMeshTasksStuck", agent="hung", reason="agent-silent"}', value: 1 }
           - { labels: '{alertname="A2AMeshTasksStuck", agent="busy", reason="agent-silent"}', value: 1 }
+          - { labels: '{alertname="A2AMeshTasksStuck", agent="far", reason="queued"}', value: 1 }
           - { labels: '{alertname="A2AMeshTasksStuck", agent="none", reason="no-replica"}', value: 1 }
 
   - name: a replica is slow beside its others, and not alone, by milliseconds or for one turn
@@ -414,7 +415,7 @@ tests:
     input_series:
       - *up
       - { series: 'up{job="a2a-mesh", instance="dc-2", role="core"}', values: 1 0 0 0 stale }
-      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="dc-2", reason="dead"}', values: _ 10 stale }
+      - { series: 'a2a_mesh_node_away_seconds{job="a2a-mesh", instance="dc-1", node="dc-2", node_role="core", reason="dead"}', values: _ 10 stale }
     promql_expr_test:
       - { expr: *firing, eval_time: 1m }
       - { expr: *firing, eval_time: 2m }

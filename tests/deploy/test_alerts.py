@@ -72,9 +72,10 @@ def test_an_alert_names_the_culprit_and_no_other(watched, name, job, start):
 
 
 @pytest.mark.last
-def test_stuck_tasks_fire_with_their_agent_and_reason(watched):
+@pytest.mark.parametrize("job", [ALL, CORES])
+def test_stuck_tasks_fire_with_their_agent_and_reason(watched, job):
     pattern = r"Tasks of agent hung have been stuck for up to \d+m \d+s \(agent-silent\)"
-    until(pattern, lambda: re.search(pattern, str(firing(watched, "A2AMeshTasksStuck", ALL))))
+    until(pattern, lambda: re.search(pattern, str(firing(watched, "A2AMeshTasksStuck", job))))
 
 
 @pytest.mark.last

@@ -126,7 +126,11 @@ async fn a_task_that_a_lagging_standby_brings_back_goes_on() {
     let ended = output(&node.at("").settled(&id).await);
     server().query(
         "mesh",
-        "TRUNCATE a2a_mesh.tasks, a2a_mesh.events; INSERT INTO a2a_mesh.tasks TABLE tasks; INSERT INTO a2a_mesh.events TABLE events",
+        "TRUNCATE a2a_mesh.tasks, a2a_mesh.events; INSERT INTO a2a_mesh.events TABLE events;
+          ALTER TABLE tasks DROP went_wrong;
+          DO $$ BEGIN EXECUTE format('INSERT INTO a2a_mesh.tasks (%s) TABLE tasks', (
+              SELECT string_agg(attname, ',' ORDER BY attnum) FROM pg_attribute
+              WHERE attrelid = 'tasks'::regclass AND attnum > 0 AND NOT attisdropped)); END $$",
     );
     server().crash();
     until("it to notice", async || !is_ready(&node).await).await;

@@ -1,17 +1,19 @@
 //! Who may join and what they may offer: invites, grants, revocations and `forget`.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
-use a2a_mesh_network::{GrantRequest, InviteError, InviteRequest, OpenInvite};
+use a2a_mesh_network::{GrantRequest, InviteRequest, OpenInvite};
 use a2a_mesh_proto::NodeId;
 use axum::extract::State;
 use axum::response::Response;
 use axum::{Extension, Json};
 use http::StatusCode;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::auth::Reader;
-use super::orders::{Order, lacking};
+use super::orders::{Order, Source, lacking};
 use super::refusal::Posted;
 use super::{Admin, Refusal, refusal};
 
@@ -32,7 +34,7 @@ fn noted<T>(
     admin: &Admin,
     reader: &Reader,
     operation: String,
-    outcome: Result<T, InviteError>,
+    outcome: Result<T, impl Display>,
 ) -> Result<Json<T>, Refusal> {
     admin.audit.administered(reader.entry(operation), outcome.is_ok());
     outcome.map(Json).map_err(|why| refusal(StatusCode::CONFLICT, why))
@@ -62,7 +64,22 @@ pub(super) async fn revoke(
     Extension(reader): Extension<Reader>,
     Posted(Named { name }): Posted<Named>,
 ) -> Result<Json<Vec<NodeId>>, Refusal> {
-    noted(&admin, &reader, format!("revoke {name:.64}"), admin.member()?.revoke(&name).await)
+    let mesh = admin.member()?;
+    let revoke = async {
+        let nodes = mesh.revoke(&name).await.map_err(|error| error.to_string())?;
+        let answers = admin.ask_all::<usize>(admin.issuers(), &Order::Withdraw(name.clone())).await;
+        if !nodes.is_empty() || answers.given.iter().any(|(_, withdrawn)| *withdrawn > 0) {
+            return Ok(nodes);
+        }
+        let unknown = format!("no invited node or open invite named {name:.64} is known");
+        Err(match answers.silent.iter().map(|it| &it.name).join(", ") {
+            silent if silent.is_empty() => unknown,
+            silent => {
+                format!("{unknown}, but these nodes did not answer, and may have one: {silent}")
+            }
+        })
+    };
+    noted(&admin, &reader, format!("revoke {name:.64}"), revoke.await)
 }
 
 pub(super) async fn forget(
@@ -74,8 +91,7 @@ pub(super) async fn forget(
 }
 
 pub(super) async fn invites(State(admin): State<Arc<Admin>>) -> Response {
-    let issuers = admin.stores().into_iter().filter(|it| it.is_core).collect();
-    let answers = admin.ask_all::<Vec<OpenInvite>>(issuers, &Order::Invites).await;
+    let answers = admin.ask_all::<Vec<OpenInvite>>(admin.issuers(), &Order::Invites).await;
     let mut invites = Vec::from_iter(answers.given.into_iter().flat_map(|(_, invites)| invites));
     invites.sort_by(|a, b| a.name.cmp(&b.name));
     lacking(invites, &answers.silent)
@@ -94,6 +110,16 @@ pub(super) async fn grants(State(admin): State<Arc<Admin>>) -> Json<Vec<GrantEnt
 }
 
 impl Admin {
+    /// Between them they have every open invite.
+    fn issuers(&self) -> Vec<Source> {
+        self.stores().into_iter().filter(|it| it.is_core).collect()
+    }
+
+    pub(super) async fn withdraw_here(&self, name: &str) -> Result<usize, String> {
+        let mesh = self.mesh().ok_or("it is starting")?;
+        mesh.withdraw_invites(name).await.map_err(|error| error.to_string())
+    }
+
     pub(super) async fn invites_here(&self) -> Result<Vec<OpenInvite>, String> {
         let Some(mesh) = self.mesh() else { return Ok(Vec::new()) };
         mesh.open_invites().await.map_err(|error| error.to_string())

@@ -95,22 +95,27 @@ impl Admin {
 
     /// Each stuck task is counted once in the mesh, at the node that is nearest to its cause.
     async fn write_stuck(&self, page: &mut Page) {
-        let Ok(stuck) = self.stuck_here().await else { return };
-        let stuck = stuck
-            .into_iter()
-            .filter(|it| it.is_ours)
-            .map(|it| ((it.agent, it.reason.name()), (it.tasks, it.since)));
-        let stuck = stuck.into_grouping_map().reduce(|a, _, b| (a.0 + b.0, a.1.min(b.1)));
+        let Ok(all) = self.stuck_here().await else { return };
+        let grouped = |is_ours| {
+            let stuck = all.iter().filter(|it| it.is_ours == is_ours);
+            let stuck = stuck.map(|it| ((&it.agent, it.reason.name()), (it.tasks, it.since)));
+            stuck.into_grouping_map().reduce(|a, _, b| (a.0 + b.0, a.1.min(b.1)))
+        };
+        let (here, elsewhere) = (grouped(true), grouped(false));
         page.gauge("stuck_tasks", "Tasks that have made no progress for tasks.silent_after");
-        for ((agent, reason), (tasks, _)) in &stuck {
+        for ((agent, reason), (tasks, _)) in &here {
             page.sample(&[("agent", agent), ("reason", reason)], *tasks as f64);
         }
-        page.gauge("stuck_seconds", "How long the oldest of them has waited");
-        for ((agent, reason), (_, since)) in &stuck {
-            page.sample(
-                &[("agent", agent), ("reason", reason)],
-                since.time_to(Timestamp::now()).as_secs() as f64,
-            );
+        // Their workers may not be scraped.
+        for (name, help, stuck) in [
+            ("stuck_seconds", "How long the oldest of them has waited", here),
+            ("stuck_elsewhere_seconds", "The same for this node's tasks at other nodes", elsewhere),
+        ] {
+            page.gauge(name, help);
+            for ((agent, reason), (_, since)) in stuck {
+                let waited = since.time_to(Timestamp::now()).as_secs();
+                page.sample(&[("agent", agent), ("reason", reason)], waited as f64);
+            }
         }
     }
 

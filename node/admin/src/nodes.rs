@@ -8,6 +8,7 @@ use a2a_mesh_network::Mesh;
 use a2a_mesh_proto::NodeId;
 use axum::Json;
 use axum::extract::State;
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -153,4 +154,13 @@ impl Admin {
 
 pub(super) async fn stats(State(admin): State<Arc<Admin>>) -> Json<serde_json::Value> {
     Json(serde_json::json!({ "stepSeconds": STEP_SECONDS, "points": admin.audit.stats.points() }))
+}
+
+/// Each node with Prometheus's label `instance`.
+pub(super) fn instances(nodes: &[NodeEntry]) -> impl Iterator<Item = (&NodeEntry, String)> {
+    let namesakes = nodes.iter().map(|node| &node.name).counts();
+    nodes.iter().map(move |node| match namesakes[&node.name] {
+        1 => (node, node.name.clone()),
+        _ => (node, format!("{}-{:.8}", node.name, node.id.short())),
+    })
 }

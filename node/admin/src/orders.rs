@@ -8,7 +8,7 @@ use std::time::Duration;
 use a2a_mesh_audit as audit;
 use a2a_mesh_network::{Operated, is_called};
 use a2a_mesh_proto::{NodeId, json};
-use a2a_mesh_store::Search;
+use a2a_mesh_store::{Copies, Search};
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
@@ -41,7 +41,7 @@ pub(super) enum Order {
     Timeline(String),
     /// How many turns are ahead of each of these in their agents' queues.
     Places(Vec<String>),
-    Counts,
+    Counts(Copies),
     Cancel {
         id: String,
         owner: String,
@@ -57,6 +57,8 @@ pub(super) enum Order {
     },
     Problems,
     Invites,
+    /// The open invites for this name.
+    Withdraw(String),
     Tokens,
     Settings,
     Doctor,
@@ -107,9 +109,7 @@ impl Admin {
             Order::Tasks(ids) => answer(self.tasks_here(ids).await),
             Order::Timeline(id) => answer(self.timeline_here(id).await),
             Order::Places(ids) => answer(Ok(self.places_here(ids))),
-            Order::Counts => {
-                answer(self.counts_here(!self.is_core() && from == self.service.node).await)
-            }
+            Order::Counts(copies) => answer(self.counts_here(copies).await),
             Order::Cancel { id, owner, operator } => {
                 answer(self.cancel_here(id, owner, (from, operator)).await)
             }
@@ -117,6 +117,7 @@ impl Admin {
             Order::Audit { filter, count } => answer(self.audit_here(filter, *count).await),
             Order::Problems => answer(Ok(self.problems_here())),
             Order::Invites => answer(self.invites_here().await),
+            Order::Withdraw(name) => answer(self.withdraw_here(name).await),
             Order::Tokens => answer(Ok(self.tokens_here())),
             Order::Settings => answer(Ok(self.settings_here())),
             Order::Doctor => answer(self.host.doctor().await),

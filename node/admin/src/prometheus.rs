@@ -8,9 +8,9 @@ use axum::extract::{Path, State};
 use axum::response::Response;
 use http::header::HOST;
 use http::{HeaderMap, StatusCode};
-use itertools::Itertools;
 use serde_json::{Value, json};
 
+use super::nodes::instances;
 use super::orders::Order;
 use super::{Admin, NodeEntry, Refusal, metrics, refusal};
 
@@ -38,15 +38,6 @@ pub(super) async fn targets(
     // Peers give their metrics to core nodes only.
     let can_scrape = |(node, _): &(&NodeEntry, _)| admin.is_core() || node.id == admin.service.node;
     Json(instances(&nodes).filter(can_scrape).map(target).collect())
-}
-
-/// Each node with its label `instance`.
-pub(super) fn instances(nodes: &[NodeEntry]) -> impl Iterator<Item = (&NodeEntry, String)> {
-    let namesakes = nodes.iter().map(|node| &node.name).counts();
-    nodes.iter().map(move |node| match namesakes[&node.name] {
-        1 => (node, node.name.clone()),
-        _ => (node, format!("{}-{:.8}", node.name, node.id.short())),
-    })
 }
 
 pub(super) async fn scrape(

@@ -167,10 +167,10 @@ impl Server {
                 has_spoken.cancel();
                 let client = self.proxies.client(source.into(), request.headers());
                 request.extensions_mut().insert(client);
-                let may_close =
-                    request.version() < http::Version::HTTP_2 && self.ending.leaving.is_cancelled();
+                let (may_close, leaving) =
+                    (request.version() < http::Version::HTTP_2, self.ending.leaving.clone());
                 self.router.clone().oneshot(request).map_ok(move |mut response| {
-                    if may_close {
+                    if may_close && leaving.is_cancelled() {
                         response
                             .headers_mut()
                             .insert(CONNECTION, HeaderValue::from_static("close"));

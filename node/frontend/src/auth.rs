@@ -177,7 +177,7 @@ impl Callers {
     /// Who asks for a card. That needs no token, but one that is shown must be valid.
     pub(super) fn reader(&self, head: &Parts) -> Result<Option<Arc<Caller>>, Error> {
         match self.identify(head) {
-            Ok(caller) => caller.requests.take(head).map(|()| Some(caller)),
+            Ok(caller) => Ok(Some(caller)),
             Err(refusal)
                 if refusal.kind == ErrorKind::Unauthenticated
                     && (self.tokens.is_empty() || token_in(head).is_none_or(str::is_empty)) =>

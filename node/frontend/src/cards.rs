@@ -35,17 +35,15 @@ impl Frontend {
     ) -> Response {
         form.is_pure |= Version::parse(&stated_version(head)) == Ok(Some(Version::V1));
         // It is the caller's own card, or no client could learn of an agent with an allow list.
-        let caller = match self.callers.load().reader(head) {
+        let caller = self.callers.load().reader(head);
+        let known = caller.as_ref().ok().and_then(Option::as_ref);
+        let name = known.map(|it| it.name.clone()).unwrap_or_default();
+        let within_rate = known.map_or(Ok(()), |it| it.requests.take(head));
+        let caller = match within_rate.and(caller) {
             Ok(caller) => caller,
             Err(error) => {
-                self.note_refusal(
-                    head,
-                    "",
-                    &method_and_path(head),
-                    target,
-                    &TaskId::from(""),
-                    &error,
-                );
+                let path = method_and_path(head);
+                self.note_refusal(head, &name, &path, target, &TaskId::from(""), &error);
                 return rest::refusal(Version::V1, &error);
             }
         };

@@ -9,7 +9,7 @@ use a2a_mesh_proto::wire::Signed;
 use a2a_mesh_store::StoredInvite;
 use sha2::{Digest, Sha256};
 
-use super::Mesh;
+use super::{InviteError, Mesh};
 
 /// Of a name, less room for a dash and six digits of the node's id.
 const MAX_STEM_CHARS: usize = 57;
@@ -35,6 +35,8 @@ enum Refusal {
     BadName(String),
     #[error("its store failed: {0}")]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Grant(#[from] InviteError),
 }
 
 impl Mesh {
@@ -55,6 +57,12 @@ impl Mesh {
                 None => self.admit_one(node, digest, &invite).await?,
                 Some(_) => self.enrol(node, digest, &invite, host).await?,
             };
+            // A node that returns with its old key has a grant, which would outrank its new invite.
+            if invite.node.is_none() && invite.uses.is_none() && self.grant_version(node).is_some()
+            {
+                self.spread_grant(node, name.clone(), invite.agents.clone())?;
+                self.peers.save(&*self.store).await?;
+            }
             tracing::info!(name, id = %node, "an invite is redeemed");
             Ok(authority.certify(node, Some(Invited { name, agents: invite.agents })))
         };

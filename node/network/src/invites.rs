@@ -87,8 +87,6 @@ pub enum InviteError {
         "{0} is a core node, which holds the mesh secret; change the secret instead, or `forget` it if it is gone"
     )]
     RevokeCore(String),
-    #[error("no invited node or open invite named {0} is known here")]
-    RevokeUnknown(String),
     #[error("{0} is running, so it cannot be forgotten; stop it first")]
     ForgetRunning(String),
     #[error("no node named {0} is known here")]
@@ -181,7 +179,7 @@ impl Mesh {
     /// Sets the agent names that the invited nodes which `name` names may offer. It may be a pattern.
     pub async fn grant(&self, name: &str, agents: Vec<String>) -> Result<Vec<NodeId>, InviteError> {
         check_agents(&agents)?;
-        let authority = self.authority()?;
+        self.authority()?;
         let mut nodes = self.named(name).await?;
         nodes.extend({
             let membership = self.service.directory.membership();
@@ -197,20 +195,36 @@ impl Mesh {
             return Err(InviteError::GrantToUnknown(name.into()));
         }
         for node in &nodes {
-            let grant = {
-                let membership = self.service.directory.membership();
-                let name = membership.get(*node).map_or(name, |it| &it.verified.record.name).into();
-                let known =
-                    membership.grants().find(|it| it.node == *node).map_or(0, |it| it.version);
-                // The time orders it after a grant that another core node has made unheard.
-                let version = (known + 1).max(Timestamp::now().as_millisecond().unsigned_abs());
-                Grant { node: node.0.to_vec().into(), name, agents: agents.clone(), version }
-            };
-            let grant = self.identity.signatures.verify_grant(authority.grant(&grant));
-            self.peers.spread_grant(grant.ok_or(InviteError::BadGrant)?);
+            let known = self
+                .service
+                .directory
+                .membership()
+                .get(*node)
+                .map(|it| it.verified.record.name.clone());
+            self.spread_grant(*node, known.unwrap_or(name.into()), agents.clone())?;
         }
         self.peers.save(&*self.store).await?;
         Ok(nodes.into_iter().collect())
+    }
+
+    /// Absent if no grant to `node` is known.
+    pub(super) fn grant_version(&self, node: NodeId) -> Option<u64> {
+        self.service.directory.membership().grants().find(|it| it.node == node).map(|it| it.version)
+    }
+
+    pub(super) fn spread_grant(
+        &self,
+        node: NodeId,
+        name: String,
+        agents: Vec<String>,
+    ) -> Result<(), InviteError> {
+        // The time orders it after a grant that another core node has made unheard.
+        let now = Timestamp::now().as_millisecond().unsigned_abs();
+        let version = now.max(self.grant_version(node).unwrap_or(0) + 1);
+        let grant = Grant { node: node.0.to_vec().into(), name, agents, version };
+        let grant = self.identity.signatures.verify_grant(self.authority()?.grant(&grant));
+        self.peers.spread_grant(grant.ok_or(InviteError::BadGrant)?);
+        Ok(())
     }
 
     fn is_core(&self, name: &str, nodes: &BTreeSet<NodeId>) -> bool {
@@ -220,17 +234,18 @@ impl Mesh {
         name == self.identity.record().name || nodes.iter().any(is_core)
     }
 
-    /// Shuts out the invited nodes that `name` names, and withdraws this node's open invite for it.
+    /// Counts the open invites for `name` that this node could have redeemed.
+    pub async fn withdraw_invites(&self, name: &str) -> Result<usize, StoreError> {
+        self.store.withdraw_invites(name).await
+    }
+
+    /// Shuts out the invited nodes that `name` names, which may be none.
     pub async fn revoke(&self, name: &str) -> Result<Vec<NodeId>, InviteError> {
         let authority = self.authority()?;
         let mut nodes = self.named(name).await?;
         nodes.extend(self.left_out(name));
         if self.is_core(name, &nodes) {
             return Err(InviteError::RevokeCore(name.into()));
-        }
-        let withdrawn = self.store.withdraw_invites(name).await?;
-        if withdrawn == 0 && nodes.is_empty() {
-            return Err(InviteError::RevokeUnknown(name.into()));
         }
         for node in &nodes {
             self.peers.spread_revocation(*node, authority.revoke(*node));

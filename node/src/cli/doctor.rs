@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::admin_api;
-use super::output::{say, say_json};
+use super::output::{note, say, say_json};
 use crate::config::Config;
 use crate::node::Parts;
 
@@ -64,6 +64,9 @@ pub(super) async fn run(
     json: bool,
     Args { node, admin }: Args,
 ) -> anyhow::Result<ExitCode> {
+    if node.is_none() && admin.admin.is_some() {
+        note("this checks the node of this machine's config; to check another, name it");
+    }
     let findings = match (Config::load(path), node) {
         (config, Some(name)) => {
             admin.post::<Remote>(&config?, "api/doctor", &json!({ "name": name })).await?.checks

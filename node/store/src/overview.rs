@@ -23,8 +23,8 @@ pub trait Overview {
     async fn steps(&self, id: &str, sequence: u64, limit: usize)
     -> Result<Vec<Stored>, StoreError>;
 
-    /// Several may be of one agent and state. A shared store counts no copies.
-    async fn counts(&self, with_copies: bool) -> Result<Vec<Count>, StoreError>;
+    /// Several may be of one agent and state.
+    async fn counts(&self, copies: &Copies) -> Result<Vec<Count>, StoreError>;
 
     async fn gauges(&self) -> Gauges;
 }
@@ -56,6 +56,16 @@ pub enum Copies {
     Of(Vec<String>),
 }
 
+impl Copies {
+    pub fn include(&self, home: &String) -> bool {
+        self.homes().is_none_or(|homes| homes.contains(home))
+    }
+
+    pub(crate) fn homes(&self) -> Option<&Vec<String>> {
+        if let Self::Of(homes) = self { Some(homes) } else { None }
+    }
+}
+
 impl Search {
     /// Sorts after every minted id.
     pub const NEWEST: &str = "g";
@@ -78,10 +88,6 @@ impl Search {
 
     pub(crate) fn wants_ended(&self) -> bool {
         self.states.is_empty() || self.states.iter().any(|state| state.is_terminal())
-    }
-
-    pub(crate) fn homes(&self) -> Option<&Vec<String>> {
-        if let Copies::Of(homes) = &self.copies { Some(homes) } else { None }
     }
 
     /// One page from the unfinished tasks' and the ended ones'. A task may end between the two reads.

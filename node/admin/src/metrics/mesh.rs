@@ -6,7 +6,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::Page;
-use crate::prometheus::instances;
+use crate::nodes::instances;
 use crate::{Admin, path_name};
 
 /// So many core nodes tell of the whole mesh, which leaves one when two are down.
@@ -88,7 +88,9 @@ impl Admin {
                 state => state,
             };
             let away = seen.time_to(Timestamp::now()).as_secs();
-            page.sample(&[("node", &instance), ("reason", reason)], away as f64);
+            // Not `role`, which is a label of the target.
+            let labels = [("node", &*instance), ("reason", reason), ("node_role", &node.role)];
+            page.sample(&labels, away as f64);
         }
     }
 

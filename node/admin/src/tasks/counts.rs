@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use a2a_mesh_store::Search;
+use a2a_mesh_store::{Copies, Search};
 use axum::extract::State;
 use axum::response::Response;
 use itertools::Itertools;
@@ -44,9 +44,9 @@ pub(crate) struct Stuck {
     pub(crate) tasks: u64,
     /// Of the one that has waited longest.
     pub(crate) since: Timestamp,
-    /// They are copies of other homes' tasks.
+    /// Their home's short id, if they are copies.
     #[serde(skip)]
-    are_copies: bool,
+    copies_of: Option<String>,
     /// The cause is at this node's agent, or at no worker that could tell of it.
     #[serde(skip)]
     pub(crate) is_ours: bool,
@@ -58,7 +58,8 @@ pub(crate) struct StuckCache(Mutex<Option<(Instant, Vec<Stuck>)>>);
 
 pub(crate) async fn counts(State(admin): State<Arc<Admin>>) -> Response {
     // Each node that shares a store knows the stuck tasks that it holds.
-    let answers = admin.ask_all::<Counts>(admin.sources(), &Order::Counts).await;
+    let order = Order::Counts(admin.copies_that_count());
+    let answers = admin.ask_all::<Counts>(admin.sources(), &order).await;
     let mut tasks = BTreeMap::<_, u64>::new();
     let mut stuck = Vec::new();
     let mut stores = Vec::new();
@@ -86,8 +87,9 @@ pub(crate) async fn counts(State(admin): State<Arc<Admin>>) -> Response {
 }
 
 fn summed(stuck: Vec<Stuck>) -> Vec<Stuck> {
-    let key =
-        |it: &Stuck| (it.agent.clone(), it.reason, it.worker.clone(), it.are_copies, it.is_ours);
+    let key = |it: &Stuck| {
+        (it.agent.clone(), it.reason, it.worker.clone(), it.copies_of.clone(), it.is_ours)
+    };
     let add = |a: Stuck, _: &_, b: Stuck| Stuck {
         tasks: a.tasks.saturating_add(b.tasks),
         since: a.since.min(b.since),
@@ -103,16 +105,15 @@ fn summed(stuck: Vec<Stuck>) -> Vec<Stuck> {
 }
 
 impl Admin {
-    /// `with_copies` is for an invited node's own operator, who is shown no other node's word.
-    pub(crate) async fn counts_here(&self, with_copies: bool) -> Result<Counts, String> {
-        let tasks = self.store.counts(with_copies).await.map_err(|error| error.to_string())?;
+    pub(crate) async fn counts_here(&self, copies: &Copies) -> Result<Counts, String> {
+        let tasks = self.store.counts(copies).await.map_err(|error| error.to_string())?;
         let count = |it: a2a_mesh_store::Count| Count {
             agent: it.agent,
             state: it.state.name().into(),
             tasks: it.tasks,
         };
         let mut stuck = self.stuck_here().await?;
-        stuck.retain(|it| with_copies || !it.are_copies);
+        stuck.retain(|it| it.copies_of.as_ref().is_none_or(|home| copies.include(home)));
         Ok(Counts { tasks: tasks.into_iter().map(count).collect(), stuck })
     }
 
@@ -133,7 +134,7 @@ impl Admin {
                 worker: found.entry.worker,
                 tasks: 1,
                 since: wait.since,
-                are_copies: found.entry.from_worker,
+                copies_of: found.entry.from_worker.then(|| found.home.short()),
                 is_ours: is_run_here || wait.reason == Reason::WorkerDown,
             })
         })));

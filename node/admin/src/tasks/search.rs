@@ -127,7 +127,7 @@ impl Admin {
                 .chain(older_than.map(id_of_age))
                 .min()
                 .unwrap_or(Search::NEWEST.into()),
-            copies: if self.is_core() { Copies::Of(self.absent_homes()) } else { Copies::All },
+            copies: self.copies_that_count(),
             is_held_here: false,
             limit: limit.unwrap_or(50).min(MAX_LISTED),
         };
@@ -156,12 +156,16 @@ impl Admin {
             .or_else(|refusal| if is_id { Ok(word.into()) } else { Err(refusal) })
     }
 
-    fn absent_homes(&self) -> Vec<String> {
+    /// A worker speaks for a task while its home is away. An invited node's own operator is shown
+    /// no other node's word, and so all of its copies.
+    pub(super) fn copies_that_count(&self) -> Copies {
+        if !self.is_core() {
+            return Copies::All;
+        }
         let down = self.stores().into_iter().filter(|it| !it.is_up).map(|it| it.node);
         let membership = self.service.directory.membership();
-        down.chain(membership.revocations().map(|(node, _)| node))
-            .map(|node| node.short())
-            .collect()
+        let forgotten = membership.revocations().map(|(node, _)| node);
+        Copies::Of(down.chain(forgotten).map(|node| node.short()).collect())
     }
 
     /// The stores that may have a task of `caller`. Workers count only while a home is away.

@@ -10,7 +10,7 @@ use super::Database;
 use super::params::{Param, text};
 use super::rows::{at, count_at, first_task, json_at, json_or_none_at, node_at, state_at, time_at};
 use crate::overview::SHOWN_BYTES;
-use crate::{Count, Gauges, Overview, Search, Stored, Summary, int};
+use crate::{Copies, Count, Gauges, Overview, Search, Stored, Summary, int};
 
 /// The tasks that one statement goes through. None is ever cancelled, so none may take long.
 const STRIDE: usize = 20_000;
@@ -68,7 +68,7 @@ impl Database {
             &context.as_bytes(),
             &first_task(context),
             &int(search.limit),
-            &search.homes().cloned(),
+            &search.copies.homes().cloned(),
             &search.is_held_here.then(|| self.me()),
         ];
         self.readers.one(sql, &params).await
@@ -148,13 +148,15 @@ impl Overview for Database {
         self.readers.all(&select, &[&ids]).await?.iter().map(summary).collect()
     }
 
-    async fn counts(&self, _: bool) -> Result<Vec<Count>, StoreError> {
-        let select = "SELECT agent, state, sum(tasks)::bigint FROM a2a_mesh.totals GROUP BY 1, 2 UNION ALL
-            SELECT agent, state, count(*) FROM a2a_mesh.tasks WHERE holder IS NOT NULL AND NOT is_copy GROUP BY 1, 2";
+    async fn counts(&self, copies: &Copies) -> Result<Vec<Count>, StoreError> {
+        let select =
+            "SELECT agent, state, sum(tasks)::bigint FROM a2a_mesh.totals GROUP BY 1, 2 UNION ALL
+            SELECT agent, state, count(*) FROM a2a_mesh.tasks WHERE holder IS NOT NULL
+            AND (NOT is_copy OR substr(id, 13, 12) = ANY ($1)) GROUP BY 1, 2";
         let count = |row: &Row| {
             Ok(Count { agent: at(row, 0)?, state: state_at(row, 1)?, tasks: count_at(row, 2)? })
         };
-        self.readers.all(select, &[]).await?.iter().map(count).collect()
+        self.readers.all(select, &[&copies.homes().cloned()]).await?.iter().map(count).collect()
     }
 
     async fn steps(

@@ -12,7 +12,7 @@ use super::events::{OF_TASK, SMALL_BODY};
 use super::heads::COPY;
 use super::{FolderStore, count_at, damaged, int, json_at, time_at};
 use crate::stage::{self, ENDED};
-use crate::{Count, Gauges, Overview, Search, Stored, Summary};
+use crate::{Copies, Count, Gauges, Overview, Search, Stored, Summary};
 
 #[async_trait]
 impl Overview for FolderStore {
@@ -45,19 +45,19 @@ impl Overview for FolderStore {
         .await
     }
 
-    async fn counts(&self, with_copies: bool) -> Result<Vec<Count>, StoreError> {
-        let fits = format!("owner != '' AND (?1 OR holder != '{COPY}') GROUP BY 1, 2");
+    async fn counts(&self, copies: &Copies) -> Result<Vec<Count>, StoreError> {
+        let ours = format!("?1 IS NULL OR holder != '{COPY}'");
         let select = format!(
-            "SELECT agent, state, sum(tasks) FROM totals WHERE {fits} UNION ALL
-             SELECT agent, state, count(*) FROM tasks INDEXED BY tasks_by_stage WHERE stage < {ENDED} AND {fits}"
+            "SELECT agent, state, sum(tasks) FROM totals WHERE owner != '' AND ({ours}) GROUP BY 1, 2 UNION ALL
+             SELECT agent, state, count(*) FROM tasks INDEXED BY tasks_by_stage WHERE stage < {ENDED} AND owner != ''
+             AND ({ours} OR substr(id, 13, 12) IN (SELECT value FROM json_each(?1))) GROUP BY 1, 2"
         );
+        let homes = copies.homes().map(json::encode);
         let count = |row: &Row| {
             Ok(Count { agent: row.get(0)?, state: state_at(row, 1)?, tasks: count_at(row, 2)? })
         };
-        self.read(move |sql| {
-            sql.prepare_cached(&select)?.query_map([with_copies], count)?.collect()
-        })
-        .await
+        self.read(move |sql| sql.prepare_cached(&select)?.query_map([homes], count)?.collect())
+            .await
     }
 
     async fn steps(
@@ -144,7 +144,7 @@ fn values(search: &Search) -> [Value; 10] {
         agent.into(),
         json::encode(&Vec::from_iter(states.iter().map(|state| *state as u8))).into(),
         node.into(),
-        search.homes().map(json::encode).into(),
+        search.copies.homes().map(json::encode).into(),
         context.into(),
         first.into(),
         after.into(),
