@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_proto::a2a::{AgentCard, Extension, Skill};
+use a2a_mesh_proto::caller::Who;
 use a2a_mesh_proto::wire::{AgentRecord, AllowList, ExtensionRecord};
 use a2a_mesh_proto::{TaskId, json};
 use parking_lot::RwLock;
@@ -40,6 +41,8 @@ pub struct AgentSettings {
     /// A turn whose outcome is unknown may be given to it again.
     pub idempotent: bool,
     pub saturation: Option<Saturation>,
+    /// Its backend needs each caller's own token.
+    pub on_behalf: bool,
     /// Where the agent is, if that is outside the node, in words that mean the same on every node.
     pub endpoint: Option<String>,
 }
@@ -92,6 +95,7 @@ impl Profile {
             extensions: extensions.collect(),
             discovered: settings.discovered,
             idempotent: settings.idempotent,
+            on_behalf: settings.on_behalf,
             max_concurrent: settings.max_concurrent as u32,
             max_queued: settings.max_queued as u32,
             backend: settings.endpoint.as_ref().map(|_| settings.backend()).unwrap_or_default(),
@@ -166,7 +170,7 @@ impl Agent {
         self.profile.read().record.available
     }
 
-    pub fn allows(&self, caller: &str) -> bool {
+    pub fn allows(&self, caller: Who) -> bool {
         self.profile.read().record.allows(caller)
     }
 

@@ -41,6 +41,10 @@ pub trait Backend: Send + Sync + 'static {
 pub struct Job {
     pub task: TaskId,
     pub owner: String,
+    /// The owner's, as far as the agent's allow lists name them.
+    pub groups: Vec<String>,
+    /// The one that the latest turn came with, if the agent is called on the owner's behalf.
+    pub token: Option<UserToken>,
     /// The conversation's name in the backend. See [`backend_context`].
     pub context: String,
     /// The `contextId` for an agent that makes its own: the one that it gave last, or else
@@ -61,6 +65,21 @@ pub struct Job {
     /// It covers the turn's message. Have it cover whatever large is read from the agent too. It is
     /// emptied whenever reports have been stored.
     pub memory: MemoryScope,
+}
+
+/// The token that an issuer gave a caller.
+#[derive(Clone)]
+pub struct UserToken(pub Arc<str>);
+
+impl UserToken {
+    /// Its name among a turn's headers, with which it is sealed. No header can be called so.
+    pub(crate) const KEY: &str = ":token";
+}
+
+impl std::fmt::Debug for UserToken {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("UserToken")
+    }
 }
 
 /// What a backend must know of the stored task, above all when it takes the work up again.

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use a2a_mesh_proto::NodeId;
+use a2a_mesh_proto::caller::Who;
 use a2a_mesh_proto::wire::{AgentRecord, Handover};
 use parking_lot::RwLock;
 
@@ -81,10 +82,10 @@ impl Catalog {
 
     /// The agent that another node asks for, if that node's caller may use it.
     pub(crate) fn shared_agent(&self, handover: &Handover) -> Result<Arc<Agent>, String> {
-        let Handover { agent: name, owner, .. } = handover;
+        let Handover { agent: name, owner, groups, .. } = handover;
         let agent = self.agent(name).filter(|agent| agent.settings.share);
         let agent = agent.ok_or_else(|| format!("the worker has no agent {name}"))?;
-        if !agent.allows(owner) {
+        if !agent.allows(Who { name: owner, groups }) {
             return Err(format!("caller {owner} is not in the allow list of agent {name}"));
         }
         Ok(agent)

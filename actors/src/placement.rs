@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use a2a_mesh_proto::a2a::SendRequest;
+use a2a_mesh_proto::caller::Who;
 use a2a_mesh_proto::{Error, NodeId};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
@@ -80,7 +81,7 @@ impl Placement {
     /// Draws the agent for the first task of a `conversation`.
     pub(crate) fn choose_agent(
         &self,
-        caller: &str,
+        caller: Who,
         target: &Target,
         send: &SendRequest,
         conversation: &str,
@@ -94,12 +95,12 @@ impl Placement {
     }
 
     /// The available replicas of `agent` that `caller` may use, the best first.
-    pub(crate) fn order_replicas(&self, agent: &str, caller: &str, choice: Choice) -> Vec<NodeId> {
+    pub(crate) fn order_replicas(&self, agent: &str, caller: Who, choice: Choice) -> Vec<NodeId> {
         replicas::order(&self.candidates(&self.catalog.index(), agent, Some(caller)), choice)
     }
 
     /// A replica that can go on with the conversations of the one on `node`, if that is not available.
-    pub(crate) fn successor(&self, agent: &str, caller: &str, node: NodeId) -> Option<NodeId> {
+    pub(crate) fn successor(&self, agent: &str, caller: Who, node: NodeId) -> Option<NodeId> {
         self.catalog.directory.store_of(node)?;
         let index = self.catalog.index();
         let gone = index.named(agent).find(|it| it.node == node && !it.is_available())?;
@@ -108,7 +109,7 @@ impl Placement {
 
     /// An available replica that calls this outside agent, and whose shared store has that agent's
     /// names for its conversations.
-    pub(crate) fn with_backend(&self, agent: &str, caller: &str, backend: &str) -> Option<NodeId> {
+    pub(crate) fn with_backend(&self, agent: &str, caller: Who, backend: &str) -> Option<NodeId> {
         let fits = |it: &&Replica| {
             !backend.is_empty()
                 && it.record().backend == backend
@@ -122,7 +123,7 @@ impl Placement {
     }
 
     /// What each replica of `agent` that `caller` may use could take.
-    pub(crate) fn capacities(&self, agent: &str, caller: &str) -> Vec<Capacity> {
+    pub(crate) fn capacities(&self, agent: &str, caller: Who) -> Vec<Capacity> {
         let capacity = |replica: &Replica| Capacity {
             turns: replica.record().max_concurrent as usize + replica.record().max_queued as usize,
             is_available: replica.is_available(),
@@ -133,7 +134,7 @@ impl Placement {
     }
 
     /// Every agent that a call to `target` could reach, whatever it says.
-    pub(crate) fn reachable(&self, caller: &str, target: &Target) -> Vec<String> {
+    pub(crate) fn reachable(&self, caller: Who, target: &Target) -> Vec<String> {
         let index = self.catalog.index();
         let mut names =
             BTreeSet::from_iter(index.matching(Some(caller), target).unwrap_or_default());
@@ -149,7 +150,7 @@ impl Placement {
     /// Where a new conversation could go. It sends nothing.
     pub fn explain(
         &self,
-        caller: Option<&str>,
+        caller: Option<Who>,
         target: &Target,
         subject: &Subject,
     ) -> Result<Vec<Explanation>, Error> {
@@ -194,7 +195,7 @@ impl Placement {
 
     fn contenders(
         &self,
-        caller: Option<&str>,
+        caller: Option<Who>,
         target: &Target,
         subject: &Subject,
     ) -> Result<Vec<Contender>, Error> {
@@ -204,7 +205,7 @@ impl Placement {
     }
 
     /// The replicas of `agent` that `caller` may use, available or not.
-    fn candidates(&self, index: &Index, agent: &str, caller: Option<&str>) -> Vec<Candidate> {
+    fn candidates(&self, index: &Index, agent: &str, caller: Option<Who>) -> Vec<Candidate> {
         let candidate = |replica: &Replica| {
             let id = ReplicaId::new(agent, replica.node);
             let turns = match replica.local() {

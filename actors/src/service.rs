@@ -29,6 +29,7 @@ pub use self::peer::{PeerSide, ServeError};
 use crate::admission::Admission;
 use crate::agent::Agent;
 use crate::audit::Audit;
+use crate::budgets::{Budgets, Ledger};
 use crate::catalog::{Cards, Catalog};
 use crate::chores::catch_up::CatchUp;
 use crate::chores::holding::Holder;
@@ -48,6 +49,7 @@ use crate::store::{AnyStore, Store, StoreError};
 use crate::task::machine::Policy;
 use crate::task::request::{Refusal, Request};
 use crate::task::{Environment, TaskActors};
+use crate::trace::{Collector, Tracer};
 use crate::webhooks::Webhooks;
 
 /// Long enough for an agent that is up to be available from the first request on.
@@ -85,6 +87,9 @@ pub struct Adapters {
     pub directory: Arc<Directory>,
     pub webhooks: Arc<dyn Webhooks>,
     pub audit: Arc<dyn Audit>,
+    /// Without it, no budget can be set.
+    pub ledger: Option<Arc<dyn Ledger>>,
+    pub collector: Option<Arc<dyn Collector>>,
 }
 
 pub struct Service {
@@ -96,6 +101,8 @@ pub struct Service {
     pub placement: Arc<Placement>,
     pub directory: Arc<Directory>,
     pub memory: Memory,
+    pub budgets: Arc<Budgets>,
+    pub tracer: Arc<Tracer>,
     pub chores: Chores,
     pub settings: Tasks,
     store: Arc<dyn Store>,
@@ -112,7 +119,7 @@ impl Service {
     pub async fn start(
         settings: ServiceSettings,
         agents: Vec<Agent>,
-        Adapters { store, directory, webhooks, audit }: Adapters,
+        Adapters { store, directory, webhooks, audit, ledger, collector }: Adapters,
     ) -> Result<Self, ractor::SpawnErr> {
         let ServiceSettings { policy, is_core, routing, .. } = settings.clone();
         let node = policy.node;
@@ -133,6 +140,9 @@ impl Service {
             }
         };
         let store = store.tasks();
+        let asks_others = is_core && lookup.lease().is_none();
+        let budgets = Arc::new(Budgets::new(ledger, asks_others.then(|| directory.clone())));
+        let tracer = Arc::new(Tracer::new(collector, is_core, directory.clone()));
         let env = Environment {
             policy,
             settings: settings.tasks.clone(),
@@ -145,6 +155,7 @@ impl Service {
             admission: admission.clone(),
             lookup: lookup.clone(),
             audit: audit.clone(),
+            tracer: tracer.clone(),
         };
         let tasks = Arc::new(TaskActors::start(env, settings.max_active_tasks).await?);
 
@@ -165,6 +176,7 @@ impl Service {
             admission: admission.clone(),
             settings: settings.tasks.clone(),
             max_history: settings.max_history,
+            tracer: tracer.clone(),
         };
         let local = Arc::new(LocalTasks { reader, turns, pushes });
         let caller_side = CallerSide {
@@ -190,10 +202,17 @@ impl Service {
                 placement: placement.clone(),
                 admission: admission.clone(),
                 lookup: lookup.clone(),
+                budgets: budgets.clone(),
             },
         };
-        let peer_side =
-            PeerSide::new(local, catalog.clone(), admission.clone(), lookup.clone(), audit);
+        let peer_side = PeerSide::new(
+            local,
+            catalog.clone(),
+            admission.clone(),
+            lookup.clone(),
+            audit,
+            budgets.clone(),
+        );
         Ok(Self {
             node,
             caller_side,
@@ -203,6 +222,7 @@ impl Service {
                 store: store.clone(),
                 memory: memory.clone(),
                 webhooks,
+                tracer: tracer.clone(),
                 lease: lookup.lease().cloned(),
             },
             chores: Chores::start().await?,
@@ -212,6 +232,8 @@ impl Service {
             placement,
             directory,
             memory,
+            budgets,
+            tracer,
             store,
             admission,
             lookup,

@@ -12,6 +12,7 @@ mod observer;
 mod onlooker;
 mod permits;
 pub(crate) mod request;
+mod steps;
 mod succession;
 
 use std::sync::Arc;
@@ -36,6 +37,7 @@ use crate::settings;
 use crate::store::feed::{Feeds, Follower};
 use crate::store::{Record, Store, StoreError, View};
 use crate::supervisor::{Supervisor, Undelivered};
+use crate::trace::Tracer;
 
 /// Requests that may wait in task actors' mailboxes, which have no bound of their own.
 const MAX_PENDING_REQUESTS: usize = 16_384;
@@ -57,6 +59,7 @@ pub(crate) struct Environment {
     pub(crate) admission: Arc<Admission>,
     pub(crate) lookup: Lookup,
     pub(crate) audit: Arc<dyn Audit>,
+    pub(crate) tracer: Arc<Tracer>,
 }
 
 impl Environment {

@@ -9,5 +9,10 @@ use crate::store::Subscription;
 pub trait Webhooks: Send + Sync + 'static {
     /// Whether a caller may register `url`.
     async fn check(&self, url: &str) -> Result<(), Error>;
-    async fn post(&self, subscription: &Subscription, body: String) -> Result<(), String>;
+    async fn post(
+        &self,
+        subscription: &Subscription,
+        body: String,
+        traceparent: Option<String>,
+    ) -> Result<(), String>;
 }

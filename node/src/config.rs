@@ -14,6 +14,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use a2a_mesh_actors::budgets::Budget;
 use a2a_mesh_actors::membership::signatures::Invited;
 use a2a_mesh_actors::settings::{self, Breaker, Push, Quorum, Retry, Routing, Tasks};
 use a2a_mesh_actors::tables;
@@ -21,11 +22,12 @@ use a2a_mesh_admin::AdminConfig;
 use a2a_mesh_audit::AuditConfig;
 use a2a_mesh_backends::AgentConfig;
 use a2a_mesh_common::settings::{Limits, Outbound, Secret};
-use a2a_mesh_frontend::settings::{CallerConfig, Card, Delegation, Plugin, Server};
+use a2a_mesh_frontend::settings::{CallerConfig, Card, Delegation, IssuerConfig, Plugin, Server};
 use a2a_mesh_network::MeshConfig;
 use serde::Deserialize;
 use url::Url;
 
+use crate::otlp::Tracing;
 use crate::telemetry::Log;
 
 tables! {
@@ -48,6 +50,9 @@ tables! {
         plugin: Plugin = Plugin::default(),
         audit: AuditConfig = AuditConfig::default(),
         log: Log = Log::default(),
+        tracing: Tracing = Tracing::default(),
+        issuers: Vec<IssuerConfig> = Vec::new(),
+        budgets: Vec<Budget> = Vec::new(),
         callers: Vec<CallerConfig> = Vec::new(),
         agents: Vec<AgentConfig> = Vec::new(),
         aliases: Vec<Alias> = Vec::new(),
@@ -101,6 +106,11 @@ pub(crate) struct Alias {
 }
 
 impl Config {
+    /// Whether any token would be taken.
+    pub(crate) fn has_callers(&self) -> bool {
+        !self.callers.is_empty() || !self.issuers.is_empty()
+    }
+
     pub(crate) fn data_dir(&self) -> PathBuf {
         self.folder.join(&self.node.data_dir)
     }

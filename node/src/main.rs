@@ -5,6 +5,7 @@ mod config;
 mod dns_sd;
 mod import;
 mod node;
+mod otlp;
 mod telemetry;
 
 use std::process::ExitCode;

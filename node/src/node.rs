@@ -8,17 +8,21 @@ mod token_uses;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
+use a2a_mesh_actors::budgets::Budgets;
 use a2a_mesh_actors::discovery::{self, Poller};
 use a2a_mesh_actors::membership::Membership;
 use a2a_mesh_actors::peer::Directory;
 use a2a_mesh_actors::service::{Adapters, Service};
+use a2a_mesh_actors::trace::Tracer;
 use a2a_mesh_admin::Admin;
 use a2a_mesh_audit::Audit;
 use a2a_mesh_backends::Backends;
 use a2a_mesh_common::data_dir::{self, DRAINED_FILE, DataDir, JOIN_ERROR_FILE, node_of};
 use a2a_mesh_common::listener::{Certificate, Ending, Port};
-use a2a_mesh_frontend::Frontend;
+use a2a_mesh_common::signer::Signer;
+use a2a_mesh_frontend::{Frontend, KeyUpkeep};
 use a2a_mesh_network::{Keys, Mesh, MeshSecret, check_ports};
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_store::OpenError;
@@ -40,6 +44,15 @@ use self::token_uses::TokenFile;
 use crate::config::Config;
 use crate::dns_sd::{Advertiser, Browser, Multicast, Registry, Unicast};
 use crate::telemetry;
+
+const LAST_SPANS_WAIT: Duration = Duration::from_secs(2);
+
+/// Such a node would take tasks that no other knows of.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "this node has been forgotten, and its data folder can never join the mesh again; move that folder away, and start the node with an empty one"
+)]
+pub(crate) struct Forgotten;
 
 pub(crate) struct Node {
     process: Arc<Process>,
@@ -90,7 +103,13 @@ impl Node {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
         let metrics = telemetry::start_metrics()?;
-        let Parts { secret, backends, discovered, webhooks, reloadable } = parts;
+        let Parts { secret, backends, discovered, webhooks, collector, reloadable } = parts;
+        let signing_key = secret.as_ref().map_or(key, MeshSecret::card_key);
+        backends.signer.get_or_init(|| Signer::new(signing_key.clone()));
+        let collector = collector.transpose().unwrap_or_else(|problem| {
+            tracing::warn!(problem, "no spans are exported");
+            None
+        });
         let Reloadable { callers, tokens, agents, certificate } = reloadable;
         let directory = Directory::new(Membership::new(config.for_membership(node, store_id)));
         let own = (node, config.node.name.clone());
@@ -102,9 +121,12 @@ impl Node {
             directory,
             webhooks: Arc::new(webhooks),
             audit: audit.clone(),
+            ledger: Some(store.clone()),
+            collector: collector.map(|it| Arc::new(it) as _),
         };
         let service =
             Arc::new(Service::start(config.for_service(node, store_id), agents, adapters).await?);
+        service.budgets.set(config.budgets.clone());
         service.catalog.set_drained(data_dir.read(DRAINED_FILE)?.is_some());
         let registry =
             Registry::new(config.discovery.share, backends.clone(), service.clone(), discovered);
@@ -172,8 +194,10 @@ impl Node {
             audit: audit.clone(),
             sessions: backends.sessions.clone(),
             conversation_key: data_dir::derive(&opened.lasting_key, "a2a-mesh conversations\0"),
-            card_key: secret.as_ref().map_or(key, MeshSecret::card_key),
+            signer: Signer::new(signing_key),
         });
+        let key_upkeep = KeyUpkeep { frontend: frontend.clone(), data_dir };
+        key_upkeep.restore();
         let router = a2a_mesh_frontend::router(frontend.clone());
         let certificate = Certificate::new(certificate.into());
 
@@ -186,10 +210,15 @@ impl Node {
         chores.run("audit sums", &serving, audit, Audit::write_sums);
         chores.run("saving of token uses", &serving, token_file.clone(), TokenFile::keep_saving);
         chores.run("ending of orphaned tasks", &discovering, admin.clone(), Admin::end_orphans);
+        chores.run("upkeep of issuers' keys", &serving, key_upkeep, KeyUpkeep::run);
+        chores.run("export of spans", &serving, service.tracer.clone(), Tracer::run);
+        let budgets = (service.budgets.clone(), config.tasks.sweep_interval);
+        chores.run("sweep of budgets", &serving, budgets, Budgets::sweep);
         chores.run("metrics upkeep", &serving, metrics, telemetry::upkeep);
 
         // A node that has heard from nobody would take its peers, and their agents, for gone.
         service.meet_peers(config.mesh.uses_mdns()).await;
+        ensure!(!mesh.as_ref().is_some_and(|it| it.forgotten.is_cancelled()), Forgotten);
         for port in [a2a_port].into_iter().chain(grpc_port) {
             open(port, router.clone(), certificate.clone(), &a2a_listeners)?;
         }
@@ -217,6 +246,13 @@ impl Node {
             discovering,
             serving,
         })
+    }
+
+    pub(crate) async fn forgotten(&self) -> Forgotten {
+        match &self.mesh {
+            Some(mesh) => mesh.forgotten.cancelled().map(|()| Forgotten).await,
+            None => std::future::pending().await,
+        }
     }
 
     /// Gives running turns `node.shutdown_timeout` to end, unless `hurry` comes first. `is_planned`
@@ -251,6 +287,9 @@ impl Node {
             }
         }
         service.shut_down(patience).await;
+        if !matches!(timeout(LAST_SPANS_WAIT, service.tracer.flush()).await, Ok(Ok(()))) {
+            tracing::warn!("the last spans could not be exported");
+        }
         self.serving.cancel();
         self.admin_listener.close();
         tokio::join!(a2a_listeners.wait(), self.admin_listener.wait());

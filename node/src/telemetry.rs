@@ -90,6 +90,12 @@ fn describe() {
         ("repeated_sends", "Sends answered with the task of an earlier one"),
         ("refusals", "Requests and connections refused because of a limit or a guard"),
         ("pushes", "Push notifications delivered, failed, or dropped as stale"),
+        ("spans", "Spans exported, forwarded to a core node, or dropped"),
+        ("key_fetches", "Fetches of issuers' keys"),
+        (
+            "partial_budget_checks",
+            "Sends that were checked against a budget without some core node",
+        ),
         ("actor_restarts", "Actors restarted after a crash"),
         ("store_failures", "Commits that failed"),
         ("takeovers", "Tasks of nodes that are gone, which this node has shared out"),
@@ -141,11 +147,13 @@ fn start_at_zero() {
         "key_clashes",
         "takeovers",
         "leases_lost",
+        "partial_budget_checks",
     ] {
         counter!(format!("a2a_mesh_{name}_total")).absolute(0);
     }
     let limits: Vec<_> = Setting::ALL.iter().map(|setting| setting.label()).collect();
-    let labelled: [(&str, &'static str, &[&'static str]); 8] = [
+    let labelled: [(&str, &'static str, &[&'static str]); 9] = [
+        ("spans", "outcome", &["exported", "forwarded", "dropped"]),
         ("reloads", "outcome", &["ok", "failed"]),
         ("refusals", "limit", &limits),
         ("refusals", "limit", &["requests", "max_connections", "header_timeout"]),

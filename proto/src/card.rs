@@ -177,15 +177,24 @@ impl<'a> Loose<'a> {
 }
 
 /// Declares that callers present their token, as a bearer token or as an API key.
-pub fn require_token(card: &mut AgentCard) {
+/// `providers` has the name and the discovery URL of each OpenID provider whose tokens will do.
+pub fn require_token(card: &mut AgentCard, providers: &[(&str, String)]) {
     let object = |value| Object::try_from(Json::of(&value)).ok();
-    card.security_schemes = object(json!({
+    let mut schemes = json!({
         "bearer": { "httpAuthSecurityScheme": { "scheme": "Bearer" } },
         "apiKey": { "apiKeySecurityScheme": { "location": "header", "name": API_KEY } },
-    }));
+    });
+    for (name, url) in providers {
+        schemes[name] = json!({ "openIdConnectSecurityScheme": { "openIdConnectUrl": url } });
+    }
+    card.security_schemes = object(schemes);
+    let names = OWN_SCHEMES.into_iter().chain(providers.iter().map(|it| it.0));
     let requirement = |scheme: &str| object(json!({ "schemes": { scheme: { "list": [] } } }));
-    card.security_requirements = ["bearer", "apiKey"].into_iter().filter_map(requirement).collect();
+    card.security_requirements = names.filter_map(requirement).collect();
 }
+
+/// The names of the security schemes that a node's card has beside its issuers'.
+pub const OWN_SCHEMES: [&str; 2] = ["bearer", "apiKey"];
 
 /// The 1.0 card with the fields of 0.3 added, which each generation reads as its own.
 pub fn union(card: &AgentCard) -> Value {
@@ -213,7 +222,15 @@ pub fn union(card: &AgentCard) -> Value {
         key["type"] = "apiKey".into();
         key["in"] = "header".into();
         key["name"] = API_KEY.into();
-        union["security"] = json!([{ "bearer": [] }, { "apiKey": [] }]);
+        let mut security = vec![json!({ "bearer": [] }), json!({ "apiKey": [] })];
+        for (name, scheme) in union["securitySchemes"].as_object_mut().into_iter().flatten() {
+            if let Some(url) = scheme.pointer("/openIdConnectSecurityScheme/openIdConnectUrl") {
+                scheme["openIdConnectUrl"] = url.clone();
+                scheme["type"] = "openIdConnect".into();
+                security.push(json!({ name: [] }));
+            }
+        }
+        union["security"] = security.into();
         // It is optional, and the Go SDK cannot parse a card that has it. A 1.0 client that states
         // its version gets the other card, and Python's, which does not, reads `security`.
         union.as_object_mut().and_then(|it| it.remove("securityRequirements"));

@@ -4,7 +4,7 @@ mod setting;
 
 use std::fmt::Display;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tonic::Code;
 
 pub use self::setting::Setting;
@@ -19,6 +19,8 @@ pub struct Error {
     pub message: String,
     /// The limit or guard that refused the request, if one did.
     pub setting: Option<Setting>,
+    /// The seconds until that limit will admit the request, if that is known.
+    pub retry_after: Option<u32>,
 }
 
 impl Error {
@@ -33,11 +35,15 @@ impl Error {
 
     /// The `google.rpc.ErrorInfo` that identifies this error in A2A 1.0, as a list of details.
     pub(crate) fn details(&self) -> Value {
-        serde_json::json!([{
+        let info = json!({
             "@type": "type.googleapis.com/google.rpc.ErrorInfo",
             "domain": self.kind.domain(),
             "reason": self.kind.reason(),
-        }])
+        });
+        let retry = self.retry_after.map(|seconds| {
+            json!({ "@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": format!("{seconds}s") })
+        });
+        [info].into_iter().chain(retry).collect()
     }
 }
 
@@ -108,7 +114,7 @@ impl ErrorKind {
             message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
             message.push('…');
         }
-        Error { kind: self, message, setting: None }
+        Error { kind: self, message, setting: None, retry_after: None }
     }
 
     /// Whether the same call may well succeed later.

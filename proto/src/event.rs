@@ -89,7 +89,12 @@ impl Turn {
     /// See [`Message::size`].
     pub fn size(&self) -> usize {
         let headers = self.headers.iter().flat_map(|(name, value)| [name, value]);
-        let lists = self.accepted_output_modes.iter().chain(&self.extensions).chain(headers);
+        let lists = self
+            .accepted_output_modes
+            .iter()
+            .chain(&self.extensions)
+            .chain(&self.groups)
+            .chain(headers);
         let beside = self.key.len()
             + self.digest.len()
             + self.source.len()
@@ -115,6 +120,8 @@ proto_json! {
         /// The address that the caller's request came from.
         pub source: String,
         pub timestamp: Option<Timestamp>,
+        /// The caller's, as far as the agent's allow lists name them.
+        pub groups: Vec<String>,
     }
 
     pub struct StatusChange {

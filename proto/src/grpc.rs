@@ -205,8 +205,12 @@ fn unfit(why: String) -> Error {
         .because(format_args!("protobuf cannot carry this value; use a JSON binding: {why}"))
 }
 
-pub fn encode_error(version: Version, Error { kind, message, .. }: &Error) -> Status {
-    let details = ErrorDetails::with_error_info(kind.reason(), kind.domain(), []);
+pub fn encode_error(version: Version, error: &Error) -> Status {
+    let Error { kind, message, retry_after, .. } = error;
+    let mut details = ErrorDetails::with_error_info(kind.reason(), kind.domain(), []);
+    if let Some(seconds) = *retry_after {
+        details.set_retry_info(Some(std::time::Duration::from_secs(seconds.into())));
+    }
     let message = match version {
         Version::V1 => message.clone(),
         // 0.3 has no details, and its Python SDK names the error in the text.

@@ -4,6 +4,7 @@
 pub mod json;
 
 pub mod a2a;
+pub mod caller;
 pub mod card;
 mod dialect;
 mod digest;

@@ -1,7 +1,6 @@
 //! The protobuf messages and the service that nodes use among themselves.
 
-use wildmatch::WildMatchPattern;
-
+use crate::caller::Who;
 use crate::{Error, NodeId, event, json};
 
 pub use generated::*;
@@ -42,26 +41,11 @@ impl NodeRecord {
 }
 
 impl AgentRecord {
-    /// An invited node's callers, whose names have a slash, must be listed.
-    pub fn allows(&self, caller: &str) -> bool {
-        let invited = caller.split_once('/');
-        let covers = |entry: &String| match (entry.split_once('/'), invited) {
-            (None, None) => fits(entry, caller),
-            (Some((nodes, callers)), Some((node, caller))) => {
-                fits(nodes, node) && fits(callers, caller)
-            }
-            _ => false,
-        };
-        self.allow.as_ref().map_or(invited.is_none(), |allow| allow.callers.iter().any(covers))
-    }
-}
-
-/// In a `pattern`, each `*` stands for any characters, or none.
-pub fn fits(pattern: &str, name: &str) -> bool {
-    match pattern {
-        "*" => true,
-        _ if pattern.contains('*') => WildMatchPattern::<'*', '\0'>::new(pattern).matches(name),
-        _ => pattern == name,
+    pub fn allows(&self, caller: Who) -> bool {
+        match &self.allow {
+            Some(allow) => allow.callers.iter().any(|pattern| caller.fits(pattern)),
+            None => caller.fits("*"),
+        }
     }
 }
 
@@ -74,8 +58,9 @@ mod tests {
         let allowed = |list: Option<&[&str]>| {
             let allow = list
                 .map(|list| AllowList { callers: list.iter().map(|it| it.to_string()).collect() });
-            ["ci", "edge/ci", "edge/me", "edge-2/ci"]
-                .map(|it| AgentRecord { allow: allow.clone(), ..Default::default() }.allows(it))
+            ["ci", "edge/ci", "edge/me", "edge-2/ci"].map(|it| {
+                AgentRecord { allow: allow.clone(), ..Default::default() }.allows(it.into())
+            })
         };
         assert_eq!(allowed(None), [true, false, false, false]);
         assert_eq!(allowed(Some(&["*", "edge/me"])), [true, false, true, false]);

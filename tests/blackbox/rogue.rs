@@ -49,8 +49,13 @@ fn start(rogue: &Rogue, owner: &str, agent: &str, turn: Turn) -> StartRequest {
         TaskId::mint(rogue.node(), rogue.node(), agent, jiff::Timestamp::now(), rand::random())
             .to_string();
     let opening = Event { id: EventId { epoch: 1, sequence: 1 }, update: Update::Turn(turn) };
-    let handover =
-        Some(Handover { task_id, attempt: 1, agent: agent.into(), owner: owner.into(), bytes: 0 });
+    let handover = Some(Handover {
+        task_id,
+        attempt: 1,
+        agent: agent.into(),
+        owner: owner.into(),
+        ..Handover::default()
+    });
     StartRequest {
         handover,
         context_id: "c".into(),

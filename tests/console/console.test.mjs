@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { after, describe } from "node:test";
 import { hasFocus, shows } from "./browser.mjs";
+import { companyScenarios } from "./company.mjs";
 import { command, echo, eventually } from "./mesh.mjs";
 import { operatorScenarios } from "./operator.mjs";
 import { agentRows, browser, onMap, scenario, taskRow, unlock } from "./scenario.mjs";
@@ -10,6 +11,7 @@ describe("the console", { concurrency: 3 }, () => {
 
   // The longest go first.
   operatorScenarios();
+  companyScenarios();
 
   scenario("shows a killed node as dead, and keeps the focus and selected text", async (mesh, open) => {
     const home = await mesh.add("dc-1", { settings: echo("echo") });

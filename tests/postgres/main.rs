@@ -1,6 +1,8 @@
 //! Nodes on a real PostgreSQL. Each test has a server of its own, on loopback.
 #![cfg(test)]
 
+#[path = "../blackbox/budgets.rs"]
+mod budgets;
 mod connecting;
 #[path = "../blackbox/crashes.rs"]
 mod crashes;

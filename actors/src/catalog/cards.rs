@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_proto::a2a::{AgentCard, Skill};
+use a2a_mesh_proto::caller::Who;
 use a2a_mesh_proto::{Error, json};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
@@ -37,7 +38,7 @@ impl Cards {
     }
 
     /// In order of name.
-    pub async fn agents_for(&self, caller: &str) -> Vec<Listed> {
+    pub async fn agents_for(&self, caller: Who<'_>) -> Vec<Listed> {
         let index = &*self.catalog.index();
         let mut found = BTreeMap::<_, (BTreeSet<_>, bool)>::new();
         for replica in index.all().iter().filter(|it| it.allows(Some(caller))) {
@@ -56,9 +57,9 @@ impl Cards {
 
     /// The card at `target`, without addresses. With no `caller` it is the public one, which
     /// knows of no agent with an allow list.
-    pub async fn at(&self, caller: Option<&str>, target: &Target) -> Result<AgentCard, Error> {
+    pub async fn at(&self, caller: Option<Who<'_>>, target: &Target) -> Result<AgentCard, Error> {
         let index = self.catalog.index();
-        let caller = caller.unwrap_or(EVERYONE);
+        let caller = caller.unwrap_or(EVERYONE.into());
         let name = match index.resolve(Some(caller), target) {
             Err(_) if *target == Target::Default => String::new(),
             resolved => resolved?,
@@ -81,7 +82,7 @@ impl Cards {
     }
 
     /// The local agent's card, or else that of a peer's replica.
-    async fn of_agent(&self, index: &Index, name: &str, caller: &str) -> AgentCard {
+    async fn of_agent(&self, index: &Index, name: &str, caller: Who<'_>) -> AgentCard {
         let replicas = index.named(name).filter(|it| it.allows(Some(caller)));
         let best = replicas.min_by_key(|it| (it.local().is_none(), !it.is_available()));
         let Some(replica) = best else { return AgentCard::default() };
@@ -115,7 +116,7 @@ impl Cards {
 }
 
 /// The node's own card lists every skill that `caller` can reach through it.
-fn add_other_skills(card: &mut AgentCard, index: &Index, caller: &str) {
+fn add_other_skills(card: &mut AgentCard, index: &Index, caller: Who) {
     let mut listed: BTreeSet<_> = card.skills.iter().map(|it| it.id.clone()).collect();
     for agent in index.all().iter().filter(|it| it.allows(Some(caller))).map(Replica::record) {
         for id in &agent.skills {

@@ -65,6 +65,7 @@ pub(crate) fn agent(name: &str, share: bool) -> Agent {
         discovered: false,
         idempotent: false,
         saturation: None,
+        on_behalf: false,
         endpoint: None,
     };
     Agent::new(settings, Arc::new(Silent))

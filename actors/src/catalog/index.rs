@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use a2a_mesh_proto::caller::Who;
 use a2a_mesh_proto::wire::{AgentRecord, NodeRecord};
 use a2a_mesh_proto::{Error, ErrorKind, NodeId};
 
@@ -40,7 +41,7 @@ impl Replica {
     }
 
     /// With no `caller`, any replica counts.
-    pub fn allows(&self, caller: Option<&str>) -> bool {
+    pub fn allows(&self, caller: Option<Who>) -> bool {
         caller.is_none_or(|caller| self.record().allows(caller))
     }
 
@@ -124,7 +125,7 @@ impl Index {
 
     /// The names of the agents that `target` could mean, each once, the available ones first. With
     /// no `caller`, that includes agents which only some callers may use.
-    pub fn matching(&self, caller: Option<&str>, target: &Target) -> Result<Vec<String>, Error> {
+    pub fn matching(&self, caller: Option<Who>, target: &Target) -> Result<Vec<String>, Error> {
         let mut replicas: Vec<_> = match (target, &self.default_agent) {
             (Target::Agent(name), _) | (Target::Default, Some(name)) => self.named(name).collect(),
             (Target::Skill(id), _) => self.with_skill(id).collect(),
@@ -142,8 +143,8 @@ impl Index {
 
     /// An agent that is missing and one that is barred get the same words, so that a caller learns
     /// nothing about agents that it may not use.
-    fn why_unknown(&self, caller: Option<&str>, target: &Target) -> String {
-        let or_barred = match caller {
+    fn why_unknown(&self, caller: Option<Who>, target: &Target) -> String {
+        let or_barred = match caller.map(|it| it.name) {
             Some(EVERYONE) => ", or its card needs a token".into(),
             Some(caller) => format!(", or its allow list lacks caller {caller}"),
             None => String::new(),
@@ -164,7 +165,7 @@ impl Index {
     }
 
     /// The name of the agent that `target` means for `caller`.
-    pub(crate) fn resolve(&self, caller: Option<&str>, target: &Target) -> Result<String, Error> {
+    pub(crate) fn resolve(&self, caller: Option<Who>, target: &Target) -> Result<String, Error> {
         Ok(self.matching(caller, target)?.swap_remove(0))
     }
 
@@ -174,15 +175,25 @@ impl Index {
     }
 
     /// Whether a replica that `target` means for `caller` could take a turn now.
-    pub fn is_available(&self, caller: &str, target: &Target) -> bool {
+    pub fn is_available(&self, caller: Who, target: &Target) -> bool {
         let names = self.matching(Some(caller), target).unwrap_or_default();
         let mut replicas = names.iter().flat_map(|name| self.named(name));
         replicas.any(|replica| replica.is_available() && replica.allows(Some(caller)))
     }
 
     /// The nodes that have the agent for `caller`, whether or not they are up.
-    pub(crate) fn nodes_of(&self, name: &str, caller: &str) -> impl Iterator<Item = NodeId> {
+    pub(crate) fn nodes_of(&self, name: &str, caller: Who) -> impl Iterator<Item = NodeId> {
         self.named(name).filter(move |it| it.allows(Some(caller))).map(|it| it.node)
+    }
+
+    /// Those of the caller's groups that the agent's allow lists name. Its worker is told no others.
+    pub(crate) fn groups_for(&self, name: &str, caller: Who) -> Vec<String> {
+        named_groups(caller, || self.named(name))
+    }
+
+    /// The same for all the agents of `node`.
+    pub(crate) fn groups_at(&self, node: NodeId, caller: Who) -> Vec<String> {
+        named_groups(caller, || self.replicas.iter().filter(|it| it.node == node))
     }
 
     /// Those of the `asked` extensions that the agent declares, if none that it requires is missing.
@@ -198,6 +209,18 @@ impl Index {
         }
         Ok(active.into_iter().collect())
     }
+}
+
+fn named_groups<'a, R>(caller: Who, replicas: impl Fn() -> R) -> Vec<String>
+where
+    R: Iterator<Item = &'a Replica>,
+{
+    let is_named = |group: &&String| {
+        let member = Who { groups: std::slice::from_ref(*group), ..caller };
+        let mut patterns = replicas().flat_map(|it| &it.record().allow).flat_map(|it| &it.callers);
+        patterns.any(|it| member.fits(it) && !Who::from(caller.name).fits(it))
+    };
+    caller.groups.iter().filter(is_named).cloned().collect()
 }
 
 #[cfg(test)]
@@ -220,10 +243,10 @@ mod tests {
     fn a_barred_agent_is_refused_in_the_words_for_a_missing_one() {
         let allow = Some(a2a_mesh_proto::wire::AllowList { callers: vec!["ops".into()] });
         let barred = index(&[], [(1, vec![AgentRecord { allow, ..offer("coder") }])]);
-        assert!(barred.matching(Some("ops"), &skill()).is_ok());
+        assert!(barred.matching(Some("ops".into()), &skill()).is_ok());
         assert_eq!(
-            barred.matching(Some("ci"), &skill()).unwrap_err(),
-            index(&[], []).matching(Some("ci"), &skill()).unwrap_err()
+            barred.matching(Some("ci".into()), &skill()).unwrap_err(),
+            index(&[], []).matching(Some("ci".into()), &skill()).unwrap_err()
         );
     }
 
@@ -231,7 +254,7 @@ mod tests {
     fn a_name_that_is_not_shared_means_the_local_agent_alone() {
         let nodes = |share| {
             let index = index(&[("coder", share)], [(1, vec![offer("coder")])]);
-            Vec::from_iter(index.nodes_of("coder", "ci"))
+            Vec::from_iter(index.nodes_of("coder", "ci".into()))
         };
         assert_eq!(nodes(true), [node(0), node(1)]);
         assert_eq!(nodes(false), [node(0)]);

@@ -17,6 +17,7 @@ use crate::memory::{Memory, MemoryScope};
 use crate::planted::Bug;
 use crate::settings::Push;
 use crate::store::{Due, Record, Span, Store, StoreError, Subscription, View, reading};
+use crate::trace::{ERROR_TYPE, Step, Tracer};
 use crate::webhooks::Webhooks;
 
 /// Webhooks that are being called at once. Each gets its events one at a time, in order.
@@ -69,6 +70,7 @@ pub(crate) struct PushDelivery {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) memory: Memory,
     pub(crate) webhooks: Arc<dyn Webhooks>,
+    pub(crate) tracer: Arc<Tracer>,
     pub(crate) lease: Option<Arc<Lease>>,
 }
 
@@ -157,7 +159,7 @@ impl PushDelivery {
                 if self.lease.as_ref().is_some_and(|it| it.valid_tenure() != tenure) {
                     return Ok(STORE_PAUSE);
                 }
-                if let Err(problem) = self.webhooks.post(subscription, body).await
+                if let Err(problem) = self.post(subscription, (&record, &view), body).await
                     && !Bug::DropPush.is_planted()
                 {
                     count("failed");
@@ -174,6 +176,22 @@ impl PushDelivery {
             subscription.cursor = id.sequence;
         }
         Ok(Duration::ZERO)
+    }
+
+    async fn post(
+        &self,
+        subscription: &Subscription,
+        (record, view): (&Record, &View),
+        body: String,
+    ) -> Result<(), String> {
+        let span = self.tracer.parent(&view.headers).map(|it| it.new_child());
+        let began = clock::now();
+        let posted = self.webhooks.post(subscription, body, span.map(|it| it.header())).await;
+        if let Some(span) = span {
+            let failure = posted.is_err().then_some((ERROR_TYPE, "undelivered"));
+            self.tracer.end(span, Step::Push, began, record, failure.as_slice());
+        }
+        posted
     }
 
     async fn body(

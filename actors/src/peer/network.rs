@@ -7,8 +7,8 @@ use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::event::Event;
 use a2a_mesh_proto::wire::{
     CallReply, CallRequest, Events, FollowRequest, Handover, HolderReply, KeepReply, KeepRequest,
-    OfferReply, ReconcileReply, ReconcileRequest, ShareReply, ShareRequest, Signed, StartRequest,
-    StoresReply, StoresRequest,
+    OfferReply, ReconcileReply, ReconcileRequest, ShareReply, ShareRequest, Signed, Spans,
+    SpendingReply, SpendingRequest, StartRequest, StoresReply, StoresRequest,
 };
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -50,6 +50,8 @@ pub trait Session: Send + Sync + 'static {
     async fn card(&self, digest: &[u8]) -> PeerResult<Vec<u8>>;
     /// Both the order and its answer are JSON, which only the admin listener reads.
     async fn operate(&self, order: Bytes) -> PeerResult<Bytes>;
+    async fn spending(&self, request: SpendingRequest) -> PeerResult<SpendingReply>;
+    async fn export(&self, spans: Spans) -> PeerResult<()>;
 
     /// Returns when the session has ended.
     async fn closed(&self);

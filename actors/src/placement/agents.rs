@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use a2a_mesh_proto::Error;
+use a2a_mesh_proto::caller::Who;
 
 use super::replicas::Candidate;
 use super::rules::{Fit, Subject};
@@ -35,7 +36,7 @@ type Matches = BTreeMap<String, Vec<(Option<String>, Fit)>>;
 pub(super) fn contenders(
     index: &Index,
     routing: &Routing,
-    caller: Option<&str>,
+    caller: Option<Who>,
     target: &Target,
     subject: &Subject,
     candidates: impl Fn(&str) -> Vec<Candidate>,
@@ -65,7 +66,7 @@ pub(super) fn contenders(
 }
 
 /// What the matching rules of the highest priority lead to.
-fn by_rules(index: &Index, rules: &[Rule], caller: Option<&str>, subject: &Subject) -> Matches {
+fn by_rules(index: &Index, rules: &[Rule], caller: Option<Who>, subject: &Subject) -> Matches {
     let mut by_priority = BTreeMap::<_, Matches>::new();
     for (number, rule) in (1..).zip(rules).filter(|(_, rule)| rule.matches(subject)) {
         let name = if rule.name.is_empty() { format!("#{number}") } else { rule.name.clone() };

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use a2a_mesh_proto::a2a::{Item, Message, Response, SendRequest, TaskState};
+use a2a_mesh_proto::caller::Who;
 use a2a_mesh_proto::event::EventId;
 use a2a_mesh_proto::json::Object;
 use a2a_mesh_proto::{Error, ErrorKind, Version, json};
@@ -11,6 +12,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use sha2::{Digest, Sha256};
 
+use crate::backend::UserToken;
 use crate::catalog::Target;
 use crate::memory::MemoryScope;
 
@@ -19,6 +21,10 @@ use crate::memory::MemoryScope;
 pub struct Call {
     /// The authenticated caller's name.
     pub caller: String,
+    /// Those that its issuer says it is in.
+    pub groups: Vec<String>,
+    /// The token of an issuer's caller.
+    pub token: Option<UserToken>,
     /// It showed a token.
     pub is_authenticated: bool,
     pub idempotency_key: Option<String>,
@@ -35,6 +41,12 @@ pub struct Call {
     pub source: String,
     /// Covers a large request until it is stored, and a large answer until it is encoded.
     pub memory: MemoryScope,
+}
+
+impl Call {
+    pub(crate) fn who(&self) -> Who<'_> {
+        Who { name: &self.caller, groups: &self.groups }
+    }
 }
 
 pub struct Answer {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use a2a_mesh_proto::a2a::{
     Item, ListRequest, Request, Response, SendConfiguration, SendRequest, TaskPage, TaskRequest,
 };
+use a2a_mesh_proto::caller::invited_node;
 use a2a_mesh_proto::event::EventId;
 use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
 use futures::StreamExt;
@@ -63,7 +64,7 @@ impl CallerSide {
                 Ok(Answer::one(Response::Tasks(Box::pin(self.list(call, list)).await?)))
             }
             Request::ExtendedCard(_) => {
-                let card = Box::pin(self.cards.at(Some(&call.caller), &call.target)).await?;
+                let card = Box::pin(self.cards.at(Some(call.who()), &call.target)).await?;
                 Ok(Answer::one(Response::Card(card)))
             }
             request if request.operation().hands_a_turn() => {
@@ -77,7 +78,7 @@ impl CallerSide {
     pub async fn cancel_for(&self, owner: &str, id: &TaskId) -> Result<(), Error> {
         let call = Call { caller: owner.into(), ..Call::default() };
         let cancel = Request::Cancel(TaskRequest::new(id.as_str()));
-        let is_only_here = owner.contains('/') && self.forwarder.lookup.lease().is_none();
+        let is_only_here = invited_node(owner).is_some() && self.forwarder.lookup.lease().is_none();
         match is_only_here {
             true => self.local.call(&call, cancel).await.map(drop),
             false => self.call_about_task(&call, cancel).await.map(drop),
@@ -110,17 +111,24 @@ impl CallerSide {
         let SendConfiguration { history_length, return_immediately, .. } = send.configuration;
         let wishes = Wishes { is_stream, history_length, return_immediately };
         match self.new_tasks.admit(call, &send).await? {
-            Verdict::New(admitted) => {
+            Verdict::New(admitted, charge) => {
                 let unchecked = self.new_tasks.unchecked_key(&admitted.task.record);
                 let sent =
                     Box::pin(self.local.turns.send(call, send, is_stream, Some(*admitted))).await;
-                match (sent, unchecked) {
-                    (Err(refusal), Some(key)) => {
-                        let first = Box::pin(self.new_tasks.first_with(call, key, refusal)).await?;
-                        Box::pin(self.rejoin(call, &first, wishes)).await
-                    }
-                    (sent, _) => sent,
+                let refusal = match sent {
+                    Ok(answer) => return Ok(answer),
+                    Err(refusal) => refusal,
+                };
+                let first = match unchecked {
+                    Some(key) => Box::pin(self.new_tasks.first_with(call, key, refusal)).await,
+                    None => Err(refusal),
+                };
+                let may_be_stored =
+                    first.as_ref().is_err_and(|it| it.kind == ErrorKind::Unavailable);
+                if let Some(charge) = charge.filter(|_| !may_be_stored) {
+                    Box::pin(self.new_tasks.budgets.refund(charge)).await;
                 }
+                Box::pin(self.rejoin(call, &first?, wishes)).await
             }
             Verdict::Repeat(first) => Box::pin(self.rejoin(call, &first, wishes)).await,
             // Its worker may have it.
@@ -214,7 +222,7 @@ impl CallerSide {
     async fn list(&self, call: &Call, list: ListRequest) -> Result<TaskPage, Error> {
         let agents = match call.target {
             Target::Default => None,
-            _ => Some(self.catalog.index().matching(Some(&call.caller), &call.target)?),
+            _ => Some(self.catalog.index().matching(Some(call.who()), &call.target)?),
         };
         let directory = &self.forwarder.directory;
         let is_whole = self.is_core && !call.lists_own;

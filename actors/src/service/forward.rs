@@ -351,8 +351,16 @@ impl Forwarder {
         agents: &[String],
     ) -> Result<Answer, Miss> {
         let operation = request.operation();
+        let is_core = self.directory.is_core(node);
+        let token = call.token.as_ref().filter(|_| is_core && operation.hands_a_turn());
+        let groups = match is_core {
+            true => call.groups.clone(),
+            false => self.local.turns.catalog.index().groups_at(node, call.who()),
+        };
         let mut replies = (session.call(CallRequest {
             caller: call.caller.clone(),
+            groups,
+            token: token.map(|it| it.0.to_string()).unwrap_or_default(),
             target: call.target.tenant(),
             version: call.version.name().into(),
             extensions: call.extensions.clone(),

@@ -9,11 +9,12 @@ mod offers;
 use std::sync::Arc;
 use std::time::Duration;
 
+use a2a_mesh_proto::caller::invited_node;
 use a2a_mesh_proto::event::{Cause, Event};
 use a2a_mesh_proto::wire::{
     CallReply, CallRequest, Events, FollowRequest, Handover, HolderReply, KeepReply, KeepRequest,
-    OfferReply, ShareReply, ShareRequest, Signed, StartRequest, StoresReply, StoresRequest,
-    Verdict,
+    OfferReply, ShareReply, ShareRequest, Signed, Spans, SpendingReply, SpendingRequest,
+    StartRequest, StoresReply, StoresRequest, Verdict,
 };
 use a2a_mesh_proto::{TaskId, json};
 use futures::stream::BoxStream;
@@ -24,6 +25,7 @@ use self::offers::{Needs, Offers};
 use super::local::LocalTasks;
 use crate::admission::Admission;
 use crate::audit::Audit;
+use crate::budgets::Budgets;
 use crate::catalog::Catalog;
 use crate::clock::{self, TimeExt};
 use crate::locate::Locator;
@@ -41,6 +43,7 @@ pub struct PeerSide {
     admission: Arc<Admission>,
     lookup: Lookup,
     audit: Arc<dyn Audit>,
+    budgets: Arc<Budgets>,
     offers: Mutex<Offers>,
 }
 
@@ -65,8 +68,9 @@ impl PeerSide {
         admission: Arc<Admission>,
         lookup: Lookup,
         audit: Arc<dyn Audit>,
+        budgets: Arc<Budgets>,
     ) -> Self {
-        Self { local, catalog, admission, lookup, audit, offers: Mutex::default() }
+        Self { local, catalog, admission, lookup, audit, budgets, offers: Mutex::default() }
     }
 
     /// Whether this node would take the turn. It answers from memory.
@@ -271,6 +275,22 @@ impl PeerSide {
         Ok(self.locator()?.stores(request).await?)
     }
 
+    pub async fn spending(
+        &self,
+        peer: &Credentials,
+        request: SpendingRequest,
+    ) -> Result<SpendingReply, ServeError> {
+        self.check_core(peer, "Spending", "")?;
+        Ok(SpendingReply { spent: self.budgets.spending(&request).await? })
+    }
+
+    /// Takes spans for this node's collector.
+    pub fn export(&self, peer: &Credentials, spans: Spans) -> Result<(), ServeError> {
+        let name = peer.invited.as_ref().map(|it| it.name.clone());
+        let name = name.unwrap_or_else(|| self.local.reader.directory.name(peer.node));
+        Ok(self.local.turns.tracer.receive(&name, spans.spans)?)
+    }
+
     /// A caller's call that a core node has passed on.
     pub async fn call(
         &self,
@@ -324,8 +344,7 @@ impl PeerSide {
 
 /// An invited node speaks only for its own callers, whose names begin with its name and a slash.
 fn speaks_for(peer: &Credentials, owner: &str) -> bool {
-    let node = owner.split_once('/').map(|(node, _)| node);
-    peer.invited.as_ref().is_none_or(|invited| node == Some(&invited.name))
+    peer.invited.as_ref().is_none_or(|invited| invited_node(owner) == Some(&invited.name))
 }
 
 fn peer_error(refusal: Refusal) -> PeerError {

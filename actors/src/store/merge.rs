@@ -66,6 +66,7 @@ impl WholeTask {
                 phase: Phase::Queued,
                 deadline: own.deadline,
                 headers: own.headers.clone(),
+                groups: own.groups.clone(),
                 ..record
             };
             stage = Stage::Active;

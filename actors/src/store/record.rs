@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use a2a_mesh_proto::caller::Who;
 use a2a_mesh_proto::json::Object;
 use a2a_mesh_proto::wire::Signed;
 use a2a_mesh_proto::{NodeId, TaskId};
@@ -23,6 +24,9 @@ pub struct Record {
     pub id: TaskId,
     pub context_id: String,
     pub owner: String,
+    /// The owner's, as of the latest turn.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<String>,
     pub agent: String,
     pub home: NodeId,
     /// Set when the first turn is handed. Later turns go to the same node, whose agent has the task.
@@ -143,6 +147,7 @@ impl Record {
             id,
             context_id,
             owner,
+            groups: Vec::new(),
             agent,
             home,
             worker: None,
@@ -173,6 +178,10 @@ impl Record {
             worker_store: None,
             was_redirected: false,
         }
+    }
+
+    pub fn who(&self) -> Who<'_> {
+        Who { name: &self.owner, groups: &self.groups }
     }
 
     /// Whether this, as `node` has read it, is a worker's copy. Nodes that share a store are one home.

@@ -26,9 +26,10 @@ use super::machine::{Action, Input, Machine};
 use super::observer::Observer;
 use super::permits::Permits;
 use super::request::{Reply, Request};
+use super::steps::{self, Steps};
 use super::{Environment, onlooker};
 use crate::admission::{self, Permit};
-use crate::backend::{Stop, StoredTask};
+use crate::backend::{Stop, StoredTask, UserToken};
 use crate::backoff::Backoff;
 use crate::breaker::ReplicaId;
 use crate::clock::{self, TimeExt};
@@ -61,6 +62,7 @@ pub(crate) struct Driver {
     registration: Registration<TaskActor>,
     permits: Permits,
     observer: Observer,
+    steps: Steps,
     activity: Option<Helper>,
     activities: u64,
     stop: Arc<Stop>,
@@ -111,6 +113,7 @@ impl Actor for TaskActor {
             registration,
             permits: Permits::default(),
             observer: Observer::new(),
+            steps: Steps::default(),
             activity: None,
             activities: 0,
             stop: Arc::default(),
@@ -264,7 +267,7 @@ impl Driver {
         }
         let record = machine.record();
         if let Some((node, until)) = record.preferred.zip(record.bound_until)
-            && let Some(successor) = placement.successor(&record.agent, &record.owner, node)
+            && let Some(successor) = placement.successor(&record.agent, record.who(), node)
         {
             machine.follow_conversation(successor, until);
         }
@@ -275,7 +278,7 @@ impl Driver {
             preferred: record.worker.or(record.preferred),
             entropy: entropy::draw(),
         };
-        let mut replicas = placement.order_replicas(&record.agent, &record.owner, choice);
+        let mut replicas = placement.order_replicas(&record.agent, record.who(), choice);
         let here = self.env.policy.node;
         replicas.retain(|node| *node == here || !record.is_private);
         // A drained node's agent still takes the answers to its questions.
@@ -306,6 +309,7 @@ impl Driver {
         }
         if let Some(action) = action {
             self.observer.acts(&self.env, machine.record(), &action);
+            self.steps.acts(&self.env, machine, &action);
             self.activities += 1;
             let view = machine.view();
             let stored = match action {
@@ -318,6 +322,8 @@ impl Driver {
                         .clone()
                         .into_iter()
                         .chain(machine.record().headers.clone())
+                        .filter(|(name, _)| name != UserToken::KEY)
+                        .chain(steps::header_for_agent(&self.env, machine))
                         .collect(),
                 },
                 _ => StoredTask::default(),

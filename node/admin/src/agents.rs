@@ -138,7 +138,7 @@ pub(super) async fn route(
     let settings = &admin.settings;
     let caller = caller.map(|name| caller_name(settings.invited_as.as_deref(), &name));
     let replicas = admin.service.placement.explain(
-        caller.as_deref(),
+        caller.as_deref().map(Into::into),
         &Target::of_tenant(&target),
         &Subject { text, tags },
     );

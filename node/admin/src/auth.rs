@@ -8,6 +8,7 @@ use a2a_mesh_common::settings::{ConfigError, Secret};
 use a2a_mesh_common::source::{method_and_path, source};
 use a2a_mesh_common::web_page;
 use a2a_mesh_proto::ErrorKind;
+use a2a_mesh_proto::caller::Who;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
@@ -100,7 +101,7 @@ pub(super) async fn require(
         && !(need == Need::Private && tokens.has_callers)
         && !tokens.are_needed()
         && metrics.is_none()
-        && !web_page::is_foreign(&head.uri, &head.headers, None);
+        && !web_page::is_foreign(&head.uri, &head.headers, None, |_| false);
     let stored = (ADMIN.to_owned(), digest(&admin.stored_token));
     let operator = tokens.operators.iter().chain([&stored]).find(|(_, token)| is_given(token));
     let has_token = operator.is_some() || metrics.is_some_and(is_given);
@@ -122,6 +123,12 @@ pub(super) async fn require(
             None,
         );
     }
+    if header.is_some() {
+        return Err(refusal(
+            StatusCode::UNAUTHORIZED,
+            "this needs the admin token, and the one that was given is not valid at this node",
+        ));
+    }
     Err(needs_token())
 }
 
@@ -136,7 +143,7 @@ pub(super) struct Reader {
 impl Reader {
     /// With no token, only what is nobody's in particular, and nothing that an invited node keeps.
     pub(super) fn may_read(&self, admin: &Admin, at: &Source, caller: &str) -> Result<(), Refusal> {
-        let is_nameless = matches!(caller.rsplit('/').next(), Some("" | ANONYMOUS));
+        let is_nameless = matches!(Who::from(caller).at_home().name, "" | ANONYMOUS);
         let is_open = is_nameless && (at.is_core || at.node == admin.service.node);
         (self.operator.is_some() || is_open).then_some(()).ok_or_else(needs_token)
     }

@@ -69,6 +69,8 @@ pub struct SettingsEntry {
     /// Or why the file cannot be used.
     pub pending: Result<Pending, String>,
     pub is_changing_secret: bool,
+    /// Of the one in use.
+    pub certificate_expiry: Option<Timestamp>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -205,6 +207,7 @@ impl Admin {
             is_this_node: true,
             shared: self.host.loaded().shared.clone(),
             pending: self.host.pending(),
+            certificate_expiry: self.host.loaded().certificate_expiry,
             is_changing_secret: self.mesh().is_some_and(|mesh| mesh.is_changing_secret()),
         }
     }

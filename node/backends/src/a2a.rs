@@ -1,15 +1,17 @@
 //! Any A2A agent, by the URL of its card.
 
+mod credentials;
 mod reports;
 mod thinning;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use a2a_mesh_actors::backend::{Backend, Job, Report, Reports};
 use a2a_mesh_actors::chain;
 use a2a_mesh_client::{CallError, Client, ClientSettings, Extras, Following, Origin, Question};
-use a2a_mesh_common::settings::{ConfigError, Secret, byte_count};
+use a2a_mesh_common::settings::{ConfigError, byte_count};
+use a2a_mesh_common::signer::Signer;
 use a2a_mesh_proto::a2a::{AgentCard, Request, SendConfiguration, SendRequest, TaskRequest};
 use a2a_mesh_proto::event::Turn;
 use a2a_mesh_proto::json::Json;
@@ -17,6 +19,7 @@ use async_trait::async_trait;
 use futures::{FutureExt, StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
+use self::credentials::Asserter;
 pub use self::reports::INCOMPLETE;
 use self::reports::{Translator, failure};
 use crate::AgentConfig;
@@ -32,6 +35,7 @@ const DEFAULT_LOST_AFTER_IF_IDEMPOTENT: Duration = Duration::from_secs(2);
 pub(super) struct A2a {
     name: Arc<str>,
     client: Arc<Client>,
+    asserter: Asserter,
     /// For a message that selects no agent of an openclaw-a2a-gateway itself.
     agent_id: Option<String>,
 }
@@ -52,22 +56,21 @@ impl Handle {
     }
 }
 
+/// `forwards_headers` says that callers may bring credentials of their own.
 pub(crate) fn client(
     agent: &AgentConfig,
     settings: &Settings,
     tls: &rustls::ClientConfig,
+    forwards_headers: bool,
 ) -> Result<Arc<Client>, ConfigError> {
     let problem =
         |problem: &dyn std::fmt::Display| ConfigError(format!("agent {}: {problem}", agent.name));
-    let reveal = |secret: &Option<Secret>, key| {
-        let setting = format!("the {key} of agent {}", agent.name);
-        secret.as_ref().map(|it| it.token(&settings.folder, &setting)).transpose()
-    };
+    let credentials = credentials::of(agent, &settings.folder, tls)?;
     Client::new(ClientSettings {
         tls: tls.clone(),
         url: agent.card_url.clone().ok_or_else(|| problem(&"it needs a card_url"))?,
-        token: reveal(&agent.token, "token")?,
-        api_key: reveal(&agent.api_key, "api_key")?,
+        checks_credentials: credentials.are_the_nodes_own() && !forwards_headers,
+        credentials: credentials.into(),
         file_bytes: agent.file_bytes.unwrap_or_default(),
         protocol: agent.protocol,
         streaming: agent.streaming,
@@ -92,15 +95,33 @@ pub(crate) fn client(
 }
 
 impl A2a {
-    pub(super) fn new(agent: &AgentConfig, client: Arc<Client>) -> Self {
-        Self { name: agent.name.as_str().into(), client, agent_id: agent.agent_id.clone() }
+    pub(super) fn new(
+        agent: &AgentConfig,
+        client: Arc<Client>,
+        signer: &Arc<OnceLock<Signer>>,
+    ) -> Self {
+        let name: Arc<str> = agent.name.as_str().into();
+        let signer = (agent.assert_caller != Some(false)).then(|| signer.clone());
+        let asserter = Asserter { agent: name.clone(), signer };
+        Self { name, client, asserter, agent_id: agent.agent_id.clone() }
+    }
+
+    fn following(&self, job: &Job, question: Question) -> Following {
+        let extras = Extras {
+            extensions: job.stored.extensions.clone(),
+            headers: job.stored.headers.clone(),
+            idempotency_key: None,
+            user: Some(self.asserter.user(job).into()),
+            memory: job.memory.clone(),
+        };
+        Following { extras, question, stop: Some(job.stop.clone()) }
     }
 
     async fn send(self, job: Job, turn: Turn) -> Result<Reports, CallError> {
         self.client.check_pause()?;
         let fresh = || Handle { context: job.agents_context.clone(), ..Handle::default() };
         let mut handle = Handle::of(&job).unwrap_or_else(fresh);
-        let mut following = following(&job, Question::default());
+        let mut following = self.following(&job, Question::default());
         if !handle.task.is_empty() {
             handle.question = self.question(&handle.task, &following.extras).await?;
             following.question = handle.question.clone();
@@ -130,13 +151,6 @@ impl A2a {
     }
 }
 
-fn following(job: &Job, question: Question) -> Following {
-    let extensions = job.stored.extensions.clone();
-    let headers = job.stored.headers.clone();
-    let extras = Extras { extensions, headers, idempotency_key: None, memory: job.memory.clone() };
-    Following { extras, question, stop: Some(job.stop.clone()) }
-}
-
 #[async_trait]
 impl Backend for A2a {
     fn run(&self, job: Job, turn: Turn) -> Reports {
@@ -154,7 +168,7 @@ impl Backend for A2a {
         };
         let seen = (job.stored.status.state, job.stored.has_artifacts);
         let news =
-            self.client.take_up(&handle.task, seen, following(&job, handle.question.clone()));
+            self.client.take_up(&handle.task, seen, self.following(&job, handle.question.clone()));
         Translator::resumed(self.name.clone(), handle, job.stored.status).reports(news)
     }
 
@@ -171,6 +185,8 @@ impl Backend for A2a {
                 "its card names no JSON-RPC, HTTP+JSON or gRPC interface of A2A 1.0 or 0.3".into(),
             );
         }
+        let extras = Extras { user: Some(self.asserter.prober().into()), ..Extras::default() };
+        self.client.check_credentials(&extras).await?;
         Ok(discovery.card.clone())
     }
 }

@@ -9,7 +9,7 @@ mod links;
 mod openclaw;
 mod settings;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use a2a_mesh_actors::agent::Agent;
 use a2a_mesh_actors::backend::Backend;
@@ -17,6 +17,7 @@ use a2a_mesh_client::Client;
 use a2a_mesh_common::lineage::OpenClawSessions;
 use a2a_mesh_common::screen::Screen;
 use a2a_mesh_common::settings::ConfigError;
+use a2a_mesh_common::signer::Signer;
 use url::Url;
 
 pub use self::a2a::INCOMPLETE;
@@ -32,6 +33,8 @@ pub struct Backends {
     pub screen: Arc<Screen>,
     pub tls: rustls::ClientConfig,
     pub sessions: OpenClawSessions,
+    /// Set once the node has its key.
+    pub signer: Arc<OnceLock<Signer>>,
 }
 
 impl Backends {
@@ -39,7 +42,7 @@ impl Backends {
         let kind =
             agent.kind.ok_or_else(|| ConfigError(format!("agent {} needs a kind", agent.name)))?;
         let inner: Arc<dyn Backend> = match kind {
-            Kind::A2a => Arc::new(a2a::A2a::new(agent, self.client(agent)?)),
+            Kind::A2a => Arc::new(a2a::A2a::new(agent, self.client(agent)?, &self.signer)),
             Kind::Command => {
                 Arc::new(command::Command::new(agent, &self.settings, &self.screen.files)?)
             }
@@ -73,7 +76,7 @@ impl Backends {
 
     /// The client through which an `a2a` agent is called.
     pub fn client(&self, agent: &AgentConfig) -> Result<Arc<Client>, ConfigError> {
-        a2a::client(agent, &self.settings, &self.tls)
+        a2a::client(agent, &self.settings, &self.tls, self.screen.forwards_headers())
     }
 
     /// What confinement keeps a `command` agent from doing in its own working folder, and the cure.

@@ -9,7 +9,9 @@ use a2a_mesh_actors::{admission, tables};
 use a2a_mesh_common::guard::AllowList;
 use a2a_mesh_common::settings::names::{caller_name, is_http};
 use a2a_mesh_common::settings::{Limits, Secret};
+use a2a_mesh_common::tls::Tls;
 use a2a_mesh_proto::a2a::Skill;
+use a2a_mesh_proto::caller::invited_node;
 use a2a_mesh_proto::{FileBytes, Version};
 use serde::Deserialize;
 use url::{Host, Url};
@@ -33,12 +35,12 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// On an invited node, an entry with no slash means its own caller as well as core nodes'.
+    /// On an invited node, an entry that names no node means its own caller as well as core nodes'.
     fn allow_list(&self, allow: Option<&[String]>) -> Option<Vec<String>> {
         let Some(node) = self.invited_as.as_deref() else { return allow.map(Into::into) };
         let everyone = ["*".to_owned()];
         let listed = allow.unwrap_or(&everyone);
-        let own = listed.iter().filter(|entry| !entry.contains('/'));
+        let own = listed.iter().filter(|entry| invited_node(entry).is_none());
         Some(
             listed.iter().cloned().chain(own.map(|entry| caller_name(Some(node), entry))).collect(),
         )
@@ -84,6 +86,22 @@ impl From<SkillEntry> for SkillConfig {
     }
 }
 
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OAuthConfig {
+    pub token_url: Url,
+    pub client_id: String,
+    pub client_secret: Option<Secret>,
+    #[serde(default)]
+    pub secret_in_body: bool,
+    #[serde(default)]
+    pub scopes: Vec<String>,
+    pub audience: Option<String>,
+    pub resource: Option<String>,
+    #[serde(default)]
+    pub on_behalf: bool,
+}
+
 // Flat, because serde loses the line of an error inside a tagged enum.
 tables! {
     pub AgentConfig {
@@ -105,6 +123,10 @@ tables! {
         card_url: Option<Url> = None,
         token: Option<Secret> = None,
         api_key: Option<Secret> = None,
+        headers: BTreeMap<String, Secret> = BTreeMap::new(),
+        oauth: Option<OAuthConfig> = None,
+        client_cert: Option<Tls> = None,
+        assert_caller: Option<bool> = None,
         file_bytes: Option<FileBytes> = None,
         protocol: Option<Version> = None,
         streaming: Option<bool> = None,
@@ -151,6 +173,7 @@ impl AgentConfig {
             probe_interval: self.probe_interval,
             discovered: self.discovered,
             idempotent: self.idempotent,
+            on_behalf: self.oauth.as_ref().is_some_and(|it| it.on_behalf),
             saturation: self
                 .saturation
                 .as_ref()
@@ -163,14 +186,16 @@ impl AgentConfig {
     pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
         #[rustfmt::skip]
         let Self {
-            token, api_key, password, env,
+            token, api_key, password, env, headers, oauth,
             name: _, kind: _, description: _, skills: _, allow: _, share: _, max_concurrent: _,
             max_queued: _, idempotent: _, saturation: _, deadline: _, probe_interval: _, card_url: _,
             file_bytes: _, protocol: _, streaming: _, poll_interval: _, lost_after: _, agent_id: _,
             url: _, agent_ids: _, media_dir: _, legacy_session_keys: _, command: _, working_dir: _,
-            confine: _, discovered: _,
+            confine: _, discovered: _, client_cert: _, assert_caller: _,
         } = self;
-        [token, api_key, password].into_iter().flatten().chain(env.values())
+        let client_secret = oauth.iter().flat_map(|it| &it.client_secret);
+        let tables = env.values().chain(headers.values());
+        [token, api_key, password].into_iter().flatten().chain(client_secret).chain(tables)
     }
 
     pub fn working_dir(&self, folder: &Path) -> PathBuf {
@@ -187,6 +212,10 @@ impl AgentConfig {
             ("card_url", a2a, self.card_url.is_some()),
             ("token", remote, self.token.is_some()),
             ("api_key", a2a, self.api_key.is_some()),
+            ("headers", a2a, !self.headers.is_empty()),
+            ("oauth", a2a, self.oauth.is_some()),
+            ("client_cert", a2a, self.client_cert.is_some()),
+            ("assert_caller", a2a, self.assert_caller.is_some()),
             ("file_bytes", a2a, self.file_bytes.is_some()),
             ("protocol", a2a, self.protocol.is_some()),
             ("streaming", a2a, self.streaming.is_some()),

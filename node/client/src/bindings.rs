@@ -31,9 +31,9 @@ pub(super) async fn open(
         headers.insert("idempotency-key", key.clone());
     }
     match transport.binding {
-        Binding::Grpc => grpc::open(client, transport, &request, headers, &extras.memory).await,
+        Binding::Grpc => grpc::open(client, transport, &request, headers, extras).await,
         Binding::JsonRpc | Binding::Rest => {
-            json::open(client, transport, request, headers, &extras.memory).await
+            json::open(client, transport, request, headers, extras).await
         }
     }
 }

@@ -82,7 +82,13 @@ impl Client {
         let mut headers =
             HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("application/json"))]);
         headers.extend(known.and_then(|known| Some((IF_NONE_MATCH, known.etag.clone()?))));
-        let call = Call { method: Method::GET, url: url.clone(), headers, body: None };
+        let call = Call {
+            method: Method::GET,
+            url: url.clone(),
+            headers,
+            body: None,
+            purpose: Default::default(),
+        };
         let response = self
             .send(&self.web, call)
             .await

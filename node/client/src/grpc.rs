@@ -1,7 +1,6 @@
 //! Calls over gRPC. reqwest makes the connection, so that TLS, credentials and the guard are the
 //! same on every binding, and tonic reads the frames.
 
-use a2a_mesh_actors::memory::MemoryScope;
 use a2a_mesh_common::bulky::bulky;
 use a2a_mesh_proto::a2a::Request;
 use a2a_mesh_proto::grpc::{self, Frames, Method};
@@ -11,17 +10,19 @@ use http::header::{CONTENT_TYPE, TE};
 use http::{HeaderMap, HeaderValue};
 use tonic::{Code, Status, Streaming};
 
-use super::http::{Call, failed_status, unless_busy};
+use super::http::{Call, failed_status};
 use super::metered::Meter;
-use super::{CallError, Client, Responses, Transport};
+use super::{CallError, Client, Extras, Responses, Transport};
 
 pub(super) async fn open(
     client: &Client,
     transport: &Transport,
     request: &Request,
     mut headers: HeaderMap,
-    memory: &MemoryScope,
+    extras: &Extras,
 ) -> Result<Responses, CallError> {
+    let memory = &extras.memory;
+    let purpose = extras.purpose(request.operation().hands_a_turn());
     let files = client.settings.file_bytes;
     let limit = client.settings.max_response_bytes;
     let method = Method::of(transport.version, request.operation())
@@ -34,8 +35,8 @@ pub(super) async fn open(
     url.set_path(&method.path());
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
     headers.insert(TE, HeaderValue::from_static("trailers"));
-    let call = Call { method: http::Method::POST, url, headers, body: Some(frame.into()) };
-    let response = unless_busy(client.send(&client.http2, call).await?).await?;
+    let call = Call { method: http::Method::POST, url, headers, body: Some(frame.into()), purpose };
+    let response = client.send_call(&client.http2, call).await?;
     let status = response.status();
     // A call that is refused at once has its status in the headers.
     if let Some(refusal) =

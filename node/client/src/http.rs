@@ -7,10 +7,11 @@ use a2a_mesh_common::http_client::{self, root_cause};
 use a2a_mesh_proto::ErrorKind;
 use a2a_mesh_proto::card::{API_KEY, KeyPlace};
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, COOKIE, LOCATION, RETRY_AFTER};
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::header::{COOKIE, LOCATION, RETRY_AFTER};
+use http::{HeaderMap, Method, StatusCode};
 use url::Url;
 
+use super::credentials::{Purpose, secret};
 use super::hosts::is_same_host;
 use super::{CallError, Client, ClientSettings, Origin};
 
@@ -27,13 +28,20 @@ pub(super) struct Pools {
 impl Pools {
     pub(super) fn new(
         settings: &ClientSettings,
-        builder: impl Fn() -> reqwest::ClientBuilder,
+        builder: impl Fn(&rustls::ClientConfig) -> reqwest::ClientBuilder,
     ) -> reqwest::Result<Self> {
         let list = settings.elsewhere.clone();
         Ok(Self {
             // reqwest would drop the body at a 301 or 302, and the token at another port.
-            configured: builder().redirect(reqwest::redirect::Policy::none()).build()?,
-            elsewhere: Guard::new("outbound.agents", list, Redirects::SameRequest, builder())?,
+            configured: builder(settings.credentials.tls.as_ref().unwrap_or(&settings.tls))
+                .redirect(reqwest::redirect::Policy::none())
+                .build()?,
+            elsewhere: Guard::new(
+                "outbound.agents",
+                list,
+                Redirects::SameRequest,
+                builder(&settings.tls),
+            )?,
         })
     }
 }
@@ -43,23 +51,7 @@ pub(super) struct Call {
     pub(super) url: Url,
     pub(super) headers: HeaderMap,
     pub(super) body: Option<Bytes>,
-}
-
-pub(super) fn secret(text: &str) -> Result<HeaderValue, http::header::InvalidHeaderValue> {
-    let mut value = HeaderValue::try_from(text)?;
-    value.set_sensitive(true);
-    Ok(value)
-}
-
-pub(super) fn credentials(settings: &ClientSettings) -> Result<HeaderMap, super::SetupError> {
-    let mut credentials = HeaderMap::new();
-    if let Some(token) = &settings.token {
-        credentials.insert(AUTHORIZATION, secret(&format!("Bearer {token}"))?);
-    }
-    if let Some(key) = &settings.api_key {
-        credentials.insert(API_KEY, secret(key)?);
-    }
-    Ok(credentials)
+    pub(super) purpose: Purpose,
 }
 
 impl Client {
@@ -70,8 +62,7 @@ impl Client {
         mut call: Call,
     ) -> Result<reqwest::Response, CallError> {
         for _ in 0..=MAX_REDIRECTS {
-            let response =
-                self.request(pools, &call)?.send().await.map_err(|error| failed_call(&error))?;
+            let response = self.send_once(pools, &call).await?;
             // A 303 is the answer to a call that has been processed.
             let is_moved = matches!(response.status().as_u16(), 301 | 302 | 307 | 308)
                 || (response.status() == StatusCode::SEE_OTHER && call.method == Method::GET);
@@ -86,30 +77,50 @@ impl Client {
         )))
     }
 
-    fn request(&self, pools: &Pools, call: &Call) -> Result<reqwest::RequestBuilder, CallError> {
-        let method = call.method.clone();
-        let mut url = call.url.clone();
-        let mut headers = call.headers.clone();
-        let request = if self.settings.origin != Origin::Discovered
-            && is_same_host(&url, &self.settings.url)
-        {
-            headers.extend(self.credentials.clone());
-            self.place_key(&mut url, &mut headers);
-            pools.configured.request(method, url)
-        } else {
-            let guarded = pools.elsewhere.request(method, url);
-            guarded.map_err(|refused| CallError::NotSent(refused.to_string()))?
-        };
-        Ok(call
-            .body
-            .iter()
-            .fold(request.headers(headers), |request, body| request.body(body.clone())))
+    /// The same for an A2A call, whose answer shows whether the agent takes the credentials.
+    pub(super) async fn send_call(
+        &self,
+        pools: &Pools,
+        call: Call,
+    ) -> Result<reqwest::Response, CallError> {
+        let response = self.send(pools, call).await?;
+        if !response.status().is_server_error() {
+            *self.is_welcome.lock() = Some(!is_unauthenticated(&response));
+        }
+        unless_busy(response).await
+    }
+
+    /// Makes the call a second time if a new token may help.
+    async fn send_once(&self, pools: &Pools, call: &Call) -> Result<reqwest::Response, CallError> {
+        let Call { method, url, purpose, .. } = call;
+        if self.settings.origin == Origin::Discovered || !is_same_host(url, &self.settings.url) {
+            let guarded = pools.elsewhere.request(method.clone(), url.clone());
+            let request = guarded.map_err(|refused| CallError::NotSent(refused.to_string()))?;
+            return call.send(request, call.headers.clone()).await;
+        }
+        let credentials = &self.settings.credentials;
+        let mut may_renew = true;
+        loop {
+            let shown = credentials.headers(purpose).await?;
+            let (mut url, mut headers) = (url.clone(), call.headers.clone());
+            headers.extend(shown.clone());
+            self.place_key(&mut url, &mut headers, &shown);
+            let response =
+                call.send(pools.configured.request(method.clone(), url), headers).await?;
+            if !(is_unauthenticated(&response)
+                && std::mem::take(&mut may_renew)
+                && credentials.renew(&shown, purpose))
+            {
+                return Ok(response);
+            }
+        }
     }
 
     /// Puts the API key where the card says. It stays in the usual header too, which is all that
     /// a gateway in front of the agent can be told before the card is known.
-    fn place_key(&self, url: &mut Url, headers: &mut HeaderMap) {
-        let Some(key) = &self.settings.api_key else { return };
+    fn place_key(&self, url: &mut Url, headers: &mut HeaderMap, shown: &HeaderMap) {
+        let key = self.settings.credentials.api_key.as_ref().and(shown.get(API_KEY));
+        let Some(key) = key.and_then(|it| it.to_str().ok()) else { return };
         let (name, value) = match self.discovery.lock().as_ref().and_then(|it| it.key_place.clone())
         {
             None => return,
@@ -124,12 +135,28 @@ impl Client {
         };
         match (name, value) {
             (Ok(name), Ok(value)) if name == COOKIE => _ = headers.append(name, value),
-            (Ok(name), Ok(value)) if !self.credentials.contains_key(&name) => {
-                _ = headers.insert(name, value)
-            }
+            (Ok(name), Ok(value)) if !shown.contains_key(&name) => _ = headers.insert(name, value),
             _ => {}
         }
     }
+}
+
+impl Call {
+    async fn send(
+        &self,
+        request: reqwest::RequestBuilder,
+        headers: HeaderMap,
+    ) -> Result<reqwest::Response, CallError> {
+        let request =
+            self.body.iter().fold(request.headers(headers), |it, body| it.body(body.clone()));
+        request.send().await.map_err(|error| failed_call(&error))
+    }
+}
+
+/// gRPC has it as status 16, in the headers of a call that is refused at once.
+fn is_unauthenticated(response: &reqwest::Response) -> bool {
+    response.status() == StatusCode::UNAUTHORIZED
+        || response.headers().get("grpc-status").is_some_and(|it| it == "16")
 }
 
 /// Only a failure to connect proves that nothing was sent.

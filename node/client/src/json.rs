@@ -1,6 +1,5 @@
 //! Calls over the two JSON bindings, JSON-RPC and REST.
 
-use a2a_mesh_actors::memory::MemoryScope;
 use a2a_mesh_common::bulky::bulky;
 use a2a_mesh_common::http_client::root_cause;
 use a2a_mesh_proto::a2a::{Request, Response};
@@ -10,18 +9,20 @@ use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method};
 use http_body_util::BodyExt;
 
-use super::http::{Call, failed_status, unless_busy};
+use super::http::{Call, failed_status};
 use super::metered::Meter;
-use super::{CallError, Client, Responses, Transport, events};
+use super::{CallError, Client, Extras, Responses, Transport, events};
 
 pub(super) async fn open(
     client: &Client,
     transport: &Transport,
     request: Request,
     mut headers: HeaderMap,
-    memory: &MemoryScope,
+    extras: &Extras,
 ) -> Result<Responses, CallError> {
     let Transport { version, binding, .. } = *transport;
+    let memory = &extras.memory;
+    let purpose = extras.purpose(request.operation().hands_a_turn());
     let files = client.settings.file_bytes;
     let limit = client.settings.max_response_bytes;
     let operation = request.operation();
@@ -44,8 +45,8 @@ pub(super) async fn open(
     if body.is_some() {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     }
-    let call = Call { method, url, headers, body: body.map(Into::into) };
-    let response = unless_busy(client.send(&client.web, call).await?).await?;
+    let call = Call { method, url, headers, body: body.map(Into::into), purpose };
+    let response = client.send_call(&client.web, call).await?;
 
     let status = response.status();
     let decode = move |body: &[u8]| -> Result<Response, CallError> {

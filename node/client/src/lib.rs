@@ -4,6 +4,7 @@
 mod bindings;
 mod card;
 mod conversation;
+mod credentials;
 mod ending;
 mod events;
 mod grpc;
@@ -21,11 +22,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ::http::{HeaderMap, HeaderValue};
+use ::http::HeaderValue;
 use a2a_mesh_actors::memory::MemoryScope;
 use a2a_mesh_common::guard::AllowList;
 use a2a_mesh_common::http_client;
-use a2a_mesh_proto::a2a::{AgentCard, Operation, Request, Response, Task};
+use a2a_mesh_proto::a2a::{AgentCard, Operation, Request, Response, Task, TaskRequest};
 use a2a_mesh_proto::card::KeyPlace;
 use a2a_mesh_proto::{Error, ErrorKind, FileBytes, Version};
 use bytes::Bytes;
@@ -35,6 +36,7 @@ use parking_lot::Mutex;
 use url::Url;
 
 pub use self::conversation::{Following, News};
+pub use self::credentials::{Credentials, OAuth, OAuthSettings, User};
 pub use self::ending::{Doubt, Ending};
 use self::http::Pools;
 use self::pace::Pace;
@@ -45,6 +47,9 @@ pub use self::transport::Transport;
 
 /// For calls that an agent answers without working.
 const QUICK_CALL: Duration = Duration::from_secs(30);
+/// Shaped as a UUID, which some agents insist on.
+const NO_TASK: &str = "00000000-0000-4000-8000-000000000000";
+const UNWELCOME: &str = "the agent refuses this node's credentials (401); correct them";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum CallError {
@@ -71,8 +76,9 @@ type Responses = BoxStream<'static, Result<Response, CallError>>;
 pub struct ClientSettings {
     /// The card's URL, or one that it can be found from.
     pub url: Url,
-    pub token: Option<String>,
-    pub api_key: Option<String>,
+    pub credentials: Arc<Credentials>,
+    /// A 401 is about these credentials, and not about a caller. The call is then one that was not sent.
+    pub checks_credentials: bool,
     pub file_bytes: FileBytes,
     /// These two override the card.
     pub protocol: Option<Version>,
@@ -104,6 +110,7 @@ pub struct Extras {
     pub idempotency_key: Option<HeaderValue>,
     /// Those that are passed on from a caller.
     pub headers: BTreeMap<String, String>,
+    pub user: Option<Arc<User>>,
     /// Covers an answer as it is read.
     pub memory: MemoryScope,
 }
@@ -139,7 +146,8 @@ impl Discovery {
 
 pub struct Client {
     settings: ClientSettings,
-    credentials: HeaderMap,
+    /// Whether the agent took the credentials of the last call that it answered.
+    is_welcome: Mutex<Option<bool>>,
     web: Pools,
     /// gRPC needs HTTP/2 from the first byte.
     http2: Pools,
@@ -147,22 +155,12 @@ pub struct Client {
     pace: Mutex<Pace>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum SetupError {
-    #[error("a token or key does not fit in an HTTP header")]
-    Credentials(#[from] ::http::header::InvalidHeaderValue),
-    #[error("cannot make an HTTP client")]
-    Http(#[from] reqwest::Error),
-}
-
 impl Client {
-    pub fn new(settings: ClientSettings) -> Result<Arc<Self>, SetupError> {
+    pub fn new(settings: ClientSettings) -> reqwest::Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            credentials: http::credentials(&settings)?,
-            web: Pools::new(&settings, || http_client::builder(&settings.tls))?,
-            http2: Pools::new(&settings, || {
-                http_client::builder(&settings.tls).http2_prior_knowledge()
-            })?,
+            is_welcome: Mutex::default(),
+            web: Pools::new(&settings, http_client::builder)?,
+            http2: Pools::new(&settings, |tls| http_client::builder(tls).http2_prior_knowledge())?,
             discovery: Mutex::default(),
             pace: Mutex::default(),
             settings,
@@ -180,10 +178,27 @@ impl Client {
         let (reason, asked) = match error {
             CallError::Busy { reason, pause } => (reason, pause),
             CallError::Refused(it) if it.kind == ErrorKind::Overloaded => (it.message, None),
+            CallError::Refused(it)
+                if it.kind == ErrorKind::Unauthenticated && self.is_unwelcome() =>
+            {
+                return CallError::NotSent(UNWELCOME.into());
+            }
             other => return other,
         };
         let pause = self.pace.lock().refused(asked, is_poll, Instant::now());
         CallError::Busy { reason, pause: Some(pause) }
+    }
+
+    fn is_unwelcome(&self) -> bool {
+        self.settings.checks_credentials && *self.is_welcome.lock() == Some(false)
+    }
+
+    /// Most cards are public, so until the agent has taken a call, this asks for a task that it cannot have.
+    pub async fn check_credentials(&self, extras: &Extras) -> Result<(), String> {
+        if self.settings.checks_credentials && *self.is_welcome.lock() != Some(true) {
+            let _ = self.call(&Request::Get(TaskRequest::new(NO_TASK)), extras).await;
+        }
+        if self.is_unwelcome() { Err(UNWELCOME.into()) } else { Ok(()) }
     }
 
     /// The card as it was last fetched, or else as it is now.

@@ -19,6 +19,8 @@ pub const DRAINED_FILE: &str = "drained";
 /// Why the last try to join with an invite failed.
 pub const JOIN_ERROR_FILE: &str = "join.error";
 pub const TOKEN_USES_FILE: &str = "tokens.json";
+/// The public keys that issuers last gave.
+pub const ISSUER_KEYS_FILE: &str = "issuers.json";
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
 
 #[derive(Debug, thiserror::Error)]

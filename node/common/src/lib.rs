@@ -9,6 +9,7 @@ pub mod listener;
 pub mod media;
 pub mod screen;
 pub mod settings;
+pub mod signer;
 pub mod source;
 pub mod tls;
 pub mod web_page;

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+pub use a2a_mesh_actors::trace::TRACEPARENT;
 use a2a_mesh_proto::a2a::{Content, Message, Part};
 use a2a_mesh_proto::{Error, Setting};
 
@@ -10,7 +11,6 @@ use crate::guard::Guard;
 use crate::media::{MediaTypes, media_type_of};
 use crate::settings::{Limits, byte_count};
 
-pub const TRACEPARENT: &str = "traceparent";
 const MAX_HEADER_BYTES: usize = 8192;
 
 pub struct Screen {
@@ -83,6 +83,11 @@ impl Screen {
             )));
         }
         Ok(())
+    }
+
+    /// Whether callers may bring credentials of their own for an agent.
+    pub fn forwards_headers(&self) -> bool {
+        self.headers.iter().any(|name| name != TRACEPARENT)
     }
 
     /// Those of a request's headers that go on to the agent.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use a2a_mesh_actors::{settings, tables};
 use bytesize::ByteSize;
 
-pub use self::secret::Secret;
+pub use self::secret::{LiveSecret, Secret};
 use crate::guard::AllowList;
 
 const MINUTE: Duration = Duration::from_secs(60);

@@ -3,16 +3,18 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
+use parking_lot::Mutex;
 use rustls::CertificateError::{NotValidForName, NotValidForNameContext, Other, UnknownIssuer};
 use rustls::Error::InvalidCertificate;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{WantsClientCert, WebPkiServerVerifier};
+use rustls::client::{ResolvesClientCert, Resumption, WantsClientCert, WebPkiServerVerifier};
 use rustls::crypto::{
     CryptoProvider, WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature,
     verify_tls13_signature,
 };
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::sign::CertifiedKey;
 use rustls::{
     ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, ServerConfig,
     SignatureScheme,
@@ -36,7 +38,7 @@ fn protocols() -> Vec<Vec<u8>> {
     vec![b"h2".to_vec(), b"http/1.1".to_vec()]
 }
 
-/// `server.tls`. Its paths start from the config's folder.
+/// A certificate and its key. Their paths start from the config's folder.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = r#"a table like { cert = "cert.pem", key = "key.pem" }"#)]
 pub struct Tls {
@@ -60,6 +62,16 @@ impl Tls {
             .map_err(unfit)?;
         server.alpn_protocols = protocols();
         Ok(Arc::new(server))
+    }
+
+    fn certified(&self) -> Result<Arc<CertifiedKey>, ConfigError> {
+        let certified =
+            CertifiedKey::from_der(certificates(&self.cert)?, private_key(&self.key)?, &provider());
+        certified.map(Arc::new).map_err(|error| {
+            ConfigError(format!(
+                "it needs a version 3 certificate, and the key that fits it: {error}"
+            ))
+        })
     }
 
     /// When the certificate expires. Absent if it cannot be read.
@@ -90,6 +102,44 @@ pub fn client(
     let mut client = verifier.into_builder()?.with_no_client_auth();
     client.alpn_protocols = protocols();
     Ok(client)
+}
+
+/// `base`, with a certificate of its own. Its files are read for each connection, since they may be renewed.
+pub fn with_certificate(
+    base: &ClientConfig,
+    folder: &Path,
+    own: &Tls,
+) -> Result<ClientConfig, ConfigError> {
+    let files = Tls { cert: folder.join(&own.cert), key: folder.join(&own.key) };
+    let last = Mutex::new(files.certified()?);
+    let mut client = base.clone();
+    client.client_auth_cert_resolver = Arc::new(OwnCertificate { files, last });
+    // A session that is resumed has the certificate that it began with.
+    client.resumption = Resumption::disabled();
+    Ok(client)
+}
+
+#[derive(Debug)]
+struct OwnCertificate {
+    files: Tls,
+    last: Mutex<Arc<CertifiedKey>>,
+}
+
+impl ResolvesClientCert for OwnCertificate {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        match self.files.certified() {
+            Ok(fresh) => *self.last.lock() = fresh,
+            // The two files are not replaced at one moment.
+            Err(problem) => {
+                tracing::warn!(%problem, "a client certificate is unusable, so the last one is kept")
+            }
+        }
+        Some(self.last.lock().clone())
+    }
+
+    fn has_certs(&self) -> bool {
+        true
+    }
 }
 
 /// What a database's certificate is checked for.

@@ -5,16 +5,25 @@ use std::net::IpAddr;
 
 use http::header::{HOST, ORIGIN};
 use http::uri::Authority;
-use http::{HeaderMap, Uri};
+use http::{HeaderMap, HeaderValue, Uri};
 
-/// Whether a request names, as its host or origin, anything but loopback or `public_host`.
-pub fn is_foreign(uri: &Uri, headers: &HeaderMap, public_host: Option<&str>) -> bool {
+/// Whether a request names, as its host or origin, anything but loopback, `public_host` or an
+/// origin that `is_listed`.
+pub fn is_foreign(
+    uri: &Uri,
+    headers: &HeaderMap,
+    public_host: Option<&str>,
+    is_listed: impl Fn(&HeaderValue) -> bool,
+) -> bool {
     let is_ours = |authority: Option<&Authority>| {
         authority.map(Authority::host).is_some_and(|host| {
             is_local(host) || public_host.is_some_and(|ours| host.eq_ignore_ascii_case(ours))
         })
     };
-    let mut named = headers.get_all(HOST).iter().chain(headers.get_all(ORIGIN));
+    let mut named = headers
+        .get_all(HOST)
+        .iter()
+        .chain(headers.get_all(ORIGIN).iter().filter(|it| !is_listed(it)));
     (uri.authority().is_some() && !is_ours(uri.authority()))
         || named
             .any(|value| !Uri::try_from(value.as_bytes()).is_ok_and(|it| is_ours(it.authority())))

@@ -49,7 +49,7 @@ impl Frontend {
     ) -> (Visit, Result<Bytes, Error>) {
         let mut visit = Visit::default();
         let read = async {
-            let caller = visit.caller.insert(self.callers.load().identify(head)?);
+            let caller = visit.caller.insert(self.callers.load_full().identify(head).await?);
             visit.memory = MemoryScope::new(self.service.memory.of(&caller.name));
             caller.requests.take(head)?;
             self.read(&mut body, &visit).await

@@ -7,9 +7,6 @@ use a2a_mesh_common::source::method_and_path;
 use a2a_mesh_proto::a2a::{AgentCard, Interface, Skill};
 use a2a_mesh_proto::{Binding, TaskId, Version, card, json};
 use axum::response::{IntoResponse, Response};
-use base64::Engine as _;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use ed25519_dalek::Signer;
 use http::StatusCode;
 use http::header::{CACHE_CONTROL, ETAG, LAST_MODIFIED, VARY};
 use http::request::Parts;
@@ -35,7 +32,7 @@ impl Frontend {
     ) -> Response {
         form.is_pure |= Version::parse(&stated_version(head)) == Ok(Some(Version::V1));
         // It is the caller's own card, or no client could learn of an agent with an allow list.
-        let caller = self.callers.load().reader(head);
+        let caller = self.callers.load_full().reader(head).await;
         let known = caller.as_ref().ok().and_then(Option::as_ref);
         let name = known.map(|it| it.name.clone()).unwrap_or_default();
         let within_rate = known.map_or(Ok(()), |it| it.requests.take(head));
@@ -44,15 +41,15 @@ impl Frontend {
             Err(error) => {
                 let path = method_and_path(head);
                 self.note_refusal(head, &name, &path, target, &TaskId::from(""), &error);
-                return rest::refusal(Version::V1, &error);
+                return self.challenge(head, rest::refusal(Version::V1, &error));
             }
         };
         self.note_token(caller.as_deref(), head);
-        let mut card =
-            match self.service.cards.at(caller.as_ref().map(|it| &*it.name), target).await {
-                Ok(card) => card,
-                Err(error) => return rest::refusal(Version::V1, &error),
-            };
+        let mut card = match self.service.cards.at(caller.as_ref().map(|it| it.who()), target).await
+        {
+            Ok(card) => card,
+            Err(error) => return rest::refusal(Version::V1, &error),
+        };
         self.publish(&mut card, head, target, form);
         let text = if form.is_pure { json::encode(&card) } else { card::union(&card).to_string() };
         let etag = format!("\"{}\"", hex::encode(&Sha256::digest(&text)[..16]));
@@ -81,19 +78,7 @@ impl Frontend {
     }
 
     pub(super) fn serve_keys(&self) -> Response {
-        let (mut key, id) = self.public_key();
-        key["kid"] = id.into();
-        key["alg"] = "EdDSA".into();
-        key["use"] = "sig".into();
-        json_response(200, serde_json::json!({ "keys": [key] }).to_string())
-    }
-
-    /// As a JWK, with its thumbprint (RFC 7638).
-    fn public_key(&self) -> (serde_json::Value, String) {
-        let x = URL_SAFE_NO_PAD.encode(self.card_key.verifying_key());
-        let key = serde_json::json!({ "crv": "Ed25519", "kty": "OKP", "x": x });
-        let thumbprint = URL_SAFE_NO_PAD.encode(Sha256::digest(key.to_string()));
-        (key, thumbprint)
+        json_response(200, serde_json::json!({ "keys": [self.signer.jwk()] }).to_string())
     }
 
     /// Makes an agent's card this node's own.
@@ -114,22 +99,26 @@ impl Frontend {
         let capabilities = &mut card.capabilities;
         capabilities.streaming = true;
         capabilities.push_notifications = true;
-        capabilities.extended_agent_card = self.callers.load().need_tokens();
+        let callers = self.callers.load();
+        capabilities.extended_agent_card = callers.need_tokens();
         if capabilities.extended_agent_card {
-            card::require_token(card);
+            let providers =
+                callers.issuers.iter().map(|it| &it.config).filter(|it| it.is_discovered());
+            card::require_token(
+                card,
+                &Vec::from_iter(providers.map(|it| (&*it.name, it.discovery_url()))),
+            );
             // The Go SDK cannot parse them. The card for both versions has none anyway.
             if form.is_pure && is_from_go(head) {
                 card.security_requirements.clear();
             }
         }
         let key_set = format!("{root}{}", paths::KEYS);
-        card::sign(card, &self.public_key().1, &key_set, |bytes| {
-            self.card_key.sign(bytes).to_bytes()
-        });
+        card::sign(card, &self.signer.id, &key_set, |bytes| self.signer.sign(bytes));
     }
 
     /// The URL of `/` without its last slash. Unless it is configured, the one that the caller used.
-    fn public_url(&self, head: &Parts) -> String {
+    pub(super) fn public_url(&self, head: &Parts) -> String {
         let server = &self.settings.server;
         let host = head.uri.authority().cloned().or_else(|| header(head, "host").parse().ok());
         match (&server.public_url, host) {

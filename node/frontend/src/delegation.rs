@@ -44,7 +44,7 @@ pub(super) struct Delegation {
 impl Delegator<'_> {
     pub(super) async fn agents(self) -> Result<Vec<Listed>, Error> {
         let mut agents =
-            self.frontend.service.cards.agents_for(&self.incoming.visit.caller()?.name).await;
+            self.frontend.service.cards.agents_for(self.incoming.visit.caller()?.who()).await;
         agents.retain(|agent| self.allows(&agent.name));
         Ok(agents)
     }
@@ -59,12 +59,12 @@ impl Delegator<'_> {
             .service
             .catalog
             .index()
-            .is_available(&self.incoming.visit.caller()?.name, target))
+            .is_available(self.incoming.visit.caller()?.who(), target))
     }
 
     /// A name comes before a skill that is spelled the same.
     pub(super) fn resolve(self, given: &str) -> Result<Target, Error> {
-        let caller = &self.incoming.visit.caller()?.name;
+        let caller = self.incoming.visit.caller()?.who();
         let peers = &self.frontend.settings.plugin.peers;
         let name = peers.get(given).cloned().unwrap_or_else(|| given.trim().to_lowercase());
         for target in

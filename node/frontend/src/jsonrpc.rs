@@ -8,7 +8,8 @@ use axum::response::Response;
 use bytes::Bytes;
 
 use super::{
-    Frontend, Incoming, header, is_from_go, json_response, sse, stated_version, with_extensions,
+    Frontend, Incoming, error_response, header, is_from_go, json_response, sse, stated_version,
+    with_extensions,
 };
 
 pub(super) async fn serve(
@@ -48,7 +49,7 @@ pub(super) async fn serve(
         {
             sse::refusal(&encode(Err(&error)))
         }
-        Err(error) => json_response(status(&error), encode(Err(&error))),
+        Err(error) => error_response(status(&error), &error, encode(Err(&error))),
     }
 }
 

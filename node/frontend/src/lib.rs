@@ -2,10 +2,13 @@
 
 mod auth;
 mod body;
+mod browsers;
 mod cards;
 mod delegation;
 mod grpc;
+mod issuers;
 mod jsonrpc;
+mod key_upkeep;
 pub mod mcp;
 mod memory;
 mod paths;
@@ -13,6 +16,7 @@ mod plugin;
 mod rest;
 mod router;
 pub mod settings;
+mod sign_in;
 mod sse;
 mod tools;
 mod webhooks;
@@ -21,17 +25,17 @@ use std::sync::Arc;
 
 use a2a_mesh_actors::admission::count_refusal;
 use a2a_mesh_actors::catalog::Target;
-use a2a_mesh_actors::service::{Answer, Body, Call, Service};
+use a2a_mesh_actors::service::{Answer, Body, Call, ItemStream, Service};
 use a2a_mesh_audit::{Audit, Entry};
 use a2a_mesh_common::lineage::OpenClawSessions;
 use a2a_mesh_common::screen::Screen;
+use a2a_mesh_common::signer::Signer;
 use a2a_mesh_common::source::{method_and_path, source};
 use a2a_mesh_proto::a2a::{self, Operation};
 use a2a_mesh_proto::{Binding, Error, ErrorKind, Setting, TaskId, Version};
 use arc_swap::ArcSwap;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
-use ed25519_dalek::SigningKey;
 use futures::StreamExt;
 use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::request::Parts;
@@ -41,6 +45,7 @@ use self::auth::Caller;
 pub use self::auth::Callers;
 use self::body::Visit;
 use self::cards::CardForm;
+pub use self::key_upkeep::KeyUpkeep;
 pub use self::router::router;
 pub use self::webhooks::HttpWebhooks;
 use crate::settings::Settings;
@@ -52,7 +57,7 @@ pub struct Frontend {
     pub screen: Arc<Screen>,
     pub audit: Arc<Audit>,
     pub sessions: OpenClawSessions,
-    pub card_key: SigningKey,
+    pub signer: Signer,
     /// Keeps the names of conversations from the agents that they are delegated to.
     pub conversation_key: [u8; 32],
 }
@@ -95,7 +100,7 @@ impl Frontend {
             Endpoint::Mcp => Box::pin(tools::serve(&self, incoming, body)).await,
             Endpoint::Plugin(route) => Box::pin(plugin::serve(&self, incoming, route, body)).await,
         };
-        memory::counted(response, visit.memory)
+        memory::counted(self.challenge(&head, response), visit.memory)
     }
 
     fn note_token(&self, caller: Option<&Caller>, head: &Parts) {
@@ -179,7 +184,13 @@ impl Frontend {
             _ => self.dispatch(&call, request).await?,
         };
         let body = match body {
-            Body::Stream(items) => Body::Stream(items.map(move |item| (item, &stream).0).boxed()),
+            Body::Stream(items) => {
+                let items = items.map(move |item| (item, &stream).0).boxed();
+                Body::Stream(match visit.caller()?.expiry() {
+                    Some(expiry) => until(expiry, items),
+                    None => items,
+                })
+            }
             Body::One(mut response) => {
                 if let a2a::Response::Card(card) = &mut *response {
                     let form = CardForm {
@@ -202,7 +213,9 @@ impl Frontend {
         let caller = visit.caller()?;
         Ok(Call {
             caller: caller.name.clone(),
-            is_authenticated: caller.token.is_some(),
+            groups: caller.who().groups.into(),
+            token: caller.user.as_ref().map(|it| it.token.clone()),
+            is_authenticated: caller.token.is_some() || caller.user.is_some(),
             target,
             headers: self.screen.headers(|name| head.headers.get(name)?.to_str().ok()),
             source: source(head),
@@ -278,6 +291,19 @@ impl Frontend {
     }
 }
 
+/// Ends `items` with the error of `end`, if that comes first.
+fn until(end: impl Future<Output = Error> + Send + 'static, items: ItemStream) -> ItemStream {
+    Box::pin(async_stream::stream! {
+        let mut items = items.take_until(Box::pin(end));
+        while let Some(item) = items.next().await {
+            yield item;
+        }
+        if let Some(error) = items.take_result() {
+            yield Err(error);
+        }
+    })
+}
+
 /// The Go SDK names itself only by its HTTP library.
 fn is_from_go(head: &Parts) -> bool {
     header(head, "user-agent").starts_with("Go-http-client/")
@@ -324,5 +350,14 @@ fn json_response(status: u16, body: String) -> Response {
         _ => return response,
     };
     response.headers_mut().insert(name, HeaderValue::from_static(value));
+    response
+}
+
+/// The same for a `body` that tells of `error`.
+fn error_response(status: u16, error: &Error, body: String) -> Response {
+    let mut response = json_response(status, body);
+    if let Some(seconds) = error.retry_after {
+        response.headers_mut().insert(RETRY_AFTER, seconds.into());
+    }
     response
 }

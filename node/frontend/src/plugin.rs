@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::delegation::Delegator;
-use super::{Frontend, Incoming, json_response};
+use super::{Frontend, Incoming, error_response, json_response};
 use crate::settings::MetricsAuth;
 
 /// Begins the id of a push config that was registered here. The states that it is for follow.
@@ -63,7 +63,11 @@ pub(super) async fn serve(
                 &"".into(),
                 &error,
             );
-            json_response(error.kind.http_status(), json!({ "error": error.message }).to_string())
+            error_response(
+                error.kind.http_status(),
+                &error,
+                json!({ "error": error.message }).to_string(),
+            )
         }
     }
 }
@@ -99,7 +103,7 @@ async fn send(delegator: Delegator<'_>, Send { peer, message }: Send) -> Result<
                 tags: Vec::deserialize(&message["tags"]).unwrap_or_default(),
             };
             let replicas = frontend.service.placement.explain(
-                Some(&incoming.visit.caller()?.name),
+                Some(incoming.visit.caller()?.who()),
                 &Target::Default,
                 &subject,
             );

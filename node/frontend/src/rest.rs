@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::HeaderValue;
 use http::header::CONTENT_TYPE;
 
-use super::{Frontend, Incoming, header, json_response, sse, with_extensions};
+use super::{Frontend, Incoming, error_response, header, json_response, sse, with_extensions};
 
 const A2A_JSON: &str = "application/a2a+json";
 
@@ -51,5 +51,5 @@ pub(super) async fn serve(
 }
 
 pub(super) fn refusal(version: Version, error: &Error) -> Response {
-    json_response(error.kind.http_status(), rest::encode_error(version, error))
+    error_response(error.kind.http_status(), error, rest::encode_error(version, error))
 }

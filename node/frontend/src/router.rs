@@ -15,7 +15,8 @@ use http::{Method, Uri};
 use super::cards::CardForm;
 use super::paths::{JSONRPC, KEYS, REST};
 use super::plugin::Route;
-use super::{Endpoint, Frontend, rest};
+use super::sign_in::METADATA;
+use super::{Endpoint, Frontend, browsers, rest};
 
 type Shared = Arc<Frontend>;
 
@@ -32,7 +33,10 @@ pub fn router(frontend: Shared) -> Router {
     {
         router = under(prefix).fallback_service(router.with_state(frontend.clone()));
     }
-    router.layer(from_fn_with_state(frontend.clone(), before_routing)).with_state(frontend)
+    let origins = frontend.settings.server.cors_origins.clone();
+    let router =
+        router.layer(from_fn_with_state(frontend.clone(), before_routing)).with_state(frontend);
+    if origins.is_empty() { router } else { router.layer(browsers::layer(origins)) }
 }
 
 fn prefix(frontend: &Frontend) -> &str {
@@ -42,11 +46,15 @@ fn prefix(frontend: &Frontend) -> &str {
 fn under(prefix: &str) -> Router<Shared> {
     let pushes = format!("{prefix}/a2a/push");
     let task_in = below(&pushes);
+    let metadata =
+        get(async |State(frontend): State<Shared>, head: Parts| frontend.serve_metadata(&head));
     let mut router = Router::new()
         // The prefix is the operator's text, in which `:` and `*` mean nothing.
         .without_v07_checks()
         .route(&format!("{prefix}/mcp"), any(to(|_| Endpoint::Mcp)))
         .route(&format!("{prefix}/mcp/"), any(to(|_| Endpoint::Mcp)))
+        .route(&format!("{prefix}{METADATA}"), metadata.clone())
+        .route(&format!("{prefix}{METADATA}/{{*resource}}"), metadata)
         .route(&format!("{prefix}/a2a/send"), post(to(|_| Endpoint::Plugin(Route::Send))))
         .route(&format!("{pushes}/register"), post(to(|_| Endpoint::Plugin(Route::Register))))
         .route(

@@ -14,16 +14,25 @@ use a2a_mesh_common::source::TrustedProxies;
 use a2a_mesh_common::tls::Tls;
 use a2a_mesh_common::web_page;
 use a2a_mesh_proto::FileBytes;
+use a2a_mesh_proto::card::OWN_SCHEMES;
 use bytesize::ByteSize;
+use jsonwebtoken::Algorithm;
 use serde::Deserialize;
 use url::Url;
 
+pub use crate::browsers::Origin;
+
+const DISCOVERY: &str = "/.well-known/openid-configuration";
+const MAX_LEEWAY: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Default)]
 pub struct Settings {
     pub server: Server,
     pub card: Card,
     pub delegation: Delegation,
     pub plugin: Plugin,
     pub callers: Vec<CallerConfig>,
+    pub issuers: Vec<IssuerConfig>,
     pub limits: Limits,
     /// The plugin's metrics show its thresholds.
     pub breaker: Breaker,
@@ -49,7 +58,27 @@ tables! {
         tls: Option<Tls> = None,
         media_types: MediaTypes = MediaTypes::default(),
         forward_headers: Vec<String> = Vec::new(),
+        cors_origins: Vec<Origin> = Vec::new(),
         trusted_proxies: TrustedProxies = TrustedProxies::default(),
+    }
+
+    pub IssuerConfig {
+        name: String = String::new(),
+        /// Text, since it is compared with a claim.
+        url: String = String::new(),
+        audience: Audience = Audience(Vec::new()),
+        jwks_url: Option<Url> = None,
+        jwks_file: Option<PathBuf> = None,
+        subject_claim: String = "sub".into(),
+        groups_claim: String = "groups".into(),
+        algorithms: Vec<Algorithm> = ALGORITHMS.into(),
+        scopes: Vec<String> = Vec::new(),
+        #[serde(with = "humantime_serde")]
+        leeway: Duration = Duration::from_secs(30),
+        #[serde(with = "humantime_serde")]
+        refresh_interval: Duration = Duration::from_secs(300),
+        allow_http: bool = false,
+        max_requests_per_minute: Option<NonZeroU32> = None,
     }
 
     pub Card {
@@ -94,6 +123,81 @@ pub struct CallerConfig {
 impl CallerConfig {
     pub fn tokens(&self) -> impl Iterator<Item = &Secret> {
         self.token.iter().chain(&self.tokens)
+    }
+}
+
+/// Those with a public key. Whoever could check a token of any other could also make one.
+const ALGORITHMS: [Algorithm; 9] = {
+    use Algorithm::*;
+    [RS256, RS384, RS512, PS256, PS384, PS512, ES256, ES384, EdDSA]
+};
+
+/// A token must be for one of these.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "OneOrMore")]
+pub struct Audience(pub Vec<String>);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a string, or a list of them")]
+enum OneOrMore {
+    One(String),
+    More(Vec<String>),
+}
+
+impl From<OneOrMore> for Audience {
+    fn from(given: OneOrMore) -> Self {
+        match given {
+            OneOrMore::One(one) => Self(vec![one]),
+            OneOrMore::More(more) => Self(more),
+        }
+    }
+}
+
+impl IssuerConfig {
+    /// Providers differ over the last slash, and people copy it or not.
+    pub(crate) fn is_called(&self, iss: &str) -> bool {
+        self.url.trim_end_matches('/') == iss.trim_end_matches('/')
+    }
+
+    pub(crate) fn is_discovered(&self) -> bool {
+        self.jwks_url.is_none() && self.jwks_file.is_none()
+    }
+
+    pub(crate) fn discovery_url(&self) -> String {
+        format!("{}{DISCOVERY}", self.url.trim_end_matches('/'))
+    }
+
+    /// Whoever could change keys on their way could sign in as anyone.
+    pub(crate) fn may_fetch(&self, url: &Url) -> bool {
+        let is_local = web_page::is_local(url.host_str().unwrap_or_default());
+        url.scheme() == "https" || (url.scheme() == "http" && (is_local || self.allow_http))
+    }
+
+    pub fn check(&self) -> Result<(), &'static str> {
+        let fetched = match &self.jwks_url {
+            _ if self.jwks_file.is_some() => None,
+            Some(url) => Some(Ok(url.clone())),
+            None => Some(Url::parse(&self.url)),
+        };
+        Err(if OWN_SCHEMES.contains(&&*self.name) {
+            "has the name of a security scheme in the node's cards; rename it"
+        } else if self.url.is_empty() || self.url.ends_with(DISCOVERY) {
+            "needs a url, as it stands in its tokens' iss claim"
+        } else if self.audience.0.is_empty() || self.audience.0.contains(&String::new()) {
+            "needs an audience, or tokens that are meant for others would be taken"
+        } else if self.jwks_url.is_some() && self.jwks_file.is_some() {
+            "has both jwks_url and jwks_file; remove one"
+        } else if fetched.is_some_and(|url| !url.is_ok_and(|it| self.may_fetch(&it))) {
+            "needs https:// for its keys; on a network that you trust, set allow_http = true"
+        } else if self.algorithms.is_empty()
+            || self.algorithms.iter().any(|it| !ALGORITHMS.contains(it))
+        {
+            "needs algorithms with a public key, such as RS256, ES256 or EdDSA"
+        } else if self.leeway > MAX_LEEWAY || self.refresh_interval.is_zero() {
+            "needs a leeway of at most an hour, and a refresh_interval of more than zero"
+        } else {
+            return Ok(());
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use a2a_mesh_actors::store::Subscription;
+use a2a_mesh_actors::trace::TRACEPARENT;
 use a2a_mesh_actors::webhooks::Webhooks;
 use a2a_mesh_common::guard::Guard;
 use a2a_mesh_common::http_client::root_cause;
@@ -24,7 +25,12 @@ impl Webhooks for HttpWebhooks {
         self.guard.check(url).await.map(drop).map_err(|why| why.in_field("the push config's url"))
     }
 
-    async fn post(&self, subscription: &Subscription, body: String) -> Result<(), String> {
+    async fn post(
+        &self,
+        subscription: &Subscription,
+        body: String,
+        traceparent: Option<String>,
+    ) -> Result<(), String> {
         let Subscription { config, version, .. } = subscription;
         let Some(body) = final_push(&config.id, body) else { return Ok(()) };
         let url = config.url.parse().map_err(|error| root_cause(&error))?;
@@ -34,6 +40,9 @@ impl Webhooks for HttpWebhooks {
             .timeout(self.timeout)
             .header(CONTENT_TYPE, media_type)
             .body(body);
+        if let Some(traceparent) = traceparent {
+            request = request.header(TRACEPARENT, traceparent);
+        }
         if !config.token.is_empty() {
             request = request.header("x-a2a-notification-token", &config.token);
         }

@@ -103,6 +103,8 @@ pub struct Mesh {
     /// Keeps each connection's remote address. Lock the membership first, if both are needed.
     detector: Mutex<FailureDetector<ConnectionId, Multiaddr>>,
     refusal: Mutex<Option<String>>,
+    /// Cancelled when this is a core node, and another says that it has been forgotten.
+    pub forgotten: CancellationToken,
     commands: mpsc::Sender<Command>,
     tasks: TaskTracker,
     stop: CancellationToken,
@@ -128,6 +130,7 @@ impl Mesh {
             admin_address: settings.admin_address.clone().unwrap_or_default(),
             store: store.clone().for_service().id(),
             drained: service.catalog.is_drained(),
+            traced_per_million: service.tracer.traced_per_million(),
             ..NodeRecord::default()
         };
         let identity = Arc::new(Identity::new(keys.node(), keys.signatures(), record));
@@ -150,6 +153,7 @@ impl Mesh {
             data_dir,
             detector: Mutex::default(),
             refusal: Mutex::default(),
+            forgotten: CancellationToken::new(),
             commands,
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),

@@ -6,10 +6,10 @@ use a2a_mesh_actors::membership::signatures::Credentials;
 use a2a_mesh_actors::service::{PeerSide, ServeError};
 use a2a_mesh_proto::wire::peer_server::{Peer, PeerServer};
 use a2a_mesh_proto::wire::{
-    CallReply, CallRequest, CardReply, CardRequest, Events, FollowRequest, HolderReply, KeepReply,
-    KeepRequest, LatestReply, OfferReply, OfferRequest, OperateReply, OperateRequest,
-    ReconcileReply, ReconcileRequest, ShareReply, ShareRequest, Signed, StartRequest, StoresReply,
-    StoresRequest, TaskRequest,
+    CallReply, CallRequest, CardReply, CardRequest, Events, ExportReply, FollowRequest,
+    HolderReply, KeepReply, KeepRequest, LatestReply, OfferReply, OfferRequest, OperateReply,
+    OperateRequest, ReconcileReply, ReconcileRequest, ShareReply, ShareRequest, Signed, Spans,
+    SpendingReply, SpendingRequest, StartRequest, StoresReply, StoresRequest, TaskRequest,
 };
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -133,6 +133,14 @@ impl Peer for Server {
             answer: node.operate(self.peer.node, &request.get_ref().order).await.into(),
         }
         .into())
+    }
+
+    async fn spending(&self, request: Request<SpendingRequest>) -> Reply<SpendingReply> {
+        reply(self.side().spending(&self.peer, request.into_inner()).await)
+    }
+
+    async fn export(&self, request: Request<Spans>) -> Reply<ExportReply> {
+        reply(self.side().export(&self.peer, request.into_inner()).map(|()| ExportReply {}))
     }
 
     async fn card(&self, request: Request<CardRequest>) -> Reply<CardReply> {

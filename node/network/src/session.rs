@@ -8,7 +8,8 @@ use a2a_mesh_proto::wire::peer_client::PeerClient;
 use a2a_mesh_proto::wire::{
     CallReply, CallRequest, CardRequest, Events, FollowRequest, Handover, HolderReply, KeepReply,
     KeepRequest, OfferReply, OfferRequest, OperateRequest, ReconcileReply, ReconcileRequest,
-    ShareReply, ShareRequest, Signed, StartRequest, StoresReply, StoresRequest, TaskRequest,
+    ShareReply, ShareRequest, Signed, Spans, SpendingReply, SpendingRequest, StartRequest,
+    StoresReply, StoresRequest, TaskRequest,
 };
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -140,6 +141,14 @@ impl Session for PeerSession {
     async fn operate(&self, order: Bytes) -> PeerResult<Bytes> {
         let mut client = self.client.clone().max_decoding_message_size(MAX_ANSWER_BYTES);
         Ok(client.operate(OperateRequest { order }).await.map_err(from_status)?.into_inner().answer)
+    }
+
+    async fn spending(&self, request: SpendingRequest) -> PeerResult<SpendingReply> {
+        Ok(self.client.clone().spending(request).await.map_err(from_status)?.into_inner())
+    }
+
+    async fn export(&self, spans: Spans) -> PeerResult<()> {
+        self.client.clone().export(spans).await.map(drop).map_err(from_status)
     }
 
     async fn closed(&self) {

@@ -4,7 +4,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_client::{Client, ClientSettings, Origin};
+use a2a_mesh_client::{Client, ClientSettings, Credentials, Origin};
+use a2a_mesh_common::settings::{LiveSecret, Secret};
 use a2a_mesh_proto::FileBytes;
 use anyhow::{Context as _, anyhow};
 use url::Url;
@@ -93,17 +94,16 @@ impl Connection {
         };
         let given = self.token.clone().or_else(|| std::env::var(variable?).ok());
         let token = match (caller, given) {
-            (None, Some(token)) => Some(token.trim().to_owned()),
+            (None, Some(token)) => Some(Ok(LiveSecret::fixed(token.trim()))),
             _ => caller
                 .or(default_token)
-                .map(|it| it.token(&config.folder, "the token"))
-                .transpose()?,
+                .map(|it| LiveSecret::new(it, Secret::token, &config.folder, "the token".into())),
         };
         Ok(ClientSettings {
             tls: config.tls_client()?,
             url,
-            token,
-            api_key: None,
+            credentials: Credentials { token: token.transpose()?, ..Credentials::default() }.into(),
+            checks_credentials: false,
             file_bytes: FileBytes::Raw,
             protocol: None,
             streaming: None,

@@ -65,6 +65,10 @@ pub(super) async fn run(
     Args { node, admin }: Args,
 ) -> anyhow::Result<ExitCode> {
     if node.is_none() && admin.admin.is_some() {
+        anyhow::ensure!(
+            path.is_some(),
+            "name the node to check, or give the --config of this machine's"
+        );
         note("this checks the node of this machine's config; to check another, name it");
     }
     let findings = match (Config::load(path), node) {
@@ -113,7 +117,8 @@ async fn examine(config: &Config) -> Vec<Finding> {
         machine::ports(config, &nodes).await,
         machine::clock(nodes.as_deref().unwrap_or_default()),
     ];
-    findings.extend([machine::certificate(config), machine::audit(config)].into_iter().flatten());
+    findings
+        .extend([machine::certificate(config).await, machine::audit(config)].into_iter().flatten());
     findings.extend(database(config).await);
     findings.extend(config.exposure().map(|warning| Finding::warning("callers", warning)));
     findings.extend(agents::unknown_names(config, nodes.as_deref().unwrap_or_default()));
@@ -122,6 +127,7 @@ async fn examine(config: &Config) -> Vec<Finding> {
         findings.extend(settings::examine(config, nodes).await);
     }
     if let Ok(parts) = parts {
+        findings.extend(services(&parts).await);
         findings.extend(
             agents::examine(
                 config,
@@ -130,6 +136,29 @@ async fn examine(config: &Config) -> Vec<Finding> {
             )
             .await,
         );
+    }
+    findings
+}
+
+/// The issuers and the collector.
+async fn services(parts: &Parts) -> Vec<Finding> {
+    let issuer = |(name, keys)| {
+        let keys = match keys {
+            Ok(0) => Err("it has no key that a token could be checked with".into()),
+            keys => keys.map(|count| format!("keys that it signs with: {count}")),
+        };
+        Finding::of(format!("issuer {name}"), keys)
+    };
+    let mut findings =
+        Vec::from_iter(parts.reloadable.callers.fetch_keys().await.into_iter().map(issuer));
+    if let Some(collector) = &parts.collector {
+        let checked = async { collector.as_ref()?.check().await };
+        findings.push(match checked.await {
+            Ok(()) => Finding::of("collector", Ok("it takes spans".into())),
+            Err(problem) => {
+                Finding::warning("collector", format!("spans cannot be exported: {problem}"))
+            }
+        });
     }
     findings
 }

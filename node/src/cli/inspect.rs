@@ -72,7 +72,7 @@ pub(super) fn check(path: Option<&Path>, json: bool) -> anyhow::Result<ExitCode>
     let checked = Config::load(Some(path)).map_err(Into::into).and_then(|config| {
         Parts::new(&config)?;
         // A config with no callers and a list of names is that of a box which has yet to join.
-        let may_join = config.callers.is_empty() || std::env::var_os("A2A_MESH_JOIN").is_some();
+        let may_join = !config.has_callers() || std::env::var_os("A2A_MESH_JOIN").is_some();
         config.check_allowed_names(may_join || config.is_member())?;
         anyhow::Ok(config)
     });
@@ -82,7 +82,9 @@ pub(super) fn check(path: Option<&Path>, json: bool) -> anyhow::Result<ExitCode>
         }
     })?;
     let agents: Vec<_> = config.agents.iter().map(|agent| &*agent.name).collect();
-    let callers: Vec<_> = config.callers.iter().map(|caller| &*caller.name).collect();
+    let issuers = Vec::from_iter(config.issuers.iter().map(|it| format!("{}:*", it.name)));
+    let callers = config.callers.iter().map(|caller| &caller.name).chain(&issuers);
+    let callers: Vec<_> = callers.map(String::as_str).collect();
     let name = &config.node.name;
     let is_member = config.mesh.secret.is_some();
     if json {

@@ -27,8 +27,8 @@ pub(super) async fn run(config: &Config, connection: &Connection) -> anyhow::Res
     let settings = connection.settings(config, None)?;
     let base = settings.url.as_str().trim_end_matches('/').trim_end_matches("/mcp");
     let url = format!("{base}/mcp").parse()?;
-    let node =
-        Node { http: http_client::builder(&settings.tls).build()?, url, token: settings.token };
+    let token = settings.credentials.token.as_ref().map(|it| it.get());
+    let node = Node { http: http_client::builder(&settings.tls).build()?, url, token };
     Server(Arc::new(node))
         .serve((tokio::io::stdin(), tokio::io::stdout()))
         .await?

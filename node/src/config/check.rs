@@ -24,6 +24,11 @@ impl Config {
         self.check_numbers()?;
         self.check_paths()?;
         self.check_allow_lists()?;
+        self.check_budgets()?;
+        self.tracing.check()?;
+        for issuer in &self.issuers {
+            issuer.check().map_err(|problem| format!("issuer {} {problem}", issuer.name))?;
+        }
         settings::check(&self.tasks, &self.routing, &self.breaker, &self.retry, self.quorum())?;
         for (number, rule) in (1..).zip(&self.routing.rules) {
             let what = format!("the agent of rule {number},");
@@ -51,7 +56,7 @@ impl Config {
     /// A listener on loopback is no guard against those who come through a proxy.
     pub(crate) fn exposure(&self) -> Option<&'static str> {
         let is_open =
-            self.callers.is_empty() && !self.server.anonymous && self.server.public_url.is_some();
+            !self.has_callers() && !self.server.anonymous && self.server.public_url.is_some();
         is_open.then_some("anyone who reaches server.public_url can use the agents; add [[callers]], or set server.anonymous = true if you mean it")
     }
 
@@ -63,6 +68,8 @@ impl Config {
             ("node.zone", label, vec![&self.node.zone]),
             ("the caller name", label, self.callers.iter().map(|it| &it.name).collect()),
             ("the operator name", label, self.admin.operators.iter().map(|it| &it.name).collect()),
+            ("the issuer name", label, self.issuers.iter().map(|it| &it.name).collect()),
+            ("the budget name", label, self.budgets.iter().map(|it| &it.name).collect()),
             ("the alias name", label, self.aliases.iter().map(|it| &it.name).collect()),
             ("the agent name", agent, self.agents.iter().map(|it| &it.name).collect()),
             ("routing.default_agent", agent, self.routing.default_agent.iter().collect()),
@@ -93,13 +100,19 @@ impl Config {
         let server = &self.server;
         let mut listeners = [server.listen].into_iter().chain(server.grpc_listen);
         if let Some(exposed) = listeners.find(|address| !address.ip().is_loopback())
-            && self.callers.is_empty()
+            && !self.has_callers()
             && !server.anonymous
         {
             return Err(format!(
                 "anyone who reaches {exposed} could use the agents; \
                  add [[callers]], or set server.anonymous = true"
             ));
+        }
+        if server.cors_origins.iter().any(|it| it.is_any())
+            && !self.has_callers()
+            && !server.anonymous
+        {
+            return Err(r#"with "*" in server.cors_origins, any web page could use the agents; list the origins, or add [[callers]]"#.into());
         }
         if !self.admin.listen.ip().is_loopback()
             && self.admin.token.is_none()

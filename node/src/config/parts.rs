@@ -79,6 +79,7 @@ impl Config {
             delegation: self.delegation.clone(),
             plugin: self.plugin.clone(),
             callers: self.callers.clone(),
+            issuers: self.issuers.clone(),
             limits: self.limits.clone(),
             breaker: self.breaker,
             folder: self.folder.clone(),
@@ -96,7 +97,7 @@ impl Config {
             node_name: self.node.name.clone(),
             zone: self.node.zone.clone(),
             invited_as: self.invited_as(),
-            has_callers: !self.callers.is_empty(),
+            has_callers: self.has_callers(),
         }
     }
 

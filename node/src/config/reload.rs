@@ -15,6 +15,8 @@ impl Config {
         let AdminConfig { token, metrics_token, operators, .. } = new.admin.clone();
         let merged = Self {
             callers: new.callers.clone(),
+            issuers: new.issuers.clone(),
+            budgets: new.budgets.clone(),
             agents: new.agents.clone(),
             routing: new.routing.clone(),
             server: Server { tls, ..self.server.clone() },
@@ -27,11 +29,11 @@ impl Config {
         // The pattern names every table, so that a new one cannot be forgotten. Only commands read aliases.
         macro_rules! differing {
             ($($table:ident)*) => {{
-                let Self { $($table,)* routing: _, callers: _, agents: _, aliases: _, folder: _, file: _, invited: _ } = &new;
+                let Self { $($table,)* routing: _, callers: _, issuers: _, budgets: _, agents: _, aliases: _, folder: _, file: _, invited: _ } = &new;
                 [$((stringify!($table), format!("{:?}", merged.$table) != format!("{:?}", $table))),*]
             }};
         }
-        let tables = differing!(node store server card admin mesh discovery breaker retry tasks limits push outbound delegation plugin audit log);
+        let tables = differing!(node store server card admin mesh discovery breaker retry tasks limits push outbound delegation plugin audit log tracing);
         let ignored =
             tables.into_iter().filter(|(_, differs)| *differs).map(|(table, _)| table).collect();
         Ok((merged, ignored))

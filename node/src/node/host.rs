@@ -78,13 +78,15 @@ fn digest(settings: impl Debug) -> String {
 
 /// Also returns the digest of all that a reload replaces.
 fn describe(config: &Config) -> Result<(Loaded, String), ConfigError> {
-    let callers = Callers::new(&config.for_frontend(), None)?;
+    let callers = Callers::new(&config.for_frontend(), &config.tls_client()?, None)?;
     let mut tokens = Vec::from_iter(callers.tokens().map(|(name, token)| (name.to_owned(), token)));
     tokens.sort();
     let mut shared = BTreeMap::from([("the routing rules".to_owned(), digest(&config.routing))]);
     for own in tokens.chunk_by(|a, b| a.0 == b.0) {
         shared.insert(format!("caller {}", own[0].0), digest(own));
     }
+    shared.extend(config.issuers.iter().map(|it| (format!("issuer {}", it.name), digest(it))));
+    shared.extend(config.budgets.iter().map(|it| (format!("budget {}", it.name), digest(it))));
     for agent in config.agents.iter().filter(|agent| agent.share) {
         let mut allow = agent.allow.clone().unwrap_or_else(|| vec!["*".into()]);
         allow.sort();
@@ -96,7 +98,7 @@ fn describe(config: &Config) -> Result<(Loaded, String), ConfigError> {
     let certificate_expiry = config.server.tls.as_ref().and_then(|tls| tls.expiry(&config.folder));
     let operators = Tokens::new(&config.for_admin())?.all();
     let reloadable = digest((
-        &config.callers,
+        (&config.callers, &config.issuers, &config.budgets),
         &config.agents,
         &config.routing,
         &tokens,

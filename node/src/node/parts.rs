@@ -14,18 +14,21 @@ use a2a_mesh_network::MeshSecret;
 use rustls::ServerConfig;
 
 use crate::config::Config;
+use crate::otlp::Otlp;
 
 pub(crate) struct Parts {
     pub(super) secret: Option<MeshSecret>,
     pub(crate) backends: Backends,
     pub(super) discovered: Guard,
     pub(super) webhooks: HttpWebhooks,
-    pub(super) reloadable: Reloadable,
+    /// Absent if tracing is off.
+    pub(crate) collector: Option<Result<Otlp, String>>,
+    pub(crate) reloadable: Reloadable,
 }
 
 /// What SIGHUP replaces.
-pub(super) struct Reloadable {
-    pub(super) callers: Callers,
+pub(crate) struct Reloadable {
+    pub(crate) callers: Callers,
     pub(super) tokens: Tokens,
     pub(super) agents: Vec<Agent>,
     pub(super) certificate: Option<Arc<ServerConfig>>,
@@ -51,11 +54,13 @@ impl Parts {
             screen,
             tls: tls.clone(),
             sessions: Default::default(),
+            signer: Default::default(),
         };
         Ok(Self {
             secret: config.mesh_secret()?,
             discovered: guard("outbound.agents", &outbound.agents, Redirects::SameRequest)?,
             webhooks: HttpWebhooks { guard: webhooks, timeout: config.push.timeout },
+            collector: Otlp::new(&config.tracing, (&config.folder, &config.node.name), &tls)?,
             reloadable: Reloadable::new(config, &backends, None)?,
             backends,
         })
@@ -72,7 +77,7 @@ impl Reloadable {
         let agents = agents.collect::<Result<Vec<_>, _>>()?;
         check_record_size(&agents)?;
         Ok(Self {
-            callers: Callers::new(&config.for_frontend(), earlier)?,
+            callers: Callers::new(&config.for_frontend(), &backends.tls, earlier)?,
             tokens: Tokens::new(&config.for_admin())?,
             agents,
             certificate: config

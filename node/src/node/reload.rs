@@ -54,6 +54,7 @@ impl Node {
         self.admin.tokens.store(Arc::new(tokens));
         self.certificate.store(certificate);
         agents.into_iter().for_each(|agent| service.add_agent(agent));
+        service.budgets.set(config.budgets.clone());
         service.placement.set_routing(config.routing());
         service.catalog.remove(|agent| {
             !agent.discovered && config.agents.iter().all(|it| it.name != agent.name)

@@ -8,6 +8,7 @@ mod stage;
 
 use std::sync::Arc;
 
+use a2a_mesh_actors::budgets::Ledger;
 use a2a_mesh_actors::store::{AnyStore, MemberStore, StoreError};
 use a2a_mesh_proto::NodeId;
 use async_trait::async_trait;
@@ -21,7 +22,7 @@ pub use self::sqlite::{FolderStore, OpenError, STORE_FILE};
 
 /// What the rest of a node needs of either kind of store, beside what its service does.
 #[async_trait]
-pub trait NodeStore: MemberStore + Invites + Overview {
+pub trait NodeStore: MemberStore + Invites + Ledger + Overview {
     fn for_service(self: Arc<Self>) -> AnyStore;
 
     /// Whether its writer has died. Only a restart of the node brings it back.

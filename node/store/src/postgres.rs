@@ -9,6 +9,7 @@ mod changes;
 mod connection;
 mod keys;
 mod leases;
+mod ledger;
 mod listing;
 mod members;
 mod mover;

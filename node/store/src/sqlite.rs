@@ -9,6 +9,7 @@ mod files;
 mod format_1;
 mod heads;
 mod invites;
+mod ledger;
 mod listing;
 mod members;
 mod names;

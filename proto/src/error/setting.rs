@@ -42,6 +42,8 @@ settings! {
     MaxBytesInFlight = "limits.max_bytes_in_flight", Overloaded;
     MaxActiveTasks = "limits.max_active_tasks", Overloaded;
     MaxQueued = "max_queued", Overloaded;
+    MaxTasksAtOnce = "budgets.max_tasks_at_once", Overloaded;
+    MaxTasksPerPeriod = "budgets.max_tasks_per_period", Overloaded;
     MaxDelegationsPerMinute = "delegation.max_per_minute", Overloaded;
     MediaTypes = "server.media_types", ContentTypeNotSupported;
     OutboundFiles = "outbound.files", InvalidParams;

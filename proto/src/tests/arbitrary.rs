@@ -346,7 +346,7 @@ pub(super) fn agent_card() -> BoxedStrategy<AgentCard> {
                 ..AgentCard::default()
             };
             if is_secured {
-                card::require_token(&mut card);
+                card::require_token(&mut card, &[]);
                 card::sign(&mut card, "key", "https://example.com/keys", |_| [7; 64]);
             }
             card
@@ -365,6 +365,7 @@ pub(super) fn event() -> BoxedStrategy<Event> {
         digest: text(),
         headers: proptest::collection::btree_map(text(), text(), 0..2),
         source: text(),
+        groups: few(text()),
         timestamp: timestamp(),
     });
     let causes = vec![

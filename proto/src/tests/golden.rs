@@ -38,6 +38,7 @@ fn a_turn() {
         metadata: read(r#"{"k":1}"#),
         extensions: vec!["urn:b".into()],
         key: "k".into(),
+        groups: Vec::new(),
         digest: String::new(),
         headers: [("h".into(), "v".into())].into(),
         source: "10.0.0.1".into(),

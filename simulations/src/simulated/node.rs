@@ -95,6 +95,8 @@ impl Node {
             directory: directory.clone(),
             webhooks: Arc::new(Receivers { world: world.clone(), host }),
             audit: Arc::new(NoAudit),
+            ledger: None,
+            collector: None,
         };
         let agents = place.agents.iter().map(|name| agent(&world, host, name)).collect();
         let service = Service::start(
@@ -223,6 +225,7 @@ fn agent(world: &Arc<World>, host: usize, name: &str) -> Agent {
         probe_interval: PROBE_INTERVAL,
         discovered: false,
         idempotent: agent.idempotent,
+        on_behalf: false,
         saturation: saturation.map(|it| Saturation { base_delay: it.base_delay, km: it.km }),
         endpoint: Some(world.plan.agent_host(host, name).to_string()),
     };

@@ -11,8 +11,8 @@ use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::wire::{
     CallReply, CallRequest, CardReply, CardRequest, Events, FollowRequest, Handover, HolderReply,
     KeepReply, KeepRequest, LatestReply, OfferReply, OfferRequest, ReconcileReply,
-    ReconcileRequest, ShareReply, ShareRequest, Signed, StartRequest, StoresReply, StoresRequest,
-    TaskRequest,
+    ReconcileRequest, ShareReply, ShareRequest, Signed, Spans, SpendingReply, SpendingRequest,
+    StartRequest, StoresReply, StoresRequest, TaskRequest,
 };
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -252,6 +252,14 @@ impl Session for PeerSession {
 
     async fn operate(&self, _: bytes::Bytes) -> PeerResult<bytes::Bytes> {
         Err(unavailable("a simulated node has no admin listener"))
+    }
+
+    async fn spending(&self, _: SpendingRequest) -> PeerResult<SpendingReply> {
+        Err(unavailable("a simulated node has no budgets"))
+    }
+
+    async fn export(&self, _: Spans) -> PeerResult<()> {
+        Err(unavailable("a simulated node has no collector"))
     }
 
     async fn card(&self, digest: &[u8]) -> PeerResult<Vec<u8>> {

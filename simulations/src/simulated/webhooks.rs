@@ -34,7 +34,12 @@ impl Webhooks for Receivers {
         Ok(())
     }
 
-    async fn post(&self, subscription: &Subscription, body: String) -> Result<(), String> {
+    async fn post(
+        &self,
+        subscription: &Subscription,
+        body: String,
+        _: Option<String>,
+    ) -> Result<(), String> {
         kernel::sleep(HOP).await;
         let fails = |effect: &Effect| matches!(effect, Effect::FailingWebhook(rate) if kernel::draw(|dice| dice.random_bool(*rate)));
         if self.world.effects_on(self.host).iter().any(fails) {

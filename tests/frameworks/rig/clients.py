@@ -3,6 +3,7 @@
 import json
 import select
 import uuid
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
 from harness import START_SECONDS, Json
@@ -26,9 +27,9 @@ CLIENTS = [
 class Driver:
     """One process for each framework, which makes all of its calls."""
 
-    def __init__(self, processes: Processes, framework: str) -> None:
+    def __init__(self, processes: Processes, framework: str, launcher: Sequence[str] = ()) -> None:
         self.processes, self.name = processes, f"{framework}-client"
-        self.child = processes.start(self.name, script("clients", framework))
+        self.child = processes.start(self.name, [*launcher, *script("clients", framework)])
 
     def ask(self, request: Json) -> Json:
         assert self.child.stdout

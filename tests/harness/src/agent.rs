@@ -24,9 +24,12 @@ pub struct MockAgent {
 
 struct Shared {
     card: Mutex<Value>,
+    admits: Mutex<Admits>,
     tasks: Mutex<Vec<watch::Sender<Progress>>>,
     turns: mpsc::UnboundedSender<Turn>,
 }
+
+type Admits = Box<dyn Fn(&Received) -> bool + Send>;
 
 struct Progress {
     task: Value,
@@ -109,8 +112,12 @@ impl MockAgent {
 
     pub async fn on(port: u16) -> Self {
         let (sender, turns) = mpsc::unbounded_channel();
-        let shared =
-            Arc::new(Shared { card: card_at(port).into(), tasks: Mutex::default(), turns: sender });
+        let shared = Arc::new(Shared {
+            card: card_at(port).into(),
+            admits: Mutex::new(Box::new(|_| true)),
+            tasks: Mutex::default(),
+            turns: sender,
+        });
         let serving = shared.clone();
         let server =
             Server::on(port, move |request| std::future::ready(serving.serve(request))).await;
@@ -119,6 +126,11 @@ impl MockAgent {
 
     pub fn edit_card(&self, edit: impl FnOnce(&mut Value)) {
         edit(&mut self.shared.card.lock());
+    }
+
+    /// Any other call gets 401. The card stays public.
+    pub fn admit(&self, admits: impl Fn(&Received) -> bool + Send + 'static) {
+        *self.shared.admits.lock() = Box::new(admits);
     }
 
     /// Its `[[agents]]` entry. More keys may follow.
@@ -165,6 +177,8 @@ impl Shared {
             )
             .unwrap()
             .into_response();
+        } else if !self.admits.lock()(&request) {
+            return StatusCode::UNAUTHORIZED.into_response();
         }
         let reply = |key: &str, value: Value| {
             Json(json!({ "jsonrpc": "2.0", "id": 1, key: value })).into_response()

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::Router;
+use axum::body::Bytes;
 use axum::extract::Request;
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
@@ -20,6 +21,7 @@ pub struct Received {
     pub headers: HeaderMap,
     /// Null if it was not JSON.
     pub body: Value,
+    pub bytes: Bytes,
     pub at: Instant,
 }
 
@@ -69,15 +71,14 @@ impl Server {
         let log = received.clone();
         let router = Router::new().fallback(move |request: Request| async move {
             let (head, body) = request.into_parts();
-            let body = serde_json::from_slice(
-                &axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default(),
-            );
+            let bytes = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
             let (method, path) = (head.method.to_string(), head.uri.to_string());
             let request = Received {
                 method,
                 path,
                 headers: head.headers,
-                body: body.unwrap_or_default(),
+                body: serde_json::from_slice(&bytes).unwrap_or_default(),
+                bytes,
                 at: Instant::now(),
             };
             log.lock().push(request.clone());

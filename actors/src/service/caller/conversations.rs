@@ -42,7 +42,7 @@ impl NewTasks {
         };
         let agent = match &earlier {
             Some(earlier) => earlier.agent.clone(),
-            None => self.placement.choose_agent(owner, &call.target, send, &conversation)?,
+            None => self.placement.choose_agent(call.who(), &call.target, send, &conversation)?,
         };
         let mut bound_to = earlier.as_ref().map(|it| it.placed.worker);
         if let Some((lease, worker)) = self.lookup.lease().zip(bound_to) {
@@ -62,13 +62,14 @@ impl NewTasks {
             entropy: entropy::draw(),
         };
         let preferred = bound_to
-            .or_else(|| self.placement.order_replicas(&agent, owner, choice).first().copied());
+            .or_else(|| self.placement.order_replicas(&agent, call.who(), choice).first().copied());
         // While no replica is available, one that is away is the best guess.
-        let hint = preferred.or_else(|| self.catalog.index().nodes_of(&agent, owner).next());
+        let hint = preferred.or_else(|| self.catalog.index().nodes_of(&agent, call.who()).next());
         let hint = hint.unwrap_or(self.node);
         let by_id = Placed { worker: hint, version: 0, has_pointer: false };
         let sticky_wait = self.placement.routing().sticky_wait;
         let record = Record {
+            groups: call.groups.clone(),
             input_wait: self.settings.input_wait,
             is_private: private.is_some(),
             backend: private.map(|it| it.settings.backend()).unwrap_or_default(),
@@ -89,9 +90,9 @@ impl NewTasks {
 
     async fn earlier(&self, call: &Call, context_id: &str) -> Result<Option<Earlier>, Error> {
         let owner = &call.caller;
-        let agents = self.placement.reachable(owner, &call.target);
+        let agents = self.placement.reachable(call.who(), &call.target);
         let index = self.catalog.index();
-        let replicas = agents.iter().flat_map(|name| index.nodes_of(name, owner));
+        let replicas = agents.iter().flat_map(|name| index.nodes_of(name, call.who()));
         let has_choice = replicas.count() > 1;
         let minted = self.named_by(context_id, &agents);
         let is_known = |entries: &[Entry]| {
@@ -138,7 +139,7 @@ impl NewTasks {
             return Ok(None);
         }
         let backend = lease.store.last_backend(&call.caller, context_id, agent).await?;
-        Ok(backend.and_then(|it| self.placement.with_backend(agent, &call.caller, &it)))
+        Ok(backend.and_then(|it| self.placement.with_backend(agent, call.who(), &it)))
     }
 
     /// Where a context that a node has minted began, which holds until an entry says otherwise.

@@ -7,6 +7,7 @@ use a2a_mesh_proto::{Error, ErrorKind, NodeId, Setting, TaskId};
 use jiff::Timestamp;
 
 use crate::admission::{self, Admission, Permit};
+use crate::budgets::{Budgets, Charge};
 use crate::catalog::{Catalog, Index};
 use crate::locate::Key;
 use crate::lookup::Lookup;
@@ -30,10 +31,12 @@ pub(crate) struct NewTasks {
     pub(crate) placement: Arc<Placement>,
     pub(crate) admission: Arc<Admission>,
     pub(crate) lookup: Lookup,
+    pub(crate) budgets: Arc<Budgets>,
 }
 
 pub(super) enum Verdict {
-    New(Box<Admitted>),
+    /// With what it has been charged to budgets.
+    New(Box<Admitted>, Option<Charge>),
     /// An earlier send has made this task.
     Repeat(TaskId),
     /// An earlier send with the key may have made a task, and its home cannot be asked.
@@ -50,6 +53,7 @@ impl NewTasks {
     /// Stores no task, so a send that it refuses can be made again with its key.
     pub(super) async fn admit(&self, call: &Call, send: &SendRequest) -> Result<Verdict, Error> {
         self.admission.check_not_draining()?;
+        let began = clock::now();
         let owner = &call.caller;
         let key = retry_key(call, send);
         let context_id = &send.message.context_id;
@@ -114,8 +118,15 @@ impl NewTasks {
         if context_id.is_empty() {
             record.context_id = Record::minted_context(&record.id);
         }
+        let charge = match self.budgets.charge(call.who(), &record.id).await {
+            Ok(charge) => charge,
+            Err(refusal) => {
+                let Some(key) = self.unchecked_key(record) else { return Err(refusal) };
+                return Box::pin(self.first_with(call, key, refusal)).await.map(Verdict::Repeat);
+            }
+        };
         self.admission.earn_retry();
-        Ok(Verdict::New(Admitted { task, permit, locks, claim }.into()))
+        Ok(Verdict::New(Admitted { task, permit, locks, claim, began }.into(), charge))
     }
 
     fn repeat(&self, call: &Call, send: &SendRequest, first: Entry) -> Result<Verdict, Error> {
@@ -165,7 +176,7 @@ impl NewTasks {
     /// Refuses a task for which this node knows every queue to be full.
     fn acquire_permit(&self, task: &Record) -> Result<Permit, Error> {
         let Record { agent: name, owner, .. } = task;
-        let replicas = self.placement.capacities(name, owner);
+        let replicas = self.placement.capacities(name, task.who());
         // Other homes fill the local agent's queue too, which counts if the turn can go nowhere else.
         let is_bound_here = task.bound_until.is_some() && task.preferred == Some(self.node);
         let has_no_choice =
@@ -173,7 +184,7 @@ impl NewTasks {
         let local = self
             .catalog
             .agent(name)
-            .filter(|it| has_no_choice && it.is_available() && it.allows(owner));
+            .filter(|it| has_no_choice && it.is_available() && it.allows(task.who()));
         let permit = self.admission.try_admit(name, owner, &replicas);
         let permit = permit.filter(|_| local.is_none_or(|agent| agent.try_admit(owner).is_some()));
         permit.ok_or_else(|| {
@@ -197,7 +208,7 @@ pub(super) fn check_same(
     let difference = if digest.is_empty() {
         return Ok(());
     } else if *target != call.target.tenant()
-        && !placement.reachable(&call.caller, &call.target).contains(&first.agent)
+        && !placement.reachable(call.who(), &call.target).contains(&first.agent)
     {
         "agent"
     } else if *digest != own_digest() {

@@ -7,12 +7,15 @@ use a2a_mesh_proto::a2a::{Item, Message, Response, SendRequest, Task, TaskReques
 use a2a_mesh_proto::event::{Cause, Turn, Update};
 use a2a_mesh_proto::{Error, ErrorKind, Setting, TaskId};
 use futures::StreamExt;
+use jiff::Timestamp;
 use tokio::time::timeout;
 
 use super::reader::{Patience, given_back, starting_with};
 use super::{PushConfigs, Reader};
 use crate::admission::{Admission, Permit};
+use crate::backend::UserToken;
 use crate::catalog::Catalog;
+use crate::clock;
 use crate::locate::Claim;
 use crate::service::answers;
 use crate::service::call::{Answer, Body, Call, ItemStream, content_digest, retry_key};
@@ -24,6 +27,7 @@ use crate::store::{Record, View};
 use crate::task::machine::NewTask;
 use crate::task::request::{NewTurn, Refusal, Request};
 use crate::task::{Lag, notice};
+use crate::trace::{Step, Tracer};
 
 /// How long a stream holds back a new task's id, in case the agent answers with a lone message.
 const LONE_MESSAGE_WAIT: Duration = Duration::from_secs(2);
@@ -39,6 +43,7 @@ pub(crate) struct Turns {
     pub(crate) admission: Arc<Admission>,
     pub(crate) settings: Tasks,
     pub(crate) max_history: usize,
+    pub(crate) tracer: Arc<Tracer>,
 }
 
 /// A new task that has been let in, with what it holds until it is stored.
@@ -48,6 +53,8 @@ pub(crate) struct Admitted {
     /// On its key and its context.
     pub(crate) locks: Vec<Permit>,
     pub(crate) claim: Option<Claim>,
+    /// When its send arrived.
+    pub(crate) began: Timestamp,
 }
 
 /// A task, and the means to keep it up to date.
@@ -243,6 +250,7 @@ impl Turns {
         activated: &mut Vec<String>,
     ) -> Result<Opened, Error> {
         self.admission.check_not_draining()?;
+        let began = new.as_ref().map_or_else(clock::now, |it| it.began);
         let is_answer = new.is_none();
         let key = is_answer.then(|| retry_key(call, &send)).flatten().unwrap_or_default();
         // A key that is made of the message needs no digest beside it.
@@ -253,7 +261,7 @@ impl Turns {
         let id = new
             .as_ref()
             .map_or_else(|| message.task_id.as_str().into(), |new| new.task.record.id.clone());
-        let turn = Turn {
+        let mut turn = Turn {
             message,
             accepted_output_modes: configuration.accepted_output_modes,
             metadata,
@@ -263,10 +271,11 @@ impl Turns {
             headers: call.headers.clone(),
             source: call.source.clone(),
             timestamp: None,
+            groups: Vec::new(),
         };
         let mut lag = Lag::None;
         let (agent, task, permit, (_locks, claim)) = match new {
-            Some(Admitted { task, permit, locks, claim }) => {
+            Some(Admitted { task, permit, locks, claim, .. }) => {
                 (task.record.agent.clone(), Some(task), Some(permit), (locks, claim))
             }
             None => {
@@ -283,6 +292,8 @@ impl Turns {
             }
         };
         *activated = self.catalog.index().extensions(&agent, &call.extensions)?;
+        self.identify(call, &agent, &mut turn);
+        let span = self.tracer.begin(&mut turn.headers);
         let push = match configuration.push {
             Some(config) => Some(self.pushes.subscription(&id, call.version, config).await?),
             None => None,
@@ -300,11 +311,28 @@ impl Turns {
             }
             error
         })?;
+        if let Some(span) = span {
+            let caller = [("enduser.id", &*call.caller)];
+            self.tracer.end(span, Step::Accept, began, &stored.0, &caller);
+        }
         let mut followed = Followed::new(stored, follower);
         if lag != Lag::Unknown && followed.has_open_proposal() {
             timeout(HAND_OVER_WAIT, followed.hand_over()).await.unwrap_or(Ok(()))?;
         }
         Ok(Opened { followed, history_length, is_unseen, is_answer })
+    }
+
+    /// Adds what `agent` needs to know of an issuer's caller, and no more.
+    fn identify(&self, call: &Call, agent: &str, turn: &mut Turn) {
+        if call.token.is_none() && call.groups.is_empty() {
+            return;
+        }
+        let index = self.catalog.index();
+        turn.groups = index.groups_for(agent, call.who());
+        let may_have_it = |node| node == self.reader.node || self.reader.directory.is_core(node);
+        let is_needed = index.named(agent).any(|it| it.record().on_behalf && may_have_it(it.node));
+        let token = call.token.as_ref().filter(|_| is_needed);
+        turn.headers.extend(token.map(|it| (UserToken::KEY.into(), it.0.to_string())));
     }
 
     /// For an answer that the task has already.

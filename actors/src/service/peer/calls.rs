@@ -8,6 +8,7 @@ use a2a_mesh_proto::{Error, Version, jsonrpc};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 
+use crate::backend::UserToken;
 use crate::catalog::Target;
 use crate::memory::MemoryScope;
 use crate::service::call::{Answer, Body, Call};
@@ -66,6 +67,8 @@ async fn answer(
     request.validate()?;
     let call = Call {
         caller: wire.caller,
+        groups: wire.groups,
+        token: Some(wire.token).filter(|it| !it.is_empty()).map(|it| UserToken(it.into())),
         is_authenticated: wire.authenticated,
         idempotency_key: Some(wire.idempotency_key).filter(|key| !key.is_empty()),
         target: Target::of_tenant(&wire.target),

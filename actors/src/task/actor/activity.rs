@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Message;
 use crate::agent::Agent;
-use crate::backend::{Job, Report, Reports, Stop, StoredTask, backend_context};
+use crate::backend::{Job, Report, Reports, Stop, StoredTask, UserToken, backend_context};
 use crate::backoff::Backoff;
 use crate::clock::{self, TimeExt, millis};
 use crate::lease::Tenure;
@@ -178,10 +178,13 @@ impl Activity {
             match opening {
                 Some(Opening::Proposal) => {
                     self.have_room_made(worker, &request).await?;
-                    request.proposal = self.proposal().await.map_err(unreadable)?.into();
+                    request.proposal = self.proposal(worker).await.map_err(unreadable)?.into();
                 }
                 Some(opening) => {
-                    let events = self.read(opening).await.map_err(unreadable)?;
+                    let mut events = self.read(opening).await.map_err(unreadable)?;
+                    if let Some(Event { update: Update::Turn(turn), .. }) = events.first_mut() {
+                        self.add_headers(turn, worker);
+                    }
                     request.opening = events.iter().map(Into::into).collect();
                 }
                 None => {}
@@ -232,17 +235,24 @@ impl Activity {
     }
 
     /// As JSON, with the headers that the store keeps apart.
-    async fn proposal(&self) -> Result<String, StoreError> {
+    async fn proposal(&self, worker: NodeId) -> Result<String, StoreError> {
         self.memory.cover(self.record.proposal.as_ref().map_or(0, |it| it.bytes)).await;
         let turn = self.env.store.proposal(&self.record.id).await?;
         let mut turn = turn.ok_or_else(|| StoreError::Damaged("the answer is missing".into()))?;
-        turn.headers.extend(self.record.headers.clone());
+        self.add_headers(&mut turn, worker);
         Ok(json::encode_sized(&turn, turn.size()))
     }
 
-    /// The events of `opening`, with the headers that the log does not keep.
+    /// Those that the log does not keep. No invited node is sent a user's token.
+    fn add_headers(&self, turn: &mut Turn, worker: NodeId) {
+        turn.headers.extend(self.record.headers.clone());
+        if turn.headers.contains_key(UserToken::KEY) && !self.env.directory.is_core(worker) {
+            turn.headers.remove(UserToken::KEY);
+        }
+    }
+
     async fn read(&self, opening: Opening) -> Result<Vec<Event>, StoreError> {
-        let mut events = match opening {
+        Ok(match opening {
             Opening::Held(events) => events,
             Opening::Proposal => Vec::new(),
             Opening::Stored { after, until, bytes } => {
@@ -254,11 +264,7 @@ impl Activity {
                     .take_while(|it| it.id.sequence <= until)
                     .collect()
             }
-        };
-        if let Some(Event { update: Update::Turn(turn), .. }) = events.first_mut() {
-            turn.headers.extend(self.record.headers.clone());
-        }
-        Ok(events)
+        })
     }
 
     /// Returns when `worker` is down and another replica could take over. If none can, waiting for
@@ -291,7 +297,7 @@ impl Activity {
     fn available_replicas(&self) -> Vec<NodeId> {
         let index = self.env.catalog.index();
         let allowed =
-            index.named(&self.record.agent).filter(|it| it.allows(Some(&self.record.owner)));
+            index.named(&self.record.agent).filter(|it| it.allows(Some(self.record.who())));
         allowed.filter(|it| it.is_available()).map(|it| it.node).collect()
     }
 
@@ -314,7 +320,7 @@ impl Activity {
     }
 
     fn is_allowed(&self, agent: &Agent) -> bool {
-        agent.allows(&self.record.owner)
+        agent.allows(self.record.who())
             && (agent.settings.share || self.record.home == self.env.policy.node)
     }
 
@@ -323,6 +329,8 @@ impl Activity {
         Job {
             task: id.clone(),
             owner: owner.clone(),
+            groups: self.record.groups.clone(),
+            token: self.record.headers.get(UserToken::KEY).map(|it| UserToken(it.as_str().into())),
             context: backend_context(owner, context_id),
             agents_context: String::new(),
             handle: handle.clone(),
@@ -376,6 +384,7 @@ impl Activity {
         };
         let store = &*self.env.store;
         let mut job = self.job();
+        turn.headers.clone_from(&job.stored.headers);
         job.chain = chain::of([&turn.metadata, &turn.message.metadata]);
         job.chain.push(chain::link(&self.record.agent, self.env.policy.node));
         if !agent.backend.has_own_ids() {

@@ -103,6 +103,7 @@ impl Driver {
         self.permits.adjust(&self.env, machine, false);
         if !write.events.is_empty() {
             self.observer.stored(&self.env, machine, &write.events);
+            self.steps.stored(&self.env, machine, &write.events);
             self.env.feeds.publish(
                 &write.id,
                 write.events.clone(),

@@ -34,7 +34,7 @@ impl Machine {
         turn.timestamp = self.time_of_day(now);
         if self.remote_worker().is_some() {
             self.allow(deadline, now);
-            self.keep_headers(&mut turn);
+            self.note_sender(&mut turn);
             self.record.proposal = Some(Proposal::of(&turn));
             self.proposal = Some(turn.into());
             self.hand(now);

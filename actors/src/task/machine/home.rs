@@ -186,13 +186,14 @@ impl Machine {
     }
 
     pub(super) fn handover(&self) -> Handover {
-        let Record { id, agent, owner, proposal, .. } = &self.record;
+        let Record { id, agent, owner, groups, proposal, .. } = &self.record;
         let turn_bytes = self.view.bytes() - self.view.before_turn.bytes;
         Handover {
             task_id: id.to_string(),
             attempt: self.attempt(),
             agent: agent.clone(),
             owner: owner.clone(),
+            groups: groups.clone(),
             bytes: proposal.as_ref().map_or(turn_bytes, |it| it.bytes) as u64,
         }
     }

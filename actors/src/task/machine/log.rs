@@ -8,9 +8,7 @@ use super::{Machine, Opening};
 use crate::store::Phase;
 use crate::store::view::{Mark, SMALL_BYTES};
 use crate::task::notice;
-
-/// The one forwarded header that is no secret, and that the log keeps.
-const TRACEPARENT: &str = "traceparent";
+use crate::trace::TRACEPARENT;
 
 pub(super) fn status_change(
     state: TaskState,
@@ -74,7 +72,7 @@ impl Machine {
     pub(super) fn append(&mut self, mut event: Event) {
         self.record.decide_proposal(&event.update);
         if let Update::Turn(turn) = &mut event.update {
-            self.keep_headers(turn);
+            self.note_sender(turn);
             self.opening = Some(Vec::new());
         } else if event.update.ends_turn() && self.is_home() {
             self.has_settled |= std::mem::take(&mut self.record.is_provisional);
@@ -99,8 +97,10 @@ impl Machine {
         self.unsaved.push(event);
     }
 
-    /// Moves the headers that may be secret out of `turn`, which is stored in the clear.
-    pub(super) fn keep_headers(&mut self, turn: &mut Turn) {
+    /// Takes note of who has sent `turn`. It is stored in the clear, so it loses the headers that
+    /// may be secret.
+    pub(super) fn note_sender(&mut self, turn: &mut Turn) {
+        self.record.groups.clone_from(&turn.groups);
         self.record.headers = turn.headers.extract_if(.., |name, _| name != TRACEPARENT).collect();
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use a2a_mesh_audit::Entry;
 use a2a_mesh_proto::NodeId;
+use a2a_mesh_proto::caller::invited_node;
 use axum::Extension;
 use axum::extract::State;
 use axum::response::Response;
@@ -142,7 +143,11 @@ impl Admin {
         let id = task.entry.id.clone();
         let owner = task.entry.caller.clone();
         // A core node passes its callers' cancels on as it does for themselves.
-        let node = if owner.contains('/') || !self.is_core() { at.node } else { self.service.node };
+        let node = if invited_node(&owner).is_some() || !self.is_core() {
+            at.node
+        } else {
+            self.service.node
+        };
         let cancel = Order::Cancel { id: id.clone(), owner, operator: reader.operator() };
         let canceled = self.ask::<()>(node, &cancel, CONFIRMATION_WAIT + PATIENCE).await;
         if canceled.is_ok() || !force {

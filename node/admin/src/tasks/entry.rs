@@ -1,6 +1,7 @@
 //! One line about a task, and whose word counts for it.
 
 use a2a_mesh_actors::clock::TimeExt;
+use a2a_mesh_proto::caller::invited_node;
 use a2a_mesh_proto::wire::Signed;
 use a2a_mesh_proto::{NodeId, TaskId};
 use a2a_mesh_store::Summary;
@@ -124,7 +125,7 @@ impl Admin {
         } else {
             id.was_minted_by(source.node)
                 && found.home == source.node
-                && found.entry.caller.split_once('/').is_some_and(|(node, _)| node == source.name)
+                && invited_node(&found.entry.caller) == Some(&source.name)
         }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_actors::store::StoreError;
+use a2a_mesh_proto::caller::invited_node;
 use a2a_mesh_store::{Search, Summary};
 use tokio::time::sleep;
 
@@ -51,7 +52,7 @@ impl Admin {
     fn why_orphaned(&self, Summary { record, is_copy, .. }: &Summary) -> Option<&'static str> {
         let membership = self.service.directory.membership();
         if *is_copy {
-            let is_shared = !record.owner.contains('/')
+            let is_shared = invited_node(&record.owner).is_none()
                 && membership.members().any(|it| it.verified.record.store != 0);
             (membership.is_revoked(record.home) && !is_shared)
                 .then_some("its home has been forgotten or revoked")

@@ -125,7 +125,7 @@ impl Admin {
         let index = self.service.catalog.index();
         let mut replicas =
             index.named(&record.agent).filter(|it| at.is_none_or(|node| it.node == node));
-        replicas.any(|it| it.is_available() && it.allows(Some(&record.owner)))
+        replicas.any(|it| it.is_available() && it.allows(Some(record.who())))
     }
 
     fn lack_of_replica(&self, record: &Record) -> Option<String> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use a2a_mesh_common::data_dir::{self, DataDir};
 use a2a_mesh_common::http_client::{redacted, root_cause};
-use a2a_mesh_common::settings::{ConfigError, Secret};
+use a2a_mesh_common::settings::{ConfigError, LiveSecret, Secret};
 use ed25519_dalek::SigningKey;
 use futures::{SinkExt, StreamExt};
 use parking_lot::Mutex;
@@ -37,7 +37,8 @@ type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 
 pub(super) struct Gateway {
     url: Url,
-    credentials: Credentials,
+    token: Option<LiveSecret>,
+    password: Option<LiveSecret>,
     tls: Arc<rustls::ClientConfig>,
     data_dir: PathBuf,
     link: tokio::sync::Mutex<Option<Arc<Link>>>,
@@ -97,7 +98,14 @@ impl Gateway {
         let reveal = |secret: &Option<Secret>, key| {
             secret
                 .as_ref()
-                .map(|it| it.value(&settings.folder, &format!("the {key} of agent {}", agent.name)))
+                .map(|it| {
+                    LiveSecret::new(
+                        it,
+                        Secret::value,
+                        &settings.folder,
+                        format!("the {key} of agent {}", agent.name),
+                    )
+                })
                 .transpose()
         };
         let mut tls = tls.clone();
@@ -107,10 +115,8 @@ impl Gateway {
             url: agent.url.clone().map_or_else(|| DEFAULT_URL.parse(), Ok).map_err(|error| {
                 ConfigError(format!("the url of agent {}: {error}", agent.name))
             })?,
-            credentials: Credentials {
-                token: reveal(&agent.token, "token")?.map(|it| it.trim().into()),
-                password: reveal(&agent.password, "password")?,
-            },
+            token: reveal(&agent.token, "token")?,
+            password: reveal(&agent.password, "password")?,
             tls: tls.into(),
             data_dir: settings.data_dir.clone(),
             link: Default::default(),
@@ -147,8 +153,12 @@ impl Gateway {
         let challenge = next(&mut socket, |frame| frame["event"] == "connect.challenge")
             .await
             .ok_or_else(closed)?;
+        let credentials = Credentials {
+            token: self.token.as_ref().map(|it| it.get().trim().into()),
+            password: self.password.as_ref().map(LiveSecret::get),
+        };
         let params =
-            device::connect(&key, &self.credentials, &challenge["payload"], std::env::consts::OS);
+            device::connect(&key, &credentials, &challenge["payload"], std::env::consts::OS);
         let connect =
             json!({ "type": "req", "id": "connect", "method": "connect", "params": params });
         socket.send(connect.to_string().into()).await.map_err(|_| closed())?;

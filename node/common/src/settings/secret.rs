@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
 use regex::Regex;
 use serde::Deserialize;
 
@@ -86,6 +87,52 @@ impl Secret {
 
     pub fn file(&self) -> Option<&Path> {
         if let Self::File { file } = self { Some(file) } else { None }
+    }
+}
+
+/// A secret that the node shows to others. If it is in a file, that is read at each use.
+pub struct LiveSecret {
+    secret: Secret,
+    folder: PathBuf,
+    setting: String,
+    read: Read,
+    /// The last good value, and whether the file has been unusable since.
+    last: Mutex<(String, bool)>,
+}
+
+/// [`Secret::value`] or [`Secret::token`].
+type Read = fn(&Secret, &Path, &str) -> Result<String, ConfigError>;
+
+impl LiveSecret {
+    pub fn new(
+        secret: &Secret,
+        read: Read,
+        folder: &Path,
+        setting: String,
+    ) -> Result<Self, ConfigError> {
+        let last = Mutex::new((read(secret, folder, &setting)?, false));
+        Ok(Self { secret: secret.clone(), folder: folder.into(), setting, read, last })
+    }
+
+    pub fn fixed(value: &str) -> Self {
+        let (folder, setting) = Default::default();
+        let last = Mutex::new((value.into(), false));
+        Self { secret: Secret::Text(value.into()), folder, setting, read: Secret::value, last }
+    }
+
+    pub fn get(&self) -> String {
+        let fresh =
+            self.secret.file().map(|_| (self.read)(&self.secret, &self.folder, &self.setting));
+        let mut last = self.last.lock();
+        match fresh {
+            // A file that is being rewritten is empty or missing for a moment.
+            Some(Ok(value)) if !value.is_empty() => *last = (value, false),
+            Some(Err(problem)) if !std::mem::replace(&mut last.1, true) => {
+                tracing::warn!(%problem, "a secret's file is unusable, so its last value is kept");
+            }
+            _ => {}
+        }
+        last.0.clone()
     }
 }
 

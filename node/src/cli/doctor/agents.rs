@@ -89,8 +89,12 @@ async fn legs(agent: &AgentConfig, backends: &Backends) -> Vec<Finding> {
         }];
     };
     let checks = probe::examine(&client, ANSWER_WAIT).await;
-    let refused =
-        || leg("credentials", Err("the agent refuses them; correct its token or api_key".into()));
+    let refused = || {
+        leg(
+            "credentials",
+            Err("the agent refuses them; correct its token, api_key, headers or oauth".into()),
+        )
+    };
     if checks[0].is_unauthenticated {
         return vec![refused()];
     } else if let Some(problem) = &checks[0].problem {
@@ -98,6 +102,12 @@ async fn legs(agent: &AgentConfig, backends: &Backends) -> Vec<Finding> {
             "card",
             Err(format!("{problem}; start the agent, or correct its card_url")),
         )];
+    }
+    if agent.oauth.as_ref().is_some_and(|it| it.on_behalf) {
+        let unchecked = "not checked, since it is called on a user's behalf";
+        let credentials =
+            Finding::warning(&format!("agent {}: credentials", agent.name), unchecked);
+        return vec![leg("card", Ok("it is served".into())), credentials];
     }
     let call = match checks.iter().skip(1).find_map(|it| Some((it, it.problem.as_ref()?))) {
         _ if probe::is_healthy(&checks) => leg("credentials", Ok("it takes calls".into())),

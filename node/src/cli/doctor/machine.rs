@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use a2a_mesh_admin::NodeEntry;
+use a2a_mesh_admin::{NodeEntry, SettingsEntry};
 use a2a_mesh_common::data_dir::{DataDir, node_of};
 use a2a_mesh_common::http_client::{self, root_cause};
 use a2a_mesh_common::listener::Port;
@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use rustix::fs::{Access, access, statvfs};
 
 use super::Finding;
-use crate::cli::admin_api::NeedsToken;
+use crate::cli::admin_api::{self, NeedsToken};
 use crate::cli::connect::local_url;
 use crate::config::Config;
 
@@ -139,8 +139,17 @@ pub(super) fn clock(nodes: &[NodeEntry]) -> Finding {
     Finding::of("clock", outcome)
 }
 
-pub(super) fn certificate(config: &Config) -> Option<Finding> {
+pub(super) async fn certificate(config: &Config) -> Option<Finding> {
     let expiry = config.server.tls.as_ref()?.expiry(&config.folder)?;
+    let entries =
+        admin_api::Args::default().get::<Vec<SettingsEntry>>(config, "api/settings").await;
+    let own = entries.unwrap_or_default().into_iter().find(|it| it.is_this_node);
+    if let Some(served) = own.and_then(|it| it.certificate_expiry).filter(|it| *it != expiry) {
+        let problem = format!(
+            "the node still serves one that expires at {served}, and not the file's; send it SIGHUP"
+        );
+        return Some(Finding::warning("certificate", problem));
+    }
     let left = Timestamp::now().duration_until(expiry);
     let detail = format!("it expires at {expiry}");
     Some(match left.as_hours() {

@@ -54,8 +54,9 @@ fn differences(entries: &[SettingsEntry]) -> Vec<String> {
         entries
             .iter()
             .for_each(|it| camps.entry(it.shared.get(setting)).or_default().push(&it.node));
-        // Every core node should know each caller, and none need have each agent.
-        let lacking = camps.remove(&None).filter(|_| setting.starts_with("caller "));
+        // Every core node should have these, and none need have each agent.
+        let is_needed = ["caller ", "issuer ", "budget "].iter().any(|it| setting.starts_with(it));
+        let lacking = camps.remove(&None).filter(|_| is_needed);
         let lacking = lacking.map(|nodes| format!("{setting} is missing on {}", nodes.join(", ")));
         let camps = Vec::from_iter(camps.into_values().map(|nodes| nodes.join(", ")));
         let differing = (camps.len() > 1)

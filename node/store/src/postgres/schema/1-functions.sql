@@ -337,3 +337,49 @@ BEGIN
     PERFORM pg_advisory_xact_lock(lock_id);
     RETURN a2a_mesh.share_out(ARRAY[me], lease_ms, most);
 END $$;
+
+CREATE FUNCTION a2a_mesh.counts(charge a2a_mesh.charges) RETURNS boolean LANGUAGE sql AS $$
+    SELECT coalesce((SELECT holder IS NOT NULL FROM a2a_mesh.tasks WHERE id = charge.task), charge.void_at > a2a_mesh.now())
+$$;
+
+CREATE FUNCTION a2a_mesh.spent(name text, period bigint, ahead text[], OUT at_once bigint, OUT in_period bigint) LANGUAGE sql AS $$
+    SELECT (SELECT count(*) FROM a2a_mesh.charges c WHERE account = name AND a2a_mesh.counts(c)) + more,
+           coalesce((SELECT tasks FROM a2a_mesh.periods WHERE until = period AND account = name), 0) + more
+    FROM (SELECT count(*) AS more FROM unnest(ahead) AS id
+          WHERE NOT EXISTS (SELECT FROM a2a_mesh.charges WHERE account = name AND task = id)) AS others
+$$;
+
+-- Making it twice charges once. It need not wait for the disk, since the task's own commit follows it in the log.
+CREATE FUNCTION a2a_mesh.charge(
+    task_id text, names text[], ends bigint[], most_at_once bigint[], most_in_period bigint[], unstored_ms bigint
+) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM set_config('synchronous_commit', 'off', true);
+    PERFORM pg_advisory_xact_lock(key) FROM (SELECT hashtextextended(unnest(names), 0) AS key ORDER BY 1) AS keys;
+    IF EXISTS (SELECT FROM a2a_mesh.charges WHERE account = names[1] AND task = task_id) THEN
+        RETURN true;
+    END IF;
+    DELETE FROM a2a_mesh.charges c WHERE account = ANY (names) AND NOT a2a_mesh.counts(c);
+    IF EXISTS (
+        SELECT FROM unnest(names, ends, most_at_once, most_in_period) AS a(name, until, at_once, in_period),
+            a2a_mesh.spent(a.name, a.until, '{}') AS s
+        WHERE s.at_once >= a.at_once OR s.in_period >= a.in_period
+    ) THEN
+        RETURN false;
+    END IF;
+    INSERT INTO a2a_mesh.charges SELECT a2a_mesh.now() + unstored_ms, unnest(names), task_id;
+    INSERT INTO a2a_mesh.periods AS old SELECT until, 1, name FROM unnest(names, ends) AS a(name, until) ORDER BY name
+    ON CONFLICT (until, account) DO UPDATE SET tasks = old.tasks + 1;
+    RETURN true;
+END $$;
+
+CREATE FUNCTION a2a_mesh.refund(task_id text, names text[], ends bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(key) FROM (SELECT hashtextextended(unnest(names), 0) AS key ORDER BY 1) AS keys;
+    WITH refunded AS (
+        DELETE FROM a2a_mesh.charges WHERE account = ANY (names) AND task = task_id
+        AND NOT EXISTS (SELECT FROM a2a_mesh.tasks WHERE id = task_id) RETURNING account
+    )
+    UPDATE a2a_mesh.periods p SET tasks = tasks - 1 FROM unnest(names, ends) AS a(name, until)
+    WHERE p.account = a.name AND p.until = a.until AND a.name IN (TABLE refunded);
+END $$;

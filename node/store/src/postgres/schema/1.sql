@@ -131,6 +131,21 @@ CREATE TABLE a2a_mesh.places (
 
 CREATE INDEX places_by_age ON a2a_mesh.places (stored_at);
 
+-- The tasks that are charged to budgets and may be unfinished, and how many each period has had.
+CREATE TABLE a2a_mesh.charges (
+    void_at bigint NOT NULL, -- unless the task is stored by then
+    account text COLLATE "C" NOT NULL,
+    task    text COLLATE "C" NOT NULL,
+    PRIMARY KEY (account, task)
+);
+
+CREATE TABLE a2a_mesh.periods (
+    until   bigint NOT NULL, -- by the nodes' clocks
+    tasks   bigint NOT NULL,
+    account text COLLATE "C" NOT NULL,
+    PRIMARY KEY (until, account)
+) WITH (fillfactor = 50);
+
 CREATE TABLE a2a_mesh.members (
     node        bytea PRIMARY KEY,
     record      bytea NOT NULL, -- a Signed of mesh.proto

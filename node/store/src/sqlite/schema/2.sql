@@ -79,4 +79,19 @@ CREATE INDEX entries_unsent ON entries (subject) WHERE unsent;
 -- At most one row: how much of the ring this node answers for, as JSON.
 CREATE TABLE share (state TEXT NOT NULL) STRICT;
 
+-- The tasks that are charged to budgets and may be unfinished, and how many each period has had.
+CREATE TABLE charges (
+    account    TEXT NOT NULL,
+    task       TEXT NOT NULL,
+    charged_at INTEGER NOT NULL,
+    PRIMARY KEY (account, task)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE periods (
+    until   INTEGER NOT NULL,
+    account TEXT NOT NULL,
+    tasks   INTEGER NOT NULL,
+    PRIMARY KEY (until, account)
+) STRICT, WITHOUT ROWID;
+
 -- The tasks of format 1 are gone through in format_1.rs, which also drops the table `witnessed`.
