@@ -209,6 +209,8 @@ async fn the_waiting_tasks_of_a_forgotten_node_end_at_their_homes_and_workers() 
     .await;
 
     assert_eq!(stays.run(&["forget", "gone"]).await.code, 0);
+    let caller = if SHARES_STORE { "gone/anonymous" } else { "anonymous" };
+    assert_has(stays.run(&["tasks", "--caller", caller]).await.stdout, &running);
     turn.set("INPUT_REQUIRED", "asked too late");
     for (id, whose) in ids.iter().chain([&running]).zip(["its worker", "its home", "its home"]) {
         until("the end", async || {
@@ -221,6 +223,8 @@ async fn the_waiting_tasks_of_a_forgotten_node_end_at_their_homes_and_workers() 
         assert_eq!(state(&stays.at("").task(&ids[1]).await), "FAILED");
         let lost = format!("{}000000000000", &ids[1][..36]);
         assert_eq!(stays.at("").error("GetTask", json!({ "id": lost })).await.0, -32001);
+        let again = gone.run(&["run"]).await;
+        assert!(again.code == 1 && again.stderr.contains("has been forgotten"), "{again:?}");
     }
 }
 

@@ -66,6 +66,11 @@ pub(super) async fn revoke(
 ) -> Result<Json<Vec<NodeId>>, Refusal> {
     let mesh = admin.member()?;
     let revoke = async {
+        if name.contains('*') {
+            return Err(
+                "a revocation is for good, so it takes no pattern; name each node".to_owned()
+            );
+        }
         let nodes = mesh.revoke(&name).await.map_err(|error| error.to_string())?;
         let answers = admin.ask_all::<usize>(admin.issuers(), &Order::Withdraw(name.clone())).await;
         if !nodes.is_empty() || answers.given.iter().any(|(_, withdrawn)| *withdrawn > 0) {
@@ -90,11 +95,12 @@ pub(super) async fn forget(
     noted(&admin, &reader, format!("forget {name:.64}"), admin.member()?.forget(&name).await)
 }
 
-pub(super) async fn invites(State(admin): State<Arc<Admin>>) -> Response {
-    let answers = admin.ask_all::<Vec<OpenInvite>>(admin.issuers(), &Order::Invites).await;
+pub(super) async fn invites(State(admin): State<Arc<Admin>>) -> Result<Response, Refusal> {
+    let answers =
+        admin.ask_all::<Vec<OpenInvite>>(admin.issuers(), &Order::Invites).await.unless_none()?;
     let mut invites = Vec::from_iter(answers.given.into_iter().flat_map(|(_, invites)| invites));
     invites.sort_by(|a, b| a.name.cmp(&b.name));
-    lacking(invites, &answers.silent)
+    Ok(lacking(invites, &answers.silent))
 }
 
 pub(super) async fn grants(State(admin): State<Arc<Admin>>) -> Json<Vec<GrantEntry>> {

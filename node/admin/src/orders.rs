@@ -85,6 +85,17 @@ pub(super) struct Answers<T> {
     pub(super) silent: Vec<Source>,
 }
 
+impl<T> Answers<T> {
+    /// An empty list would be no answer at all.
+    pub(super) fn unless_none(self) -> Result<Self, Refusal> {
+        if self.given.is_empty() && !self.silent.is_empty() {
+            let why = format!("no node could read its store: {}", names(&self.silent));
+            return Err(refusal(StatusCode::SERVICE_UNAVAILABLE, why));
+        }
+        Ok(self)
+    }
+}
+
 #[async_trait::async_trait]
 impl Operated for Admin {
     async fn operate(self: Arc<Self>, from: NodeId, order: &[u8]) -> String {
@@ -159,13 +170,14 @@ impl Admin {
             asking.push(async move { (self.ask(source.node, order, PATIENCE).await, source) });
         }
         let mut answers = Answers { given: Vec::new(), silent: Vec::new() };
-        while let Some((answer, source)) = asking.next().await {
+        while let Some((answer, mut source)) = asking.next().await {
             match answer {
                 Ok(answer) => answers.given.push((source, answer)),
                 Err(problem) => {
                     // Any other node says so in its own log.
                     if source.node == self.service.node {
                         tracing::warn!(problem, "cannot answer an operator's question");
+                        source.name = format!("{} ({problem:.200})", source.name);
                     }
                     answers.silent.push(source);
                 }

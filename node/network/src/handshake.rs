@@ -97,6 +97,10 @@ impl Handshake {
             let _ = self.mesh.store.note_incarnation(raised).await;
         }
         if !welcome.admitted {
+            let are_core = credentials.invited.is_none() && self.mesh.keys.authority.is_some();
+            if are_core && welcome.exclusion() == Exclusion::Revoked {
+                self.mesh.forgotten.cancel();
+            }
             return Err(refused(
                 &welcome,
                 format!("it refuses this node, because {}", welcome.refusal),

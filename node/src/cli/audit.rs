@@ -84,6 +84,9 @@ pub(super) async fn run(context: &Context, args: Args) -> anyhow::Result<ExitCod
             Err(error) => return Err(error),
         }
     };
+    if entries.len() >= limit {
+        note(format_args!("these are the latest {limit}, and there may be more; raise -n"));
+    }
     entries.truncate(limit);
     entries.reverse();
     if context.json {

@@ -40,14 +40,17 @@ pub(super) async fn run(path: Option<&Path>, args: Args) -> anyhow::Result<ExitC
     let node = Node::start(config, args.join.as_deref(), args.accept_lost_tasks).await?;
     let mut stdin = tokio::io::stdin();
     let mut sink = tokio::io::sink();
-    let is_planned = loop {
+    let ending = loop {
         tokio::select! {
             _ = hangups.recv() => node.reload(),
-            kind = signals.next() => break kind == SignalKind::terminate(),
-            _ = tokio::io::copy(&mut stdin, &mut sink), if args.stop_with_stdin => break false,
+            kind = signals.next() => break Ok(kind == SignalKind::terminate()),
+            forgotten = node.forgotten() => break Err(forgotten),
+            _ = tokio::io::copy(&mut stdin, &mut sink), if args.stop_with_stdin => break Ok(false),
         }
     };
+    let is_planned = matches!(ending, Ok(true));
     node.stop(is_planned, async { _ = signals.next().await }).await;
+    ending?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -249,7 +249,9 @@ fn report(tasks: Vec<Canceled>, json: bool, is_whole: bool) -> ExitCode {
             "{canceled} canceled, {ended} ended otherwise, {pending} not confirmed, {failed} not canceled"
         ));
     }
-    if pending > 0 {
+    if tasks.is_empty() {
+        note("no unfinished task fits; check the names in the filter");
+    } else if pending > 0 {
         note(
             "a cancel that is not confirmed is stored, and will be delivered; --force ends its task now, though its agent may go on",
         );

@@ -35,17 +35,11 @@ pub(crate) fn measure(plan: &Plan, history: &History) -> Groups {
         by_entry_zone: group(&|task| history.tasks[task].notes.first().map(|it| zone(&it.node))),
         by_worker_zone: group(&|task| workers.get(&task).map(zone)),
     };
-    let add_downtime = |figures: &mut Figures, concerns: &dyn Fn(&usize) -> bool| {
+    // Tasks for an agent that is away are still taken, so a target has no downtime of its own.
+    for (name, figures) in &mut groups.by_entry_zone {
+        let concerns = |task: &usize| plan.orders[*task].through.iter().any(|it| zone(it) == *name);
         let time = downtime::longest(plan, history, all.clone().filter(concerns));
         figures.extend(time.map(|it| (Figure::Downtime, it)));
-    };
-    for (target, figures) in &mut groups.by_target {
-        add_downtime(figures, &|task| history.tasks[*task].target == *target);
-    }
-    for (name, figures) in &mut groups.by_entry_zone {
-        add_downtime(figures, &|task| {
-            plan.orders[*task].through.iter().any(|it| zone(it) == *name)
-        });
     }
     groups
 }

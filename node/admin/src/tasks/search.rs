@@ -6,6 +6,7 @@ use std::time::Duration;
 use a2a_mesh_actors::clock::TimeExt;
 use a2a_mesh_proto::TaskId;
 use a2a_mesh_proto::a2a::TaskState;
+use a2a_mesh_proto::caller::invited_node;
 use a2a_mesh_store::{Copies, Search};
 use http::StatusCode;
 use itertools::Itertools;
@@ -131,7 +132,7 @@ impl Admin {
             is_held_here: false,
             limit: limit.unwrap_or(50).min(MAX_LISTED),
         };
-        let limit = search.limit;
+        let (limit, page) = (search.limit, search.after.clone()..search.before.clone());
         let sources = self.stores_for(search.caller.as_deref());
         // A store of its own has no task of which the node is neither home nor worker.
         let for_the_node =
@@ -141,8 +142,10 @@ impl Admin {
             true => (source, &for_the_node),
             false => (source, &for_others),
         };
-        let mut found =
-            self.gather(self.ask_each(Vec::from_iter(sources.into_iter().map(order))).await);
+        let answers = self.ask_each(Vec::from_iter(sources.into_iter().map(order))).await;
+        let mut found = self.gather(answers.unless_none()?);
+        // A node that gave the same page again and again would hide all that follow it.
+        found.given.retain(|(_, it)| page.contains(&it.entry.id));
         found.given.truncate(limit);
         Ok(found)
     }
@@ -168,16 +171,17 @@ impl Admin {
         Copies::Of(down.chain(forgotten).map(|node| node.short()).collect())
     }
 
-    /// The stores that may have a task of `caller`. Workers count only while a home is away.
+    /// The stores that may have a task of `caller`. Workers count only if a home may be away.
     fn stores_for(&self, caller: Option<&str>) -> Vec<Source> {
         let mut stores = self.stores();
-        let is_home = |it: &Source| match caller.map(|name| name.split_once('/')) {
+        let is_home = |it: &Source| match caller.map(invited_node) {
             None => true,
             Some(None) => it.is_core,
-            Some(Some((node, _))) => it.name == node,
+            Some(Some(node)) => it.name == node,
         };
         let homes = Vec::from_iter(stores.iter().filter(|it| is_home(it)).map(|it| it.is_up));
-        if !homes.is_empty() && !homes.contains(&false) {
+        let has_forgotten_any = self.service.directory.membership().revocations().next().is_some();
+        if !homes.is_empty() && !homes.contains(&false) && !has_forgotten_any {
             stores.retain(is_home);
         }
         stores
