@@ -33,7 +33,7 @@ pub struct Credentials {
 #[derive(Default)]
 pub struct User {
     /// Makes a new assertion, since a turn may outlast one.
-    pub assertion: Option<Box<dyn Fn() -> String + Send + Sync>>,
+    pub assertion: Option<Box<dyn Fn() -> Option<String> + Send + Sync>>,
     pub token: Option<UserToken>,
     /// What that token has been exchanged for.
     pub exchanged: Cached,
@@ -77,8 +77,8 @@ impl Credentials {
         if let Some(key) = &self.api_key {
             headers.insert(API_KEY, secret(&key.get())?);
         }
-        if let Some(assertion) = purpose.user.as_ref().and_then(|it| it.assertion.as_ref()) {
-            headers.insert(CALLER_HEADER, secret(&assertion())?);
+        if let Some(assertion) = purpose.user.as_ref().and_then(|it| it.assertion.as_ref()?()) {
+            headers.insert(CALLER_HEADER, secret(&assertion)?);
         }
         Ok(headers)
     }

@@ -1,8 +1,10 @@
 //! The key with which a node signs cards and assertions. Core nodes have the same one.
 
+use a2a_mesh_proto::json::encode;
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ed25519_dalek::{Signer as _, SigningKey};
+use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -10,12 +12,15 @@ pub struct Signer {
     key: SigningKey,
     /// The key's thumbprint (RFC 7638).
     pub id: String,
+    /// How each of its JWTs begins.
+    header: String,
 }
 
 impl Signer {
     pub fn new(key: SigningKey) -> Self {
         let id = URL_SAFE_NO_PAD.encode(Sha256::digest(bare_jwk(&key).to_string()));
-        Self { key, id }
+        let header = json!({ "alg": "EdDSA", "typ": "JWT", "kid": id }).to_string();
+        Self { key, id, header: URL_SAFE_NO_PAD.encode(header) }
     }
 
     pub fn jwk(&self) -> Value {
@@ -30,10 +35,8 @@ impl Signer {
         self.key.sign(bytes).to_bytes()
     }
 
-    pub fn jwt(&self, claims: &Value) -> String {
-        let header = json!({ "alg": "EdDSA", "typ": "JWT", "kid": self.id });
-        let signed =
-            [&header, claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+    pub fn jwt(&self, claims: &impl Serialize) -> String {
+        let signed = format!("{}.{}", self.header, URL_SAFE_NO_PAD.encode(encode(claims)));
         format!("{signed}.{}", URL_SAFE_NO_PAD.encode(self.sign(signed.as_bytes())))
     }
 }

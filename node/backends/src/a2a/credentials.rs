@@ -10,9 +10,10 @@ use a2a_mesh_common::settings::names::is_http;
 use a2a_mesh_common::settings::{ConfigError, LiveSecret, Secret};
 use a2a_mesh_common::signer::Signer;
 use a2a_mesh_common::tls;
+use a2a_mesh_proto::TaskId;
 use http::HeaderName;
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use crate::AgentConfig;
 use crate::settings::OAuthConfig;
@@ -106,28 +107,44 @@ pub(super) struct Asserter {
     pub(super) signer: Option<Arc<OnceLock<Signer>>>,
 }
 
+#[derive(Serialize)]
+struct Claims<'a> {
+    iss: &'a str,
+    aud: &'a str,
+    sub: &'a str,
+    groups: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    task: Option<&'a TaskId>,
+    iat: i64,
+    exp: i64,
+}
+
 impl Asserter {
     pub(super) fn user(&self, job: &Job) -> User {
-        let claims = json!({ "sub": job.owner, "groups": job.groups, "task": job.task });
-        User { token: job.token.clone(), ..self.asserting(claims) }
+        let user = self.asserting(job.owner.clone(), job.groups.clone(), Some(job.task.clone()));
+        User { token: job.token.clone(), ..user }
     }
 
     /// For the node's own check of its credentials. No caller's name has a plus.
     pub(super) fn prober(&self) -> User {
-        self.asserting(json!({ "sub": "node+probe", "groups": [] }))
+        self.asserting("node+probe".into(), Vec::new(), None)
     }
 
-    fn asserting(&self, mut claims: Value) -> User {
-        let Some(signer) = self.signer.clone().filter(|it| it.get().is_some()) else {
-            return User::default();
-        };
-        claims["iss"] = "a2a-mesh".into();
-        claims["aud"] = (*self.agent).into();
+    fn asserting(&self, caller: String, groups: Vec<String>, task: Option<TaskId>) -> User {
+        let Some(signer) = self.signer.clone() else { return User::default() };
+        let agent = self.agent.clone();
         let assert = move || {
-            let (mut claims, now) = (claims.clone(), Timestamp::now().as_second());
-            claims["iat"] = now.into();
-            claims["exp"] = (now + ASSERTION_SECONDS).into();
-            signer.get().map(|it| it.jwt(&claims)).unwrap_or_default()
+            let iat = Timestamp::now().as_second();
+            let claims = Claims {
+                iss: "a2a-mesh",
+                aud: &agent,
+                sub: &caller,
+                groups: &groups,
+                task: task.as_ref(),
+                iat,
+                exp: iat + ASSERTION_SECONDS,
+            };
+            Some(signer.get()?.jwt(&claims))
         };
         User { assertion: Some(Box::new(assert)), ..User::default() }
     }
