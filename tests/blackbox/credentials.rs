@@ -97,6 +97,7 @@ async fn a_polled_task_outlives_two_tokens_and_a_restart_of_its_worker() {
     let (provider, agent) = (Provider::start().await, MockAgent::start().await);
     provider.guard(&agent);
     provider.state.lock().life_seconds = 2;
+    provider.state.lock().is_odd = true;
     let polled = agent.config("mock") + "streaming = false\npoll_interval = '100ms'\n";
     let (home, mut worker) = pair("", &(polled + &provider.oauth("")), "mock").await;
     let id = home.agent("mock").submit(message("long")).await;
@@ -154,16 +155,22 @@ async fn a_users_token_is_exchanged_and_is_never_logged_stored_in_the_clear_or_s
     })
     .await;
     // Once it has expired, the turn is followed in the node's name, and no other begins.
-    provider.state.lock().refuses_exchanges = true;
+    provider.state.lock().refusal = Some("invalid_grant");
     provider.state.lock().issued.clear();
     turn.answer("paid");
     assert_eq!(output(&alice.settled(&id).await), "paid");
     assert_has(reason(&alice.ask("again").await), "invalid_grant: not …");
+    provider.state.lock().refusal = Some("invalid_scope");
+    assert_has(reason(&alice.ask("again").await), "invalid_scope");
+    assert!(
+        !worker.log().contains("agent is unavailable"),
+        "one user's lack is held against the agent"
+    );
     assert_has(reason(&home.agent("mock").token("ci").ask("no user").await), "on a user's behalf");
     assert_eq!(agent.heard(), ["pay"]);
 
     // Now the only replica that is available is a box's.
-    provider.state.lock().refuses_exchanges = false;
+    provider.state.lock().refusal = None;
     worker.stop().await;
     let invite = home.invite(&["--name", "box", "--agents", "mock"]).await;
     let edge = invited(&invite, &(far.config("mock") + &keys)).started().await;
@@ -262,11 +269,14 @@ async fn credentials_that_contradict_each_other_are_refused() {
     for (keys, problem) in [
         (format!("token = 't'\n{oauth}"), "has a token too"),
         (format!("headers.Authorization = 't'\n{oauth}"), "sets it too"),
+        (oauth.replace("https", "http"), "set allow_http"),
+        (oauth.replace("https", "http").replace(" }", ", allow_http = true }"), "valid: "),
         ("headers.A2A-Mesh-Caller = 'x'".into(), "writes that one itself"),
         ("headers.X-Team = \"a\\nb: c\"".into(), "one line"),
     ] {
         let agent =
             format!("[[agents]]\nname = 'a'\nkind = 'a2a'\ncard_url = 'https://a.example'\n{keys}");
-        assert_has(lone_node().with(&agent).run(&["check"]).await.stderr, problem);
+        let ran = lone_node().with(&agent).run(&["check"]).await;
+        assert_has(ran.stdout + &ran.stderr, problem);
     }
 }

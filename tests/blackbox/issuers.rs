@@ -150,8 +150,13 @@ async fn allow_names_subjects_groups_and_issuers_at_a_box_and_a_star_covers_none
         output(&home.agent("ledger").token(&provider.token(claims)).ask("hi").await),
         "corp:bo@example.com"
     );
-    let unverified = json!({ "email": "bo@example.com", "email_verified": false });
-    assert_eq!(status(&home, &provider.token(unverified)).await, 401);
+    for (verified, expected) in [(json!(false), 401), (json!("false"), 401), (json!("true"), 200)] {
+        let claims = json!({ "email": "bo@example.com", "email_verified": verified });
+        assert_eq!(status(&home, &provider.token(claims)).await, expected);
+    }
+    let route = ["route", "hi", "--target", "ledger", "--caller", "corp:bo", "--group"];
+    assert_has(home.run(&[&route[..], &["finance"]].concat()).await.stdout, "ledger");
+    assert_has(home.run(&[&route[..], &["chess"]].concat()).await.stderr, "allow list lacks");
 }
 
 #[tokio::test]
@@ -226,6 +231,17 @@ async fn keys_follow_a_rotation_and_outlast_an_outage_and_unknown_ones_flood_nob
 }
 
 #[tokio::test]
+async fn a_key_that_changes_and_keeps_its_id_is_fetched() {
+    let provider = Provider::start().await;
+    provider.state.lock().key_id = Some(signer(1).id);
+    let node = alone(&(provider.issuer() + FOR_CORP)).await;
+    let token = signer(1).jwt(&provider.claims(json!({})));
+    assert_eq!(status(&node, &token).await, 401);
+    provider.state.lock().key = 1;
+    until("the new key", async || status(&node, &token).await == 200).await;
+}
+
+#[tokio::test]
 async fn keys_may_come_from_a_file_or_a_url_and_an_issuer_sets_its_algorithms_and_rate() {
     let provider = Provider::start().await;
     let url = provider.server.url();
@@ -257,6 +273,7 @@ async fn keys_may_come_from_a_file_or_a_url_and_an_issuer_sets_its_algorithms_an
 #[tokio::test]
 async fn cards_and_the_metadata_for_mcp_hosts_name_the_issuer() {
     let provider = Provider::start().await;
+    provider.state.lock().is_odd = true;
     let node = alone(&format!("{}scopes = ['agents']\n{FOR_CORP}", provider.issuer())).await;
     let discovery = format!("{}/.well-known/openid-configuration", provider.server.url());
     let card = node.at("").card().await;
@@ -271,9 +288,10 @@ async fn cards_and_the_metadata_for_mcp_hosts_name_the_issuer() {
     let path = "/.well-known/oauth-protected-resource/mcp";
     let challenge = format!(r#"Bearer resource_metadata="{}{path}""#, node.url());
     assert_eq!(node.at("").post("/mcp", "{}").await.header("www-authenticate"), challenge);
+    assert_eq!(status(&node, &provider.token(json!({}))).await, 200);
     let metadata = node.at("").get(path).await.json();
     assert_eq!(metadata["resource"], node.url() + "/mcp");
-    assert_eq!(metadata["authorization_servers"], json!([provider.server.url()]));
+    assert_eq!(metadata["authorization_servers"], json!([provider.server.url() + "/"]));
     assert_eq!(metadata["scopes_supported"], json!(["agents"]));
 }
 
@@ -284,6 +302,10 @@ async fn an_issuer_that_would_be_unsafe_is_refused() {
         ("url = 'http://id.example'\naudience = 'a'", "allow_http"),
         ("url = 'https://id.example'\naudience = 'a'\nalgorithms = ['HS256']", "a public key"),
         ("url = 'http://id.example'\naudience = 'a'\nallow_http = true", "valid: "),
+        (
+            "url = 'https://id.example'\naudience = 'a'\n[[budgets]]\nname = 'b'\ncallers = ['*']\nmax_tasks_at_once = 1",
+            "can match none",
+        ),
     ] {
         let ran = crate::lone_node()
             .with(&format!("[[issuers]]\nname = 'corp'\n{keys}"))

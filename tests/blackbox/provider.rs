@@ -23,7 +23,12 @@ pub(crate) struct State {
     pub(crate) is_down: bool,
     /// Of the tokens for agents.
     pub(crate) life_seconds: u64,
-    pub(crate) refuses_exchanges: bool,
+    /// The error that it refuses exchanges with.
+    pub(crate) refusal: Option<&'static str>,
+    /// Puts a slash after its name, and the life of a token in quotes.
+    pub(crate) is_odd: bool,
+    /// Publishes every key under this id.
+    pub(crate) key_id: Option<String>,
     /// The tokens for agents, and when they expire.
     pub(crate) issued: Vec<(String, Instant)>,
 }
@@ -105,10 +110,15 @@ impl State {
         let url = format!("http://{}", request.header("host"));
         match &*request.path {
             _ if self.is_down => (503, json!({})),
-            "/.well-known/openid-configuration" => {
-                (200, json!({ "issuer": url, "jwks_uri": format!("{url}/keys") }))
+            "/.well-known/openid-configuration" => (
+                200,
+                json!({ "issuer": url.clone() + if self.is_odd { "/" } else { "" }, "jwks_uri": format!("{url}/keys") }),
+            ),
+            "/keys" => {
+                let mut key = signer(self.key).jwk();
+                key["kid"] = json!(self.key_id.clone().unwrap_or(signer(self.key).id));
+                (200, json!({ "keys": [{ "kty": "new" }, key] }))
             }
-            "/keys" => (200, json!({ "keys": [{ "kty": "new" }, signer(self.key).jwk()] })),
             _ => self.issue(request),
         }
     }
@@ -120,10 +130,10 @@ impl State {
             || form.get("client_secret").is_some_and(|it| it == "right");
         let owner = match form.get("subject_token") {
             _ if !is_known => return (401, json!({ "error": "invalid_client" })),
-            Some(token) if self.refuses_exchanges => {
+            Some(token) if self.refusal.is_some() => {
                 return (
                     400,
-                    json!({ "error": "invalid_grant", "error_description": format!("not {token}") }),
+                    json!({ "error": self.refusal, "error_description": format!("not {token}") }),
                 );
             }
             Some(token) => claims_of(token)["sub"].as_str().unwrap().to_owned(),
@@ -131,6 +141,10 @@ impl State {
         };
         let token = format!("{owner}-{}", self.issued.len());
         self.issued.push((token.clone(), Instant::now() + Duration::from_secs(self.life_seconds)));
+        if self.is_odd {
+            let life = self.life_seconds.to_string();
+            return (200, json!({ "access_token": token, "expires_in": life, "scope": ["a"] }));
+        }
         (
             200,
             json!({ "access_token": token, "token_type": "Bearer", "expires_in": self.life_seconds }),

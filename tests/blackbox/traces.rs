@@ -166,6 +166,22 @@ async fn each_turn_of_a_task_is_in_the_trace_of_its_own_send() {
 }
 
 #[tokio::test]
+async fn a_turn_that_ends_in_the_queue_has_a_span_for_its_wait_even_after_an_empty_traceparent() {
+    let (collector, agent) = (Collector::start().await, MockAgent::start().await);
+    let node =
+        alone(&format!("{}{}max_concurrent = 1", collector.config(), agent.config("mock"))).await;
+    let caller = node.at("").header("traceparent", &format!("00-{:032}-{:016}-01", 0, 0));
+    caller.submit(message("first")).await;
+    let _first = agent.next_turn().await;
+    let id = caller.submit(message("second")).await;
+    caller.rpc("CancelTask", json!({ "id": id })).await;
+    let is_wait =
+        |it: &Span| it.name.starts_with("queue") && it.attributes["a2a_mesh.task.id"] == id;
+    let wait = eventually("the wait", async || collector.spans().into_iter().find(is_wait)).await;
+    assert_has(wait.attributes["a2a_mesh.task.state"].to_lowercase(), "canceled");
+}
+
+#[tokio::test]
 async fn a_collector_that_is_down_costs_no_task_and_gets_its_spans_later() {
     let collector = Collector::start().await;
     collector.is_down.store(true, Ordering::SeqCst);
@@ -186,6 +202,7 @@ async fn sampling_follows_the_caller_and_else_the_ratio_and_the_variables_stand_
     node.environment = vec![
         ("OTEL_EXPORTER_OTLP_ENDPOINT", collector.server.url()),
         ("OTEL_EXPORTER_OTLP_HEADERS", "x-key=k".into()),
+        ("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip".into()),
         ("OTEL_SERVICE_NAME", "gateway".into()),
     ];
     node.start().await;

@@ -17,10 +17,11 @@ pub(super) struct Steps {
     /// When the last step ended. Absent if that was before a restart.
     since: Option<Timestamp>,
     is_routed: bool,
+    is_queued: bool,
     open: Option<Open>,
 }
 
-/// A hop or a turn that has begun.
+/// A hop, a wait or a turn that has begun.
 struct Open {
     /// Absent for this node's own agent.
     worker: Option<NodeId>,
@@ -51,6 +52,7 @@ impl Steps {
         if matches!(action, Action::Run(_)) && self.open.is_none() {
             self.end(env, machine, Step::Queue, at_worker(env, machine, take_backs));
         }
+        self.is_queued = matches!(action, Action::Admit);
         // The node that a turn is passed to is its home from then on.
         if !matches!(action, Action::Admit | Action::Pass { .. }) {
             let began = if is_resumed { self.since(machine) } else { clock::now() };
@@ -64,8 +66,13 @@ impl Steps {
             match update {
                 Update::Turn(_) => self.since = Some(clock::now()),
                 Update::Status(it) if update.ends_turn() || it.cause == Some(Cause::Retried) => {
-                    if let Some(open) = self.open.take() {
-                        open.end(env, machine, it.status.state, it.cause);
+                    let take_backs = machine.view().take_backs;
+                    let queued = || Open { worker: None, began: self.since(machine), take_backs };
+                    let ending = (it.status.state, it.cause);
+                    match &self.open {
+                        Some(open) => open.end(env, machine, ending, false),
+                        None if self.is_queued => queued().end(env, machine, ending, true),
+                        None => {}
                     }
                     *self = Self { since: Some(clock::now()), ..Self::default() };
                 }
@@ -88,10 +95,19 @@ impl Steps {
 }
 
 impl Open {
-    fn end(self, env: &Environment, machine: &Machine, state: TaskState, cause: Option<Cause>) {
-        let Self { worker, began, take_backs } = self;
+    fn end(
+        &self,
+        env: &Environment,
+        machine: &Machine,
+        (state, cause): (TaskState, Option<Cause>),
+        is_queued: bool,
+    ) {
+        let Self { worker, began, take_backs } = *self;
         let (step, span) = match worker {
             Some(_) => (Step::Hop, hop(env, machine, take_backs)),
+            None if is_queued => {
+                (Step::Queue, at_worker(env, machine, take_backs).map(Context::new_child))
+            }
             None => (Step::Turn, turn(env, machine, take_backs)),
         };
         let Some(span) = span else { return };

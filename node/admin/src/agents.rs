@@ -8,6 +8,7 @@ use a2a_mesh_actors::catalog::Target;
 use a2a_mesh_actors::placement::{Explanation, Subject};
 use a2a_mesh_common::settings::names::caller_name;
 use a2a_mesh_proto::NodeId;
+use a2a_mesh_proto::caller::Who;
 use a2a_mesh_proto::wire::AgentRecord;
 use axum::Json;
 use axum::extract::State;
@@ -64,6 +65,8 @@ pub struct RouteQuery {
     /// As a tenant.
     pub target: String,
     pub caller: Option<String>,
+    /// Those in the caller's token.
+    pub groups: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -134,11 +137,11 @@ pub(super) async fn route(
     State(admin): State<Arc<Admin>>,
     Posted(query): Posted<RouteQuery>,
 ) -> Result<Json<Vec<RouteEntry>>, Refusal> {
-    let RouteQuery { text, tags, target, caller } = query;
+    let RouteQuery { text, tags, target, caller, groups } = query;
     let settings = &admin.settings;
     let caller = caller.map(|name| caller_name(settings.invited_as.as_deref(), &name));
     let replicas = admin.service.placement.explain(
-        caller.as_deref().map(Into::into),
+        caller.as_deref().map(|name| Who { name, groups: &groups }),
         &Target::of_tenant(&target),
         &Subject { text, tags },
     );

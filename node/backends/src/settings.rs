@@ -100,6 +100,8 @@ pub struct OAuthConfig {
     pub resource: Option<String>,
     #[serde(default)]
     pub on_behalf: bool,
+    #[serde(default)]
+    pub allow_http: bool,
 }
 
 // Flat, because serde loses the line of an error inside a tagged enum.

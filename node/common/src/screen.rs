@@ -103,7 +103,8 @@ impl Screen {
 /// W3C Trace Context has a receiver drop one that it cannot parse.
 fn is_traceparent(value: &str) -> bool {
     let is_hex = |field: &str| field.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-    value.split('-').map(str::len).eq([2, 32, 16, 2]) && value.split('-').all(is_hex)
+    let has_ids = value.split('-').skip(1).take(2).all(|id| id.bytes().any(|byte| byte != b'0'));
+    value.split('-').map(str::len).eq([2, 32, 16, 2]) && value.split('-').all(is_hex) && has_ids
 }
 
 #[cfg(test)]

@@ -115,7 +115,10 @@ impl Issuer {
             Fault::MissingRequiredClaim(claim) | Fault::InvalidClaimFormat(claim) => {
                 format!("the token lacks a proper {claim} claim")
             }
-            _ => format!("the token's signature is not that of issuer {name}"),
+            _ => {
+                self.keys.doubt();
+                format!("the token's signature is not that of issuer {name}")
+            }
         }))
     }
 
@@ -128,7 +131,8 @@ impl Issuer {
             refuse(format_args!("the token's {subject_claim} claim must name its owner, in 1 to {MAX_SUBJECT_BYTES} bytes of text"))
         })?;
         // Many providers let a user state any address.
-        if subject_claim == "email" && claims["email_verified"] == false {
+        let is_verified = |it: &Value| it.is_null() || it == true || it == "true";
+        if subject_claim == "email" && !is_verified(&claims["email_verified"]) {
             return Err(refuse("the token's email address is not verified"));
         } else if !claims["cnf"].is_null() {
             return Err(refuse(

@@ -23,7 +23,7 @@ impl Frontend {
                 ErrorKind::MethodNotFound.because("this node has no [[issuers]] to sign in with");
             return rest::refusal(Version::V1, &refusal);
         }
-        let mut servers = Vec::from_iter(issuers().map(|it| &it.url));
+        let mut servers = Vec::from_iter(callers.issuers.iter().map(|it| it.keys.issuer()));
         servers.dedup();
         let mut metadata = json!({
             "resource": format!("{}{}", self.public_url(head), resource(head)),

@@ -20,15 +20,19 @@ pub(super) struct Args {
     /// Leave out the agents that this caller may not use
     #[arg(long, value_name = "NAME")]
     caller: Option<String>,
+    /// A group in that caller's token. May be repeated
+    #[arg(long, requires = "caller")]
+    group: Vec<String>,
     #[command(flatten)]
     admin: admin_api::Args,
 }
 
 pub(super) async fn run(
     context: &Context,
-    Args { text, tag, target, caller, admin }: Args,
+    Args { text, tag, target, caller, group, admin }: Args,
 ) -> anyhow::Result<ExitCode> {
-    let query = RouteQuery { text, tags: tag, target: target.unwrap_or_default(), caller };
+    let query =
+        RouteQuery { text, tags: tag, target: target.unwrap_or_default(), caller, groups: group };
     let entries: Vec<RouteEntry> = admin.post(&context.config, "api/route", &query).await?;
     if context.json {
         say_json(&entries);

@@ -58,14 +58,16 @@ impl Config {
         let can_match = |entry: &&String| match Name::parse(entry) {
             Name { node: Some(_), .. } => may_be_invited,
             Name { issuer: Some(name), .. } => self.issuers.iter().any(|it| fits(name, &it.name)),
-            Name { subject: "*", .. } => true,
+            Name { subject: "*", .. } => {
+                self.issuers.is_empty() || !self.callers.is_empty() || self.server.anonymous
+            }
             Name { subject: ANONYMOUS, .. } => !self.has_callers() || self.server.anonymous,
             Name { subject, .. } => self.callers.iter().any(|it| fits(subject, &it.name)),
         };
         for budget in &self.budgets {
             if let Some(entry) = budget.callers.iter().find(|entry| !can_match(entry)) {
                 return Err(ConfigError(format!(
-                    "{entry:?} in budget {} can match none of this node's callers and issuers",
+                    r#"{entry:?} in budget {} can match none of this node's callers; an issuer's are like "corp:*""#,
                     budget.name
                 )));
             }

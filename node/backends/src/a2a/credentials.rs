@@ -9,7 +9,7 @@ use a2a_mesh_client::{Credentials, OAuth, OAuthSettings, User};
 use a2a_mesh_common::settings::names::is_http;
 use a2a_mesh_common::settings::{ConfigError, LiveSecret, Secret};
 use a2a_mesh_common::signer::Signer;
-use a2a_mesh_common::tls;
+use a2a_mesh_common::{tls, web_page};
 use a2a_mesh_proto::TaskId;
 use http::HeaderName;
 use jiff::Timestamp;
@@ -75,6 +75,12 @@ pub(super) fn of(
             return Err(problem(&"the agent has a token too; remove one"));
         } else if !is_http(&token_url) {
             return Err(problem(&"its token_url must start with http:// or https://"));
+        }
+        let is_local = web_page::is_local(token_url.host_str().unwrap_or_default());
+        if token_url.scheme() == "http" && !is_local && !config.allow_http {
+            return Err(problem(
+                &"its token_url needs https://, as secrets are sent there; on a network that you trust, set allow_http = true",
+            ));
         }
         let target = [("audience", audience), ("resource", resource)];
         let target = Vec::from_iter(target.into_iter().filter_map(|(name, it)| Some((name, it?))));

@@ -6,12 +6,14 @@ use a2a_mesh_common::http_client::{self, redacted, root_cause};
 use a2a_mesh_common::settings::LiveSecret;
 use a2a_mesh_proto::ErrorKind;
 use futures::future::BoxFuture;
-use oauth2::basic::{BasicClient, BasicErrorResponse, BasicErrorResponseType, BasicTokenResponse};
+use http::StatusCode;
+use oauth2::basic::{BasicClient, BasicErrorResponse, BasicTokenResponse};
 use oauth2::{
     AsyncHttpClient, AuthType, ClientId, ClientSecret, HttpRequest, HttpResponse, RefreshToken,
     RequestTokenError, Scope, TokenResponse, TokenUrl,
 };
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 use url::Url;
 
 use super::Purpose;
@@ -25,6 +27,14 @@ const PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_LIFE: Duration = Duration::from_secs(3600);
 const EXCHANGE: &str = "urn:ietf:params:oauth:grant-type:token-exchange";
 const ACCESS_TOKEN: &str = "urn:ietf:params:oauth:token-type:access_token";
+/// The refusals that every user would meet.
+const NODES_ERRORS: [&str; 5] = [
+    "invalid_client",
+    "unauthorized_client",
+    "unsupported_grant_type",
+    "server_error",
+    "temporarily_unavailable",
+];
 const NO_USER: &str = "the agent is called on a user's behalf, which takes the token of an issuer's caller, and an invited node is sent none";
 
 pub struct OAuthSettings {
@@ -216,10 +226,16 @@ impl OAuth {
         let (status, headers) = (response.status(), response.headers().clone());
         let body = http_client::read(response, MAX_ANSWER_BYTES).await;
         let body = body.map_err(|error| failed(error.to_string()))?;
-        if !status.is_success() && serde_json::from_slice::<BasicErrorResponse>(&body).is_err() {
+        let is_busy = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+        let body = if status.is_success() {
+            essentials(&body)
+                .ok_or_else(|| failed("its answer is no JSON with an access_token".into()))?
+        } else if is_busy || serde_json::from_slice::<BasicErrorResponse>(&body).is_err() {
             return Err(failed(format!("it answered {status}")));
-        }
-        let mut answer = HttpResponse::new(body.into());
+        } else {
+            body.into()
+        };
+        let mut answer = HttpResponse::new(body);
         *answer.status_mut() = status;
         *answer.headers_mut() = headers;
         Ok(answer)
@@ -230,7 +246,6 @@ impl OAuth {
         error: RequestTokenError<Failure, BasicErrorResponse>,
         grant: &Grant,
     ) -> Failure {
-        use BasicErrorResponseType::{InvalidGrant, InvalidRequest};
         let subject = match grant {
             Grant::Own => None,
             Grant::Exchange(token) => Some(*token),
@@ -238,7 +253,7 @@ impl OAuth {
         };
         let is_the_users = subject.is_some()
             && matches!(&error, RequestTokenError::ServerResponse(it)
-                if matches!(it.error(), InvalidGrant | InvalidRequest) || ["access_denied", "invalid_token"].contains(&it.error().as_ref()));
+                if !NODES_ERRORS.contains(&it.error().as_ref()));
         let why = match error {
             // A server may quote what it was sent.
             RequestTokenError::ServerResponse(refusal) => {
@@ -256,6 +271,21 @@ impl OAuth {
         let why = format!("cannot {what} at {}: {why:.300}", redacted(&self.settings.token_url));
         Failure { why, is_the_users }
     }
+}
+
+/// What the node reads of a token's `answer`. The library refuses the whole for one odd field, such
+/// as the life in quotes that Microsoft's servers give.
+fn essentials(answer: &[u8]) -> Option<Vec<u8>> {
+    let answer: Value = serde_json::from_slice(answer).ok()?;
+    let life = &answer["expires_in"];
+    let life = life.as_f64().or_else(|| life.as_str()?.parse().ok());
+    let essentials = json!({
+        "access_token": answer["access_token"].as_str()?,
+        "token_type": "Bearer",
+        "expires_in": life.map(|seconds| seconds as u64),
+        "refresh_token": answer["refresh_token"].as_str(),
+    });
+    Some(essentials.to_string().into())
 }
 
 struct Poster<'a> {

@@ -2,15 +2,16 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use a2a_mesh_common::http_client::{self, redacted, root_cause};
 use a2a_mesh_common::settings::{ConfigError, read_text};
 use a2a_mesh_proto::{Error, ErrorKind};
-use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jsonwebtoken::{DecodingKey, Header};
 use parking_lot::Mutex;
-use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 use url::Url;
@@ -32,25 +33,41 @@ pub(crate) struct Keys {
     /// When the last fetch began, and what went wrong with it.
     last: Mutex<Option<(Instant, Option<String>)>>,
     fetching: Arc<tokio::sync::Mutex<()>>,
+    /// A signature has failed since the last fetch, so a key may have changed and kept its id.
+    is_doubted: AtomicBool,
 }
 
 #[derive(Default)]
 struct Set {
-    /// As the issuer gave it.
+    /// As the issuer gave it, and with the `issuer` that its discovery document names.
     json: Value,
-    keys: Vec<(Jwk, DecodingKey)>,
+    /// With their ids.
+    keys: Vec<(Option<String>, DecodingKey)>,
+}
+
+/// Absent unless the `key` is for signatures. RFC 7517 has a reader pass over unknown kinds.
+fn verifier(key: &Value) -> Option<DecodingKey> {
+    let says = |field: &str, fits: fn(&str) -> bool| key[field].as_str().is_none_or(fits);
+    let signs = says("use", |it| ["sig", "jwt-svid"].contains(&it))
+        && says("alg", |it| !it.starts_with("RSA") && !it.starts_with("ECDH"))
+        && key["key_ops"].as_array().is_none_or(|it| it.iter().any(|it| it == "verify"));
+    // Issuers pad their numbers, in both ways that RFC 7518 forbids.
+    let text = |field: &str| Some(key[field].as_str()?.trim_end_matches('='));
+    let number = |field| {
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(text(field)?).ok()?;
+        Some(BASE64_URL_SAFE_NO_PAD.encode(&bytes[bytes.iter().position(|it| *it != 0)?..]))
+    };
+    match key["kty"].as_str().filter(|_| signs)? {
+        "RSA" => DecodingKey::from_rsa_components(&number("n")?, &number("e")?).ok(),
+        "EC" => DecodingKey::from_ec_components(text("x")?, text("y")?).ok(),
+        "OKP" => DecodingKey::from_ed_components(text("x")?).ok(),
+        _ => None,
+    }
 }
 
 impl Set {
-    /// Passes over keys of unknown kinds, as RFC 7517 asks.
     fn of(json: Value) -> Result<Self, String> {
-        let usable = |key: &Value| {
-            let jwk = Jwk::deserialize(key).ok()?;
-            let signs =
-                jwk.common.public_key_use.as_ref().is_none_or(|it| *it == PublicKeyUse::Signature);
-            let key = DecodingKey::from_jwk(&jwk).ok().filter(|_| signs)?;
-            Some((jwk, key))
-        };
+        let usable = |key: &Value| Some((key["kid"].as_str().map(Into::into), verifier(key)?));
         let listed = json["keys"].as_array().ok_or("it is no JSON Web Key Set")?;
         Ok(Self { keys: listed.iter().filter_map(usable).collect(), json })
     }
@@ -61,8 +78,8 @@ impl Set {
     }
 
     fn fitting(&self, header: &Header) -> Vec<DecodingKey> {
-        let fits = |(jwk, key): &&(Jwk, DecodingKey)| {
-            let is_named = header.kid.is_none() || jwk.common.key_id == header.kid;
+        let fits = |(id, key): &&(Option<String>, DecodingKey)| {
+            let is_named = header.kid.is_none() || *id == header.kid;
             is_named && key.family() == header.alg.family()
         };
         self.keys.iter().filter(fits).map(|(_, key)| key.clone()).collect()
@@ -81,8 +98,8 @@ impl Keys {
             ConfigError(format!("the jwks_file of issuer {}: {why}", config.name))
         })?;
         let known = Arc::new(known.unwrap_or_default()).into();
-        let (last, fetching) = Default::default();
-        Ok(Self { config: config.clone(), file, http, known, last, fetching })
+        let (last, fetching, is_doubted) = Default::default();
+        Ok(Self { config: config.clone(), file, http, known, last, fetching, is_doubted })
     }
 
     /// Absent for a file, which needs no copy.
@@ -95,6 +112,17 @@ impl Keys {
         if self.source().is_some() && self.source() == earlier.source() {
             *self.known.lock() = earlier.known.lock().clone();
         }
+    }
+
+    /// The issuer's URL as it writes it itself, since an MCP host compares the last slash too.
+    pub(crate) fn issuer(&self) -> String {
+        let known = self.known.lock();
+        let named = known.json["issuer"].as_str().filter(|it| self.config.is_called(it));
+        named.unwrap_or(&self.config.url).into()
+    }
+
+    pub(super) fn doubt(&self) {
+        self.is_doubted.store(true, Ordering::Relaxed);
     }
 
     /// Null if none are known.
@@ -123,6 +151,7 @@ impl Keys {
 
     pub(crate) fn is_due(&self) -> bool {
         let every = self.config.refresh_interval;
+        let every = if self.is_doubted.load(Ordering::Relaxed) { every.min(PAUSE) } else { every };
         self.last.lock().as_ref().is_none_or(|(began, problem)| {
             began.elapsed() >= if problem.is_some() { every.min(RETRY) } else { every }
         })
@@ -147,6 +176,7 @@ impl Keys {
             None => {}
         }
         let began = Instant::now();
+        self.is_doubted.store(false, Ordering::Relaxed);
         let had_failed = self.last.lock().as_ref().is_some_and(|it| it.1.is_some());
         let fetched = self.fetch().await.map(|set| {
             let count = set.keys.len();
@@ -165,15 +195,19 @@ impl Keys {
     }
 
     async fn fetch(&self) -> Result<Set, String> {
-        let url = match (&self.file, &self.config.jwks_url) {
+        let (url, issuer) = match (&self.file, &self.config.jwks_url) {
             (Some(file), _) => return Set::in_file(file),
-            (None, Some(url)) => url.clone(),
+            (None, Some(url)) => (url.clone(), Value::Null),
             (None, None) => self.discover().await?,
         };
-        Set::of(self.get(&url).await?).map_err(|why| format!("{}: {why}", redacted(&url)))
+        let set = Set::of(self.get(&url).await?);
+        let mut set = set.map_err(|why| format!("{}: {why}", redacted(&url)))?;
+        set.json["issuer"] = issuer;
+        Ok(set)
     }
 
-    async fn discover(&self) -> Result<Url, String> {
+    /// Where the keys are, and what the issuer calls itself.
+    async fn discover(&self) -> Result<(Url, Value), String> {
         let url = self.config.discovery_url().parse().map_err(|error| root_cause(&error))?;
         let document = self.get(&url).await?;
         let named = document["issuer"].as_str().unwrap_or_default();
@@ -184,6 +218,7 @@ impl Keys {
         }
         let keys = document["jwks_uri"].as_str().and_then(|it| it.parse().ok());
         keys.filter(|it| self.config.may_fetch(it))
+            .map(|keys| (keys, named.into()))
             .ok_or_else(|| format!("{url} names no jwks_uri with https"))
     }
 
@@ -199,5 +234,39 @@ impl Keys {
                 .map_err(|_| "its answer is not JSON".into())
         };
         get.await.map_err(|why: String| format!("{}: {why}", redacted(url)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_key_is_read_however_it_is_padded_but_only_if_it_is_for_signatures() {
+        let read = |changes: Value| {
+            let mut key = json!({ "kty": "RSA", "n": "_v8", "e": "AQAB" });
+            key.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+            verifier(&key).map(|it| it.kind().clone())
+        };
+        let odd = [
+            json!({ "n": "_v8=" }),
+            json!({ "n": "AP7_" }),
+            json!({ "use": "jwt-svid", "x5c": "x", "key_ops": ["verify"] }),
+        ];
+        for changes in odd {
+            assert!(
+                matches!(read(changes), Some(jsonwebtoken::DecodingKeyKind::RsaModulusExponent { ref n, .. }) if *n == [254, 255])
+            );
+        }
+        for changes in [
+            json!({ "use": "enc" }),
+            json!({ "key_ops": ["encrypt"] }),
+            json!({ "alg": "RSA-OAEP" }),
+            json!({ "kty": "oct" }),
+        ] {
+            assert!(read(changes).is_none());
+        }
     }
 }

@@ -98,10 +98,11 @@ async fn legs(agent: &AgentConfig, backends: &Backends) -> Vec<Finding> {
     if checks[0].is_unauthenticated {
         return vec![refused()];
     } else if let Some(problem) = &checks[0].problem {
-        return vec![leg(
-            "card",
-            Err(format!("{problem}; start the agent, or correct its card_url")),
-        )];
+        let remedy = match agent.oauth {
+            Some(_) => "start the server that is named, or correct the agent's card_url or oauth",
+            None => "start the agent, or correct its card_url",
+        };
+        return vec![leg("card", Err(format!("{problem}; {remedy}")))];
     }
     if agent.oauth.as_ref().is_some_and(|it| it.on_behalf) {
         let unchecked = "not checked, since it is called on a user's behalf";
