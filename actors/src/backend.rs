@@ -15,6 +15,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
 
 use crate::memory::MemoryScope;
+use crate::store::Conversation;
 
 /// A backend does nothing until its reports are polled, and lets go when they are dropped.
 pub type Reports = BoxStream<'static, Report>;
@@ -30,6 +31,11 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Whether the agent has ids of its own for tasks and contexts, which [`Report::Named`] gives.
     fn has_own_ids(&self) -> bool {
+        false
+    }
+
+    /// Whether the agent must be sent the earlier tasks of [`Job::conversation`] with each turn.
+    fn is_forgetful(&self) -> bool {
         false
     }
 
@@ -50,6 +56,8 @@ pub struct Job {
     /// The `contextId` for an agent that makes its own: the one that it gave last, or else
     /// `context` if the caller chose one. Empty if the agent is to make one.
     pub agents_context: String,
+    /// Only for a [forgetful](Backend::is_forgetful) agent, and if earlier tasks can exist.
+    pub conversation: Option<Conversation>,
     /// The last [`Report::Attached`] of this task, from this turn or an earlier one.
     pub handle: Option<String>,
     /// Counts the task's turns from 1.

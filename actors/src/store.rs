@@ -3,6 +3,7 @@
 //! A task is a [`Record`] and a log of events. A [`View`] is the sum of those events.
 
 pub(crate) mod answers;
+mod earlier;
 mod entries;
 pub(crate) mod feed;
 mod members;
@@ -23,6 +24,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::answers::Proposal;
+pub use self::earlier::{Conversation, Earlier};
 pub use self::entries::{Entries, Entry, Share, Subject};
 pub use self::members::MemberStore;
 pub use self::merge::WholeTask;
@@ -95,7 +97,7 @@ pub trait Store: Outbox + 'static {
     /// Deletes up to `limit` [`Names`] that were stored before `cutoff`, and counts them.
     async fn forget_names(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError>;
 
-    /// The tasks that match and are no copies, last updated first, and how many do on all pages together.
+    /// The tasks that match, last updated first, and how many do on all pages together.
     async fn list(&self, query: Query) -> Result<(Vec<(Timestamp, TaskId)>, u32), StoreError>;
 
     /// The tasks in [`Stage::Active`], oldest first.
@@ -218,6 +220,8 @@ pub struct Query {
     pub owner: String,
     pub agents: Option<Vec<String>>,
     pub context_id: Option<String>,
+    /// Also finds the copies of other homes' tasks. It needs a `context_id`.
+    pub with_copies: bool,
     pub state: Option<TaskState>,
     /// The earliest update to include.
     pub since: Option<Timestamp>,

@@ -92,6 +92,8 @@ enum Command {
     Send(send::SendArgs),
     /// Send a message and print the answer as it comes
     Stream(send::StreamArgs),
+    /// Hold a conversation with an agent
+    Chat(send::ChatArgs),
     /// Show a task
     Status(send::StatusArgs),
     /// Cancel a task
@@ -187,6 +189,7 @@ pub(crate) async fn main() -> anyhow::Result<ExitCode> {
         Command::Route(args) => route::run(&context()?, args).await,
         Command::Send(args) => send::send(&context()?, args).await,
         Command::Stream(args) => send::stream(&context()?, args).await,
+        Command::Chat(args) => send::chat(&context()?, args).await,
         Command::Status(args) => send::status(&context()?, args).await,
         Command::Cancel(args) => send::cancel(&context()?, args).await,
         Command::Card(args) => probe::card(&context()?, args).await,

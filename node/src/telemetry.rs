@@ -87,6 +87,7 @@ fn describe() {
         ("routed", "Turns that this home has placed"),
         ("failovers", "Turns taken back from a worker and given out again"),
         ("unreadable_events", "Events of this node's agents that could not be read"),
+        ("model_tokens", "Tokens that this node's models have read and written"),
         ("repeated_sends", "Sends answered with the task of an earlier one"),
         ("refusals", "Requests and connections refused because of a limit or a guard"),
         ("pushes", "Push notifications delivered, failed, or dropped as stale"),

@@ -1,10 +1,37 @@
 """The manual's first page, typed as it is written."""
 
 import re
+import sys
 
 from harness import REPOSITORY, until
 
 PAGE = (REPOSITORY / "docs/getting-started.md").read_text()
+
+
+def test_five_commands_lead_from_a_model_to_a_chat_on_another_machine(lab):
+    desk, laptop = lab.host("desk"), lab.host_behind_nat("laptop")
+    del desk.environment["A2A_MESH_CONFIG"], laptop.environment["A2A_MESH_CONFIG"]
+    steps = PAGE[PAGE.index("## Chat with your model") : PAGE.index("## Serve an agent")]
+    config, *commands = re.findall(r"^```\w+\n(.*?)^```", steps, re.M | re.S)
+    secret, run, invite, join, chat = "".join(commands).splitlines()
+    desk.start(sys.executable, REPOSITORY / "tests/deploy/harness/model.py")
+    desk.write(f"/var/lib/a2a-mesh/{config.split()[1]}", config)
+    desk.sh(secret)
+    desk.start("sh", "-c", f"exec {run}")
+    token = until("an invite", lambda: desk.sh(invite))
+    laptop.start("sh", "-c", f"exec {join.replace('INVITE', token)}")
+    until("the model", lambda: laptop.sh("a2a-mesh card model"))
+
+    terminal = laptop.terminal(chat)
+    up, left, end = "\x1b[A", "\x1b[D", "\x04"
+    for keys, answer in [(f"hllo{left * 3}e", "1 is [hello]"), (f"{up}!", "3 is [hello!]")]:
+        terminal.shows("> ")
+        terminal.type(keys + "\r")
+        terminal.shows(f"message {answer}")
+    terminal.shows("> ")
+    terminal.type(end)
+    terminal.shows("go on with --context")
+    assert terminal.process.wait(60) == 0
 
 
 def test_its_commands_work_and_print_what_it_shows(lab):

@@ -12,6 +12,8 @@ mod failures;
 mod fleet;
 #[path = "../blackbox/listing.rs"]
 mod listing;
+#[path = "../blackbox/models.rs"]
+mod models;
 mod moving;
 #[path = "../blackbox/operator.rs"]
 mod operator;

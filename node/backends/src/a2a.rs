@@ -1,6 +1,6 @@
 //! Any A2A agent, by the URL of its card.
 
-mod credentials;
+mod assertion;
 mod reports;
 mod thinning;
 
@@ -19,11 +19,11 @@ use async_trait::async_trait;
 use futures::{FutureExt, StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use self::credentials::Asserter;
+use self::assertion::Asserter;
 pub use self::reports::INCOMPLETE;
 use self::reports::{Translator, failure};
-use crate::AgentConfig;
 use crate::settings::Settings;
+use crate::{AgentConfig, credentials};
 
 /// The longest pause between two polls of a task.
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(5);

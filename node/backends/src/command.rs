@@ -12,9 +12,8 @@ use std::time::Duration;
 
 use a2a_mesh_actors::backend::{Backend, Job, Report, Reports};
 use a2a_mesh_common::data_dir::DataDir;
-use a2a_mesh_common::guard::Guard;
 use a2a_mesh_common::screen::TRACEPARENT;
-use a2a_mesh_common::settings::{ConfigError, byte_count};
+use a2a_mesh_common::settings::ConfigError;
 use a2a_mesh_proto::a2a::{AgentCard, Artifact, Content, Message, Part, TaskState};
 use a2a_mesh_proto::event::{Chunk, Turn};
 use a2a_mesh_proto::json;
@@ -33,6 +32,7 @@ use self::group::Group;
 use super::links::Links;
 use crate::AgentConfig;
 use crate::confine::Plan;
+use crate::downloads::Downloads;
 use crate::settings::Settings;
 
 /// The client commands read these, so a command that delegates through them passes both on.
@@ -71,7 +71,7 @@ impl Command {
     pub(super) fn new(
         agent: &AgentConfig,
         settings: &Settings,
-        guard: &Guard,
+        downloads: Downloads,
     ) -> Result<Self, ConfigError> {
         let inherited =
             INHERITED.iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?)));
@@ -94,17 +94,12 @@ impl Command {
         {
             *home = plan.home(home.as_ref()).into();
         }
-        let max_file_bytes = byte_count(settings.limits.max_file_size);
         Ok(Self(Arc::new(Program {
             arguments: agent.command.clone(),
             environment,
             working_dir,
             confinement,
-            files: Files {
-                root: DataDir::work(&settings.data_dir),
-                guard: guard.clone(),
-                max_file_bytes,
-            },
+            files: Files { root: DataDir::work(&settings.data_dir), downloads },
         })))
     }
 }

@@ -54,6 +54,10 @@ impl Backend for Configured {
         self.inner.has_own_ids()
     }
 
+    fn is_forgetful(&self) -> bool {
+        self.inner.is_forgetful()
+    }
+
     async fn probe(&self) -> Result<AgentCard, String> {
         let mut card = self.inner.probe().await?;
         for skill in &self.skills {

@@ -4,8 +4,11 @@ mod a2a;
 mod command;
 mod configured;
 mod confine;
+mod credentials;
+mod downloads;
 mod echo;
 mod links;
+mod openai;
 mod openclaw;
 mod settings;
 
@@ -16,7 +19,7 @@ use a2a_mesh_actors::backend::Backend;
 use a2a_mesh_client::Client;
 use a2a_mesh_common::lineage::OpenClawSessions;
 use a2a_mesh_common::screen::Screen;
-use a2a_mesh_common::settings::ConfigError;
+use a2a_mesh_common::settings::{ConfigError, byte_count};
 use a2a_mesh_common::signer::Signer;
 use url::Url;
 
@@ -24,6 +27,8 @@ pub use self::a2a::INCOMPLETE;
 pub use self::command::{CHAIN_VARIABLE, TRACE_VARIABLE, safe_name};
 use self::configured::Configured;
 pub use self::confine::{Means, enter_if_asked};
+use self::downloads::Downloads;
+pub use self::openai::ModelServer;
 pub use self::settings::{AgentConfig, Kind, Settings};
 
 /// What all of a node's backends share.
@@ -44,9 +49,12 @@ impl Backends {
         let inner: Arc<dyn Backend> = match kind {
             Kind::A2a => Arc::new(a2a::A2a::new(agent, self.client(agent)?, &self.signer)),
             Kind::Command => {
-                Arc::new(command::Command::new(agent, &self.settings, &self.screen.files)?)
+                Arc::new(command::Command::new(agent, &self.settings, self.downloads())?)
             }
             Kind::OpenClaw => Arc::new(openclaw::OpenClaw::new(agent, self)?),
+            Kind::OpenAi => {
+                Arc::new(openai::OpenAi::new(agent, self.model_server(agent)?, self.downloads()))
+            }
             Kind::Echo => Arc::new(echo::Echo),
         };
         let skills = agent.skills.iter().map(|skill| skill.0.clone()).collect();
@@ -77,6 +85,16 @@ impl Backends {
     /// The client through which an `a2a` agent is called.
     pub fn client(&self, agent: &AgentConfig) -> Result<Arc<Client>, ConfigError> {
         a2a::client(agent, &self.settings, &self.tls, self.screen.forwards_headers())
+    }
+
+    /// The server of an `openai` agent.
+    pub fn model_server(&self, agent: &AgentConfig) -> Result<ModelServer, ConfigError> {
+        ModelServer::new(agent, &self.settings.folder, &self.tls)
+    }
+
+    fn downloads(&self) -> Downloads {
+        let max_file_bytes = byte_count(self.settings.limits.max_file_size);
+        Downloads { guard: self.screen.files.clone(), max_file_bytes }
     }
 
     /// What confinement keeps a `command` agent from doing in its own working folder, and the cure.

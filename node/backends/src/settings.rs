@@ -13,8 +13,12 @@ use a2a_mesh_common::tls::Tls;
 use a2a_mesh_proto::a2a::Skill;
 use a2a_mesh_proto::caller::invited_node;
 use a2a_mesh_proto::{FileBytes, Version};
+use bytesize::ByteSize;
 use serde::Deserialize;
 use url::{Host, Url};
+
+/// The fields of a request to a model that would break the reading of its answer.
+const OWN_PARAMETERS: [&str; 6] = ["model", "messages", "stream", "n", "tools", "functions"];
 
 /// What the rest of the config says about every agent.
 #[derive(Clone)]
@@ -54,6 +58,7 @@ pub enum Kind {
     Command,
     A2a,
     OpenClaw,
+    OpenAi,
 }
 
 /// A skill's id, or a table that also describes it.
@@ -145,6 +150,11 @@ tables! {
         media_dir: Option<PathBuf> = None,
         legacy_session_keys: bool = false,
 
+        model: Option<String> = None,
+        instructions: Option<String> = None,
+        parameters: serde_json::Map<String, serde_json::Value> = serde_json::Map::new(),
+        max_history_size: Option<ByteSize> = None,
+
         command: Vec<String> = Vec::new(),
         env: BTreeMap<String, Secret> = BTreeMap::new(),
         working_dir: Option<PathBuf> = None,
@@ -193,7 +203,8 @@ impl AgentConfig {
             max_queued: _, idempotent: _, saturation: _, deadline: _, probe_interval: _, card_url: _,
             file_bytes: _, protocol: _, streaming: _, poll_interval: _, lost_after: _, agent_id: _,
             url: _, agent_ids: _, media_dir: _, legacy_session_keys: _, command: _, working_dir: _,
-            confine: _, discovered: _, client_cert: _, assert_caller: _,
+            confine: _, discovered: _, client_cert: _, assert_caller: _, model: _, instructions: _,
+            parameters: _, max_history_size: _,
         } = self;
         let client_secret = oauth.iter().flat_map(|it| &it.client_secret);
         let tables = env.values().chain(headers.values());
@@ -205,18 +216,21 @@ impl AgentConfig {
     }
 
     pub fn check(&self, folder: &Path) -> Result<(), String> {
-        let kind = self.kind.ok_or(r#"needs a kind: "a2a", "command", "openclaw" or "echo""#)?;
+        let kind =
+            self.kind.ok_or(r#"needs a kind: "a2a", "command", "openai", "openclaw" or "echo""#)?;
         let a2a = &[Kind::A2a][..];
         let command = &[Kind::Command][..];
         let openclaw = &[Kind::OpenClaw][..];
         let remote = &[Kind::A2a, Kind::OpenClaw][..];
+        let openai = &[Kind::OpenAi][..];
+        let http = &[Kind::A2a, Kind::OpenAi][..];
         let keys = [
             ("card_url", a2a, self.card_url.is_some()),
             ("token", remote, self.token.is_some()),
-            ("api_key", a2a, self.api_key.is_some()),
-            ("headers", a2a, !self.headers.is_empty()),
+            ("api_key", http, self.api_key.is_some()),
+            ("headers", http, !self.headers.is_empty()),
             ("oauth", a2a, self.oauth.is_some()),
-            ("client_cert", a2a, self.client_cert.is_some()),
+            ("client_cert", http, self.client_cert.is_some()),
             ("assert_caller", a2a, self.assert_caller.is_some()),
             ("file_bytes", a2a, self.file_bytes.is_some()),
             ("protocol", a2a, self.protocol.is_some()),
@@ -224,7 +238,11 @@ impl AgentConfig {
             ("poll_interval", remote, self.poll_interval.is_some()),
             ("lost_after", remote, self.lost_after.is_some()),
             ("agent_id", remote, self.agent_id.is_some()),
-            ("url", openclaw, self.url.is_some()),
+            ("url", &[Kind::OpenAi, Kind::OpenClaw][..], self.url.is_some()),
+            ("model", openai, self.model.is_some()),
+            ("instructions", openai, self.instructions.is_some()),
+            ("parameters", openai, !self.parameters.is_empty()),
+            ("max_history_size", openai, self.max_history_size.is_some()),
             ("password", openclaw, self.password.is_some()),
             ("agent_ids", openclaw, !self.agent_ids.is_empty()),
             ("media_dir", openclaw, self.media_dir.is_some()),
@@ -250,7 +268,14 @@ impl AgentConfig {
             (_, Some(url)) if !is_http(url) => {
                 "needs a card_url that starts with http:// or https://"
             }
-            _ if self.url.as_ref().is_some_and(|url| !matches!(url.scheme(), "ws" | "wss")) => {
+            (Kind::OpenAi, _) if !self.url.as_ref().is_some_and(is_http) => {
+                r#"needs its server's url, such as "http://127.0.0.1:11434/v1""#
+            }
+            (Kind::OpenAi, _) if self.model.as_ref().is_none_or(|it| it.is_empty()) => "needs a model",
+            _ if OWN_PARAMETERS.iter().any(|it| self.parameters.contains_key(*it)) => {
+                "has parameters that the node sets itself; remove any model, messages, stream, n, tools or functions"
+            }
+            (Kind::OpenClaw, _) if self.url.as_ref().is_some_and(|url| !matches!(url.scheme(), "ws" | "wss")) => {
                 "needs a url that starts with ws:// or wss://"
             }
             (Kind::Command, _) if self.command.is_empty() => {

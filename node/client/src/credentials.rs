@@ -62,6 +62,11 @@ impl Credentials {
         }
     }
 
+    /// For a call that is made for no user.
+    pub async fn own_headers(&self) -> Result<HeaderMap, CallError> {
+        self.headers(&Purpose::default()).await
+    }
+
     pub(super) async fn headers(&self, purpose: &Purpose) -> Result<HeaderMap, CallError> {
         let mut headers = HeaderMap::new();
         for (name, value) in &self.headers {

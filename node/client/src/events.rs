@@ -21,8 +21,8 @@ const FILLERS: [&str; 8] =
 /// Begins each value of `application/json-seq`.
 const RECORD_SEPARATOR: u8 = 0x1e;
 
-pub(super) struct Event {
-    pub(super) data: Bytes,
+pub struct Event {
+    pub data: Bytes,
     /// The server has called it an error.
     pub(super) is_error: bool,
 }
@@ -32,7 +32,7 @@ type Events = BoxStream<'static, Result<Event, CallError>>;
 
 /// Reads server-sent events or JSON values, none of which may be longer than `limit`. The first
 /// byte tells which, since servers label both in many ways.
-pub(super) async fn read(
+pub async fn read(
     response: reqwest::Response,
     limit: usize,
     memory: &MemoryScope,

@@ -181,13 +181,18 @@ pub(super) async fn unless_busy(
     {
         return Ok(response);
     }
-    let pause = header.and_then(|it| retry_after(it.to_str().ok()?.trim(), SystemTime::now()));
+    let pause = asked_pause(&response);
     let body = http_client::read(response, MAX_ERROR_BYTES).await.unwrap_or_default();
     let said = serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
     let message = said["error"]["message"].as_str().or(said["message"].as_str());
     let reason =
         message.map_or_else(|| format!("the agent answered {status}"), |it| format!("{it:.500}"));
     Err(CallError::Busy { reason, pause })
+}
+
+/// What its `Retry-After` says.
+pub fn asked_pause(response: &reqwest::Response) -> Option<Duration> {
+    retry_after(response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim(), SystemTime::now())
 }
 
 fn retry_after(value: &str, now: SystemTime) -> Option<Duration> {

@@ -1,20 +1,24 @@
-//! `send`, `stream`, `status` and `cancel`.
+//! `send`, `stream`, `chat`, `status` and `cancel`.
 
+mod chat;
 mod message;
 mod outcome;
 mod printer;
+mod turn;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_client::{Client, Extras, Following, News, Question};
-use a2a_mesh_proto::a2a::{Item, Request, Response, SendRequest, TaskRequest, TaskState};
+use a2a_mesh_client::{Client, Extras, Following, News};
+use a2a_mesh_proto::a2a::{Item, Request, Response, TaskRequest, TaskState};
 use anyhow::bail;
 
+pub(super) use self::chat::{ChatArgs, chat};
 pub(super) use self::message::{MessageArgs, request};
 pub(super) use self::outcome::Outcome;
+pub(super) use self::turn::converse;
 use super::Context;
 use super::connect::Connection;
 use super::output::{note, say, say_json};
@@ -83,30 +87,6 @@ impl TaskArgs {
     }
 }
 
-/// Starts a turn. An answer to a task carries both of its ids, since agents may need either.
-pub(super) async fn converse(
-    client: &Arc<Client>,
-    mut send: SendRequest,
-    extras: Extras,
-) -> anyhow::Result<(Outcome, News)> {
-    if send.message.task_id.is_empty() {
-        return Ok((
-            Outcome::default(),
-            client.converse(send, Following { extras, ..Following::default() }),
-        ));
-    }
-    let get = Request::Get(TaskRequest::new(&send.message.task_id));
-    let task = client.task(get, &Extras { idempotency_key: None, ..extras.clone() }).await?;
-    if send.message.context_id.is_empty() {
-        send.message.context_id.clone_from(&task.context_id);
-    }
-    // Otherwise a node's stream leaves the earlier turns out, and --json prints the whole task.
-    send.configuration.history_length = Some(i32::MAX.unsigned_abs());
-    let question = Question::of(&task.status);
-    let news = client.converse(send, Following { extras, question, stop: None });
-    Ok((Outcome::after(task), news))
-}
-
 fn take_up(client: &Arc<Client>, outcome: &Outcome) -> News {
     client.take_up(&outcome.task.id, (outcome.state(), false), Following::default())
 }
@@ -144,21 +124,9 @@ pub(super) async fn stream(
 ) -> anyhow::Result<ExitCode> {
     let client = message.client(&context.config)?;
     let (mut outcome, items) = converse(&client, message.request()?, message.extras()).await?;
-    let mut last_note = String::new();
-    let show = |outcome: &mut Outcome, item: &Item| {
-        if context.json {
-            return say_json(item);
-        }
-        outcome.print_output(item);
-        let state = outcome.state();
-        let reason = outcome.reason();
-        if !state.ends_turn()
-            && reason != std::mem::replace(&mut last_note, reason.clone())
-            && !reason.is_empty()
-        {
-            outcome.printer.end_line();
-            note(format_args!("{state}{reason}"));
-        }
+    let show = |outcome: &mut Outcome, item: &Item| match context.json {
+        true => say_json(item),
+        false => outcome.print_progress(item),
     };
     outcome.follow(items, message.timeout(), show).await?;
     if !context.json {

@@ -196,7 +196,7 @@ impl Disk {
 
     pub(super) fn list(&self, query: &Query) -> (Vec<(Timestamp, TaskId)>, u32) {
         let fits = |Head { record, state, is_copy, updated, .. }: &Head| {
-            !is_copy
+            (query.with_copies || !is_copy)
                 && record.owner == query.owner
                 && query.agents.as_ref().is_none_or(|agents| agents.contains(&record.agent))
                 && query.context_id.as_ref().is_none_or(|id| *id == record.context_id)

@@ -118,17 +118,22 @@ pub(crate) async fn a_proposal_lasts_as_long_as_its_record_has_it(store: &dyn St
 pub(crate) async fn a_copy_is_in_no_list_and_has_no_key(store: &dyn Store) -> Checked {
     for (name, is_copy) in [("own", false), ("copy", true)] {
         let stage = Stage::Ended { at: Timestamp::MAX };
+        let context = head(name).record.context_id;
         let head = Some(Head { is_copy, stage, ..head(name) });
         store.commit(Write { head, ..write(name, 1, 0, "first") }).await?;
         let query = Query {
             owner: name.into(),
             agents: None,
             context_id: None,
+            with_copies: false,
             state: None,
             since: None,
             before: None,
             limit: 10,
         };
+        let context_id = Some(context);
+        let in_context = store.list(Query { context_id, with_copies: true, ..query.clone() });
+        assert_eq!(in_context.await?.1, 1, "{name}");
         let (page, total) = store.list(query).await?;
         let found = store.find(name.into(), "0123456789abcdef".into()).await?;
         assert_eq!([page.len() == 1, total == 1, found.is_some()], [!is_copy; 3], "{name}");

@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import pty
+import select
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -22,6 +24,22 @@ cd /var/lib/a2a-mesh
 shift 3
 exec "$@"
 """
+
+
+class Terminal:
+    """A program that a person types at."""
+
+    def __init__(self, keyboard: int, process: subprocess.Popen[bytes]) -> None:
+        self.keyboard, self.process, self.unread = keyboard, process, b""
+
+    def type(self, keys: str) -> None:
+        os.write(self.keyboard, keys.encode())
+
+    def shows(self, text: str) -> None:
+        while text.encode() not in self.unread:
+            assert select.select([self.keyboard], [], [], 60)[0], f"no {text!r} in {self.unread!r}"
+            self.unread += os.read(self.keyboard, 4096)
+        self.unread = self.unread.partition(text.encode())[2]
 
 
 class Host:
@@ -76,6 +94,21 @@ class Host:
         self.lab.cleanup.callback(process.wait)
         self.lab.cleanup.callback(process.kill)
         return process
+
+    def terminal(self, command: str) -> "Terminal":
+        keyboard, screen = pty.openpty()
+        self.lab.cleanup.callback(os.close, keyboard)
+        process = subprocess.Popen(
+            [*self._enter(), "setsid", "--ctty", "sh", "-c", f"exec {command}"],
+            env={**self.environment, "TERM": "xterm"},
+            stdin=screen,
+            stdout=screen,
+            stderr=screen,
+        )
+        self.lab.cleanup.callback(os.close, screen)
+        self.lab.cleanup.callback(process.wait)
+        self.lab.cleanup.callback(process.kill)
+        return Terminal(keyboard, process)
 
     def balance(self, port: int, hosts: list["Host"]) -> None:
         """Passes each new TCP or UDP flow to the next of `hosts`, as a LoadBalancer does."""

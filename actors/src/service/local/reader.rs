@@ -199,6 +199,7 @@ impl Reader {
             owner: call.caller.clone(),
             agents,
             context_id: Some(list.context_id.clone()).filter(|id| !id.is_empty()),
+            with_copies: false,
             state: Some(list.status).filter(|state| *state != TaskState::Unspecified),
             since: list.status_timestamp_after,
             before: (!list.page_token.is_empty())

@@ -24,7 +24,7 @@ use crate::lease::Tenure;
 use crate::memory::{COPIES, LARGE_BYTES, MemoryScope};
 use crate::peer::PeerError;
 use crate::planted::Bug;
-use crate::store::{Record, StoreError};
+use crate::store::{Conversation, Record, StoreError};
 use crate::task::machine::{Action, FIRST_NEWS, Input, Opening};
 use crate::task::{Environment, batches, naming, onlooker, succession};
 use crate::{chain, entropy};
@@ -333,6 +333,7 @@ impl Activity {
             token: self.record.headers.get(UserToken::KEY).map(|it| UserToken(it.as_str().into())),
             context: backend_context(owner, context_id),
             agents_context: String::new(),
+            conversation: None,
             handle: handle.clone(),
             turn: *turn,
             is_handed: *home != self.env.policy.node,
@@ -387,6 +388,12 @@ impl Activity {
         turn.headers.clone_from(&job.stored.headers);
         job.chain = chain::of([&turn.metadata, &turn.message.metadata]);
         job.chain.push(chain::link(&self.record.agent, self.env.policy.node));
+        if agent.backend.is_forgetful()
+            && let Some(account) = self.memory.account()
+        {
+            job.conversation =
+                Conversation::of(&self.record, self.env.store.clone(), account.clone());
+        }
         if !agent.backend.has_own_ids() {
             return Ok((job, turn));
         }

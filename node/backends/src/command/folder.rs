@@ -3,27 +3,23 @@
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use a2a_mesh_actors::backend::{Job, Report};
 use a2a_mesh_actors::memory::MemoryScope;
-use a2a_mesh_common::guard::Guard;
-use a2a_mesh_common::http_client::{self, ReadError, redacted, root_cause};
 use a2a_mesh_common::media::media_type;
 use a2a_mesh_proto::a2a::{Content, Part};
-use bytes::Bytes;
 use futures::Stream;
 use rustix::fs::{Mode, OFlags, openat};
 use tokio::fs;
 
-const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(120);
+use crate::downloads::Downloads;
+
 /// Leaves room under the usual 255 bytes for the number that makes a name unique.
 const MAX_NAME_BYTES: usize = 200;
 
 pub(super) struct Files {
     pub(super) root: PathBuf,
-    pub(super) guard: Guard,
-    pub(super) max_file_bytes: usize,
+    pub(super) downloads: Downloads,
 }
 
 /// Deleted when it is dropped.
@@ -65,7 +61,7 @@ impl Files {
             let (content, fallback) = match &part.content {
                 Content::Raw(bytes) => (bytes.clone(), ""),
                 Content::Url(url) => (
-                    self.download(url, &job.memory).await.map_err(Report::Invalid)?,
+                    self.downloads.fetch(url, &job.memory).await.map_err(Report::Invalid)?,
                     url.split(['?', '#']).next().unwrap_or_default(),
                 ),
                 Content::Text(_) | Content::Data(_) => continue,
@@ -78,29 +74,6 @@ impl Files {
             fs::write(folder.input().join(name), content).await.map_err(unwritable)?;
         }
         Ok(folder)
-    }
-
-    async fn download(&self, url: &str, memory: &MemoryScope) -> Result<Bytes, String> {
-        let url: url::Url =
-            url.parse().map_err(|error| format!("a file's URL is not valid: {error}"))?;
-        let shown = redacted(&url);
-        let failed = |why: String| format!("cannot fetch {shown}: {why}");
-        let request =
-            self.guard.request(http::Method::GET, url).map_err(|why| failed(why.to_string()))?;
-        let response = request
-            .timeout(DOWNLOAD_TIMEOUT)
-            .send()
-            .await
-            .map_err(|error| failed(root_cause(&error)))?;
-        if !response.status().is_success() {
-            return Err(failed(response.status().to_string()));
-        }
-        let stated = response.content_length().map_or(usize::MAX, |it| it as usize);
-        memory.cover(stated.min(self.max_file_bytes)).await;
-        http_client::read(response, self.max_file_bytes).await.map_err(|error| match error {
-            ReadError::TooLarge(_) => self.too_large(&shown),
-            ReadError::Broken(why) => failed(why),
-        })
     }
 
     /// The regular files that the command left, in order of name. Links are not followed.
@@ -121,8 +94,8 @@ impl Files {
                 }
                 let filename = entry.path().strip_prefix(&root).unwrap_or(entry.path()).to_string_lossy().into_owned();
                 let length = entry.metadata().map_err(|error| unreadable(&error))?.len() as usize;
-                if length > self.max_file_bytes {
-                    Err(self.too_large(&filename))?;
+                if length > self.downloads.max_file_bytes {
+                    Err(self.downloads.too_large(&filename))?;
                 }
                 memory.cover(length).await;
                 let top = top.clone();
@@ -131,10 +104,6 @@ impl Files {
                 yield Part { media_type: media_type(&filename), filename, ..Part::new(content) };
             }
         }
-    }
-
-    fn too_large(&self, name: &str) -> String {
-        format!("{name} is larger than limits.max_file_size ({} bytes)", self.max_file_bytes)
     }
 }
 

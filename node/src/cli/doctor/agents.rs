@@ -58,6 +58,9 @@ pub(super) fn unknown_names(config: &Config, nodes: &[NodeEntry]) -> Vec<Finding
 
 async fn legs(agent: &AgentConfig, backends: &Backends) -> Vec<Finding> {
     let leg = |leg: &str, outcome| Finding::of(format!("agent {}: {leg}", agent.name), outcome);
+    if agent.kind == Some(Kind::OpenAi) {
+        return vec![model(agent, backends).await];
+    }
     let Ok(client) = backends.client(agent) else {
         let probed =
             async { backends.backend(agent).map_err(|error| error.to_string())?.probe().await };
@@ -83,7 +86,7 @@ async fn legs(agent: &AgentConfig, backends: &Backends) -> Vec<Finding> {
                     ),
                 }
             }
-            Some(Kind::Command | Kind::Echo | Kind::A2a) | None => {
+            Some(Kind::Command | Kind::Echo | Kind::A2a | Kind::OpenAi) | None => {
                 leg("program", probed.await.map(|_| "it can be run".into()))
             }
         }];
@@ -126,6 +129,23 @@ async fn legs(agent: &AgentConfig, backends: &Backends) -> Vec<Finding> {
         ),
     };
     vec![leg("card", Ok("it is served".into())), call]
+}
+
+/// Only a warning if the model is not listed, since llama.cpp and routers take other names too.
+async fn model(agent: &AgentConfig, backends: &Backends) -> Finding {
+    let leg = format!("agent {}: model", agent.name);
+    let name = agent.model.as_deref().unwrap_or_default();
+    let is_named = |it: &String| {
+        [it, it.trim_end_matches(":latest"), it.trim_start_matches("models/")].contains(&name)
+    };
+    let listed = async { backends.model_server(agent).map_err(|it| it.0)?.models().await };
+    match listed.await {
+        Ok(listed) if !listed.iter().any(is_named) => Finding::warning(
+            &leg,
+            format!("its server does not list {name}; it lists [{:.300}]", listed.join(", ")),
+        ),
+        listed => Finding::of(leg, listed.map(|_| format!("its server lists {name}"))),
+    }
 }
 
 fn readiness(replica: Option<&AgentEntry>, is_drained: bool) -> Result<String, String> {

@@ -27,6 +27,8 @@ pub(in crate::cli) struct Outcome {
     reply: Option<Message>,
     timed_out: bool,
     has_moved: bool,
+    /// The last words on the state that have been shown.
+    last_note: String,
     pub(super) printer: Printer,
 }
 
@@ -151,18 +153,31 @@ impl Outcome {
         self.task.status.message.as_ref().map(|it| format!(": {}", lines(it))).unwrap_or_default()
     }
 
-    /// Prints the output that `item` has brought.
-    pub(super) fn print_output(&mut self, item: &Item) {
+    /// Prints the output that `item` has brought, and any new words on a turn that goes on.
+    pub(super) fn print_progress(&mut self, item: &Item) {
         match item {
             Item::ArtifactUpdate(it) if it.append => self.printer.chunk(&it.artifact),
             Item::ArtifactUpdate(it) => self.printer.artifact(&it.artifact),
             Item::Task(task) => task.artifacts.iter().for_each(|it| self.printer.artifact(it)),
             Item::Message(_) | Item::StatusUpdate(_) => {}
         }
+        let (state, reason) = (self.state(), self.reason());
+        if !state.ends_turn()
+            && reason != std::mem::replace(&mut self.last_note, reason.clone())
+            && !reason.is_empty()
+        {
+            self.printer.end_line();
+            note(format_args!("{state}{reason}"));
+        }
     }
 
-    /// Prints the answer on stdout, and anything else that needs saying on stderr.
-    pub(super) fn print_rest(&mut self) {
+    /// The conversation that the turn is in.
+    pub(super) fn context_id(&self) -> &str {
+        self.reply.as_ref().map_or(&self.task.context_id, |it| &it.context_id)
+    }
+
+    /// Prints what is left of the answer on stdout, and any doubts about it on stderr.
+    pub(super) fn print_answer(&mut self) {
         self.task.artifacts.iter().for_each(|it| self.printer.artifact(it));
         // Many agents answer in the status or in their last progress, and some in an artifact too.
         let last = self.task.history.last().filter(|it| it.role == Role::Agent);
@@ -170,14 +185,19 @@ impl Outcome {
         let said = self.task.status.message.as_ref().or(last).filter(|_| is_unanswered);
         self.reply.as_ref().or(said).into_iter().for_each(|it| self.printer.message(&it.parts));
         self.printer.end_line();
-        let Task { id, context_id, metadata, .. } = &self.task;
-        let marked = |key| metadata.as_ref().and_then(|it| it.get(key));
+        let marked = |key| self.task.metadata.as_ref().and_then(|it| it.get(key));
         if self.has_moved || marked(MOVED).is_some() {
             note("the conversation has moved, and the agent had none of its history");
         }
         if let Some(why) = marked(INCOMPLETE) {
             note(format_args!("the answer may be incomplete: {}", why.as_str()));
         }
+    }
+
+    /// The same, and what has become of a task that has not completed.
+    pub(super) fn print_rest(&mut self) {
+        self.print_answer();
+        let Task { id, context_id, .. } = &self.task;
         match self.state() {
             TaskState::Completed => {}
             _ if id.is_empty() => note("timed out before the agent named its task"),

@@ -19,7 +19,7 @@ impl Database {
         &self,
         query: Query,
     ) -> Result<(Vec<(Timestamp, TaskId)>, u32), StoreError> {
-        let Query { owner, agents, context_id, state, since, before, limit } = query;
+        let Query { owner, agents, context_id, with_copies, state, since, before, limit } = query;
         let ended = format!("a2a_mesh.tasks WHERE {FITS} AND listed_at >= $4");
         let (few, ended_total) = match (&context_id, since) {
             (Some(_), _) => (IN_CONTEXT, "0".into()),
@@ -32,7 +32,7 @@ impl Database {
         let has_ended = context_id.is_none();
         let select = format!(
             "WITH few AS MATERIALIZED (SELECT id, owner, agent, state, updated, is_copy FROM a2a_mesh.tasks WHERE {few}),
-             fitting AS (SELECT updated, id FROM few WHERE {FITS} AND updated >= $4 AND NOT is_copy),
+             fitting AS (SELECT updated, id FROM few WHERE {FITS} AND updated >= $4 AND ({with_copies} OR NOT is_copy)),
              page AS (
                 SELECT * FROM fitting WHERE (updated, id) < ($5, $6)
                 UNION ALL (SELECT listed_at, id FROM {ended} AND {has_ended} AND (listed_at, id) < ($5, $6)

@@ -34,7 +34,7 @@ pub(super) fn page(
     // Rounded up, because stored times are whole milliseconds.
     let since = query.since.map(|it| int((it.as_nanosecond() + 999_999).div_euclid(1_000_000)));
     let filters: [(&str, Option<Value>); 5] = [
-        ("holder != ?", Some(COPY.to_owned().into())),
+        ("holder != ?", (!query.with_copies).then(|| COPY.to_owned().into())),
         ("owner = ?", Some(query.owner.into())),
         (
             "agent IN (SELECT value FROM json_each(?))",

@@ -1,25 +1,17 @@
-//! The credentials of an `a2a` agent, and the assertion that tells it who is calling.
+//! What the node shows to an agent that it calls over HTTP.
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
 
-use a2a_mesh_actors::backend::Job;
-use a2a_mesh_client::{Credentials, OAuth, OAuthSettings, User};
+use a2a_mesh_client::{Credentials, OAuth, OAuthSettings};
 use a2a_mesh_common::settings::names::is_http;
 use a2a_mesh_common::settings::{ConfigError, LiveSecret, Secret};
-use a2a_mesh_common::signer::Signer;
 use a2a_mesh_common::{tls, web_page};
-use a2a_mesh_proto::TaskId;
 use http::HeaderName;
-use jiff::Timestamp;
-use serde::Serialize;
 
 use crate::AgentConfig;
 use crate::settings::OAuthConfig;
 
-/// An assertion is made for each call, and its life allows for the two machines' clocks.
-const ASSERTION_SECONDS: i64 = 120;
 /// The starts of the names of the headers that a node writes itself.
 const OWN_HEADERS: [&str; 7] =
     ["content-", "transfer-encoding", "connection", "accept", "a2a-", "grpc-", "traceparent"];
@@ -103,55 +95,4 @@ pub(super) fn of(
         headers,
         tls,
     })
-}
-
-/// Makes the assertions for one agent.
-#[derive(Clone)]
-pub(super) struct Asserter {
-    pub(super) agent: Arc<str>,
-    /// Absent if the agent is not to be told.
-    pub(super) signer: Option<Arc<OnceLock<Signer>>>,
-}
-
-#[derive(Serialize)]
-struct Claims<'a> {
-    iss: &'a str,
-    aud: &'a str,
-    sub: &'a str,
-    groups: &'a [String],
-    #[serde(skip_serializing_if = "Option::is_none")]
-    task: Option<&'a TaskId>,
-    iat: i64,
-    exp: i64,
-}
-
-impl Asserter {
-    pub(super) fn user(&self, job: &Job) -> User {
-        let user = self.asserting(job.owner.clone(), job.groups.clone(), Some(job.task.clone()));
-        User { token: job.token.clone(), ..user }
-    }
-
-    /// For the node's own check of its credentials. No caller's name has a plus.
-    pub(super) fn prober(&self) -> User {
-        self.asserting("node+probe".into(), Vec::new(), None)
-    }
-
-    fn asserting(&self, caller: String, groups: Vec<String>, task: Option<TaskId>) -> User {
-        let Some(signer) = self.signer.clone() else { return User::default() };
-        let agent = self.agent.clone();
-        let assert = move || {
-            let iat = Timestamp::now().as_second();
-            let claims = Claims {
-                iss: "a2a-mesh",
-                aud: &agent,
-                sub: &caller,
-                groups: &groups,
-                task: task.as_ref(),
-                iat,
-                exp: iat + ASSERTION_SECONDS,
-            };
-            Some(signer.get()?.jwt(&claims))
-        };
-        User { assertion: Some(Box::new(assert)), ..User::default() }
-    }
 }

@@ -1,0 +1,164 @@
+//! A language model as an agent, through any server that has OpenAI's chat completions.
+
+mod answer;
+mod prompt;
+mod server;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use a2a_mesh_actors::backend::{Backend, Job, Report, Reports};
+use a2a_mesh_common::settings::byte_count;
+use a2a_mesh_proto::a2a::{AgentCard, TaskState};
+use a2a_mesh_proto::event::Turn;
+use async_trait::async_trait;
+use bytesize::ByteSize;
+use futures::{Stream, StreamExt, stream};
+use serde_json::{Map, Value, json};
+use tokio::time::Instant;
+
+use self::answer::Answer;
+use self::prompt::History;
+pub use self::server::ModelServer;
+use self::server::Refusal;
+use crate::AgentConfig;
+use crate::downloads::Downloads;
+
+/// About 8,000 tokens of English.
+const DEFAULT_HISTORY_SIZE: ByteSize = ByteSize::kib(32);
+/// How often a model that only thinks is reported, so that it is not taken to be silent.
+const THINKING_EVERY: Duration = Duration::from_secs(15);
+
+pub(super) struct OpenAi(Arc<Model>);
+
+struct Model {
+    agent: String,
+    name: String,
+    instructions: Option<String>,
+    parameters: Map<String, Value>,
+    max_history_bytes: usize,
+    server: ModelServer,
+    downloads: Downloads,
+}
+
+impl OpenAi {
+    pub(super) fn new(agent: &AgentConfig, server: ModelServer, downloads: Downloads) -> Self {
+        let model = Model {
+            agent: agent.name.clone(),
+            name: agent.model.clone().unwrap_or_default(),
+            instructions: agent.instructions.clone(),
+            parameters: agent.parameters.clone(),
+            max_history_bytes: byte_count(agent.max_history_size.unwrap_or(DEFAULT_HISTORY_SIZE)),
+            server,
+            downloads,
+        };
+        model.count([0, 0]);
+        Self(model.into())
+    }
+}
+
+#[async_trait]
+impl Backend for OpenAi {
+    /// A server stops generating when its request is closed.
+    fn run(&self, job: Job, turn: Turn) -> Reports {
+        let stop = job.stop.clone();
+        let mut reports = self.0.clone().run(job, turn).boxed();
+        Box::pin(async_stream::stream! {
+            loop {
+                tokio::select! {
+                    biased;
+                    () = stop.notified() => break,
+                    report = reports.next() => match report {
+                        Some(Ok(report) | Err(report)) => yield report,
+                        None => return,
+                    },
+                }
+            }
+            drop(reports);
+            yield Report::state(TaskState::Canceled);
+        })
+    }
+
+    fn reattach(&self, _: Job) -> Reports {
+        stream::iter([Report::Lost("the node stopped while the model was answering".into())])
+            .boxed()
+    }
+
+    fn is_forgetful(&self) -> bool {
+        true
+    }
+
+    async fn probe(&self) -> Result<AgentCard, String> {
+        self.0.server.models().await?;
+        Ok(AgentCard {
+            description: format!("Answers with the language model {}.", self.0.name),
+            default_input_modes: ["text/plain", "application/json", "image/*"]
+                .map(Into::into)
+                .into(),
+            default_output_modes: vec!["text/plain".into()],
+            ..AgentCard::default()
+        })
+    }
+}
+
+impl Model {
+    /// An error is the report that ends the turn early.
+    fn run(self: Arc<Self>, job: Job, turn: Turn) -> impl Stream<Item = Result<Report, Report>> {
+        async_stream::try_stream! {
+            let (events, history) = self.ask(&job, turn).await?;
+            yield Report::state(TaskState::Working);
+            let mut answer = Answer::default();
+            let mut thought: Option<Instant> = None;
+            for await event in events {
+                let event = match event {
+                    Ok(event) => event,
+                    // Only the count of tokens can be missing.
+                    Err(_) if answer.is_whole() => break,
+                    Err(error) => Err(Report::Lost(error.to_string()))?,
+                };
+                let piece = answer.hear(&event.data).map_err(|why| Report::Failed(self.server.hide_key(&why)))?;
+                if let Some(chunk) = piece.chunk {
+                    yield Report::Chunk(chunk);
+                } else if piece.is_thought && thought.is_none_or(|it| it.elapsed() > THINKING_EVERY) {
+                    thought = Some(Instant::now());
+                    yield answer::thinking();
+                }
+            }
+            self.count(answer.tokens().unwrap_or_default());
+            for report in answer.end(history) {
+                yield report;
+            }
+        }
+    }
+
+    /// Also returns what the model was told of the history.
+    async fn ask(&self, job: &Job, turn: Turn) -> Result<(server::Events, Option<Value>), Report> {
+        let question = prompt::question(turn.message, &self.downloads, &job.memory).await;
+        let question = question.map_err(Report::Invalid)?;
+        let history = History::read(job.conversation.as_ref(), self.max_history_bytes).await;
+        let mut history = history.map_err(|error| server::busy(error.to_string(), None))?;
+        loop {
+            let system =
+                self.instructions.iter().map(|it| json!({ "role": "system", "content": it }));
+            let messages =
+                Vec::from_iter(system.chain(history.messages()).chain([question.clone()]));
+            let mut request = json!({ "model": self.name, "stream": true, "stream_options": { "include_usage": true } });
+            request["messages"] = messages.into();
+            self.parameters.iter().for_each(|(name, value)| request[name] = value.clone());
+            match self.server.complete(&request, &job.memory).await {
+                Ok(events) => return Ok((events, history.account())),
+                // Otherwise a conversation that has outgrown the model could never go on.
+                Err(Refusal::TooLong(_)) if history.halve() => {}
+                Err(Refusal::TooLong(why)) => return Err(Report::Invalid(why)),
+                Err(Refusal::Other(report)) => return Err(*report),
+            }
+        }
+    }
+
+    fn count(&self, tokens: [u64; 2]) {
+        for (kind, tokens) in ["input", "output"].into_iter().zip(tokens) {
+            metrics::counter!("a2a_mesh_model_tokens_total", "agent" => self.agent.clone(), "kind" => kind)
+                .increment(tokens);
+        }
+    }
+}
