@@ -4,6 +4,7 @@ mod cards;
 #[cfg(test)]
 pub(crate) mod examples;
 mod index;
+mod search;
 mod target;
 
 use std::collections::BTreeMap;

@@ -78,8 +78,8 @@ enum Command {
     Doctor(doctor::Args),
     /// List the nodes of the mesh
     Nodes(admin_api::Args),
-    /// List the agents of the mesh
-    Agents(admin_api::Args),
+    /// List the agents of the mesh, or find one by what it does
+    Agents(inspect::AgentsArgs),
     /// Find, show or cancel tasks anywhere in the mesh
     Tasks(tasks::Args),
     /// Read the audit logs of all nodes

@@ -5,7 +5,7 @@ use a2a_mesh_harness::*;
 use crate::{CALLERS, ECHO, alone, hop, node};
 
 /// The result's text and details.
-async fn tool(
+pub(crate) async fn tool(
     caller: &Caller,
     name: &str,
     arguments: Value,

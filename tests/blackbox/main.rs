@@ -25,6 +25,7 @@ mod doctor;
 mod failover;
 mod fairness;
 mod files;
+mod finding;
 mod fleet;
 mod history;
 mod import;

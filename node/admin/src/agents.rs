@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::orders::Order;
-use super::refusal::Posted;
+use super::refusal::{Asked, Posted};
 use super::{Admin, Refusal, refusal};
 
 /// The list must stay quick, and makes do without the answer.
@@ -43,6 +43,9 @@ pub struct AgentEntry {
     pub available: bool,
     pub discovered: bool,
     pub skills: Vec<String>,
+    /// Only in the answer to a search.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
     /// Why the replica is not available.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
@@ -77,8 +80,30 @@ pub struct RouteEntry {
     pub replica: Explanation,
 }
 
-pub(super) async fn list(State(admin): State<Arc<Admin>>) -> Json<Vec<AgentEntry>> {
-    let Admin { service, settings, .. } = &*admin;
+#[derive(Deserialize)]
+pub(super) struct Search {
+    find: Option<String>,
+}
+
+pub(super) async fn list(
+    State(admin): State<Arc<Admin>>,
+    Asked(Search { find }): Asked<Search>,
+) -> Result<Json<Vec<AgentEntry>>, Refusal> {
+    let mut replicas = replicas(&admin).await;
+    let Some(words) = find else { return Ok(Json(replicas)) };
+    let found = admin.service.cards.find(None, &words).await;
+    let mut ranked = Vec::new();
+    for agent in found.map_err(|why| refusal(StatusCode::BAD_REQUEST, why))? {
+        let own = replicas.extract_if(.., |it| it.name == agent.name);
+        ranked.extend(
+            own.map(|it| AgentEntry { description: Some(agent.description.clone()), ..it }),
+        );
+    }
+    Ok(Json(ranked))
+}
+
+async fn replicas(admin: &Admin) -> Vec<AgentEntry> {
+    let Admin { service, settings, .. } = admin;
     let told = admin.problems().await;
     let entry =
         |(node_id, node): (NodeId, &str), agent: &AgentRecord, turns, problem: Option<String>| {
@@ -89,6 +114,7 @@ pub(super) async fn list(State(admin): State<Arc<Admin>>) -> Json<Vec<AgentEntry
                 node_id,
                 available: problem.is_none(),
                 skills: agent.skills.clone(),
+                description: None,
                 discovered: agent.discovered,
                 problem,
                 breaker: health.state.name().into(),
@@ -130,7 +156,7 @@ pub(super) async fn list(State(admin): State<Arc<Admin>>) -> Json<Vec<AgentEntry
         )
     }));
     agents.sort_by(|a, b| (&a.name, &a.node).cmp(&(&b.name, &b.node)));
-    Json(agents)
+    agents
 }
 
 pub(super) async fn route(

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use a2a_mesh_actors::backend::{Backend, Job, Report, Reports};
 use a2a_mesh_common::screen::Screen;
 use a2a_mesh_proto::a2a::{AgentCard, Skill};
+use a2a_mesh_proto::caller::fits;
 use a2a_mesh_proto::event::Turn;
 use async_trait::async_trait;
 use futures::{FutureExt, StreamExt, stream};
@@ -13,6 +14,8 @@ pub(super) struct Configured {
     pub(super) inner: Arc<dyn Backend>,
     pub(super) screen: Arc<Screen>,
     pub(super) skills: Vec<Skill>,
+    /// Patterns for the ids of the card's own skills.
+    pub(super) hidden_skills: Vec<String>,
 }
 
 impl Configured {
@@ -60,6 +63,7 @@ impl Backend for Configured {
 
     async fn probe(&self) -> Result<AgentCard, String> {
         let mut card = self.inner.probe().await?;
+        card.skills.retain(|skill| !self.hidden_skills.iter().any(|it| fits(it, &skill.id)));
         for skill in &self.skills {
             if card.skills.iter().all(|own| own.id != skill.id) {
                 card.skills.push(skill.clone());

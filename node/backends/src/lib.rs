@@ -58,7 +58,12 @@ impl Backends {
             Kind::Echo => Arc::new(echo::Echo),
         };
         let skills = agent.skills.iter().map(|skill| skill.0.clone()).collect();
-        Ok(Arc::new(Configured { inner, screen: self.screen.clone(), skills }))
+        Ok(Arc::new(Configured {
+            inner,
+            screen: self.screen.clone(),
+            skills,
+            hidden_skills: agent.hide_skills.clone(),
+        }))
     }
 
     pub fn agent(&self, agent: &AgentConfig) -> Result<Agent, ConfigError> {

@@ -128,6 +128,7 @@ tables! {
         probe_interval: Duration = Duration::from_secs(30),
 
         card_url: Option<Url> = None,
+        hide_skills: Vec<String> = Vec::new(),
         token: Option<Secret> = None,
         api_key: Option<Secret> = None,
         headers: BTreeMap<String, Secret> = BTreeMap::new(),
@@ -204,7 +205,7 @@ impl AgentConfig {
             file_bytes: _, protocol: _, streaming: _, poll_interval: _, lost_after: _, agent_id: _,
             url: _, agent_ids: _, media_dir: _, legacy_session_keys: _, command: _, working_dir: _,
             confine: _, discovered: _, client_cert: _, assert_caller: _, model: _, instructions: _,
-            parameters: _, max_history_size: _,
+            parameters: _, max_history_size: _, hide_skills: _,
         } = self;
         let client_secret = oauth.iter().flat_map(|it| &it.client_secret);
         let tables = env.values().chain(headers.values());
@@ -226,6 +227,7 @@ impl AgentConfig {
         let http = &[Kind::A2a, Kind::OpenAi][..];
         let keys = [
             ("card_url", a2a, self.card_url.is_some()),
+            ("hide_skills", a2a, !self.hide_skills.is_empty()),
             ("token", remote, self.token.is_some()),
             ("api_key", http, self.api_key.is_some()),
             ("headers", http, !self.headers.is_empty()),

@@ -42,9 +42,13 @@ pub(super) struct Delegation {
 }
 
 impl Delegator<'_> {
-    pub(super) async fn agents(self) -> Result<Vec<Listed>, Error> {
-        let mut agents =
-            self.frontend.service.cards.agents_for(self.incoming.visit.caller()?.who()).await;
+    pub(super) async fn agents(self, query: &str) -> Result<Vec<Listed>, Error> {
+        let mut agents = self
+            .frontend
+            .service
+            .cards
+            .find(Some(self.incoming.visit.caller()?.who()), query)
+            .await?;
         agents.retain(|agent| self.allows(&agent.name));
         Ok(agents)
     }

@@ -4,6 +4,7 @@ mod auth;
 mod body;
 mod browsers;
 mod cards;
+mod catalog;
 mod delegation;
 mod grpc;
 mod issuers;

@@ -48,9 +48,14 @@ fn under(prefix: &str) -> Router<Shared> {
     let task_in = below(&pushes);
     let metadata =
         get(async |State(frontend): State<Shared>, head: Parts| frontend.serve_metadata(&head));
+    let catalog = get(async |State(frontend): State<Shared>, head: Parts| {
+        frontend.serve_catalog(&head).await
+    });
     let mut router = Router::new()
         // The prefix is the operator's text, in which `:` and `*` mean nothing.
         .without_v07_checks()
+        .route(&format!("{prefix}/agents"), catalog.clone())
+        .route(&format!("{prefix}/agents/"), catalog)
         .route(&format!("{prefix}/mcp"), any(to(|_| Endpoint::Mcp)))
         .route(&format!("{prefix}/mcp/"), any(to(|_| Endpoint::Mcp)))
         .route(&format!("{prefix}{METADATA}"), metadata.clone())

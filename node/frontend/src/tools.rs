@@ -21,7 +21,7 @@ use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, Stream
 use serde::Deserialize;
 use serde_json::Value;
 
-use self::arguments::{AboutTask, Answer, Delegate, SendFile, Tasks, given};
+use self::arguments::{AboutTask, Agents, Answer, Delegate, SendFile, Tasks, given};
 use self::results::Conversation;
 use super::delegation::{Delegation, Delegator, Search};
 use super::{Frontend, Incoming, Visit, rest};
@@ -119,7 +119,11 @@ impl Tools {
     ) -> Result<CallToolResult, Error> {
         let arguments = json::encode(&call.arguments).into_bytes();
         let (id, wait_seconds, conversation) = match &*call.name {
-            "a2a_agents" => return Ok(results::agents(&delegator.agents().await?)),
+            "a2a_agents" => {
+                let Agents { query } = json::decode(&arguments, "arguments")?;
+                let query = query.unwrap_or_default();
+                return Ok(results::agents(&delegator.agents(&query).await?, &query));
+            }
             "a2a_tasks" => {
                 let tasks: Tasks = json::decode(&arguments, "arguments")?;
                 let search = Search {

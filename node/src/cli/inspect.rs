@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::Context;
 use super::admin_api::Args;
-use super::output::{say, say_json, table};
+use super::output::{note, say, say_json, table};
 use crate::config::Config;
 use crate::node::Parts;
 
@@ -52,16 +52,39 @@ pub(super) async fn nodes(context: &Context, args: &Args) -> anyhow::Result<Exit
     Ok(ExitCode::SUCCESS)
 }
 
-pub(super) async fn agents(context: &Context, args: &Args) -> anyhow::Result<ExitCode> {
-    let agents: Vec<AgentEntry> = args.get(&context.config, "api/agents").await?;
+#[derive(clap::Args)]
+pub(super) struct AgentsArgs {
+    /// List only those whose name, description or skills have any of these words, the best first
+    #[arg(long, value_name = "WORDS", num_args = 1..)]
+    find: Option<Vec<String>>,
+    #[command(flatten)]
+    admin: Args,
+}
+
+pub(super) async fn agents(context: &Context, args: &AgentsArgs) -> anyhow::Result<ExitCode> {
+    let query = Vec::from_iter(args.find.iter().map(|words| ("find", words.join(" "))));
+    let (agents, _): (Vec<AgentEntry>, _) =
+        args.admin.gather(&context.config, "api/agents", &query).await?;
+    let state = |problem: Option<String>| {
+        problem.map_or("available".into(), |why| format!("unavailable: {why}"))
+    };
     if context.json {
         say_json(&agents);
-    } else {
-        let state = |problem: Option<String>| {
-            problem.map_or("available".into(), |why| format!("unavailable: {why}"))
-        };
+    } else if args.find.is_none() {
         let row = |it: AgentEntry| [it.name, it.node, it.skills.join(", "), state(it.problem)];
         table(["AGENT", "NODE", "SKILLS", "STATE"], agents.into_iter().map(row));
+    } else if agents.is_empty() {
+        note("no agent has any of these words");
+    } else {
+        let row = |it: AgentEntry| {
+            [
+                it.name,
+                it.node,
+                state(it.problem),
+                format!("{:.100}", it.description.unwrap_or_default()),
+            ]
+        };
+        table(["AGENT", "NODE", "STATE", "DESCRIPTION"], agents.into_iter().map(row));
     }
     Ok(ExitCode::SUCCESS)
 }

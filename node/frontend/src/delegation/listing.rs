@@ -41,7 +41,7 @@ impl Delegator<'_> {
     /// The newest first, and only those of agents that may be delegated to.
     pub(crate) async fn tasks(self, search: Search) -> Result<Page, Error> {
         let skills: BTreeSet<_> =
-            self.agents().await?.into_iter().flat_map(|it| it.skills).collect();
+            self.agents("").await?.into_iter().flat_map(|it| it.skills).collect();
         let mut page = Page { entries: Vec::new(), next: search.page };
         for _ in 0..MAX_PAGES {
             let list = ListRequest {

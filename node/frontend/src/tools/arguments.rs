@@ -6,6 +6,12 @@ use a2a_mesh_proto::a2a::{Content, Message, Part, TaskState};
 use a2a_mesh_proto::json::{Json, Object};
 use serde::Deserialize;
 
+/// Some hosts add a made-up argument to a tool that needs none, so others are let be.
+#[derive(Deserialize)]
+pub(super) struct Agents {
+    pub(super) query: Option<String>,
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Delegate {

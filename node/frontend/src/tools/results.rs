@@ -18,12 +18,14 @@ pub(super) struct Conversation {
     pub(super) is_new: bool,
 }
 
-pub(super) fn agents(agents: &[Listed]) -> CallToolResult {
+pub(super) fn agents(agents: &[Listed], query: &str) -> CallToolResult {
     let line = |Listed { name, description, skills, available }: &Listed| {
         let away = if *available { "" } else { " Offline now: a task for it waits." };
         format!("- {name}: {description} Skills: {}.{away}\n", skills.join(", "))
     };
-    let text = if agents.is_empty() {
+    let text = if agents.is_empty() && !query.trim().is_empty() {
+        "No agent fits these words. Call again with no query to see all.".into()
+    } else if agents.is_empty() {
         "There is no agent that you may delegate to.".into()
     } else {
         agents.iter().map(line).collect()

@@ -1,5 +1,6 @@
 //! Each agent's card, credentials and readiness.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use a2a_mesh_admin::{AgentEntry, NodeEntry};
@@ -34,6 +35,7 @@ pub(super) async fn examine(
                 format!("agent {}: readiness", agent.name),
                 readiness(replica, running.drained),
             ));
+            findings.extend(replica.and_then(|own| shared_skills(agent, own, &replicas)));
         }
     }
     findings.into_iter().flatten().collect()
@@ -146,6 +148,25 @@ async fn model(agent: &AgentConfig, backends: &Backends) -> Finding {
         ),
         listed => Finding::of(leg, listed.map(|_| format!("its server lists {name}"))),
     }
+}
+
+/// Frameworks publish their tools as skills, and unrelated tools have the same names.
+fn shared_skills(agent: &AgentConfig, own: &AgentEntry, all: &[AgentEntry]) -> Option<Finding> {
+    let is_meant =
+        |id: &&String| **id == agent.name || agent.skills.iter().any(|it| it.0.id == **id);
+    let clash = |id: &String| {
+        let others = all.iter().filter(|it| it.name != own.name && it.skills.contains(id));
+        let others = Vec::from_iter(BTreeSet::from_iter(others.map(|it| &*it.name)));
+        (!others.is_empty()).then(|| format!("/skills/{id} with {}", others.join(" and ")))
+    };
+    let clashes = Vec::from_iter(own.skills.iter().filter(|id| !is_meant(id)).filter_map(clash));
+    (!clashes.is_empty()).then(|| {
+        let cure = "list such a skill in hide_skills, or in skills if they do the same work";
+        Finding::warning(
+            &format!("agent {}: skills", agent.name),
+            format!("it shares the traffic of {:.500}; {cure}", clashes.join(", ")),
+        )
+    })
 }
 
 fn readiness(replica: Option<&AgentEntry>, is_drained: bool) -> Result<String, String> {
