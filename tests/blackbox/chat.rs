@@ -60,3 +60,17 @@ async fn a_line_answers_the_question_before_it_and_an_interrupt_cancels_the_turn
     assert_has(&notes, "input-required: May I pay?");
     assert_has(&notes, "canceled");
 }
+
+#[tokio::test]
+async fn a_question_that_was_left_open_can_be_answered_by_a_later_chat() {
+    let agent = MockAgent::start().await;
+    let node = alone(&agent.config("mock")).await;
+    let child = chat(&node, &["mock"], "pay\n").await;
+    agent.next_turn().await.set("INPUT_REQUIRED", "Sure?");
+    let (code, _, notes) = end_of(child).await;
+    let task = notes.trim().split_once("go on with --task ").unwrap().1;
+    let child = chat(&node, &["mock", "--task", task], "yes\n").await;
+    agent.next_turn().await.answer("paid");
+    assert_eq!([code, end_of(child).await.0], [2, 0]);
+    assert_eq!(output(&node.at("").task(task).await), "paid");
+}

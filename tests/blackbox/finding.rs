@@ -51,7 +51,7 @@ async fn a_search_is_ranked_among_the_callers_agents_on_every_way_in() {
     eventually("the skill's own words", async || {
         let card = home.at("").card().await;
         let german = card["skills"].as_array()?.iter().find(|it| it["id"] == "german")?;
-        (german["description"] == "From German. Offered by the agent at /agents/babel/.")
+        (german["description"] == "From German. (Offered by the agent at /agents/babel/.)")
             .then_some(())
     })
     .await;

@@ -112,7 +112,7 @@ async fn a_model_on_a_box_streams_and_is_told_its_conversation_after_a_kill() {
     assert_eq!(roles[..3], ["system", "user", "assistant"]);
     assert_eq!(
         third["metadata"]["a2a-mesh/history"],
-        json!({ "sent": 2, "leftOut": 0, "lacksStart": false })
+        json!({ "sent": 2, "shortened": 0, "leftOut": 0, "lacksStart": false })
     );
 
     home.agent("model").token("token-2").send(in_context("what was said?", context)).await;
@@ -142,6 +142,19 @@ async fn history_is_trimmed_to_the_budget_and_further_if_the_model_finds_it_too_
     assert_eq!(model.told(), ["f", "ok", "g"]);
     most.store(0, Ordering::SeqCst);
     assert_has(reason(&say("h").await), "400 Bad Request: too much");
+}
+
+#[tokio::test]
+async fn one_long_exchange_is_shortened_and_hides_no_other() {
+    let model = Model::start(|_| says("ok", "stop")).await;
+    let node = alone(&(model.config() + "max_history_size = '100 B'")).await;
+    let mut notes = Vec::new();
+    for text in ["I am Bo", &"é".repeat(100), "who am I?"] {
+        notes.push(node.run(&["send", "model", text, "--context", "c"]).await.stderr);
+    }
+    let shortened = "é".repeat(12) + "\n[the rest is left out]";
+    assert_eq!(model.told(), ["I am Bo", "ok", &shortened, "ok", "who am I?"]);
+    assert_eq!(notes, ["", "", "the model was told only a part of the conversation\n"]);
 }
 
 #[tokio::test]
@@ -197,6 +210,13 @@ async fn each_way_in_which_an_answer_goes_wrong_is_told() {
     let model = Model::start(|messages| match asked(messages) {
         "long" => says("so it", "length"),
         "mute" => says("", "length"),
+        "odd" => says("so it", "insufficient_system_resource"),
+        "held" => Body::from_stream(
+            stream::iter([Ok::<_, Infallible>(delta(json!({ "content": "all" }), "stop".into()))])
+                .chain(stream::pending()),
+        )
+        .into_response(),
+        "screened" => refuses(400, json!({ "message": "not that", "code": "content_filter" })),
         "filter" => says("well", "content_filter"),
         "refusal" => delta(json!({ "refusal": "I will not." }), "stop".into()).into_response(),
         "cut" => delta(json!({ "content": "half" }), Value::Null).into_response(),
@@ -221,6 +241,7 @@ async fn each_way_in_which_an_answer_goes_wrong_is_told() {
     for (text, ending, why) in [
         ("mute", "FAILED", "before it had said anything"),
         ("filter", "REJECTED", "content filter"),
+        ("screened", "REJECTED", "not that"),
         ("refusal", "REJECTED", "I will not."),
         ("cut", "FAILED", "before the answer had ended"),
         ("page", "FAILED", "before the answer had ended"),
@@ -234,6 +255,11 @@ async fn each_way_in_which_an_answer_goes_wrong_is_told() {
         assert!(state(&task) == ending && reason(&task).contains(why), "{text}: {task}");
     }
     assert_eq!(output(&node.at("").ask("no stream").await), "whole");
+    assert_eq!(state(&node.at("").ask("held").await), "COMPLETED");
+    assert_has(
+        &node.at("").ask("odd").await["metadata"]["a2a-mesh/incomplete"],
+        "insufficient_system",
+    );
     let long = node.run(&["send", "model", "long"]).await;
     assert_eq!(long.stdout, "so it\n");
     assert_has(long.stderr, "may be incomplete: \"the model reached its limit");

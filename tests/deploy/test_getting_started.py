@@ -29,6 +29,9 @@ def test_five_commands_lead_from_a_model_to_a_chat_on_another_machine(lab):
         terminal.type(keys + "\r")
         terminal.shows(f"message {answer}")
     terminal.shows("> ")
+    terminal.type("typed\rahead\r")
+    terminal.shows("message 7 is [ahead]")
+    terminal.shows("> ")
     terminal.type(end)
     terminal.shows("go on with --context")
     assert terminal.process.wait(60) == 0

@@ -127,7 +127,7 @@ impl Cards {
             card.skills.push(Skill {
                 id: id.clone(),
                 name: short(&own.name),
-                description: format!("{} Offered by the agent at /agents/{agent}/.", short(said))
+                description: format!("{} (Offered by the agent at /agents/{agent}/.)", short(said))
                     .trim_start()
                     .into(),
                 tags: own.tags.iter().take(MAX_SKILL_TAGS).map(short).collect(),

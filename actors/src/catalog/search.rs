@@ -9,11 +9,11 @@ use rust_stemmers::{Algorithm, Stemmer};
 const MAX_QUERY_CHARS: usize = 500;
 /// Of one card's text, since any member can publish a long one.
 const MAX_CARD_WORDS: usize = 5000;
-/// They would match nearly every description.
-const FILLERS: [&str; 20] = [
-    "a", "an", "and", "are", "as", "at", "by", "can", "for", "from", "i", "in", "into", "is", "it",
-    "of", "on", "that", "the", "to",
-];
+/// They would match nearly every description, so they count only in a query that has no others.
+const FILLERS: &str = "a about agent an and any are as at be by can do does for from have help how i in into is it me my need \
+    of on or please some that the this to want we what which who with you your";
+/// For a word that only begins or is inside another.
+const PARTLY: f64 = 0.5;
 
 /// The distinct words of a query.
 pub(super) struct Words(BTreeSet<String>);
@@ -23,11 +23,15 @@ impl Words {
     pub(super) fn of(query: &str) -> Result<Option<Self>, Error> {
         if query.chars().nth(MAX_QUERY_CHARS).is_some() {
             return Err(Error::invalid(
-                "find",
+                "the search",
                 format_args!("is longer than {MAX_QUERY_CHARS} characters"),
             ));
         }
-        Ok((!query.trim().is_empty()).then(|| Self(stems(query).collect())))
+        let (fillers, others): (Vec<_>, Vec<_>) =
+            words(query).partition(|word| FILLERS.split(' ').any(|it| it == word));
+        let words = if others.is_empty() { fillers } else { others };
+        Ok((!query.trim().is_empty())
+            .then(|| Self(words.iter().flat_map(|it| sought(it)).collect())))
     }
 
     /// The positions of the `agents` that have any of the words, the best first. A word counts for
@@ -60,13 +64,17 @@ impl Words {
             .into_iter()
             .chain(labels.map(|it| (&**it, 1.5)))
             .chain(prose.map(|it| (&**it, 1.0)));
-        let said = fields.flat_map(|(text, weight)| stems(text).map(move |stem| (stem, weight)));
+        let said =
+            fields.flat_map(|(text, weight)| words(text).map(move |word| (stem(&word), weight)));
         let mut weights = vec![0.0; self.0.len()];
         for (stem, weight) in said.take(MAX_CARD_WORDS) {
             for (word, best) in self.0.iter().zip(&mut weights) {
-                // Chinese, Japanese and Thai have no spaces between words.
-                if stem == *word || (!word.is_ascii() && stem.contains(word)) {
+                if stem == *word {
                     *best = f64::max(*best, weight);
+                } else if (word.len() > 2 && stem.starts_with(word))
+                    || (word.starts_with(is_unspaced) && stem.contains(word))
+                {
+                    *best = f64::max(*best, weight * PARTLY);
                 }
             }
         }
@@ -75,8 +83,7 @@ impl Words {
 }
 
 /// So `lookupInvoices` has a word in common with "an invoice", and `GitHub` with "github".
-fn stems(text: &str) -> impl Iterator<Item = String> {
-    let stemmer = Stemmer::create(Algorithm::English);
+fn words(text: &str) -> impl Iterator<Item = String> {
     let words = text.split(|it: char| !it.is_alphanumeric()).flat_map(|word| {
         let letters = Vec::from_iter(word.chars());
         let humps = letters.chunk_by(|a, b| !(a.is_lowercase() && b.is_uppercase()));
@@ -84,10 +91,25 @@ fn stems(text: &str) -> impl Iterator<Item = String> {
         let whole = (humps.len() > 1).then(|| word.to_owned());
         humps.into_iter().chain(whole)
     });
-    words
-        .map(|it| it.to_lowercase())
-        .filter(|it| !FILLERS.contains(&&**it))
-        .map(move |it| stemmer.stem(&it).into_owned())
+    words.map(|it| it.to_lowercase())
+}
+
+fn stem(word: &str) -> String {
+    Stemmer::create(Algorithm::English).stem(word).into()
+}
+
+/// Thai, Japanese and Chinese have no spaces between words.
+fn is_unspaced(letter: char) -> bool {
+    matches!(letter, '\u{e00}'..='\u{e7f}' | '\u{3040}'..='\u{9fff}')
+}
+
+/// What is looked for of a query's `word`: its stem, or each pair of letters if it may be a whole sentence.
+fn sought(word: &str) -> Vec<String> {
+    let letters = Vec::from_iter(word.chars());
+    match letters.len() > 2 && word.contains(is_unspaced) {
+        true => letters.windows(2).map(String::from_iter).collect(),
+        false => vec![stem(word)],
+    }
 }
 
 #[cfg(test)]
@@ -107,7 +129,7 @@ mod tests {
             ("ledger", card("Pays the bills on GitHub.", "lookupInvoices")),
             ("babel", card("Translates invoices. 翻译发票", "text")),
             ("invoice-bot", card("Prints things.", "print")),
-            ("weather", card("Prints the forecast.", "sky")),
+            ("weather", card("Prints what the forecast is, and summarises PDFs.", "sky")),
         ];
         let rank = |query| {
             Words::of(query).unwrap().unwrap().rank(agents.iter().map(|(name, card)| (*name, card)))
@@ -115,10 +137,17 @@ mod tests {
         assert_eq!(rank("an INVOICE"), [2, 0, 1]);
         assert_eq!(rank("translating invoices"), [1, 2, 0]);
         assert_eq!(rank("things, or bills and forecasts that it prints")[2], 0);
-        assert_eq!(
-            [rank("发票"), rank("github"), rank("the"), rank("?")],
-            [vec![1], vec![0], vec![], vec![]]
-        );
+        for (query, agent) in [
+            ("请翻译发票", 1),
+            ("github", 0),
+            ("what can help me with my bills", 0),
+            ("summarize", 3),
+            ("pdf", 3),
+            ("what", 3),
+        ] {
+            assert_eq!(rank(query), [agent], "{query}");
+        }
+        assert!(rank("?").is_empty());
         assert!(Words::of(" ").unwrap().is_none() && Words::of(&"a".repeat(501)).is_err());
     }
 }

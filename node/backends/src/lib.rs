@@ -28,7 +28,7 @@ pub use self::command::{CHAIN_VARIABLE, TRACE_VARIABLE, safe_name};
 use self::configured::Configured;
 pub use self::confine::{Means, enter_if_asked};
 use self::downloads::Downloads;
-pub use self::openai::ModelServer;
+pub use self::openai::{HISTORY, ModelServer};
 pub use self::settings::{AgentConfig, Kind, Settings};
 
 /// What all of a node's backends share.

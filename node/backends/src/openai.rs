@@ -15,9 +15,10 @@ use async_trait::async_trait;
 use bytesize::ByteSize;
 use futures::{Stream, StreamExt, stream};
 use serde_json::{Map, Value, json};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use self::answer::Answer;
+pub use self::answer::HISTORY;
 use self::prompt::History;
 pub use self::server::ModelServer;
 use self::server::Refusal;
@@ -28,6 +29,8 @@ use crate::downloads::Downloads;
 const DEFAULT_HISTORY_SIZE: ByteSize = ByteSize::kib(32);
 /// How often a model that only thinks is reported, so that it is not taken to be silent.
 const THINKING_EVERY: Duration = Duration::from_secs(15);
+/// For a stream that stays open after its answer.
+const USAGE_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) struct OpenAi(Arc<Model>);
 
@@ -91,7 +94,7 @@ impl Backend for OpenAi {
     async fn probe(&self) -> Result<AgentCard, String> {
         self.0.server.models().await?;
         Ok(AgentCard {
-            description: format!("Answers with the language model {}.", self.0.name),
+            description: format!("The language model {}.", self.0.name),
             default_input_modes: ["text/plain", "application/json", "image/*"]
                 .map(Into::into)
                 .into(),
@@ -105,18 +108,18 @@ impl Model {
     /// An error is the report that ends the turn early.
     fn run(self: Arc<Self>, job: Job, turn: Turn) -> impl Stream<Item = Result<Report, Report>> {
         async_stream::try_stream! {
-            let (events, history) = self.ask(&job, turn).await?;
+            let (mut events, history) = self.ask(&job, turn).await?;
             yield Report::state(TaskState::Working);
             let mut answer = Answer::default();
             let mut thought: Option<Instant> = None;
-            for await event in events {
-                let event = match event {
-                    Ok(event) => event,
-                    // Only the count of tokens can be missing.
-                    Err(_) if answer.is_whole() => break,
-                    Err(error) => Err(Report::Lost(error.to_string()))?,
+            loop {
+                // Once the answer is whole, only the count of tokens can follow.
+                let event = match answer.is_whole() {
+                    true => timeout(USAGE_WAIT, events.next()).await.ok().flatten().and_then(Result::ok),
+                    false => events.next().await.transpose().map_err(|error| Report::Lost(error.to_string()))?,
                 };
-                let piece = answer.hear(&event.data).map_err(|why| Report::Failed(self.server.hide_key(&why)))?;
+                let Some(event) = event else { break };
+                let piece = answer.hear(&event.data).map_err(|why| Report::Failed(self.server.quote(&why)))?;
                 if let Some(chunk) = piece.chunk {
                     yield Report::Chunk(chunk);
                 } else if piece.is_thought && thought.is_none_or(|it| it.elapsed() > THINKING_EVERY) {
@@ -150,6 +153,7 @@ impl Model {
                 // Otherwise a conversation that has outgrown the model could never go on.
                 Err(Refusal::TooLong(_)) if history.halve() => {}
                 Err(Refusal::TooLong(why)) => return Err(Report::Invalid(why)),
+                Err(Refusal::Filtered(why)) => return Err(answer::rejected(why)),
                 Err(Refusal::Other(report)) => return Err(*report),
             }
         }

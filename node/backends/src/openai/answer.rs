@@ -6,12 +6,14 @@ use a2a_mesh_proto::event::Chunk;
 use a2a_mesh_proto::json::{Json, Object};
 use serde_json::{Value, json};
 
-use super::server::words_of;
+use super::server::{FILTERED, words_of};
 use crate::a2a::INCOMPLETE;
 
 /// Keys of a task's metadata.
 const USAGE: &str = "a2a-mesh/usage";
-const HISTORY: &str = "a2a-mesh/history";
+pub const HISTORY: &str = "a2a-mesh/history";
+/// The values of `finish_reason` by which servers say that the model has said all that it had to.
+const WHOLE: [&str; 6] = ["stop", "stop_sequence", "end_turn", "eos", "eos_token", "complete"];
 const MAX_REFUSAL_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
@@ -27,6 +29,10 @@ pub(super) struct Answer {
 pub(super) struct Piece {
     pub(super) chunk: Option<Chunk>,
     pub(super) is_thought: bool,
+}
+
+pub(super) fn rejected(why: String) -> Report {
+    status(TaskState::Rejected, Some(why), None)
 }
 
 pub(super) fn thinking() -> Report {
@@ -50,7 +56,7 @@ impl Answer {
             event.ok_or("the model's server has sent an event that is no JSON object")?;
         if !event["error"].is_null() || event["object"] == "error" {
             let words = words_of(&event).unwrap_or("it gives no reason");
-            return Err(format!("the model's server has failed: {words:.1000}"));
+            return Err(format!("the model's server has failed: {words}"));
         }
         let tokens = |kind| event["usage"][kind].as_u64();
         self.tokens = tokens("prompt_tokens")
@@ -112,25 +118,26 @@ impl Answer {
         metadata.extend(self.tokens.map(|[input, output]| {
             (USAGE, json!({ "inputTokens": input, "outputTokens": output }))
         }));
-        let (state, why) = match &*finish {
-            _ if !self.refusal.is_empty() => (TaskState::Rejected, Some(self.refusal.clone())),
-            "content_filter" => (
+        let stopped = match &*finish {
+            "length" | "model_length" => "the model reached its limit of tokens".into(),
+            _ => format!("the model was stopped ({finish})"),
+        };
+        let (state, why) = if !self.refusal.is_empty() {
+            (TaskState::Rejected, Some(self.refusal.clone()))
+        } else if finish.starts_with(FILTERED) {
+            (
                 TaskState::Rejected,
                 Some("the content filter of the model's server has stopped the answer".into()),
-            ),
-            "length" | "model_length" if self.has_text => {
-                metadata.push((INCOMPLETE, "the model reached its limit of tokens".into()));
-                (TaskState::Completed, None)
-            }
-            "length" | "model_length" => (
-                TaskState::Failed,
-                Some("the model reached its limit of tokens before it had said anything".into()),
-            ),
-            "tool_calls" | "function_call" | "error" | "abort" => (
-                TaskState::Failed,
-                Some(format!("the model has not finished its answer ({finish})")),
-            ),
-            _ => (TaskState::Completed, None),
+            )
+        } else if WHOLE.iter().any(|it| finish.eq_ignore_ascii_case(it)) {
+            (TaskState::Completed, None)
+        } else if finish == "error" {
+            (TaskState::Failed, Some(stopped))
+        } else if self.has_text {
+            metadata.push((INCOMPLETE, stopped.into()));
+            (TaskState::Completed, None)
+        } else {
+            (TaskState::Failed, Some(format!("{stopped} before it had said anything")))
         };
         let metadata = metadata.into_iter().fold(None, |all: Option<Object>, (key, value)| {
             Some(all.unwrap_or_default().with(key, Json::of(&value)))

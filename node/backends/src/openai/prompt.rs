@@ -84,22 +84,63 @@ fn text_of(part: &Part) -> Option<Cow<'_, str>> {
 #[derive(Default)]
 pub(super) struct History {
     /// Each question with its answer, the last first.
-    exchanges: Vec<[String; 2]>,
+    exchanges: Vec<Exchange>,
     earlier: Earlier,
+}
+
+struct Exchange {
+    /// The question and the answer.
+    texts: [String; 2],
+    is_shortened: bool,
+}
+
+impl Exchange {
+    /// One image would fill the budget, and a URL's file may have changed.
+    fn of(task: &Task) -> Self {
+        let asked = task.history.iter().filter(|it| it.role == Role::User).flat_map(|it| &it.parts);
+        let not_again = |part| {
+            format!("[the file {} was sent here, and is not shown again]", name_of(part)).into()
+        };
+        let asked =
+            Vec::from_iter(asked.map(|part| text_of(part).unwrap_or_else(|| not_again(part))));
+        let answer = task.artifacts.iter().flat_map(|it| &it.parts).filter_map(Part::as_text);
+        // Some servers refuse an empty message.
+        let or_blank = |text: String| if text.is_empty() { "…".into() } else { text };
+        Self {
+            texts: [asked.join(BETWEEN_PARTS), answer.collect()].map(or_blank),
+            is_shortened: false,
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        self.texts.iter().map(String::len).sum()
+    }
+
+    fn shorten_each_to(&mut self, bytes: usize) {
+        for text in self.texts.iter_mut().filter(|it| it.len() > bytes) {
+            text.truncate(text.floor_char_boundary(bytes));
+            text.push_str("\n[the rest is left out]");
+            self.is_shortened = true;
+        }
+    }
 }
 
 impl History {
     pub(super) async fn read(
         conversation: Option<&Conversation>,
-        mut room: usize,
+        budget: usize,
     ) -> Result<Self, Error> {
         let Some(conversation) = conversation else { return Ok(Self::default()) };
         let mut history = Self { earlier: conversation.earlier().await?, ..Self::default() };
+        let mut room = budget;
         for id in &history.earlier.tasks {
-            let Some(exchange) = conversation.read(id).await?.as_ref().map(exchange) else { break };
-            let Some(rest) = room.checked_sub(exchange.iter().map(String::len).sum()) else {
-                break;
-            };
+            let Some(task) = conversation.read(id).await? else { break };
+            let mut exchange = Exchange::of(&task);
+            // Otherwise one long document would hide all that was said before it.
+            if exchange.bytes() > room.max(budget / 2) {
+                exchange.shorten_each_to(budget / 4);
+            }
+            let Some(rest) = room.checked_sub(exchange.bytes()) else { break };
             room = rest;
             history.exchanges.push(exchange);
         }
@@ -114,24 +155,18 @@ impl History {
     }
 
     pub(super) fn messages(&self) -> impl Iterator<Item = Value> {
-        let said =
-            self.exchanges.iter().rev().flat_map(|it| ["user", "assistant"].into_iter().zip(it));
+        let said = self
+            .exchanges
+            .iter()
+            .rev()
+            .flat_map(|it| ["user", "assistant"].into_iter().zip(&it.texts));
         said.map(|(role, text)| json!({ "role": role, "content": text }))
     }
 
     /// For the task's metadata. Absent if there is no history to speak of.
     pub(super) fn account(&self) -> Option<Value> {
         let (Earlier { total, lacks_start, .. }, sent) = (&self.earlier, self.exchanges.len());
-        (*total > 0 || *lacks_start).then(|| json!({ "sent": sent, "leftOut": total.saturating_sub(sent), "lacksStart": lacks_start }))
+        let shortened = self.exchanges.iter().filter(|it| it.is_shortened).count();
+        (*total > 0 || *lacks_start).then(|| json!({ "sent": sent, "shortened": shortened, "leftOut": total.saturating_sub(sent), "lacksStart": lacks_start }))
     }
-}
-
-/// One image would fill the budget, and a URL's file may have changed.
-fn exchange(task: &Task) -> [String; 2] {
-    let asked = task.history.iter().filter(|it| it.role == Role::User).flat_map(|it| &it.parts);
-    let not_again =
-        |part| format!("[the file {} was sent here, and is not shown again]", name_of(part)).into();
-    let asked = Vec::from_iter(asked.map(|part| text_of(part).unwrap_or_else(|| not_again(part))));
-    let answer = task.artifacts.iter().flat_map(|it| &it.parts).filter_map(Part::as_text);
-    [asked.join(BETWEEN_PARTS), answer.collect()]
 }

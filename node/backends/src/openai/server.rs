@@ -24,7 +24,10 @@ const MAX_ERROR_BYTES: usize = 64 << 10;
 /// The least that a busy server is left alone for.
 const PAUSE: Duration = Duration::from_secs(1);
 /// Servers share no code for a request that is longer than the model's context.
-const TOO_LONG: [&str; 6] = [
+const TOO_LONG: [&str; 9] = [
+    "maximum model length",
+    "maximum number of tokens",
+    "request too large",
     "context_length",
     "context length",
     "context_size",
@@ -32,6 +35,9 @@ const TOO_LONG: [&str; 6] = [
     "context window",
     "prompt is too long",
 ];
+
+/// Begins the code or the `finish_reason` of what a filter has stopped.
+pub(super) const FILTERED: &str = "content_filter";
 
 pub(super) type Events = BoxStream<'static, Result<Event, CallError>>;
 
@@ -43,6 +49,7 @@ pub struct ModelServer {
 
 pub(super) enum Refusal {
     TooLong(String),
+    Filtered(String),
     Other(Box<Report>),
 }
 
@@ -135,12 +142,16 @@ impl ModelServer {
             let events = read_events(response, MAX_EVENT_BYTES, memory).await;
             return events.map_err(|error| Report::Lost(error.to_string()).into());
         }
-        let (why, body) = self.refusal(response).await;
+        let (why, code) = self.refusal(response).await;
+        let is_too_long =
+            TOO_LONG.iter().any(|it| code.contains(it) || why.to_lowercase().contains(it));
         Err(match status.as_u16() {
-            400 | 413 | 422 if TOO_LONG.iter().any(|it| body.contains(it)) => Refusal::TooLong(why),
-            400 | 413 | 422 => Report::Invalid(why).into(),
+            413 => Refusal::TooLong(why),
+            400 | 422 | 429 if is_too_long => Refusal::TooLong(why),
+            400 if code.contains(FILTERED) => Refusal::Filtered(why),
+            400 | 422 => Report::Invalid(why).into(),
             // An account that has no money left is not mended by waiting.
-            429 | 503 | 529 if !body.contains("insufficient_quota") => busy(why, pause).into(),
+            429 | 503 | 529 if !code.contains("insufficient_quota") => busy(why, pause).into(),
             _ => Report::Failed(why).into(),
         })
     }
@@ -153,21 +164,26 @@ impl ModelServer {
         })
     }
 
-    /// The reason for a caller, and the whole body in lower case.
+    /// The reason for a caller, and the error's code and type.
     async fn refusal(&self, response: Response) -> (String, String) {
         let status = response.status();
         let body = http_client::read(response, MAX_ERROR_BYTES).await.unwrap_or_default();
         let said = serde_json::from_slice(&body).unwrap_or_default();
         // The words of a 401 often quote a part of the key.
         let words = words_of(&said).filter(|_| status != http::StatusCode::UNAUTHORIZED);
-        let words = words.map(|it| format!(": {:.1000}", self.hide_key(it))).unwrap_or_default();
-        (
-            format!("the model's server answered {status}{words}"),
-            String::from_utf8_lossy(&body).to_lowercase(),
-        )
+        let words = words.map(|it| format!(": {}", self.quote(it))).unwrap_or_default();
+        let code = format!("{} {}", said["error"]["code"], said["error"]["type"]);
+        (format!("the model's server answered {status}{words}"), code)
     }
 
-    pub(super) fn hide_key(&self, text: &str) -> String {
-        self.credentials.token.as_ref().map_or(text.into(), |key| text.replace(&key.get(), "…"))
+    /// The server's `words` as a caller may read them. A server may repeat what it was sent.
+    pub(super) fn quote(&self, words: &str) -> String {
+        let Credentials { token, headers, .. } = &self.credentials;
+        let secrets = token.iter().chain(headers.iter().map(|it| &it.1)).map(|it| it.get());
+        // A short value is a label, and would be found inside other words.
+        let words = secrets
+            .filter(|it| it.len() > 3)
+            .fold(words.to_owned(), |words, secret| words.replace(&secret, "…"));
+        format!("{words:.1000}")
     }
 }

@@ -26,6 +26,9 @@ pub(in crate::cli) struct ChatArgs {
     /// Continue this conversation
     #[arg(long, value_name = "ID")]
     context: Option<String>,
+    /// Begin by answering this task, which waits for input
+    #[arg(long, value_name = "ID")]
+    task: Option<String>,
     #[command(flatten)]
     connection: Connection,
 }
@@ -41,8 +44,11 @@ struct Chat {
 pub(in crate::cli) async fn chat(context: &Context, args: ChatArgs) -> anyhow::Result<ExitCode> {
     anyhow::ensure!(!context.json, "chat prints no JSON; use stream --json with --context");
     let client = args.connection.client(&context.config, Some(&args.target))?;
-    let mut chat =
-        Chat { client, context_id: args.context.unwrap_or_default(), asking: String::new() };
+    let mut chat = Chat {
+        client,
+        context_id: args.context.unwrap_or_default(),
+        asking: args.task.unwrap_or_default(),
+    };
     let is_typed = std::io::stdin().is_terminal();
     if is_typed {
         note("Ctrl-C cancels a turn, and Ctrl-D leaves.");
@@ -82,9 +88,8 @@ pub(in crate::cli) async fn chat(context: &Context, args: ChatArgs) -> anyhow::R
         }
     }
     if !chat.asking.is_empty() {
-        note(format_args!("task {} still waits for an answer", chat.asking));
-    }
-    if !chat.context_id.is_empty() {
+        note(format_args!("the agent waits for an answer; go on with --task {}", chat.asking));
+    } else if !chat.context_id.is_empty() {
         note(format_args!("go on with --context {}", chat.context_id));
     }
     Ok(code)
@@ -145,10 +150,16 @@ impl Chat {
 
     /// Cancels the task that waits for an answer, if there is one.
     async fn withdraw(&mut self) -> anyhow::Result<()> {
-        let id = std::mem::take(&mut self.asking);
-        if !id.is_empty() {
-            note(self.cancel(&id).await?);
+        if self.asking.is_empty() {
+            return Ok(());
         }
+        let mut interrupts = signal(SignalKind::interrupt())?;
+        let canceled = tokio::select! {
+            canceled = self.cancel(&self.asking) => canceled,
+            _ = interrupts.recv() => Err(anyhow::anyhow!("stopped waiting")),
+        };
+        let id = std::mem::take(&mut self.asking);
+        note(canceled.with_context(|| format!("task {id} may still wait for an answer"))?);
         Ok(())
     }
 

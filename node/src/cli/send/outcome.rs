@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use a2a_mesh_actors::store::MOVED;
 use a2a_mesh_actors::task::notice;
-use a2a_mesh_backends::{INCOMPLETE, safe_name};
+use a2a_mesh_backends::{HISTORY, INCOMPLETE, safe_name};
 use a2a_mesh_client::{Doubt, Ending, Heard, News};
 use a2a_mesh_proto::a2a::{Artifact, Content, Item, Message, Part, Role, Task, TaskState};
 use a2a_mesh_proto::event::Cause;
@@ -188,6 +188,13 @@ impl Outcome {
         let marked = |key| self.task.metadata.as_ref().and_then(|it| it.get(key));
         if self.has_moved || marked(MOVED).is_some() {
             note("the conversation has moved, and the agent had none of its history");
+        }
+        let told: serde_json::Value =
+            marked(HISTORY).and_then(|it| it.as_str().parse().ok()).unwrap_or_default();
+        if told["lacksStart"] == true
+            || ["leftOut", "shortened"].iter().any(|it| told[it].as_f64() > Some(0.0))
+        {
+            note("the model was told only a part of the conversation");
         }
         if let Some(why) = marked(INCOMPLETE) {
             note(format_args!("the answer may be incomplete: {}", why.as_str()));
