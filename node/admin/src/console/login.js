@@ -64,7 +64,8 @@ export async function withToken(name, act) {
 
 export function renderLogin() {
   const slot = dialog.open ? dialog : byId(locked === "tasks" ? "task-gate" : "gate");
-  const appears = form.hidden && locked === "all";
+  // The tasks may have been refused first, which has shown the form in their place.
+  const appears = locked === "all" && (form.hidden || form.parentElement !== slot);
   if (form.parentElement !== slot) slot.prepend(form);
   form.hidden = !locked && !dialog.open;
   byId("forget").hidden = !hasToken();
