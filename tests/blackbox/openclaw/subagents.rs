@@ -125,6 +125,23 @@ async fn a_cancel_while_yielded_is_confirmed_only_when_nothing_can_wake_the_sess
 }
 
 #[tokio::test]
+async fn a_cancel_looks_out_for_a_woken_run_that_starts_after_openclaw_has_given_up() {
+    let (node, gateway) = claw("").await;
+    gateway.will_answer("chat.abort", json!({ "ok": true, "aborted": false }));
+    gateway.will_answer("sessions.abort", json!({ "status": "aborted", "abortedRunId": WOKEN }));
+    let (id, _run) = yielded(&node, &gateway).await;
+    let caller = node.at("");
+    let (_, before) = tokio::join!(caller.rpc("CancelTask", json!({ "id": id })), async {
+        gateway.polled("sessions.abort").await;
+        let before = gateway.calls("sessions.abort").len();
+        gateway.show_subagent("completed", "failed");
+        before
+    });
+    assert_eq!(state(&caller.settled(&id).await), "CANCELED");
+    assert!(gateway.calls("sessions.abort").len() >= before + 10);
+}
+
+#[tokio::test]
 async fn a_subagent_that_cannot_be_stopped_leaves_the_task_working() {
     let (node, gateway) = claw("").await;
     gateway.will_answer("chat.abort", json!({ "ok": true, "aborted": false }));

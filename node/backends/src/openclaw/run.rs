@@ -40,6 +40,8 @@ struct Run {
     is_stopping: bool,
     /// The gateway has confirmed that it stopped some of the turn.
     has_aborted: bool,
+    /// A run that a sub-agent woke has been stopped, and OpenClaw has meant to try it again.
+    has_stopped_a_try: bool,
     /// The turn goes on in runs that OpenClaw starts by itself.
     has_subagents: bool,
     reports: mpsc::Sender<Report>,
@@ -298,6 +300,7 @@ pub(super) fn follow(
         memory: job.memory,
         is_stopping: false,
         has_aborted: false,
+        has_stopped_a_try: false,
         has_subagents: false,
         reports,
         shown,

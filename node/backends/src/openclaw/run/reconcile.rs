@@ -18,6 +18,8 @@ use crate::openclaw::subagents::Subagents;
 const HISTORY_LENGTH: u32 = 1000;
 const HISTORY_CHARS: u32 = 500_000;
 const MESSAGE_CHARS: u32 = 2_000_000;
+/// For how long a run is looked out for after OpenClaw has given up on it.
+const LATE_START_POLLS: u32 = 10;
 
 impl Run {
     /// Asks after the turn until it has ended, or nothing has been seen of it for `lost_after`.
@@ -37,7 +39,7 @@ impl Run {
                 }
             };
             if self.is_stopping && self.abort(&link).await {
-                return canceled();
+                return self.confirm_cancel(&link).await;
             }
             let Handle { run, session, boot, .. } = self.handle.clone();
             let lost = |why: &str| End::Otherwise(Report::Lost(why.into()));
@@ -53,7 +55,7 @@ impl Run {
                         return lost("the gateway does not hand out the answer");
                     }
                 }
-                Finding::Stopped(_) if self.is_stopping => return canceled(),
+                Finding::Stopped(_) if self.is_stopping => return self.confirm_cancel(&link).await,
                 Finding::Stopped(why) => {
                     return End::Otherwise(Report::Failed(format!("OpenClaw's run failed: {why}")));
                 }
@@ -170,6 +172,7 @@ impl Run {
         self.has_aborted |= answer["status"] == "aborted";
         let is_settled = Subagents::of(link, &session).await.is_some_and(|it| it.pending == 0);
         if !is_settled && answer["abortedRunId"].is_string() {
+            self.has_stopped_a_try = true;
             self.tell("The run was stopped, but OpenClaw may start it again. It is stopped each time, until OpenClaw gives up.").await;
         }
         // OpenClaw may have begun its last try since it was asked to stop.
@@ -180,6 +183,16 @@ impl Run {
             return false;
         }
         self.has_aborted && is_settled
+    }
+
+    /// OpenClaw gives up on a try that is stopped as it begins, and may still start its run a moment later.
+    async fn confirm_cancel(&self, link: &Link) -> End {
+        for _ in 0..if self.has_stopped_a_try { LATE_START_POLLS } else { 0 } {
+            sleep(self.agent.poll_interval).await;
+            let params = json!({ "key": self.handle.session, "clearQueued": true });
+            let _ = link.call("sessions.abort", params).await;
+        }
+        canceled()
     }
 
     async fn ask_to_stop(&mut self, link: &Link, method: &str, params: Value) -> Option<Value> {
