@@ -44,15 +44,23 @@ def test_promtool_finds_no_fault_with_a_shared_store(shared):
     run("promtool", "check", "metrics", input=shared.metrics())
 
 
+def metrics_of_a_model_and_an_issuer(lab):
+    host = lab.host("company")
+    config = """node.data_dir = '/var/lib/a2a-mesh'
+        agents = [{ name = 'm', kind = 'openai', url = 'http://127.0.0.1:1', model = 'm' }]
+        issuers = [{ name = 'corp', url = 'http://127.0.0.1:1', audience = 'mesh' }]"""
+    host.write(host.environment["A2A_MESH_CONFIG"], config)
+    host.start("a2a-mesh", "run")
+    url = "http://127.0.0.1:18802/metrics"
+    until("a fetch of keys", lambda: "key_fetches_total{" in host.curl(url))
+    return host.curl(url) + "\n"
+
+
 @pytest.mark.last
 def test_the_manual_has_each_metric_with_its_type_and_labels(watched, shared, lab):
     text = "".join(watched.metrics(node) for node in watched.hosts if node not in KILLED)
     text += shared.metrics()
-    host = lab.host("model")
-    agent = "{ name = 'model', kind = 'openai', url = 'http://127.0.0.1:1', model = 'm' }"
-    host.write(host.environment["A2A_MESH_CONFIG"], f"agents = [{agent}]")
-    host.start("a2a-mesh", "run")
-    text += until("its metrics", lambda: host.curl("http://127.0.0.1:18802/metrics")) + "\n"
+    text += metrics_of_a_model_and_an_issuer(lab)
     exported = {}
     for name, kind in re.findall(r"^# TYPE a2a_mesh_(\w+) (\w+)", text, re.M):
         samples = re.findall(rf"^a2a_mesh_{name}(?:_count)?{{(.*)}}", text, re.M)

@@ -3,10 +3,11 @@
 dc-2 is stopped. dc-3 is killed while it has a task, just after it refused a bad config.
 """
 
+import re
 import signal
 
 from . import until
-from .lab import Lab
+from .lab import Host, Lab
 from .nodes import SECRETS, await_members, await_ready, configure, example
 from .postgres import Postgres
 from .prometheus import Prometheus
@@ -18,6 +19,27 @@ name = "slow"
 kind = "command"
 command = ["sleep", "20"]
 """
+
+
+def metrics(host: Host) -> str:
+    return host.curl("http://127.0.0.1:18802/metrics", token=SECRETS["metrics.token"]) + "\n"
+
+
+def slow_turns(host: Host) -> int:
+    counts = re.findall(r'^a2a_mesh_turns_total{agent="slow"} (\d+)', metrics(host), re.M)
+    return sum(map(int, counts))
+
+
+def give_a_task(host: Host, other: Host) -> None:
+    """A node may pass a task on to the `other`, and then has none to be taken over."""
+
+    def attempt() -> bool:
+        before = slow_turns(other)
+        send(host, "slow")
+        until("the turn", lambda: slow_turns(host) > 0 or slow_turns(other) > before)
+        return slow_turns(host) > 0
+
+    until(f"a task at {host.name}", attempt)
 
 
 class Shared:
@@ -44,9 +66,8 @@ class Shared:
         until("an alert about dc-3", lambda: prometheus.alerts("A2AMeshReloadFailed", "firing"))
         processes[stopped].terminate()
         assert processes[stopped].wait(60) == 0
-        send(killed, "slow")
+        give_a_task(killed, self.stays)
         processes[killed].kill()
 
     def metrics(self) -> str:
-        url = "http://127.0.0.1:18802/metrics"
-        return self.stays.curl(url, token=SECRETS["metrics.token"]) + "\n"
+        return metrics(self.stays)
