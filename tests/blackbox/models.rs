@@ -85,6 +85,7 @@ async fn a_model_on_a_box_streams_and_is_told_its_conversation_after_a_kill() {
     let invite = home.invite(&["--name", "box", "--agents", "model"]).await;
     let mut edge = invited(&invite, &(model.config() + keys)).started().await;
     home.sees("model", 1).await;
+    assert_has(edge.admin().get("/metrics").await.text, "model_tokens_total{");
     let one = home.agent("model").token("token-1");
     let first = one.ask("good day").await;
     assert_eq!((state(&first), &*output(&first)), ("COMPLETED", "GOOD DAY"));

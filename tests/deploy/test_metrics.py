@@ -52,7 +52,8 @@ def metrics_of_a_model_and_an_issuer(lab):
     host.write(host.environment["A2A_MESH_CONFIG"], config)
     host.start("a2a-mesh", "run")
     url = "http://127.0.0.1:18802/metrics"
-    until("a fetch of keys", lambda: "key_fetches_total{" in host.curl(url))
+    names = ["key_fetches_total{", "model_tokens_total{"]
+    until("a fetch of keys and a probe", lambda: all(it in host.curl(url) for it in names))
     return host.curl(url) + "\n"
 
 

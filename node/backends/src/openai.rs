@@ -55,7 +55,6 @@ impl OpenAi {
             server,
             downloads,
         };
-        model.count([0, 0]);
         Self(model.into())
     }
 }
@@ -92,6 +91,8 @@ impl Backend for OpenAi {
     }
 
     async fn probe(&self) -> Result<AgentCard, String> {
+        // Prometheus would miss the first answer of a series that began above zero.
+        self.0.count([0, 0]);
         self.0.server.models().await?;
         Ok(AgentCard {
             description: format!("The language model {}.", self.0.name),
