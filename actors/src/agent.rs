@@ -96,6 +96,7 @@ impl Profile {
             discovered: settings.discovered,
             idempotent: settings.idempotent,
             on_behalf: settings.on_behalf,
+            vacant: false,
             max_concurrent: settings.max_concurrent as u32,
             max_queued: settings.max_queued as u32,
             backend: settings.endpoint.as_ref().map(|_| settings.backend()).unwrap_or_default(),
@@ -188,10 +189,11 @@ impl Agent {
     fn set_profile(&self, probed: Result<AgentCard, String>) -> bool {
         let old = self.profile.read().clone();
         let agent = &self.settings.name;
-        let new = match probed {
+        let mut new = match probed {
             Ok(card) => Profile::new(&self.settings, card, None),
             Err(problem) => Profile::new(&self.settings, old.card.clone(), Some(problem)),
         };
+        new.record.vacant = new.problem.is_some() && self.backend.is_vacant();
         match &new.problem {
             _ if new.problem == old.problem => {}
             Some(problem) => tracing::warn!(agent, problem, "agent is unavailable"),

@@ -39,6 +39,11 @@ pub trait Backend: Send + Sync + 'static {
         false
     }
 
+    /// Whether all that stood behind it has left for good, so that no conversation need wait for it.
+    fn is_vacant(&self) -> bool {
+        false
+    }
+
     /// The agent's description of itself, or the reason why it could not take a turn now.
     async fn probe(&self) -> Result<AgentCard, String>;
 }

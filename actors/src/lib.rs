@@ -25,7 +25,7 @@ pub mod memory;
 pub mod peer;
 pub mod placement;
 pub mod planted;
-mod rendezvous;
+pub mod rendezvous;
 pub mod service;
 pub mod settings;
 pub mod store;

@@ -107,6 +107,12 @@ impl Placement {
         self.with_backend(agent, caller, &gone.record().backend)
     }
 
+    /// Whether the replica on `node` says that nothing is left of it.
+    pub(crate) fn is_vacant(&self, agent: &str, node: NodeId) -> bool {
+        let index = self.catalog.index();
+        index.named(agent).any(|it| it.node == node && it.is_up && it.record().vacant)
+    }
+
     /// An available replica that calls this outside agent, and whose shared store has that agent's
     /// names for its conversations.
     pub(crate) fn with_backend(&self, agent: &str, caller: Who, backend: &str) -> Option<NodeId> {

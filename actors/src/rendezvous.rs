@@ -4,7 +4,7 @@ use sha2::{Digest, Sha256};
 
 /// The candidate with the lowest score wins, each in proportion to its weight.
 /// Every node that has the same weights picks the same one for a conversation.
-pub(crate) fn score(conversation: &str, candidate: &[u8], weight: f64) -> f64 {
+pub fn score(conversation: &str, candidate: &[u8], weight: f64) -> f64 {
     let hash = Sha256::new()
         .chain_update(conversation)
         .chain_update([0])

@@ -51,7 +51,7 @@ impl Push {
 
 impl Tasks {
     /// A task that is still stored must not lose its conversation.
-    pub(crate) fn names_ttl(&self) -> Duration {
+    pub fn names_ttl(&self) -> Duration {
         self.context_ttl.max(self.ttl)
     }
 }

@@ -106,6 +106,9 @@ impl Node {
         let Parts { secret, backends, discovered, webhooks, collector, reloadable } = parts;
         let signing_key = secret.as_ref().map_or(key, MeshSecret::card_key);
         backends.signer.get_or_init(|| Signer::new(signing_key.clone()));
+        if let Err(error) = backends.registrations.restore(&data_dir) {
+            tracing::warn!("{error}");
+        }
         let collector = collector.transpose().unwrap_or_else(|problem| {
             tracing::warn!(problem, "no spans are exported");
             None
@@ -128,8 +131,12 @@ impl Node {
             Arc::new(Service::start(config.for_service(node, store_id), agents, adapters).await?);
         service.budgets.set(config.budgets.clone());
         service.catalog.set_drained(data_dir.read(DRAINED_FILE)?.is_some());
-        let registry =
-            Registry::new(config.discovery.share, backends.clone(), service.clone(), discovered);
+        let registry = Registry::new(
+            config.discovery.share,
+            backends.clone(),
+            service.clone(),
+            discovered.clone(),
+        );
 
         // The admin listener opens first, so that it can say that the node is recovering.
         let serving = CancellationToken::new();
@@ -155,6 +162,11 @@ impl Node {
             host: process.clone(),
             audit: audit.clone(),
             metrics: metrics.clone(),
+            registry: a2a_mesh_admin::Registry {
+                registrations: backends.registrations.clone(),
+                guard: discovered,
+                data_dir: data_dir.clone(),
+            },
             tokens: Arc::new(tokens).into(),
             stored_token: data_dir.admin_token()?,
             ready: Default::default(),

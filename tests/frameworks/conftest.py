@@ -37,6 +37,12 @@ def processes(tmp_path_factory):
         yield processes
 
 
+@pytest.fixture
+def own_processes(tmp_path):
+    with closing(Processes(tmp_path)) as processes:
+        yield processes
+
+
 @pytest.fixture(scope="session")
 def model():
     with Model() as model:

@@ -154,3 +154,35 @@ async fn a_seeds_name_is_resolved_by_a_name_server_that_the_system_gets_later() 
     std::fs::write(&resolv, "nameserver 127.0.0.1\n").unwrap();
     late.sees("echo", 1).await;
 }
+
+#[tokio::test]
+async fn each_address_of_a_name_is_a_replica() {
+    let host = Host::alone();
+    let mut pods = Vec::new();
+    for number in [2, 3] {
+        let listen = format!(
+            "server.listen = '127.0.0.{number}:9000'\nserver.public_url = 'http://pods.test:9000'"
+        );
+        let agent = command_agent("pod", &format!("printf {number}"));
+        pods.push(host.holding(node("pod")).with(&listen).with(&agent).started().await);
+    }
+    let entry = "[[agents]]\nname = 'pod'\nkind = 'a2a'\ncard_url = 'http://pods.test:9000/agents/pod'\neach_address = true";
+    let mut front = host.holding(node("front")).with(entry);
+    let hosts = front.path("hosts");
+    std::fs::write(&hosts, "127.0.0.2 pods.test\n").unwrap();
+    let mount = format!(r#"mount --bind {hosts:?} /etc/hosts && exec "$@""#);
+    front.launcher.extend(["sh", "-c", &mount, "-"].map(Into::into));
+    front.start().await;
+    let ask =
+        async |flags: &[&str]| front.run(&[&["send", "pod", "hi"], flags].concat()).await.stdout;
+    let in_conversation = ["--context", "c"];
+    assert_eq!(ask(&in_conversation).await.trim(), "2");
+
+    std::fs::write(&hosts, "127.0.0.3 pods.test\n127.0.0.2 pods.test\n").unwrap();
+    until("the new address to have work", async || ask(&[]).await.trim() == "3").await;
+    for _ in 0..5 {
+        assert_eq!(ask(&in_conversation).await.trim(), "2");
+    }
+    std::fs::write(&hosts, "127.0.0.3 pods.test\n").unwrap();
+    until("the conversation to move", async || ask(&in_conversation).await.trim() == "3").await;
+}

@@ -271,6 +271,10 @@ impl Driver {
         {
             machine.follow_conversation(successor, until);
         }
+        let Record { agent, preferred, bound_until, .. } = machine.record();
+        if bound_until.and(*preferred).is_some_and(|node| placement.is_vacant(agent, node)) {
+            machine.stop_waiting_for_conversation();
+        }
         let record = machine.record();
         let choice = Choice {
             conversation: &record.conversation(),

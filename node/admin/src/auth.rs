@@ -1,6 +1,7 @@
 //! Who may use the admin listener.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use a2a_mesh_audit::Entry;
 use a2a_mesh_common::settings::names::ANONYMOUS;
@@ -28,8 +29,17 @@ const ADMIN: &str = "admin";
 pub struct Tokens {
     operators: Vec<(String, [u8; 32])>,
     metrics: Option<[u8; 32]>,
+    registrars: Vec<Registrar>,
     /// Then the users of this machine are not all one caller, and may not read each other's tasks.
     has_callers: bool,
+}
+
+/// The right to register replicas of one agent.
+#[derive(Clone)]
+pub(super) struct Registrar {
+    pub(super) agent: String,
+    pub(super) lease: Duration,
+    token: [u8; 32],
 }
 
 pub(super) fn digest(token: impl AsRef<[u8]>) -> [u8; 32] {
@@ -59,14 +69,28 @@ impl Tokens {
         }
         let metrics =
             admin.metrics_token.as_ref().map(|it| read(it, "admin.metrics_token")).transpose()?;
-        Ok(Self { operators, metrics, has_callers: settings.has_callers })
+        let mut registrars = Vec::new();
+        for (agent, register) in &settings.registered {
+            let setting = format!("register.token of agent {agent}");
+            let token = read(&register.token, &setting)?;
+            if operators.iter().any(|(_, known)| *known == token) {
+                return Err(ConfigError(format!(
+                    "{setting} is an admin token, which every replica would then hold; give it its own"
+                )));
+            }
+            registrars.push(Registrar { agent: agent.clone(), lease: register.lease, token });
+        }
+        Ok(Self { operators, metrics, registrars, has_callers: settings.has_callers })
     }
 
     /// Each with its holder.
     pub fn all(&self) -> Vec<(String, [u8; 32])> {
         let operators =
             self.operators.iter().map(|(name, token)| (format!("operator {name}"), *token));
-        operators.chain(self.metrics.map(|token| ("metrics scraper".into(), token))).collect()
+        let replicas =
+            self.registrars.iter().map(|it| (format!("replicas of {}", it.agent), it.token));
+        let scraper = self.metrics.map(|token| ("metrics scraper".into(), token));
+        operators.chain(scraper).chain(replicas).collect()
     }
 
     /// Whether nothing is shown without one.
@@ -83,6 +107,8 @@ pub(super) enum Need {
     Private,
     /// A change, or what is known of tokens and invites.
     Token,
+    /// An operator's token, or that of an agent whose replicas register themselves.
+    Registrar,
 }
 
 /// Reading is free on loopback until a token is configured.
@@ -97,25 +123,32 @@ pub(super) async fn require(
     let given = header.and_then(|it| it.strip_prefix(b"Bearer ")).map(digest);
     let is_given = |token: &[u8; 32]| given.is_some_and(|given| token.ct_eq(&given).into());
     let metrics = tokens.metrics.as_ref().filter(|_| need == Need::Metrics);
-    let is_free = need != Need::Token
-        && !(need == Need::Private && tokens.has_callers)
+    let is_change = matches!(need, Need::Token | Need::Registrar);
+    let is_guarded = is_change || (need == Need::Private && tokens.has_callers);
+    let is_free = !is_guarded
         && !tokens.are_needed()
         && metrics.is_none()
         && !web_page::is_foreign(&head.uri, &head.headers, None, |_| false);
     let stored = (ADMIN.to_owned(), digest(&admin.stored_token));
     let operator = tokens.operators.iter().chain([&stored]).find(|(_, token)| is_given(token));
-    let has_token = operator.is_some() || metrics.is_some_and(is_given);
+    let registrars = tokens.registrars.iter().filter(|_| need == Need::Registrar);
+    let registrars =
+        Vec::from_iter(registrars.filter(|it| operator.is_some() || is_given(&it.token)).cloned());
+    let has_token = operator.is_some() || metrics.is_some_and(is_given) || !registrars.is_empty();
     if let Some(token) = given.filter(|_| has_token) {
         admin.audit.tokens.note(&token, head.extensions.get());
     }
     if is_free || has_token {
-        let reader =
-            Reader { operator: operator.map(|(name, _)| name.clone()), source: source(&head) };
+        let reader = Reader {
+            operator: operator.map(|(name, _)| name.clone()),
+            source: source(&head),
+            registrars,
+        };
         head.extensions.insert(reader);
         return Ok(next.run(Request::from_parts(head, body)).await);
     }
     // A console that has not been given the token asks every few seconds.
-    if header.is_some() || need == Need::Token {
+    if header.is_some() || is_change {
         let operation = format!("admin {}", method_and_path(&head));
         admin.audit.refused(
             Entry { source: source(&head), operation, ..Entry::default() },
@@ -123,7 +156,11 @@ pub(super) async fn require(
             None,
         );
     }
-    if header.is_some() {
+    if need == Need::Registrar {
+        let why =
+            "this needs the register.token of an agent in this node's config, as a bearer token";
+        return Err(refusal(StatusCode::UNAUTHORIZED, why));
+    } else if header.is_some() {
         return Err(refusal(
             StatusCode::UNAUTHORIZED,
             "this needs the admin token, and the one that was given is not valid at this node",
@@ -138,6 +175,8 @@ pub(super) struct Reader {
     /// Absent for one with no token.
     operator: Option<String>,
     pub(super) source: String,
+    /// The agents that it may register, on a route that asks for that.
+    pub(super) registrars: Vec<Registrar>,
 }
 
 impl Reader {

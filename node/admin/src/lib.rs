@@ -12,6 +12,7 @@ mod nodes;
 mod orders;
 mod prometheus;
 mod refusal;
+mod registrations;
 mod settings;
 mod tasks;
 
@@ -39,6 +40,7 @@ pub use self::members::GrantEntry;
 pub use self::nodes::NodeEntry;
 pub use self::orders::UNANSWERED;
 use self::refusal::{Refusal, refusal};
+pub use self::registrations::Registry;
 pub use self::settings::{AdminConfig, Settings};
 pub use self::tasks::{
     CancelRequest, Canceled, Filter, MAX_LISTED, Outcome, TaskDetail, TaskEntry,
@@ -51,6 +53,7 @@ pub struct Admin {
     pub host: Arc<dyn Host>,
     pub store: Arc<dyn NodeStore>,
     pub audit: Arc<Audit>,
+    pub registry: Registry,
     pub tokens: ArcSwap<Tokens>,
     /// The one in the data folder, which is always valid.
     pub stored_token: String,
@@ -96,6 +99,11 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .route("/console/{file}", get(console::file))
         .route("/api/nodes", get(nodes::list).layer(needs(Need::Read)))
         .route("/api/agents", get(agents::list).layer(needs(Need::Read)))
+        .route(
+            "/api/agents",
+            post(registrations::renew).delete(registrations::end).layer(needs(Need::Registrar)),
+        )
+        .route("/api/registrations", get(registrations::list).layer(needs(Need::Read)))
         .route("/api/route", post(agents::route).layer(needs(Need::Read)))
         .route("/api/stats", get(nodes::stats).layer(needs(Need::Read)))
         .route("/api/counts", get(tasks::counts).layer(needs(Need::Read)))

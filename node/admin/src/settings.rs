@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use a2a_mesh_actors::tables;
+use a2a_mesh_backends::RegisterConfig;
 use a2a_mesh_common::settings::Secret;
 
 pub struct Settings {
@@ -17,6 +18,8 @@ pub struct Settings {
     /// The node's name, if it is an invited one.
     pub invited_as: Option<String>,
     pub has_callers: bool,
+    /// The agents whose replicas register themselves.
+    pub registered: Vec<(String, RegisterConfig)>,
 }
 
 tables! {

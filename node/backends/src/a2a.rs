@@ -1,6 +1,7 @@
 //! Any A2A agent, by the URL of its card.
 
 mod assertion;
+mod pool;
 mod reports;
 mod thinning;
 
@@ -18,12 +19,13 @@ use a2a_mesh_proto::json::Json;
 use async_trait::async_trait;
 use futures::{FutureExt, StreamExt, stream};
 use serde::{Deserialize, Serialize};
+use url::Url;
 
 use self::assertion::Asserter;
+pub(crate) use self::pool::{Pool, PoolSettings};
 pub use self::reports::INCOMPLETE;
 use self::reports::{Translator, failure};
-use crate::settings::Settings;
-use crate::{AgentConfig, credentials};
+use crate::{AgentConfig, Backends, credentials};
 
 /// The longest pause between two polls of a task.
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(5);
@@ -56,20 +58,23 @@ impl Handle {
     }
 }
 
-/// `forwards_headers` says that callers may bring credentials of their own.
-pub(crate) fn client(
+pub(crate) fn client_settings(
     agent: &AgentConfig,
-    settings: &Settings,
-    tls: &rustls::ClientConfig,
-    forwards_headers: bool,
-) -> Result<Arc<Client>, ConfigError> {
-    let problem =
-        |problem: &dyn std::fmt::Display| ConfigError(format!("agent {}: {problem}", agent.name));
+    url: Option<Url>,
+    Backends { settings, tls, screen, .. }: &Backends,
+) -> Result<ClientSettings, ConfigError> {
     let credentials = credentials::of(agent, &settings.folder, tls)?;
-    Client::new(ClientSettings {
+    let origin = match agent.register {
+        Some(_) => Origin::Registered,
+        None if agent.discovered => Origin::Discovered,
+        None => Origin::Configured,
+    };
+    Ok(ClientSettings {
         tls: tls.clone(),
-        url: agent.card_url.clone().ok_or_else(|| problem(&"it needs a card_url"))?,
-        checks_credentials: credentials.are_the_nodes_own() && !forwards_headers,
+        url: url.ok_or_else(|| agent.fault("needs a card_url"))?,
+        address: None,
+        // Callers may bring credentials of their own in forwarded headers.
+        checks_credentials: credentials.are_the_nodes_own() && !screen.forwards_headers(),
         credentials: credentials.into(),
         file_bytes: agent.file_bytes.unwrap_or_default(),
         protocol: agent.protocol,
@@ -84,14 +89,12 @@ pub(crate) fn client(
         max_response_bytes: byte_count(settings.limits.max_task_size)
             .saturating_mul(2)
             .max(1 << 20),
-        elsewhere: if agent.discovered {
-            settings.outbound.clone()
-        } else {
-            settings.outbound.and_public()
+        elsewhere: match origin {
+            Origin::Configured => settings.outbound.and_public(),
+            _ => settings.outbound.clone(),
         },
-        origin: if agent.discovered { Origin::Discovered } else { Origin::Configured },
+        origin,
     })
-    .map_err(|error| problem(&error))
 }
 
 impl A2a {

@@ -1,12 +1,8 @@
 //! Any program as an agent: the message on its stdin, and its stdout as the answer.
 
 mod folder;
-mod group;
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
-use std::process::Stdio;
+use std::ffi::OsStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,29 +22,27 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+pub(crate) use self::folder::read_inside;
 pub use self::folder::safe_name;
 use self::folder::{Files, Folder};
-use self::group::Group;
 use super::links::Links;
 use crate::AgentConfig;
 use crate::confine::Plan;
 use crate::downloads::Downloads;
+use crate::program::{Group, Program, STDERR_TAIL_BYTES};
 use crate::settings::Settings;
 
 /// The client commands read these, so a command that delegates through them passes both on.
 pub const CHAIN_VARIABLE: &str = "A2A_MESH_CHAIN";
 pub const TRACE_VARIABLE: &str = "TRACEPARENT";
 
-/// All that a command inherits. Any other variable may hold one of the node's secrets.
-const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR"];
 const CHUNK_BYTES: usize = 64 * 1024;
-const STDERR_TAIL_BYTES: usize = 2048;
 /// How long output may go on after the program's exit, from children that share its pipes.
 const LINGER: Duration = Duration::from_secs(1);
 /// How long a chunk waits to see whether it is the last.
 const LOOKAHEAD: Duration = Duration::from_millis(5);
 
-pub(super) struct Command(Arc<Program>);
+pub(super) struct Command(Arc<Runner>);
 
 /// The report that ends a turn early.
 struct Failure(Report);
@@ -59,11 +53,8 @@ impl From<String> for Failure {
     }
 }
 
-struct Program {
-    arguments: Vec<String>,
-    environment: BTreeMap<OsString, OsString>,
-    working_dir: PathBuf,
-    confinement: Option<Plan>,
+struct Runner {
+    program: Program,
     files: Files,
 }
 
@@ -73,19 +64,9 @@ impl Command {
         settings: &Settings,
         downloads: Downloads,
     ) -> Result<Self, ConfigError> {
-        let inherited =
-            INHERITED.iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?)));
-        let mut environment: BTreeMap<_, _> = inherited.collect();
-        for (name, secret) in &agent.env {
-            let value =
-                secret.value(&settings.folder, &format!("env.{name} of agent {}", agent.name))?;
-            environment.insert(name.into(), value.into());
-        }
         let working_dir = agent.working_dir(&settings.folder);
-        let plan = agent.confine.unwrap_or(true).then(|| Plan::new(settings, &working_dir));
-        let mut confinement = plan
-            .transpose()
-            .map_err(|error| ConfigError(format!("agent {}: {error}", agent.name)))?;
+        let mut program = Program::new(agent, settings, Some(&working_dir))?;
+        let Program { confinement, environment, .. } = &mut program;
         if let Some(hindrance) = confinement.as_ref().and_then(Plan::hindrance) {
             tracing::warn!(agent = agent.name, "{hindrance}");
         }
@@ -94,11 +75,8 @@ impl Command {
         {
             *home = plan.home(home.as_ref()).into();
         }
-        Ok(Self(Arc::new(Program {
-            arguments: agent.command.clone(),
-            environment,
-            working_dir,
-            confinement,
+        Ok(Self(Arc::new(Runner {
+            program,
             files: Files { root: DataDir::work(&settings.data_dir), downloads },
         })))
     }
@@ -124,7 +102,7 @@ impl Backend for Command {
     }
 
     async fn probe(&self) -> Result<AgentCard, String> {
-        self.0.find()?;
+        self.0.program.find()?;
         let description = "Runs a program on the text and files that it is sent.".into();
         let modes = vec!["text/plain".to_owned(), "*/*".to_owned()];
         Ok(AgentCard {
@@ -136,34 +114,15 @@ impl Backend for Command {
     }
 }
 
-impl Program {
-    fn find(&self) -> Result<PathBuf, String> {
-        if !self.working_dir.is_dir() {
-            return Err(format!("its working_dir, {}, is no folder", self.working_dir.display()));
-        }
-        let name = &self.arguments[0];
-        let search = self.environment.get(OsStr::new("PATH"));
-        which::which_in(name, search, &self.working_dir)
-            .map_err(|_| format!("there is no program {name} that can be run"))
-    }
-
+impl Runner {
     fn spawn(
         &self,
         job: &Job,
         folder: &Folder,
         trace: Option<&String>,
     ) -> Result<tokio::process::Child, String> {
-        let (name, arguments) = self.arguments.split_first().ok_or("the command is empty")?;
-        let program = self.find()?;
-        let command = match &self.confinement {
-            Some(plan) => plan.run(&program, folder.path()),
-            None => std::process::Command::new(program),
-        };
-        tokio::process::Command::from(command)
-            .args(arguments)
-            .current_dir(&self.working_dir)
-            .env_clear()
-            .envs(&self.environment)
+        self.program
+            .command(folder.path())?
             .env("A2A_MESH_TASK_ID", job.task.as_str())
             .env("A2A_MESH_CONTEXT_ID", &job.context)
             .env("A2A_MESH_CALLER", &job.owner)
@@ -171,12 +130,8 @@ impl Program {
             .envs(trace.map(|trace| (TRACE_VARIABLE, trace)))
             .env("A2A_MESH_INPUT_DIR", folder.input())
             .env("A2A_MESH_OUTPUT_DIR", folder.output())
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .process_group(0)
             .spawn()
-            .map_err(|error| format!("cannot run {name}: {error}"))
+            .map_err(|error| format!("cannot run {}: {error}", self.program.name()))
     }
 
     fn run(
@@ -185,81 +140,81 @@ impl Program {
         Turn { message, headers, .. }: Turn,
     ) -> impl Stream<Item = Result<Report, Failure>> {
         async_stream::try_stream! {
-                    let mut stop = Box::pin(job.stop.notified());
-                    let folder = match select(&mut stop, Box::pin(self.files.prepare(&job, &message.parts))).await {
-                        Either::Left(_) => {
-                            yield Report::state(TaskState::Canceled);
-                            return;
-                        }
-                        Either::Right((folder, _)) => folder.map_err(Failure)?,
-                    };
-                    drop(stop);
-                    let mut child = self.spawn(&job, &folder, headers.get(TRACEPARENT)).map_err(|why| Failure(Report::NotSent(why)))?;
-                    let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
-                    let (group, ((mut stdin, stdout), stderr)) = Group::of(&child).zip(pipes).ok_or_else(|| "the command has no pipes".to_owned())?;
-                    let input = stdin_of(message);
-                    let unread = job.memory.account().map(|it| it.charge(input.len()));
-                    yield Report::Attached(group.name());
-                    yield Report::state(TaskState::Working);
-
-                    // In tasks of their own, so that a full pipe or a slow store never blocks the others.
-                    let _feeding = AbortOnDropHandle::new(tokio::spawn(async move { (stdin.write_all(input.as_bytes()).await, drop(unread)) }));
-        let over = CancellationToken::new();
-        let stop = job.stop.clone();
-                    let errors = AbortOnDropHandle::new(tokio::spawn(tail(stderr, over.clone())));
-                    let output = text_of(stdout, over.clone());
-                    let ending = AbortOnDropHandle::new(tokio::spawn(async move {
-                        let _over = over.drop_guard();
-                        let status = tokio::select! {
-                            status = child.wait() => status,
-                            () = stop.notified() => {
-                                group.end(&mut child).await;
-                                return None;
-                            }
-                        };
-                        if group.has_members() {
-                            sleep(LINGER).await;
-                        }
-                        Some(status)
-                    }));
-
-        let mut links = Links::default();
-        let mut append = false;
-                    for await (text, last_chunk) in output {
-                        links.search(&text);
-                        if append || !text.is_empty() {
-                            yield Report::Chunk(Chunk { append, last_chunk, ..chunk("output", vec![Part::text(text)]) });
-                            append = true;
-                        }
-                    }
-                    let Some(status) = ending.await.map_err(|error| error.to_string())? else {
-                        yield Report::state(TaskState::Canceled);
-                        return;
-                    };
-                    let status = status.map_err(|error| format!("cannot wait for the command: {error}"))?;
-                    if !status.success() {
-                        let errors = errors.await.unwrap_or_default();
-                        if let Some(why) = self.confinement.as_ref().and_then(|it| it.failure_in(&errors)) {
-                            Err(Failure(Report::NotSent(why.into())))?;
-                        }
-                        let separator = if errors.is_empty() { "" } else { ": " };
-                        Err(format!("the command failed ({status}){separator}{errors}"))?;
-                    }
-                    for await file in self.files.collect(&folder, &job.memory) {
-                        let file = file?;
-                        yield Report::Chunk(chunk(&format!("file:{}", file.filename), vec![file]));
-                    }
-                    let links = links.finish();
-                    if !links.is_empty() {
-                        yield Report::Chunk(chunk("links", links));
-                    }
-                    folder.delete().await;
-                    yield Report::state(TaskState::Completed);
+            let mut stop = Box::pin(job.stop.notified());
+            let folder = match select(&mut stop, Box::pin(self.files.prepare(&job, &message.parts))).await {
+                Either::Left(_) => {
+                    yield Report::state(TaskState::Canceled);
+                    return;
                 }
+                Either::Right((folder, _)) => folder.map_err(Failure)?,
+            };
+            drop(stop);
+            let mut child = self.spawn(&job, &folder, headers.get(TRACEPARENT)).map_err(|why| Failure(Report::NotSent(why)))?;
+            let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+            let (group, ((mut stdin, stdout), stderr)) = Group::of(&child).zip(pipes).ok_or_else(|| "the command has no pipes".to_owned())?;
+            let input = stdin_of(message);
+            let unread = job.memory.account().map(|it| it.charge(input.len()));
+            yield Report::Attached(group.name());
+            yield Report::state(TaskState::Working);
+
+            // In tasks of their own, so that a full pipe or a slow store never blocks the others.
+            let _feeding = AbortOnDropHandle::new(tokio::spawn(async move { (stdin.write_all(input.as_bytes()).await, drop(unread)) }));
+            let over = CancellationToken::new();
+            let stop = job.stop.clone();
+            let errors = AbortOnDropHandle::new(tokio::spawn(tail(stderr, over.clone())));
+            let output = text_of(stdout, over.clone());
+            let ending = AbortOnDropHandle::new(tokio::spawn(async move {
+                let _over = over.drop_guard();
+                let status = tokio::select! {
+                    status = child.wait() => status,
+                    () = stop.notified() => {
+                        group.end(&mut child).await;
+                        return None;
+                    }
+                };
+                if group.has_members() {
+                    sleep(LINGER).await;
+                }
+                Some(status)
+            }));
+
+            let mut links = Links::default();
+            let mut append = false;
+            for await (text, last_chunk) in output {
+                links.search(&text);
+                if append || !text.is_empty() {
+                    yield Report::Chunk(Chunk { append, last_chunk, ..chunk("output", vec![Part::text(text)]) });
+                    append = true;
+                }
+            }
+            let Some(status) = ending.await.map_err(|error| error.to_string())? else {
+                yield Report::state(TaskState::Canceled);
+                return;
+            };
+            let status = status.map_err(|error| format!("cannot wait for the command: {error}"))?;
+            if !status.success() {
+                let errors = errors.await.unwrap_or_default();
+                if let Some(why) = self.program.failure_in(&errors) {
+                    Err(Failure(Report::NotSent(why.into())))?;
+                }
+                let separator = if errors.is_empty() { "" } else { ": " };
+                Err(format!("the command failed ({status}){separator}{errors}"))?;
+            }
+            for await file in self.files.collect(&folder, &job.memory) {
+                let file = file?;
+                yield Report::Chunk(chunk(&format!("file:{}", file.filename), vec![file]));
+            }
+            let links = links.finish();
+            if !links.is_empty() {
+                yield Report::Chunk(chunk("links", links));
+            }
+            folder.delete().await;
+            yield Report::state(TaskState::Completed);
+        }
     }
 }
 
-fn chunk(id: &str, parts: Vec<Part>) -> Chunk {
+pub(crate) fn chunk(id: &str, parts: Vec<Part>) -> Chunk {
     let artifact = Artifact { artifact_id: id.into(), parts, ..Artifact::default() };
     Chunk { artifact, last_chunk: true, ..Chunk::default() }
 }
@@ -293,21 +248,21 @@ async fn read(
 /// Yields output as it comes, and whether that was all of it.
 fn text_of(mut stdout: ChildStdout, over: CancellationToken) -> impl Stream<Item = (String, bool)> {
     async_stream::stream! {
-            let mut decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
-    let mut bytes = Vec::new();
-    let mut is_open = true;
-            while is_open {
-                is_open = read(&mut stdout, &mut bytes, &over).await
-                    && timeout(LOOKAHEAD, read(&mut stdout, &mut bytes, &over)).await.unwrap_or(true);
-                let mut text = String::with_capacity(decoder.max_utf8_buffer_length(bytes.len()).unwrap_or(0));
-                let _ = decoder.decode_to_string(&bytes, &mut text, !is_open);
-                bytes.clear();
-                text.shrink_to_fit();
-                if !text.is_empty() || !is_open {
-                    yield (text, !is_open);
-                }
+        let mut decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
+        let mut bytes = Vec::new();
+        let mut is_open = true;
+        while is_open {
+            is_open = read(&mut stdout, &mut bytes, &over).await
+                && timeout(LOOKAHEAD, read(&mut stdout, &mut bytes, &over)).await.unwrap_or(true);
+            let mut text = String::with_capacity(decoder.max_utf8_buffer_length(bytes.len()).unwrap_or(0));
+            let _ = decoder.decode_to_string(&bytes, &mut text, !is_open);
+            bytes.clear();
+            text.shrink_to_fit();
+            if !text.is_empty() || !is_open {
+                yield (text, !is_open);
             }
         }
+    }
 }
 
 async fn tail(mut stderr: ChildStderr, over: CancellationToken) -> String {

@@ -61,6 +61,10 @@ impl Backend for Configured {
         self.inner.is_forgetful()
     }
 
+    fn is_vacant(&self) -> bool {
+        self.inner.is_vacant()
+    }
+
     async fn probe(&self) -> Result<AgentCard, String> {
         let mut card = self.inner.probe().await?;
         card.skills.retain(|skill| !self.hidden_skills.iter().any(|it| fits(it, &skill.id)));

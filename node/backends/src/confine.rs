@@ -109,10 +109,14 @@ pub(crate) enum PlanError {
 }
 
 impl Plan {
-    pub(crate) fn new(settings: &Settings, working_dir: &Path) -> Result<Self, PlanError> {
+    pub(crate) fn new(settings: &Settings, working_dir: Option<&Path>) -> Result<Self, PlanError> {
         let folder = real(&settings.data_dir);
-        let working_dir = real(working_dir);
-        if working_dir == folder || working_dir.starts_with(DataDir::work(&folder)) {
+        let working_dir = working_dir.map(real);
+        let is_hidden = |it: &PathBuf| {
+            let others = [DataDir::work(&folder), DataDir::sessions(&folder)];
+            *it == folder || others.iter().any(|other| it.starts_with(other))
+        };
+        if working_dir.as_ref().is_some_and(is_hidden) {
             return Err(PlanError::WorksInDataFolder);
         }
         Ok(Self {
@@ -122,8 +126,13 @@ impl Plan {
             mark: hex::encode(rand::random::<[u8; 16]>()),
             files: settings.secret_files.clone(),
             audit: Some(settings.audit_path.clone()),
-            kept: vec![working_dir],
+            kept: Vec::from_iter(working_dir),
         })
+    }
+
+    /// The files that it hides beside the data folder.
+    pub(crate) fn hidden(&self) -> &[PathBuf] {
+        &self.files
     }
 
     /// The home folder for a program whose user has `home`. Packages make that the data folder.

@@ -1,6 +1,7 @@
 //! The ways in which a node drives an agent. Each implements [`Backend`].
 
 mod a2a;
+mod acp;
 mod command;
 mod configured;
 mod confine;
@@ -10,7 +11,10 @@ mod echo;
 mod links;
 mod openai;
 mod openclaw;
+mod program;
+mod registrations;
 mod settings;
+mod status;
 
 use std::sync::{Arc, OnceLock};
 
@@ -24,12 +28,14 @@ use a2a_mesh_common::signer::Signer;
 use url::Url;
 
 pub use self::a2a::INCOMPLETE;
+pub use self::acp::{Processes, Tool};
 pub use self::command::{CHAIN_VARIABLE, TRACE_VARIABLE, safe_name};
 use self::configured::Configured;
 pub use self::confine::{Means, enter_if_asked};
 use self::downloads::Downloads;
 pub use self::openai::{HISTORY, ModelServer};
-pub use self::settings::{AgentConfig, Kind, Settings};
+pub use self::registrations::{Registration, RegistrationError, Registrations};
+pub use self::settings::{AgentConfig, Kind, RegisterConfig, Settings};
 
 /// What all of a node's backends share.
 #[derive(Clone)]
@@ -38,6 +44,9 @@ pub struct Backends {
     pub screen: Arc<Screen>,
     pub tls: rustls::ClientConfig,
     pub sessions: OpenClawSessions,
+    /// This and the next outlast the backends, which a reload replaces.
+    pub processes: Processes,
+    pub registrations: Arc<Registrations>,
     /// Set once the node has its key.
     pub signer: Arc<OnceLock<Signer>>,
 }
@@ -47,13 +56,17 @@ impl Backends {
         let kind =
             agent.kind.ok_or_else(|| ConfigError(format!("agent {} needs a kind", agent.name)))?;
         let inner: Arc<dyn Backend> = match kind {
-            Kind::A2a => Arc::new(a2a::A2a::new(agent, self.client(agent)?, &self.signer)),
+            Kind::A2a => match a2a::PoolSettings::of(agent).map_err(|it| agent.fault(it))? {
+                Some(settings) => Arc::new(a2a::Pool::new(agent, settings, self)?),
+                None => Arc::new(a2a::A2a::new(agent, self.client(agent)?, &self.signer)),
+            },
+            Kind::Acp => Arc::new(acp::Acp::new(agent, self)?),
             Kind::Command => {
                 Arc::new(command::Command::new(agent, &self.settings, self.downloads())?)
             }
             Kind::OpenClaw => Arc::new(openclaw::OpenClaw::new(agent, self)?),
             Kind::OpenAi => {
-                Arc::new(openai::OpenAi::new(agent, self.model_server(agent)?, self.downloads()))
+                Arc::new(openai::OpenAi::new(agent, self.model_server(agent)?, self.downloads())?)
             }
             Kind::Echo => Arc::new(echo::Echo),
         };
@@ -89,7 +102,13 @@ impl Backends {
 
     /// The client through which an `a2a` agent is called.
     pub fn client(&self, agent: &AgentConfig) -> Result<Arc<Client>, ConfigError> {
-        a2a::client(agent, &self.settings, &self.tls, self.screen.forwards_headers())
+        let settings = a2a::client_settings(agent, agent.card_url.clone(), self)?;
+        Client::new(settings).map_err(|error| agent.fault(&format!("has no client: {error}")))
+    }
+
+    /// Starts an `acp` agent's program in a scratch folder, opens a session, and says who answered.
+    pub async fn try_session(&self, agent: &AgentConfig) -> Result<String, String> {
+        acp::Acp::try_session(agent, self.clone()).await
     }
 
     /// The server of an `openai` agent.
@@ -105,6 +124,6 @@ impl Backends {
     /// What confinement keeps a `command` agent from doing in its own working folder, and the cure.
     pub fn hindrance(&self, agent: &AgentConfig) -> Option<&'static str> {
         let working_dir = agent.working_dir(&self.settings.folder);
-        confine::Plan::new(&self.settings, &working_dir).ok()?.hindrance()
+        confine::Plan::new(&self.settings, Some(&working_dir)).ok()?.hindrance()
     }
 }

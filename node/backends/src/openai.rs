@@ -3,18 +3,18 @@
 mod answer;
 mod prompt;
 mod server;
+mod settings;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_actors::backend::{Backend, Job, Report, Reports};
-use a2a_mesh_common::settings::byte_count;
+use a2a_mesh_common::settings::ConfigError;
 use a2a_mesh_proto::a2a::{AgentCard, TaskState};
 use a2a_mesh_proto::event::Turn;
 use async_trait::async_trait;
-use bytesize::ByteSize;
 use futures::{Stream, StreamExt, stream};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use self::answer::Answer;
@@ -22,11 +22,10 @@ pub use self::answer::HISTORY;
 use self::prompt::History;
 pub use self::server::ModelServer;
 use self::server::Refusal;
+pub(crate) use self::settings::ModelSettings;
 use crate::AgentConfig;
 use crate::downloads::Downloads;
 
-/// About 8,000 tokens of English.
-const DEFAULT_HISTORY_SIZE: ByteSize = ByteSize::kib(32);
 /// How often a model that only thinks is reported, so that it is not taken to be silent.
 const THINKING_EVERY: Duration = Duration::from_secs(15);
 /// For a stream that stays open after its answer.
@@ -36,26 +35,19 @@ pub(super) struct OpenAi(Arc<Model>);
 
 struct Model {
     agent: String,
-    name: String,
-    instructions: Option<String>,
-    parameters: Map<String, Value>,
-    max_history_bytes: usize,
+    settings: ModelSettings,
     server: ModelServer,
     downloads: Downloads,
 }
 
 impl OpenAi {
-    pub(super) fn new(agent: &AgentConfig, server: ModelServer, downloads: Downloads) -> Self {
-        let model = Model {
-            agent: agent.name.clone(),
-            name: agent.model.clone().unwrap_or_default(),
-            instructions: agent.instructions.clone(),
-            parameters: agent.parameters.clone(),
-            max_history_bytes: byte_count(agent.max_history_size.unwrap_or(DEFAULT_HISTORY_SIZE)),
-            server,
-            downloads,
-        };
-        Self(model.into())
+    pub(super) fn new(
+        agent: &AgentConfig,
+        server: ModelServer,
+        downloads: Downloads,
+    ) -> Result<Self, ConfigError> {
+        let settings = ModelSettings::of(agent).map_err(|it| agent.fault(it))?;
+        Ok(Self(Model { agent: agent.name.clone(), settings, server, downloads }.into()))
     }
 }
 
@@ -95,7 +87,7 @@ impl Backend for OpenAi {
         self.0.count([0, 0]);
         self.0.server.models().await?;
         Ok(AgentCard {
-            description: format!("The language model {}.", self.0.name),
+            description: format!("The language model {}.", self.0.settings.model),
             default_input_modes: ["text/plain", "application/json", "image/*"]
                 .map(Into::into)
                 .into(),
@@ -139,16 +131,20 @@ impl Model {
     async fn ask(&self, job: &Job, turn: Turn) -> Result<(server::Events, Option<Value>), Report> {
         let question = prompt::question(turn.message, &self.downloads, &job.memory).await;
         let question = question.map_err(Report::Invalid)?;
-        let history = History::read(job.conversation.as_ref(), self.max_history_bytes).await;
+        let history =
+            History::read(job.conversation.as_ref(), self.settings.max_history_bytes).await;
         let mut history = history.map_err(|error| server::busy(error.to_string(), None))?;
         loop {
-            let system =
-                self.instructions.iter().map(|it| json!({ "role": "system", "content": it }));
+            let system = self
+                .settings
+                .instructions
+                .iter()
+                .map(|it| json!({ "role": "system", "content": it }));
             let messages =
                 Vec::from_iter(system.chain(history.messages()).chain([question.clone()]));
-            let mut request = json!({ "model": self.name, "stream": true, "stream_options": { "include_usage": true } });
+            let mut request = json!({ "model": self.settings.model, "stream": true, "stream_options": { "include_usage": true } });
             request["messages"] = messages.into();
-            self.parameters.iter().for_each(|(name, value)| request[name] = value.clone());
+            self.settings.parameters.iter().for_each(|(name, value)| request[name] = value.clone());
             match self.server.complete(&request, &job.memory).await {
                 Ok(events) => return Ok((events, history.account())),
                 // Otherwise a conversation that has outgrown the model could never go on.

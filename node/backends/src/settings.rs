@@ -8,7 +8,7 @@ use a2a_mesh_actors::agent::AgentSettings;
 use a2a_mesh_actors::{admission, tables};
 use a2a_mesh_common::guard::AllowList;
 use a2a_mesh_common::settings::names::{caller_name, is_http};
-use a2a_mesh_common::settings::{Limits, Secret};
+use a2a_mesh_common::settings::{ConfigError, Limits, Secret};
 use a2a_mesh_common::tls::Tls;
 use a2a_mesh_proto::a2a::Skill;
 use a2a_mesh_proto::caller::invited_node;
@@ -17,8 +17,9 @@ use bytesize::ByteSize;
 use serde::Deserialize;
 use url::{Host, Url};
 
-/// The fields of a request to a model that would break the reading of its answer.
-const OWN_PARAMETERS: [&str; 6] = ["model", "messages", "stream", "n", "tools", "functions"];
+use crate::a2a::PoolSettings;
+use crate::acp::{AcpSettings, Tool};
+use crate::openai::ModelSettings;
 
 /// What the rest of the config says about every agent.
 #[derive(Clone)]
@@ -31,6 +32,10 @@ pub struct Settings {
     pub outbound: AllowList,
     /// `tasks.deadline`.
     pub deadline: Duration,
+    /// How long a conversation is remembered after its last task.
+    pub conversation_ttl: Duration,
+    /// `routing.sticky_wait`.
+    pub sticky_wait: Duration,
     /// The node's name, if it is an invited one.
     pub invited_as: Option<String>,
     /// This and the next are hidden from programs, as the data folder is.
@@ -59,6 +64,7 @@ pub enum Kind {
     A2a,
     OpenClaw,
     OpenAi,
+    Acp,
 }
 
 /// A skill's id, or a table that also describes it.
@@ -109,6 +115,19 @@ pub struct OAuthConfig {
     pub allow_http: bool,
 }
 
+/// How replicas of an agent register themselves.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RegisterConfig {
+    pub token: Secret,
+    #[serde(with = "humantime_serde", default = "default_lease")]
+    pub lease: Duration,
+}
+
+fn default_lease() -> Duration {
+    Duration::from_secs(30)
+}
+
 // Flat, because serde loses the line of an error inside a tagged enum.
 tables! {
     pub AgentConfig {
@@ -128,6 +147,8 @@ tables! {
         probe_interval: Duration = Duration::from_secs(30),
 
         card_url: Option<Url> = None,
+        each_address: bool = false,
+        register: Option<RegisterConfig> = None,
         hide_skills: Vec<String> = Vec::new(),
         token: Option<Secret> = None,
         api_key: Option<Secret> = None,
@@ -161,6 +182,11 @@ tables! {
         working_dir: Option<PathBuf> = None,
         confine: Option<bool> = None,
 
+        approve: Vec<Tool> = Vec::new(),
+        max_processes: Option<usize> = None,
+        #[serde(with = "humantime_serde")]
+        idle_timeout: Option<Duration> = None,
+
         #[serde(skip)]
         discovered: bool = false,
     }
@@ -174,6 +200,8 @@ tables! {
 
 impl AgentConfig {
     pub fn settings(&self, settings: &Settings) -> AgentSettings {
+        // A task keeps the URL of its replica, so any node that has the agent can go on with it.
+        let registered = self.register.as_ref().map(|_| "registered".into());
         AgentSettings {
             name: self.name.clone(),
             description: self.description.clone(),
@@ -183,7 +211,7 @@ impl AgentConfig {
             max_concurrent: self.max_concurrent as usize,
             max_queued: self.max_queued as usize,
             deadline: self.deadline.unwrap_or(settings.deadline),
-            probe_interval: self.probe_interval,
+            probe_interval: PoolSettings::probe_interval(self),
             discovered: self.discovered,
             idempotent: self.idempotent,
             on_behalf: self.oauth.as_ref().is_some_and(|it| it.on_behalf),
@@ -191,7 +219,7 @@ impl AgentConfig {
                 .saturation
                 .as_ref()
                 .map(|it| admission::Saturation { base_delay: it.base_delay, km: it.km }),
-            endpoint: self.card_url.as_ref().or(self.url.as_ref()).map(endpoint),
+            endpoint: self.card_url.as_ref().or(self.url.as_ref()).map(endpoint).or(registered),
         }
     }
 
@@ -199,17 +227,24 @@ impl AgentConfig {
     pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
         #[rustfmt::skip]
         let Self {
-            token, api_key, password, env, headers, oauth,
+            token, api_key, password, env, headers, oauth, register,
             name: _, kind: _, description: _, skills: _, allow: _, share: _, max_concurrent: _,
             max_queued: _, idempotent: _, saturation: _, deadline: _, probe_interval: _, card_url: _,
             file_bytes: _, protocol: _, streaming: _, poll_interval: _, lost_after: _, agent_id: _,
             url: _, agent_ids: _, media_dir: _, legacy_session_keys: _, command: _, working_dir: _,
             confine: _, discovered: _, client_cert: _, assert_caller: _, model: _, instructions: _,
-            parameters: _, max_history_size: _, hide_skills: _,
+            parameters: _, max_history_size: _, hide_skills: _, each_address: _, approve: _,
+            max_processes: _, idle_timeout: _,
         } = self;
         let client_secret = oauth.iter().flat_map(|it| &it.client_secret);
-        let tables = env.values().chain(headers.values());
+        let tables =
+            env.values().chain(headers.values()).chain(register.iter().map(|it| &it.token));
         [token, api_key, password].into_iter().flatten().chain(client_secret).chain(tables)
+    }
+
+    /// `problem` follows the agent's name, as those of [`Self::check`] do.
+    pub(crate) fn fault(&self, problem: &str) -> ConfigError {
+        ConfigError(format!("agent {} {problem}", self.name))
     }
 
     pub fn working_dir(&self, folder: &Path) -> PathBuf {
@@ -217,16 +252,21 @@ impl AgentConfig {
     }
 
     pub fn check(&self, folder: &Path) -> Result<(), String> {
-        let kind =
-            self.kind.ok_or(r#"needs a kind: "a2a", "command", "openai", "openclaw" or "echo""#)?;
+        let kind = self
+            .kind
+            .ok_or(r#"needs a kind: "a2a", "acp", "command", "openai", "openclaw" or "echo""#)?;
         let a2a = &[Kind::A2a][..];
         let command = &[Kind::Command][..];
+        let acp = &[Kind::Acp][..];
+        let program = &[Kind::Command, Kind::Acp][..];
         let openclaw = &[Kind::OpenClaw][..];
         let remote = &[Kind::A2a, Kind::OpenClaw][..];
         let openai = &[Kind::OpenAi][..];
         let http = &[Kind::A2a, Kind::OpenAi][..];
         let keys = [
             ("card_url", a2a, self.card_url.is_some()),
+            ("each_address", a2a, self.each_address),
+            ("register", a2a, self.register.is_some()),
             ("hide_skills", a2a, !self.hide_skills.is_empty()),
             ("token", remote, self.token.is_some()),
             ("api_key", http, self.api_key.is_some()),
@@ -249,10 +289,13 @@ impl AgentConfig {
             ("agent_ids", openclaw, !self.agent_ids.is_empty()),
             ("media_dir", openclaw, self.media_dir.is_some()),
             ("legacy_session_keys", openclaw, self.legacy_session_keys),
-            ("command", command, !self.command.is_empty()),
-            ("env", command, !self.env.is_empty()),
+            ("command", program, !self.command.is_empty()),
+            ("env", program, !self.env.is_empty()),
             ("working_dir", command, self.working_dir.is_some()),
-            ("confine", command, self.confine.is_some()),
+            ("confine", program, self.confine.is_some()),
+            ("approve", acp, !self.approve.is_empty()),
+            ("max_processes", acp, self.max_processes.is_some()),
+            ("idle_timeout", acp, self.idle_timeout.is_some()),
         ];
         if let Some((key, owners, _)) =
             keys.iter().find(|(_, owners, is_set)| *is_set && !owners.contains(&kind))
@@ -264,18 +307,17 @@ impl AgentConfig {
                 owners.join(" or ")
             ));
         }
+        match kind {
+            Kind::A2a => _ = PoolSettings::of(self)?,
+            Kind::Acp => _ = AcpSettings::of(self)?,
+            Kind::OpenAi => _ = ModelSettings::of(self)?,
+            Kind::Command | Kind::Echo | Kind::OpenClaw => {}
+        }
         let waits = [self.deadline, self.poll_interval, Some(self.probe_interval)];
         Err(match (kind, &self.card_url) {
-            (Kind::A2a, None) => "needs a card_url",
+            (Kind::A2a, None) if self.register.is_none() => "needs a card_url",
             (_, Some(url)) if !is_http(url) => {
                 "needs a card_url that starts with http:// or https://"
-            }
-            (Kind::OpenAi, _) if !self.url.as_ref().is_some_and(is_http) => {
-                r#"needs its server's url, such as "http://127.0.0.1:11434/v1""#
-            }
-            (Kind::OpenAi, _) if self.model.as_ref().is_none_or(|it| it.is_empty()) => "needs a model",
-            _ if OWN_PARAMETERS.iter().any(|it| self.parameters.contains_key(*it)) => {
-                "has parameters that the node sets itself; remove any model, messages, stream, n, tools or functions"
             }
             (Kind::OpenClaw, _) if self.url.as_ref().is_some_and(|url| !matches!(url.scheme(), "ws" | "wss")) => {
                 "needs a url that starts with ws:// or wss://"
@@ -283,7 +325,7 @@ impl AgentConfig {
             (Kind::Command, _) if self.command.is_empty() => {
                 r#"needs a command, such as ["tr", "a-z", "A-Z"]"#
             }
-            (Kind::Command, _) if self.command[0].contains(char::is_whitespace) && !self.working_dir(folder).join(&self.command[0]).exists() => {
+            (Kind::Command | Kind::Acp, _) if self.command[0].contains(char::is_whitespace) && !self.working_dir(folder).join(&self.command[0]).exists() => {
                 r#"needs each word of its command as a string of its own, as in ["tr", "a-z", "A-Z"], or a shell: ["sh", "-c", "…"]"#
             }
             _ if self.saturation.as_ref().is_some_and(|it| !it.km.is_normal() || it.km < 0.0) => {

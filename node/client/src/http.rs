@@ -31,18 +31,18 @@ impl Pools {
         builder: impl Fn(&rustls::ClientConfig) -> reqwest::ClientBuilder,
     ) -> reqwest::Result<Self> {
         let list = settings.elsewhere.clone();
-        Ok(Self {
-            // reqwest would drop the body at a 301 or 302, and the token at another port.
-            configured: builder(settings.credentials.tls.as_ref().unwrap_or(&settings.tls))
-                .redirect(reqwest::redirect::Policy::none())
-                .build()?,
-            elsewhere: Guard::new(
-                "outbound.agents",
-                list,
-                Redirects::SameRequest,
-                builder(&settings.tls),
-            )?,
-        })
+        let elsewhere =
+            Guard::new("outbound.agents", list, Redirects::SameRequest, builder(&settings.tls))?;
+        // reqwest would drop the body at a 301 or 302, and the token at another port.
+        let mut configured = builder(settings.credentials.tls.as_ref().unwrap_or(&settings.tls))
+            .redirect(reqwest::redirect::Policy::none());
+        if settings.origin == Origin::Registered {
+            configured = elsewhere.resolve_for(configured);
+        }
+        if let Some((name, address)) = settings.url.domain().zip(settings.address) {
+            configured = configured.resolve(name, (address, 0).into());
+        }
+        Ok(Self { configured: configured.build()?, elsewhere })
     }
 }
 
@@ -97,6 +97,8 @@ impl Client {
             let guarded = pools.elsewhere.request(method.clone(), url.clone());
             let request = guarded.map_err(|refused| CallError::NotSent(refused.to_string()))?;
             return call.send(request, call.headers.clone()).await;
+        } else if self.settings.origin == Origin::Registered {
+            pools.elsewhere.screen(url).map_err(|why| CallError::NotSent(why.to_string()))?;
         }
         let credentials = &self.settings.credentials;
         let mut may_renew = true;

@@ -19,6 +19,7 @@ mod reader;
 mod transport;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -78,6 +79,8 @@ type Responses = BoxStream<'static, Result<Response, CallError>>;
 pub struct ClientSettings {
     /// The card's URL, or one that it can be found from.
     pub url: Url,
+    /// The one address of its host that is called. Absent means any.
+    pub address: Option<IpAddr>,
     pub credentials: Arc<Credentials>,
     /// A 401 is about these credentials, and not about a caller. The call is then one that was not sent.
     pub checks_credentials: bool,
@@ -103,6 +106,8 @@ pub enum Origin {
     Node,
     /// Nobody vouches for it, so even its own host is guarded.
     Discovered,
+    /// Its own host is guarded too, but gets the credentials: whoever gave it has the agent's token.
+    Registered,
 }
 
 /// What goes with a call, mostly in its headers.

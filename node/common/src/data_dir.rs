@@ -21,6 +21,7 @@ pub const JOIN_ERROR_FILE: &str = "join.error";
 pub const TOKEN_USES_FILE: &str = "tokens.json";
 /// The public keys that issuers last gave.
 pub const ISSUER_KEYS_FILE: &str = "issuers.json";
+pub const REGISTRATIONS_FILE: &str = "registrations.json";
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
 
 #[derive(Debug, thiserror::Error)]
@@ -88,6 +89,11 @@ impl DataDir {
     /// Where running commands have their files, in the data folder at `path`.
     pub fn work(path: &Path) -> PathBuf {
         path.join("work")
+    }
+
+    /// Where coding agents have a folder for each conversation.
+    pub fn sessions(path: &Path) -> PathBuf {
+        path.join("sessions")
     }
 
     /// The home folder of commands, where the node's user has the data folder for one.

@@ -99,8 +99,18 @@ impl Guard {
     }
 
     pub fn request(&self, method: Method, url: Url) -> Result<RequestBuilder, Refused> {
-        self.rules.screen(&url)?;
+        self.screen(&url)?;
         Ok(self.http.request(method, url))
+    }
+
+    /// Guards the names that another client calls. Give each of its URLs to [`Self::screen`] too.
+    pub fn resolve_for(&self, http: reqwest::ClientBuilder) -> reqwest::ClientBuilder {
+        http.dns_resolver(self.rules.clone())
+    }
+
+    /// Refuses what can be refused without a lookup.
+    pub fn screen(&self, url: &Url) -> Result<(), Refused> {
+        self.rules.screen(url).map(drop)
     }
 }
 

@@ -41,6 +41,7 @@ impl Signer {
     }
 }
 
+/// A thumbprint needs the members in this order.
 fn bare_jwk(key: &SigningKey) -> Value {
     json!({ "crv": "Ed25519", "kty": "OKP", "x": URL_SAFE_NO_PAD.encode(key.verifying_key()) })
 }

@@ -102,6 +102,7 @@ impl Connection {
         Ok(ClientSettings {
             tls: config.tls_client()?,
             url,
+            address: None,
             credentials: Credentials { token: token.transpose()?, ..Credentials::default() }.into(),
             checks_credentials: false,
             file_bytes: FileBytes::Raw,

@@ -66,6 +66,8 @@ impl Config {
             limits: self.limits.clone(),
             outbound: self.outbound.agents.clone(),
             deadline: self.tasks.deadline,
+            conversation_ttl: self.tasks.names_ttl(),
+            sticky_wait: self.routing.sticky_wait,
             invited_as: self.invited_as(),
             secret_files: self.secret_files(),
             audit_path: self.audit_path(),
@@ -98,6 +100,9 @@ impl Config {
             zone: self.node.zone.clone(),
             invited_as: self.invited_as(),
             has_callers: self.has_callers(),
+            registered: (self.agents.iter())
+                .filter_map(|it| Some((it.name.clone(), it.register.clone()?)))
+                .collect(),
         }
     }
 

@@ -54,6 +54,8 @@ impl Parts {
             screen,
             tls: tls.clone(),
             sessions: Default::default(),
+            processes: Default::default(),
+            registrations: Default::default(),
             signer: Default::default(),
         };
         Ok(Self {

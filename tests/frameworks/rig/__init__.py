@@ -9,7 +9,7 @@ CALL_SECONDS = 60
 
 
 def program(environment: str, name: str) -> Path:
-    """A program that `run` has installed for a framework, or for `node`."""
+    """A program that `run` has installed for a framework, or from `conda`."""
     return setting("FRAMEWORKS_PEERS") / environment / "bin" / name
 
 
@@ -17,5 +17,5 @@ def script(folder: str, framework: str) -> list[str | Path]:
     """The command that runs a framework's script in `servers` or `clients`."""
     stem = setting("FRAMEWORKS_SCRIPTS") / folder / f"{framework}_{folder.removesuffix('s')}"
     if framework == "mastra":
-        return [program("node", "node"), stem.with_suffix(".mjs")]
+        return [program("conda", "node"), stem.with_suffix(".mjs")]
     return [program(framework, "python"), stem.with_suffix(".py")]

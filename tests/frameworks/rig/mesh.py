@@ -14,14 +14,21 @@ card_url = "{card_url}"
 
 
 class Mesh(Nodes):
-    def __init__(self, processes: Processes, servers: dict[str, Address]) -> None:
+    def __init__(
+        self,
+        processes: Processes,
+        servers: dict[str, Address],
+        others: dict[str, str] | None = None,
+    ) -> None:
+        """`others` has the entries of agents that are no A2A servers, by name."""
         super().__init__(processes)
         entries = [
             AGENT_ENTRY.format(name=agent_name(server), card_url=it.card_url)
             + TUNED.get(server, "")
             for server, it in servers.items()
         ]
-        self.names = [*map(agent_name, servers)]
+        entries += (others or {}).values()
+        self.names = [*map(agent_name, servers), *(others or {})]
         self.worker = self.start_default_node("worker", [], "".join(entries))
         self.home = self.start_default_node("home", [self.worker.address], caller_entry("tester"))
         self.wait_for_agents(self.home, self.names)

@@ -45,6 +45,11 @@ impl Machine {
         }
     }
 
+    /// The replica that has the conversation will not be back.
+    pub(crate) fn stop_waiting_for_conversation(&mut self) {
+        self.record.bound_until = self.record.bound_until.map(|it| it.min(self.since));
+    }
+
     pub(super) fn routed(&mut self, mut replicas: Vec<NodeId>, now: Timestamp) {
         if self.record.is_stranded {
             replicas.clear();

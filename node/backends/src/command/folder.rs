@@ -108,7 +108,7 @@ impl Files {
 }
 
 /// A process that the command left behind could swap a link to the node's files in at any time.
-fn read_inside(folder: &Path, path: &Path, length: usize) -> io::Result<Vec<u8>> {
+pub(crate) fn read_inside(folder: &Path, path: &Path, length: usize) -> io::Result<Vec<u8>> {
     let mut opened = OwnedFd::from(std::fs::File::open(folder)?);
     // Without NONBLOCK, opening a named pipe would wait for ever.
     let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;

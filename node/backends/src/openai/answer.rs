@@ -1,13 +1,14 @@
 //! Turns the events of a model's stream into reports.
 
-use a2a_mesh_actors::backend::{Report, Status};
-use a2a_mesh_proto::a2a::{Artifact, Message, Part, Role, TaskState};
+use a2a_mesh_actors::backend::Report;
+use a2a_mesh_proto::a2a::{Artifact, Part, TaskState};
 use a2a_mesh_proto::event::Chunk;
 use a2a_mesh_proto::json::{Json, Object};
 use serde_json::{Value, json};
 
 use super::server::{FILTERED, words_of};
 use crate::a2a::INCOMPLETE;
+use crate::status::status;
 
 /// Keys of a task's metadata.
 const USAGE: &str = "a2a-mesh/usage";
@@ -37,16 +38,6 @@ pub(super) fn rejected(why: String) -> Report {
 
 pub(super) fn thinking() -> Report {
     status(TaskState::Working, Some("the model is thinking".into()), None)
-}
-
-fn status(state: TaskState, text: Option<String>, metadata: Option<Object>) -> Report {
-    let message = text.map(|text| Message {
-        message_id: uuid::Uuid::new_v4().to_string(),
-        role: Role::Agent,
-        parts: vec![Part::text(text)],
-        ..Message::default()
-    });
-    Report::Status(Status { state, message, metadata, ..Status::default() })
 }
 
 impl Answer {

@@ -13,6 +13,7 @@ use reqwest::{RequestBuilder, Response};
 use serde_json::Value;
 use url::Url;
 
+use super::ModelSettings;
 use crate::{AgentConfig, credentials};
 
 const COMPLETIONS: &str = "/chat/completions";
@@ -89,7 +90,7 @@ impl ModelServer {
         // A redirect would take the key elsewhere.
         let http = http_client::builder(credentials.tls.as_ref().unwrap_or(tls))
             .redirect(reqwest::redirect::Policy::none());
-        let base = agent.url.clone().ok_or_else(|| problem(&"it needs a url"))?;
+        let base = ModelSettings::of(agent).map_err(|it| agent.fault(it))?.url;
         Ok(Self { base, http: http.build().map_err(|error| problem(&error))?, credentials })
     }
 

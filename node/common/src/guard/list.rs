@@ -31,6 +31,10 @@ impl AllowList {
         Self(vec![Entry::Public])
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn and_public(&self) -> Self {
         Self([&self.0[..], &[Entry::Public]].concat())
     }

@@ -62,6 +62,14 @@ async fn legs(agent: &AgentConfig, backends: &Backends) -> Vec<Finding> {
     let leg = |leg: &str, outcome| Finding::of(format!("agent {}: {leg}", agent.name), outcome);
     if agent.kind == Some(Kind::OpenAi) {
         return vec![model(agent, backends).await];
+    } else if agent.kind == Some(Kind::Acp) {
+        let means = Means::available().ok().filter(|_| agent.confine != Some(false));
+        let confined = means.map(|it| format!(", confined by {it}")).unwrap_or_default();
+        let tried = backends.try_session(agent).await;
+        return vec![leg("program", tried.map(|name| format!("{name} opens a session{confined}")))];
+    } else if agent.register.is_some() {
+        // Only the running node knows its replicas, and the readiness tells of them.
+        return Vec::new();
     }
     let Ok(client) = backends.client(agent) else {
         let probed =
@@ -88,7 +96,7 @@ async fn legs(agent: &AgentConfig, backends: &Backends) -> Vec<Finding> {
                     ),
                 }
             }
-            Some(Kind::Command | Kind::Echo | Kind::A2a | Kind::OpenAi) | None => {
+            Some(Kind::Command | Kind::Echo | Kind::A2a | Kind::OpenAi | Kind::Acp) | None => {
                 leg("program", probed.await.map(|_| "it can be run".into()))
             }
         }];

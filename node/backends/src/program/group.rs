@@ -1,4 +1,4 @@
-//! A command's process group, which ends when its [`Group`] is dropped.
+//! A program's process group, which ends when its [`Group`] is dropped.
 
 use std::time::Duration;
 
@@ -9,31 +9,31 @@ use tokio::process::Child;
 const GRACE: Duration = Duration::from_secs(2);
 const GRACE_POLL: Duration = Duration::from_millis(10);
 
-pub(super) struct Group(Pid);
+pub(crate) struct Group(Pid);
 
 impl Group {
     /// `leader` must have been spawned into a group of its own.
-    pub(super) fn of(leader: &Child) -> Option<Self> {
+    pub(crate) fn of(leader: &Child) -> Option<Self> {
         Pid::from_raw(leader.id()?.try_into().ok()?).map(Self)
     }
 
     /// Tells this group from any that has its number later, in this boot or another.
-    pub(super) fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         name_of(self.0).unwrap_or_default()
     }
 
     /// The group with this name, if its leader is still running.
-    pub(super) fn find(name: &str) -> Option<Self> {
+    pub(crate) fn find(name: &str) -> Option<Self> {
         let pid = Pid::from_raw(name.split(' ').next()?.parse::<u32>().ok()?.try_into().ok()?)?;
         (name_of(pid)? == name).then(|| Self(pid))
     }
 
-    pub(super) fn has_members(&self) -> bool {
+    pub(crate) fn has_members(&self) -> bool {
         test_kill_process_group(self.0).is_ok()
     }
 
     /// Asks every member to stop, and then insists.
-    pub(super) async fn end(self, leader: &mut Child) {
+    pub(crate) async fn end(self, leader: &mut Child) {
         let _ = kill_process_group(self.0, Signal::TERM);
         let all_gone = async {
             let _ = leader.wait().await;
