@@ -154,7 +154,8 @@ impl Postgres {
         command.args(["-c", WATCHED, "sh"]).arg(self.programs.join("postgres"));
         command.args(["-D", "data", "-h", &host, "-p", &port, "-k", ""]);
         let log = fs::File::create(self.folder.path().join("log"))?;
-        self.shell = Some(command.stdin(Stdio::piped()).stderr(log).spawn()?);
+        command.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log);
+        self.shell = Some(command.spawn()?);
         self.wait_until("SELECT true")
     }
 

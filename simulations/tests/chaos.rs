@@ -3,7 +3,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -24,15 +24,24 @@ fn until(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// The report of a run that has kept every promise, with every fault injected.
+#[track_caller]
+fn passed(output: &Output) -> Value {
+    let text = String::from_utf8_lossy(&output.stdout);
+    let report: Value =
+        serde_json::from_str(&text).unwrap_or_else(|_| panic!("{}: {text}", output.status));
+    assert!(output.status.success(), "{report:#}");
+    assert_eq!(report["not_injected"], json!([]));
+    report
+}
+
 #[test]
 fn real_nodes_keep_the_promises_and_feel_the_faults() {
     let folder = tempfile::tempdir().unwrap();
     let kept = folder.path().join("run");
     let output =
         chaos(&["--keep", kept.to_str().unwrap()]).stderr(Stdio::inherit()).output().unwrap();
-    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
-    assert!(output.status.success(), "{report:#}");
-    assert_eq!(report["not_injected"], json!([]));
+    let report = passed(&output);
     assert!(report["figures"]["completed"].as_f64().unwrap() > 50.0);
 
     let log = |node: &str| fs::read_to_string(kept.join(node).join("log")).unwrap();
@@ -48,9 +57,7 @@ fn nodes_that_share_a_database_lose_no_task_with_their_disks_or_its_primary() {
         .stderr(Stdio::inherit())
         .output()
         .unwrap();
-    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
-    assert!(output.status.success(), "{report:#}");
-    assert_eq!(report["not_injected"], json!([]));
+    let report = passed(&output);
     assert!(report["figures"]["completed"].as_f64().unwrap() > 300.0);
 }
 

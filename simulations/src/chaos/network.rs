@@ -87,8 +87,9 @@ impl Namespace {
 
     fn feed(&self, program: &str, arguments: &[&str], input: &str) -> anyhow::Result<()> {
         let mut command = self.command(program);
-        let mut child =
-            command.args(arguments).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        // The runner's stdout is for its report alone.
+        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::null());
+        let mut child = command.stderr(Stdio::piped()).spawn()?;
         let fed = child.stdin.take().map_or(Ok(()), |mut it| it.write_all(input.as_bytes()));
         let output = child.wait_with_output()?;
         ensure!(

@@ -63,7 +63,11 @@ impl Prometheus {
         command.args(["--log.level=error", &format!("--web.listen-address={address}")]);
         let log = folder.join("prometheus.log");
         let began = Instant::now();
-        let process = command.stdin(Stdio::piped()).stderr(File::create(&log)?).spawn()?;
+        let process = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(File::create(&log)?)
+            .spawn()?;
         let mut process = Daemon(process);
         while get_blocking(&format!("http://{address}/-/ready")).is_err() {
             ensure!(
