@@ -17,6 +17,9 @@ use tokio::sync::Notify;
 use crate::memory::MemoryScope;
 use crate::store::Conversation;
 
+/// Begins the notice that comes `tasks.silent_after` into a silence. A backend's own comes sooner.
+pub const LONG_SILENCE: &str = "the agent has said nothing since";
+
 /// A backend does nothing until its reports are polled, and lets go when they are dropped.
 pub type Reports = BoxStream<'static, Report>;
 

@@ -18,7 +18,7 @@ use a2a_mesh_actors::service::{Adapters, Service};
 use a2a_mesh_actors::trace::Tracer;
 use a2a_mesh_admin::Admin;
 use a2a_mesh_audit::Audit;
-use a2a_mesh_backends::Backends;
+use a2a_mesh_backends::{Backends, Registrations};
 use a2a_mesh_common::data_dir::{self, DRAINED_FILE, DataDir, JOIN_ERROR_FILE, node_of};
 use a2a_mesh_common::listener::{Certificate, Ending, Port};
 use a2a_mesh_common::signer::Signer;
@@ -208,6 +208,7 @@ impl Node {
             conversation_key: data_dir::derive(&opened.lasting_key, "a2a-mesh conversations\0"),
             signer: Signer::new(signing_key),
         });
+        let registered = (backends.registrations.clone(), data_dir.clone());
         let key_upkeep = KeyUpkeep { frontend: frontend.clone(), data_dir };
         key_upkeep.restore();
         let router = a2a_mesh_frontend::router(frontend.clone());
@@ -221,6 +222,7 @@ impl Node {
         opened.start_chores(chores, &serving);
         chores.run("audit sums", &serving, audit, Audit::write_sums);
         chores.run("saving of token uses", &serving, token_file.clone(), TokenFile::keep_saving);
+        chores.run("saving of registrations", &serving, registered, Registrations::keep_saving);
         chores.run("ending of orphaned tasks", &discovering, admin.clone(), Admin::end_orphans);
         chores.run("upkeep of issuers' keys", &serving, key_upkeep, KeyUpkeep::run);
         chores.run("export of spans", &serving, service.tracer.clone(), Tracer::run);

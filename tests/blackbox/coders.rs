@@ -68,9 +68,19 @@ async fn only_a_plain_answer_or_the_config_gives_permission() {
     let caller = home.agent("coder");
     let id = caller.submit(in_context("tidy", "c")).await;
     let mut process = coder.prompted().await;
-    process.ask("read").await;
+    process.ask_about("read", "notes.txt").await;
     assert_eq!(process.choice().await, "once");
+    for outside in ["/etc/passwd", "../home/key"] {
+        process.ask_about("read", outside).await;
+        caller.task_when(&id, |it| reason(it).contains(outside)).await;
+        caller.submit(answer("no", &id)).await;
+        assert_eq!(process.choice().await, "stop");
+    }
+    std::fs::write(process.work.join("a.txt"), "").unwrap();
+    let edit = json!({ "toolCallId": "e", "title": "", "kind": "edit", "status": "completed", "locations": [{ "path": "a.txt" }] });
+    process.update("tool_call", edit).await;
     process.ask("execute").await;
+    caller.task_when(&id, |it| state(it) == "INPUT_REQUIRED").await;
     let task = caller.settled(&id).await;
     assert_eq!(state(&task), "INPUT_REQUIRED");
     for part in ["clean up", "rm x", "Answer yes (once), or always (ever), or no (stop)."] {
@@ -80,13 +90,17 @@ async fn only_a_plain_answer_or_the_config_gives_permission() {
     worker.reload().await;
     let other = caller.send(in_context("yes", "c")).await;
     assert_has(reason(&other), &format!("task {id} of this conversation waits for permission"));
-    let vague =
-        caller.rpc("SendMessage", json!({ "message": answer("yes, but keep x", &id) })).await;
-    assert_has(vague.text, "nothing was approved");
-    assert_eq!(state(&caller.settled(&id).await), "INPUT_REQUIRED");
-    let by_id = with(answer("", &id), "parts", json!([{ "data": { "optionId": "ever" } }]));
+    let by_id = |call: &str| {
+        let data = json!({ "optionId": "ever", "toolCallId": call });
+        with(answer("", &id), "parts", json!([{ "data": data }]))
+    };
+    for vague in [answer("yes, but keep x", &id), by_id("an earlier call")] {
+        let refusal = caller.rpc("SendMessage", json!({ "message": vague })).await;
+        assert_has(refusal.text, "nothing was approved");
+        assert_eq!(state(&caller.settled(&id).await), "INPUT_REQUIRED");
+    }
     for (said, choice) in
-        [(answer("Yes", &id), "once"), (answer("no", &id), "stop"), (by_id, "ever")]
+        [(answer("Yes", &id), "once"), (answer("no", &id), "stop"), (by_id("c"), "ever")]
     {
         let agent = async {
             assert_eq!(process.choice().await, choice);
@@ -101,7 +115,7 @@ async fn only_a_plain_answer_or_the_config_gives_permission() {
         process.end("cancelled").await;
     };
     tokio::join!(caller.result("CancelTask", json!({ "id": id })), agent);
-    caller.task_when(&id, |it| state(it) == "CANCELED").await;
+    assert_has(caller.task_when(&id, |it| state(it) == "CANCELED").await, "file:a.txt");
     caller.submit(in_context("again", "c")).await;
     assert_eq!(process.prompt().await[0]["text"], "again");
 }
@@ -195,6 +209,28 @@ async fn an_idle_process_ends_and_its_session_is_loaded_again_until_the_conversa
 }
 
 #[tokio::test]
+async fn a_session_that_fails_to_load_is_tried_three_times() {
+    let coder = Coder::start().await;
+    let node = alone(&(coder.config() + "idle_timeout = '1ms'")).await;
+    let caller = node.agent("coder");
+    caller.submit(in_context("first", "c")).await;
+    let mut first = coder.prompted().await;
+    first.end("end_turn").await;
+    first.ended().await;
+    for _ in 0..3 {
+        let id = caller.submit(in_context("more", "c")).await;
+        let mut process = coder.greeted(json!({ "loadSession": true })).await;
+        let load = process.expect("session/load").await;
+        let error = json!({ "code": -32603, "message": "Internal error", "data": "it is locked" });
+        process.send(json!({ "id": load["id"], "error": error })).await;
+        assert_has(reason(&caller.settled(&id).await), "it is locked");
+    }
+    let id = caller.submit(in_context("more", "c")).await;
+    coder.prompted().await.end("end_turn").await;
+    assert_has(&caller.settled(&id).await["metadata"], "failed to load 3 times");
+}
+
+#[tokio::test]
 async fn a_crash_approves_nothing_and_leaves_no_process() {
     let coder = Coder::start().await;
     let mut node = alone(&coder.config()).await;
@@ -235,6 +271,7 @@ async fn a_program_that_misbehaves_fails_its_own_task_with_the_cause() {
         ("errs", "FAILED", "no credit"),
         ("babbles", "FAILED", "does not speak ACP: it wrote \\\"y\\\""),
         ("floods", "FAILED", "limits.max_task_size"),
+        ("hoards", "FAILED", "tool calls outgrew"),
         ("never ends its line", "FAILED", "a line of over"),
         ("refusal", "REJECTED", "refused"),
         ("max_tokens", "COMPLETED", "limit of tokens"),
@@ -248,8 +285,14 @@ async fn a_program_that_misbehaves_fails_its_own_task_with_the_cause() {
             "errs" => process.fail("no credit").await,
             "babbles" => while process.write("y").await {},
             "floods" => {
-                let thought = json!({ "content": { "type": "text", "text": "m".repeat(10_000) } });
+                let thought = json!({ "content": { "type": "text", "text": "m".repeat(100_000) } });
                 while process.update("agent_thought_chunk", thought.clone()).await {}
+            }
+            "hoards" => {
+                let call = |id: u32| json!({ "toolCallId": id.to_string(), "title": "", "rawInput": "m".repeat(100_000) });
+                for id in 0..20 {
+                    process.update("tool_call", call(id)).await;
+                }
             }
             "never ends its line" => _ = process.write("x".repeat(17 << 20)).await,
             "garbles" => {

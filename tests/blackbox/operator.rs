@@ -260,3 +260,15 @@ async fn a_caller_that_floods_the_card_is_named() {
     }
     assert_eq!(node.metric(&["caller_requests_total", r#""ci""#, "limited"]).await, 1.0);
 }
+
+#[tokio::test]
+async fn an_agent_that_has_just_stopped_answering_has_not_been_silent_for_long() {
+    let mock = MockAgent::start().await;
+    let settings = format!("tasks.silent_after = '1h'\n{}streaming = false", mock.config("mock"));
+    let seat = core("seat", &[], &settings).await;
+    let id = seat.agent("mock").submit(message("work")).await;
+    seat.at("").task_when(&id, |task| state(task) == "WORKING").await;
+    drop(mock);
+    seat.at("").task_when(&id, |task| reason(task).contains("does not answer")).await;
+    assert!(tasks(&seat, &["--stuck"]).await.is_empty());
+}

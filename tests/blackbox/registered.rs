@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use a2a_mesh_harness::*;
 use http::Method;
+use rustix::process::Signal;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{alone, lone_node, node, pair, with};
@@ -215,6 +216,56 @@ async fn a_replica_that_dies_is_passed_over_and_its_conversation_waits_for_the_l
         assert_eq!(output(&caller.ask("go").await), living.url);
         assert_eq!(registrations(&node).await.len(), if lease == "1h" { 2 } else { 1 });
     }
+}
+
+#[tokio::test]
+async fn a_leaving_replica_is_not_told_that_its_turns_have_ended_when_the_node_stops() {
+    let mut node = alone(&format!("node.shutdown_timeout = '1ms'\n{}", settings("1h"))).await;
+    let mut pod = Pod::start().await;
+    pod.join(&node).await;
+    let id = node.agent("pod").submit(message("hold")).await;
+    let turn = pod.held.recv().await.unwrap();
+    node.agent("pod").task_when(&id, |it| state(it) == "WORKING").await;
+    let stop = async {
+        until("it to be leaving", async || registrations(&node).await[0]["leaseSeconds"] == 0)
+            .await;
+        node.signal(Signal::TERM);
+    };
+    let (reply, ()) = tokio::join!(call(&node, Method::DELETE, "of-pod", "pod", &pod.url), stop);
+    assert_eq!(reply.status, 503);
+    node.exit_code().await;
+    node.start().await;
+    turn.answer("late");
+    pod.leave(&node).await;
+    assert_eq!(output(&node.agent("pod").settled(&id).await), "late");
+}
+
+#[tokio::test]
+async fn a_turn_does_not_wait_for_a_frozen_replica_whose_lease_has_lapsed() {
+    let pod = alone(&command_agent("pod", "sleep 600")).await;
+    let node = alone(&settings("2s").replace("token = 'for-pods'", "")).await;
+    let url = format!("{}/agents/pod", pod.url());
+    let id = node.agent("pod").submit(message("go")).await;
+    until("the turn to begin", async || {
+        call(&node, Method::POST, "of-pod", "pod", &url).await;
+        state(&node.agent("pod").task(&id).await) == "WORKING"
+    })
+    .await;
+    pod.signal(Signal::STOP);
+    let task = node.agent("pod").settled(&id).await;
+    pod.signal(Signal::CONT);
+    assert_has(reason(&task), "its replica has gone");
+}
+
+#[tokio::test]
+async fn a_replica_whose_card_names_another_host_gets_no_turn() {
+    let node = alone(&settings("1h")).await;
+    let pod = Pod::start().await;
+    pod.agent
+        .edit_card(|card| card["supportedInterfaces"][0]["url"] = "http://127.0.0.2:1/".into());
+    pod.join(&node).await;
+    let problem = async || json!(registrations(&node).await).to_string();
+    until("its problem", async || problem().await.contains("name its own address")).await;
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ import httpx
 
 from harness import setting
 from harness.nodes import Node
-from rig import CALL_SECONDS, program, script
+from rig import CALL_SECONDS, program
 from rig.clients import Conversation
 from rig.mesh import Mesh
 from rig.wire import Wire
@@ -33,7 +33,8 @@ def invited(mesh, entries):
 def test_it_streams_and_is_sent_the_conversation_after_its_node_is_killed(own_processes, drivers):
     port = own_processes.ports(1)
     flags = [own_processes.folder / "tiny.gguf", "--port", port, "--threads", 1, "-v"]
-    command = [*script("servers", "llama"), program("conda", "llama-server"), *flags]
+    starter = [program("llama", "python"), setting("FRAMEWORKS_SCRIPTS") / "servers/llama_model.py"]
+    command = [*starter, program("conda", "llama-server"), *flags]
     server = own_processes.start_logged("llama", [str(it) for it in command], os.environ)
     own_processes.wait_for("llama", server, f"http://127.0.0.1:{port}/health")
     mesh = Mesh(own_processes, {})

@@ -185,4 +185,7 @@ async fn each_address_of_a_name_is_a_replica() {
     }
     std::fs::write(&hosts, "127.0.0.3 pods.test\n").unwrap();
     until("the conversation to move", async || ask(&in_conversation).await.trim() == "3").await;
+    std::fs::write(&hosts, "").unwrap();
+    let listing = async || front.run(&["agents"]).await.stdout;
+    until("no replica to be left", async || listing().await.contains("cannot look up")).await;
 }

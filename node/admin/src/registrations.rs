@@ -1,6 +1,7 @@
 //! The routes by which replicas of an agent join this node and leave it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use a2a_mesh_audit::Entry;
 use a2a_mesh_backends::{Registration, RegistrationError, Registrations};
@@ -103,14 +104,21 @@ pub(super) async fn end(
     replica
         .registrar(&reader)
         .inspect_err(|_| replica.audit(&admin, &reader, "deregister", false))?;
-    let turns = admin.registry.registrations.end(&replica.name, &replica.card_url);
+    let (was_registered, turns) =
+        admin.registry.registrations.end(&replica.name, &replica.card_url);
     let saved = admin.registry.save().await;
-    if let Some(turns) = &turns {
+    if was_registered {
         replica.audit(&admin, &reader, "deregister", saved.is_ok());
-        turns.wait().await;
+    }
+    // Before recovery the node does not know its turns, and at its stop it lets go of them.
+    let knows_its_turns = admin.ready.get().is_some();
+    turns.wait().await;
+    if !knows_its_turns || admin.is_leaving.load(Ordering::SeqCst) {
+        let why = "the replica gets no new task, but the node is starting or stopping and cannot tell whether its turns have ended; ask again";
+        return Err(refusal(StatusCode::SERVICE_UNAVAILABLE, why));
     }
     saved?;
-    Ok(Json(json!({ "wasRegistered": turns.is_some() })))
+    Ok(Json(json!({ "wasRegistered": was_registered })))
 }
 
 pub(super) async fn list(State(admin): State<Arc<Admin>>) -> Json<Vec<Value>> {

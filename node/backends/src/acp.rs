@@ -95,8 +95,7 @@ impl Backend for Acp {
 
     /// A run that waits for permission is taken up only to be cancelled. Any other has ended with its node.
     fn reattach(&self, job: Job) -> Reports {
-        let coder = self.0.clone();
-        futures::stream::once(async move { coder.withdraw(job).await }).boxed()
+        self.0.clone().withdraw(job).boxed()
     }
 
     async fn probe(&self) -> Result<AgentCard, String> {

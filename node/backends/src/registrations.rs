@@ -11,6 +11,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use url::Url;
 
 const MAX_REPLICAS: usize = 1000;
+const SAVE_EVERY: Duration = Duration::from_secs(10);
 
 /// The file's form: by agent and URL, the length of each lease. It is stored: rename nothing.
 type Stored = BTreeMap<String, BTreeMap<Url, Duration>>;
@@ -45,6 +46,14 @@ impl Lease {
     fn is_live(&self) -> bool {
         !self.left().is_zero()
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Here,
+    Left,
+    /// It has stopped renewing, and has not said that it leaves.
+    Lapsed,
 }
 
 /// What an operator is shown of a replica.
@@ -102,6 +111,16 @@ impl Registrations {
         tokio::task::spawn_blocking(save).await.map_err(stopped)?
     }
 
+    /// So that a lease which has lapsed does not come back with a restart.
+    pub async fn keep_saving((this, folder): (Arc<Self>, Arc<DataDir>)) {
+        loop {
+            tokio::time::sleep(SAVE_EVERY).await;
+            if let Err(error) = this.clone().save(folder.clone()).await {
+                tracing::warn!(%error, "cannot save the registered replicas");
+            }
+        }
+    }
+
     /// Returns whether the replica is new.
     pub fn renew(
         &self,
@@ -120,12 +139,13 @@ impl Registrations {
         })
     }
 
-    /// From now on the replica gets no new task. Returns the turns that it still has.
-    pub fn end(&self, agent: &str, url: &Url) -> Option<TaskTracker> {
+    /// From now on the replica gets no new task. Returns whether it was registered, and its turns.
+    pub fn end(&self, agent: &str, url: &Url) -> (bool, TaskTracker) {
         self.with(agent, |replicas| {
-            let lease = replicas.get_mut(url)?;
+            let lease = replicas.entry(url.clone()).or_insert_with(|| Lease::new(Duration::ZERO));
+            let was_live = lease.is_live();
             lease.length = Duration::ZERO;
-            Some(lease.turns.clone())
+            (was_live, lease.turns.clone())
         })
     }
 
@@ -149,12 +169,19 @@ impl Registrations {
         })
     }
 
-    /// Counts a turn of the replica's while the token lasts. Also says whether it is still registered.
-    pub(crate) fn hold(&self, agent: &str, url: &Url) -> (TaskTrackerToken, bool) {
+    /// Counts a turn of the replica's while the token lasts.
+    pub(crate) fn hold(&self, agent: &str, url: &Url) -> TaskTrackerToken {
         self.with(agent, |replicas| {
-            let lease = replicas.entry(url.clone()).or_insert_with(|| Lease::new(Duration::ZERO));
-            (lease.turns.token(), lease.is_live())
+            replicas.entry(url.clone()).or_insert_with(|| Lease::new(Duration::ZERO)).turns.token()
         })
+    }
+
+    pub(crate) fn standing(&self, agent: &str, url: &Url) -> Standing {
+        match self.leases.lock().get(agent).and_then(|replicas| replicas.get(url)) {
+            Some(lease) if lease.is_live() => Standing::Here,
+            Some(lease) if !lease.length.is_zero() => Standing::Lapsed,
+            _ => Standing::Left,
+        }
     }
 
     pub(crate) fn note_problem(&self, agent: &str, url: &Url, problem: Option<String>) {

@@ -12,7 +12,7 @@ pub(super) fn is_local(url: &Url) -> bool {
 
 /// Whether credentials for `configured` may go to `url`: never to another host, or in the clear
 /// when they were configured for TLS.
-pub(super) fn is_same_host(url: &Url, configured: &Url) -> bool {
+pub fn is_same_host(url: &Url, configured: &Url) -> bool {
     (url.host() == configured.host() || (is_local(url) && is_local(configured)))
         && (url.scheme() == "https" || configured.scheme() == "http")
 }

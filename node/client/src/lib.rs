@@ -40,6 +40,7 @@ pub use self::conversation::{Following, News};
 pub use self::credentials::{Credentials, OAuth, OAuthSettings, User};
 pub use self::ending::{Doubt, Ending};
 pub use self::events::{Event, read as read_events};
+pub use self::hosts::is_same_host;
 use self::http::Pools;
 pub use self::http::asked_pause;
 use self::pace::Pace;

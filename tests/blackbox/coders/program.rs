@@ -113,10 +113,14 @@ impl Process {
 
     /// Asks for permission for a tool call of this `kind`.
     pub(super) async fn ask(&mut self, kind: &str) {
+        self.ask_about(kind, "x").await;
+    }
+
+    pub(super) async fn ask_about(&mut self, kind: &str, path: &str) {
         let option = |id, kind| json!({ "optionId": id, "name": id, "kind": kind });
         let params = json!({
             "sessionId": "s",
-            "toolCall": { "toolCallId": "c", "title": "clean up", "kind": kind, "rawInput": { "command": "rm x" } },
+            "toolCall": { "toolCallId": "c", "title": "clean up", "kind": kind, "locations": [{ "path": path }], "rawInput": { "command": "rm x" } },
             "options": [option("ever", "allow_always"), option("once", "allow_once"), option("stop", "reject_once")],
         });
         self.send(json!({ "id": 9, "method": "session/request_permission", "params": params }))

@@ -17,7 +17,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Message;
 use crate::agent::Agent;
-use crate::backend::{Job, Report, Reports, Stop, StoredTask, UserToken, backend_context};
+use crate::backend::{
+    Job, LONG_SILENCE, Report, Reports, Stop, StoredTask, UserToken, backend_context,
+};
 use crate::backoff::Backoff;
 use crate::clock::{self, TimeExt, millis};
 use crate::lease::Tenure;
@@ -428,7 +430,7 @@ impl Activity {
                     Ok(next) => next,
                     Err(_) => {
                         let since = clock::time_of_day(clock::now()).minus(limit);
-                        yield Report::Notice(Cause::Silent, format!("the agent has said nothing since {since:.0}"));
+                        yield Report::Notice(Cause::Silent, format!("{LONG_SILENCE} {since:.0}"));
                         reports.next().await
                     }
                 };

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use a2a_mesh_actors::backend::LONG_SILENCE;
 use a2a_mesh_actors::clock::{self, TimeExt};
 use a2a_mesh_actors::store::{Phase, Record};
 use a2a_mesh_proto::NodeId;
@@ -59,12 +60,16 @@ impl Admin {
         Summary { record, state, first, last, .. }: &Summary,
     ) -> Option<Wait> {
         let wait = |reason, since, text: String| Some(Wait { reason, since, ahead: None, text });
-        let cause = if let Some(Update::Status(change)) = &last.1 { change.cause } else { None };
+        let change = if let Some(Update::Status(change)) = &last.1 { Some(change) } else { None };
+        let cause = change.and_then(|it| it.cause);
+        let said = change.and_then(|it| it.status.message.as_ref()).map(|it| it.text());
+        let is_late_notice =
+            cause == Some(Cause::Silent) && said.is_some_and(|it| it.starts_with(LONG_SILENCE));
         let silent_after = self.service.settings.silent_after;
         // A node's own notices are no progress.
         let since = match record.proposal.as_ref().and_then(|it| it.timestamp) {
             Some(answered) => answered,
-            None if cause == Some(Cause::Silent) => last.0.minus(silent_after),
+            None if is_late_notice => last.0.minus(silent_after),
             None if record.turn == 1 && *state == TaskState::Submitted => first.0,
             None => last.0,
         };

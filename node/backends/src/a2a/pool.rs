@@ -16,15 +16,20 @@ use a2a_mesh_proto::a2a::AgentCard;
 use a2a_mesh_proto::event::{Cause, Turn};
 use async_trait::async_trait;
 use futures::{FutureExt, StreamExt, stream};
+use tokio::time::{sleep, timeout};
 
 use self::members::{Hold, Members, VACANT};
 use self::replica::{Condition, Placed, Replica, split_context};
 pub(crate) use self::settings::PoolSettings;
 use super::{A2a, client_settings};
+use crate::registrations::Standing;
 use crate::{AgentConfig, Backends};
 
 /// Between two tries of a replica that a turn must wait for.
 const PAUSE: Duration = Duration::from_millis(500);
+const WATCH_EVERY: Duration = Duration::from_secs(1);
+/// Shorter than the client's own waits for a connection and a card, which end in a plain error.
+const FROZEN_AFTER: Duration = Duration::from_secs(4);
 const MOVED: &str =
     "the replica that had this conversation is gone, so another takes it, without its history";
 
@@ -80,15 +85,18 @@ impl Pool {
         replicas.sort_by_cached_key(|it| rank(it));
         for replica in replicas {
             let is_bound = Some(&*replica.id) == bound;
+            if matches!(replica.condition(), Condition::Unchecked) {
+                replica.check().await;
+            }
             let hold = self.members.hold(&replica);
-            if hold.has_left {
+            if self.members.standing(&replica) != Standing::Here {
                 continue;
             } else if !matches!(replica.condition(), Condition::Down { .. }) {
                 let moves = bound.is_some() && !is_bound;
                 let agents_context = if moves { job.context.clone() } else { context.into() };
                 let reports =
                     replica.backend.run(Job { agents_context, ..job.clone() }, turn.clone());
-                let mut reports = passed(replica.clone(), hold, reports);
+                let mut reports = self.watched(replica.clone(), hold, reports);
                 match reports.next().await {
                     Some(Report::NotSent(_)) => {}
                     Some(busy @ Report::Busy { .. }) if is_bound => return Err(busy),
@@ -119,7 +127,7 @@ impl Pool {
         let _ = self.members.find().await;
         let replica = self.members.at(placed.replica).map_err(Report::Lost)?;
         let hold = self.members.hold(&replica);
-        let has_left = hold.has_left;
+        let has_left = self.members.standing(&replica) != Standing::Here;
         let reports = match turn {
             Some(turn) => replica.backend.run(job, turn),
             None => replica.backend.reattach(job),
@@ -132,21 +140,44 @@ impl Pool {
             Report::NotSent(why) => wait_for(&why),
             report => report,
         };
-        Ok(passed(replica, hold, reports).map(spare_the_pool).boxed())
+        Ok(self.watched(replica, hold, reports).map(spare_the_pool).boxed())
+    }
+
+    /// A replica that is both gone and silent will not be back, so its turn does not wait for `lost_after`.
+    fn watched(&self, replica: Arc<Replica>, hold: Hold, mut reports: Reports) -> Reports {
+        let members = self.members.clone();
+        Box::pin(async_stream::stream! {
+            let _counted = hold;
+            let mut is_silent = false;
+            loop {
+                let loss = async {
+                    loop {
+                        sleep(WATCH_EVERY).await;
+                        match members.standing(&replica) {
+                            Standing::Here => {}
+                            _ if is_silent => break,
+                            // One that refuses new connections may still be finishing this turn.
+                            Standing::Lapsed if timeout(FROZEN_AFTER, replica.backend.probe()).await.is_err() => break,
+                            Standing::Lapsed | Standing::Left => {}
+                        }
+                    }
+                };
+                let report = tokio::select! {
+                    biased;
+                    report = reports.next() => report,
+                    () = Box::pin(loss) => Some(Report::Lost("its replica has gone, and does not answer".into())),
+                };
+                let Some(report) = report else { return };
+                is_silent = matches!(report, Report::Notice(Cause::Silent, _));
+                yield replica.pass(report);
+            }
+        })
     }
 }
 
 fn wait_for(problem: &str) -> Report {
     let reason = format!("the replica that has this conversation is unavailable: {problem}");
     Report::Busy { reason, pause: PAUSE }
-}
-
-fn passed(replica: Arc<Replica>, hold: Hold, reports: Reports) -> Reports {
-    let pass = move |report| {
-        let _counted = &hold;
-        replica.pass(report)
-    };
-    reports.map(pass).boxed()
 }
 
 fn flatten(reports: impl Future<Output = Result<Reports, Report>> + Send + 'static) -> Reports {

@@ -12,7 +12,7 @@ use agent_client_protocol::v1::schema::{
 };
 use agent_client_protocol::v1::{ConnectionTo, Responder};
 use agent_client_protocol::{
-    Agent, Client, Error, JsonRpcRequest, Lines, TransportFrame, UntypedMessage,
+    Agent, Client, Error, JsonRpcRequest, Lines, RawJsonRpcMessage, TransportFrame, UntypedMessage,
     on_receive_notification, on_receive_request,
 };
 use futures::future::BoxFuture;
@@ -28,6 +28,8 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::program::{Group, STDERR_TAIL_BYTES};
 
 const MAX_LINE_BYTES: usize = 16 << 20;
+/// Updates may be so many times the limit: each repeats a tool's output so far, and little is kept.
+const UPDATE_ALLOWANCE: usize = 16;
 /// Programs print a banner or a warning now and then. More than this between two messages is nonsense.
 const MAX_STRAY_LINES: usize = 20;
 /// For a program that has closed its output to exit, and for its last words.
@@ -189,8 +191,7 @@ impl Connection {
             return Ok(fault);
         }
         let Ok(Ok(status)) = timeout(EXIT_WAIT * 2, &mut self.driver).await else {
-            let data = error.data.map(|it| format!(" ({it})")).unwrap_or_default();
-            return Ok(format!("the agent answered: {:.2000}{data:.2000}", error.message));
+            return Ok(format!("the agent answered: {}", words_of(&error)));
         };
         let _ = timeout(EXIT_WAIT, &mut self.stderr).await;
         let ending = status.map_or("closed its output".into(), |it| format!("ended ({it})"));
@@ -203,6 +204,11 @@ impl Connection {
         drop(self.closing);
         let _ = self.driver.await;
     }
+}
+
+pub(super) fn words_of(error: &Error) -> String {
+    let data = error.data.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
+    format!("{:.2000}{data:.2000}", error.message)
 }
 
 impl Heard {
@@ -233,9 +239,15 @@ fn messages(
                 Some(Err(LinesCodecError::Io(error))) => break format!("cannot read the program's output: {error}"),
                 Some(Err(_)) => break format!("the program wrote a line of over {MAX_LINE_BYTES} bytes"),
             };
-            if watch.bytes.fetch_add(line.len() + 1, Ordering::Relaxed) > max_bytes {
-                break format!("the program wrote more than limits.max_task_size ({max_bytes} bytes) for one task");
-            } else if matches!(TransportFrame::parse_json(&line), TransportFrame::Single(_)) {
+            let message = match TransportFrame::parse_json(&line) {
+                TransportFrame::Single(message) => Some(message),
+                _ => None,
+            };
+            let is_update = matches!(message, Some(RawJsonRpcMessage::Notification(_)));
+            let cost = 1 + line.len() / if is_update { UPDATE_ALLOWANCE } else { 1 };
+            if watch.bytes.fetch_add(cost, Ordering::Relaxed) > max_bytes {
+                break format!("the program wrote far more than limits.max_task_size ({max_bytes} bytes) for one task");
+            } else if message.is_some() {
                 (strays, *watch.stray.lock()) = (0, None);
                 yield Ok(line);
             } else if strays == MAX_STRAY_LINES {

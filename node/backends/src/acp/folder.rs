@@ -18,10 +18,12 @@ pub(super) struct Folder(pub(super) PathBuf);
 /// It is stored: add optional fields, and rename none.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Note {
-    /// The agent's id for the session.
+    /// The agent's id for the session. Empty until it has had a prompt.
     pub(super) session: String,
     /// Of the last program that ran.
     pub(super) group: String,
+    /// The starts in a row that have not got as far as a prompt.
+    pub(super) starts: u32,
 }
 
 impl Folder {
@@ -34,6 +36,11 @@ impl Folder {
 
     pub(super) fn work(&self) -> PathBuf {
         self.0.join("work")
+    }
+
+    /// As the program sees it, if the data folder's path has a link.
+    pub(super) async fn real_work(&self) -> PathBuf {
+        tokio::fs::canonicalize(&self.0).await.map_or_else(|_| self.clone(), Self).work()
     }
 
     /// Agents keep transcripts in their home, so callers must not share one.

@@ -38,7 +38,7 @@ pub(super) struct Process {
 struct Parked {
     process: Process,
     since: Instant,
-    timer: Option<AbortOnDropHandle<()>>,
+    timer: AbortOnDropHandle<()>,
 }
 
 impl Processes {
@@ -68,12 +68,12 @@ impl Processes {
         Some(self.0.lock().parked.remove(conversation)?.process)
     }
 
-    /// It ends after `idle`, unless it waits for permission: that wait is bounded by its task's.
-    pub(super) fn park(&self, conversation: &str, process: Process, idle: Duration) {
+    /// It ends after `stay`, unless it is taken first.
+    pub(super) fn park(&self, conversation: &str, process: Process, stay: Duration) {
         let (table, key) = (Arc::downgrade(&self.0), conversation.to_owned());
         let lock = self.lock(conversation);
         let end = async move {
-            tokio::time::sleep(idle).await;
+            tokio::time::sleep(stay).await;
             let _guard = lock.lock().await;
             let parked = table.upgrade().and_then(|it| it.lock().parked.remove(&key));
             // The timer is this very task, so it must outlive the close.
@@ -82,7 +82,7 @@ impl Processes {
             }
         };
         let table = &mut self.0.lock().parked;
-        let timer = process.run.is_none().then(|| AbortOnDropHandle::new(tokio::spawn(end)));
+        let timer = AbortOnDropHandle::new(tokio::spawn(end));
         table.insert(conversation.into(), Parked { process, since: Instant::now(), timer });
     }
 

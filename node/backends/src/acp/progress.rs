@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use a2a_mesh_actors::backend::Report;
 use a2a_mesh_proto::a2a::{Content, Part, TaskState};
 use a2a_mesh_proto::event::Chunk;
-use a2a_mesh_proto::json::{Json, Object};
+use a2a_mesh_proto::json::{self, Json, Object};
 use agent_client_protocol::v1::schema::{
     ContentBlock, EmbeddedResourceResource, Plan, PlanEntryStatus, SessionUpdate, StopReason,
     ToolCall, ToolCallContent, ToolCallId, ToolCallStatus, ToolCallUpdate, ToolKind,
@@ -24,8 +24,10 @@ pub(super) struct Progress {
     needs_break: bool,
     is_thinking: bool,
     /// Those that have not ended.
-    calls: HashMap<ToolCallId, ToolCall>,
+    calls: HashMap<ToolCallId, (ToolCall, usize)>,
     edited: BTreeSet<PathBuf>,
+    /// The bytes of those two. Each call's share stands beside it.
+    pub(super) size: usize,
     /// Why the task may lack something.
     gap: Option<String>,
 }
@@ -75,14 +77,14 @@ impl Progress {
     /// The call as it stands after `update`, which has only what has changed.
     pub(super) fn call(&mut self, update: ToolCallUpdate) -> &ToolCall {
         let id = update.tool_call_id;
-        let call = self.calls.entry(id.clone()).or_insert_with(|| ToolCall::new(id, "a tool"));
+        let (call, size) =
+            self.calls.entry(id.clone()).or_insert_with(|| (ToolCall::new(id, "a tool"), 0));
         call.update(update.fields);
-        let diffs = call.content.iter().filter_map(|it| match it {
-            ToolCallContent::Diff(diff) => Some(&diff.path),
-            _ => None,
-        });
+        self.size -= std::mem::replace(size, json::encode(call).len());
+        self.size += *size;
         if call.status == ToolCallStatus::Completed && call.kind == ToolKind::Edit {
-            self.edited.extend(call.locations.iter().map(|it| &it.path).chain(diffs).cloned());
+            let new = paths(call).into_iter().filter(|it| self.edited.insert(it.into()));
+            self.size += new.map(|it| it.as_os_str().len()).sum::<usize>();
         }
         call
     }
@@ -90,7 +92,7 @@ impl Progress {
     /// A line about the call, if it has got any further.
     fn follow(&mut self, update: ToolCallUpdate) -> Option<String> {
         let id = update.tool_call_id.clone();
-        let before = self.calls.get(&id).map(|it| it.status);
+        let before = self.calls.get(&id).map(|(it, _)| it.status);
         let ToolCall { title, status, .. } = self.call(update);
         let (stage, has_ended) = match status {
             ToolCallStatus::InProgress => ("running", false),
@@ -100,21 +102,22 @@ impl Progress {
         };
         let line = (before != Some(*status)).then(|| format!("{title:.500}: {stage}"));
         if has_ended {
-            self.calls.remove(&id);
+            self.size -= self.calls.remove(&id).map_or(0, |(_, size)| size);
         }
         line
     }
 
     /// The files below `work` that it has edited, relative to that.
     pub(super) fn edited(&self, work: &Path) -> BTreeSet<PathBuf> {
-        let inside = |path: &PathBuf| {
-            let path = work.join(path).strip_prefix(work).ok()?.to_owned();
-            path.components().all(|it| matches!(it, Component::Normal(_))).then_some(path)
-        };
-        self.edited.iter().filter_map(inside).collect()
+        self.edited.iter().filter_map(|it| below(work, it)).collect()
     }
 
-    pub(super) fn end(mut self, reason: StopReason) -> Vec<Report> {
+    /// `reason` may be an error, which is the task's reason for failing.
+    pub(super) fn end(mut self, reason: Result<StopReason, String>) -> Vec<Report> {
+        let reason = match reason {
+            Ok(reason) => reason,
+            Err(why) => return vec![Report::Failed(why)],
+        };
         let mut stopped = |limit| {
             self.gap = Some(format!("the agent reached its limit of {limit}"));
             (TaskState::Completed, None)
@@ -124,15 +127,28 @@ impl Progress {
             StopReason::MaxTokens => stopped("tokens"),
             StopReason::MaxTurnRequests => stopped("requests to its model"),
             StopReason::Refusal => (TaskState::Rejected, Some("the agent refused to go on".into())),
-            StopReason::Cancelled => {
-                (TaskState::Canceled, Some("the agent stopped its run".into()))
-            }
+            StopReason::Cancelled => (TaskState::Canceled, None),
             other => (TaskState::Failed, Some(format!("the agent stopped ({other:?})"))),
         };
         let metadata = self.gap.take().map(|it| Object::default().with(INCOMPLETE, Json::of(&it)));
         let last = self.has_answer.then(|| self.answer(vec![Part::text("")], true));
         last.into_iter().chain([status(state, why, metadata)]).collect()
     }
+}
+
+/// The files that `call` says it works on.
+pub(super) fn paths(call: &ToolCall) -> BTreeSet<&Path> {
+    let diffs = call.content.iter().filter_map(|it| match it {
+        ToolCallContent::Diff(diff) => Some(&*diff.path),
+        _ => None,
+    });
+    call.locations.iter().map(|it| &*it.path).chain(diffs).collect()
+}
+
+/// `path` relative to `work`, if it is below that. It does not look for links.
+pub(super) fn below(work: &Path, path: &Path) -> Option<PathBuf> {
+    let path = work.join(path).strip_prefix(work).ok()?.to_owned();
+    path.components().all(|it| matches!(it, Component::Normal(_))).then_some(path)
 }
 
 fn list(plan: &Plan) -> String {

@@ -12,7 +12,7 @@ use agent_client_protocol::v1::schema::{
 use agent_client_protocol::{Error, ErrorCode, JsonRpcRequest};
 use tokio::time::timeout;
 
-use super::connection::{Connection, Question, Response};
+use super::connection::{Connection, Question, Response, words_of};
 use super::folder::Folder;
 use super::progress::Progress;
 use crate::program::Program;
@@ -83,9 +83,12 @@ impl Session {
     }
 
     /// Stops `run`. Absent if the program had to be killed for that.
-    pub(super) async fn cancel(mut self, mut run: Run) -> Option<Self> {
+    pub(super) async fn cancel(mut self, run: &mut Run) -> Option<Self> {
         self.connection.cancel(&self.id);
-        run.question.into_iter().for_each(|it| it.answer(RequestPermissionOutcome::Cancelled));
+        run.question
+            .take()
+            .into_iter()
+            .for_each(|it| it.answer(RequestPermissionOutcome::Cancelled));
         let stopped = timeout(CANCEL_WAIT, response_to(&mut self.connection, &mut run.response));
         stopped.await.is_ok().then_some(self)
     }
@@ -108,8 +111,8 @@ async fn load(
         return Ok(Err("it cannot load a session".into()));
     };
     match loaded {
-        Err(Miss::Error(error)) if error.code != ErrorCode::AUTH_REQUIRED => {
-            Ok(Err(format!("it did not load its session: {:.500}", error.message)))
+        Err(Miss::Error(error)) if error.code == ErrorCode::RESOURCE_NOT_FOUND => {
+            Ok(Err(format!("it no longer has its session: {}", words_of(&error))))
         }
         other => other.map(Ok),
     }

@@ -14,6 +14,8 @@ use super::progress::Progress;
 use super::session::{Run, Session};
 use super::{Coder, blocking, files, unwritable};
 
+/// One failure may be passing, and must not cost the conversation its history.
+const MAX_LOADS: u32 = 3;
 /// Between two looks for a free process.
 const PAUSE: Duration = Duration::from_millis(500);
 
@@ -45,10 +47,25 @@ impl Coder {
         let note = blocking(move || own.prepare()).await.map_err(unwritable)?;
         let variables = [("A2A_MESH_CONTEXT_ID", &*job.context), ("A2A_MESH_CALLER", &job.owner)];
         let connection = self.connect(folder, &variables).await.map_err(Report::NotSent)?;
-        let earlier = note.map(|it| it.session);
+        let Note { session, starts, .. } = note.unwrap_or_default();
+        let earlier = Some(session.clone()).filter(|it| !it.is_empty());
+        let note =
+            Note { session, group: connection.group.clone(), starts: starts.saturating_add(1) };
+        let own = folder.clone();
+        blocking(move || own.write(&note)).await.map_err(unwritable)?;
+        let gives_up = earlier.is_some() && starts >= MAX_LOADS;
+        let earlier = earlier.filter(|_| !gives_up);
+        let hint = match earlier {
+            Some(_) => format!(
+                "; after {MAX_LOADS} failures to load its session, the conversation starts afresh"
+            ),
+            None => String::new(),
+        };
         let opened = Session::open(self.program.clone(), connection, folder, earlier).await;
         // Not `NotSent`: one conversation's folder can be the cause, and must not stop the others.
-        let (session, afresh) = opened.map_err(Report::Failed)?;
+        let (session, afresh) = opened.map_err(|why| Report::Failed(why + &hint))?;
+        let afresh =
+            afresh.or(gives_up.then(|| format!("its session failed to load {MAX_LOADS} times")));
         Ok((Process { session, seat, run: None }, afresh))
     }
 
@@ -74,8 +91,11 @@ impl Coder {
         session: &mut Session,
         message: Message,
     ) -> Result<Run, Report> {
-        let note =
-            Note { session: session.id.to_string(), group: session.connection.group.clone() };
+        let note = Note {
+            session: session.id.to_string(),
+            group: session.connection.group.clone(),
+            starts: 0,
+        };
         let own = folder.clone();
         blocking(move || own.write(&note)).await.map_err(unwritable)?;
         let sees = session.agent.agent_capabilities.prompt_capabilities.image;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use a2a_mesh_client::{Client, ClientSettings};
 use a2a_mesh_proto::a2a::AgentCard;
@@ -15,8 +15,12 @@ use super::PoolSettings;
 use super::replica::{Condition, Place, Replica};
 use crate::Registrations;
 use crate::a2a::A2a;
+use crate::registrations::Standing;
 
 const LOOKUP_WAIT: Duration = Duration::from_secs(5);
+/// While lookups fail. The system does not tell a name that has gone from DNS that is down, and an
+/// address that has gone may soon be another program's.
+const ADDRESSES_STAND: Duration = Duration::from_secs(5);
 /// A slower check goes on by itself, so that one dead replica does not hide the others.
 const CHECK_WAIT: Duration = Duration::from_millis(500);
 pub(super) const VACANT: &str = "no replica is registered";
@@ -28,16 +32,13 @@ pub(super) struct Members {
     pub(super) backend: A2a,
     pub(super) probe_interval: Duration,
     pub(super) registrations: Arc<Registrations>,
-    /// The last that the name had.
-    pub(super) addresses: Mutex<Vec<IpAddr>>,
+    /// The last that the name had, and when.
+    pub(super) addresses: Mutex<Option<(Vec<IpAddr>, Instant)>>,
     pub(super) replicas: Mutex<BTreeMap<Place, Arc<Replica>>>,
 }
 
 /// Counts a turn as one of a replica's while it lasts.
-pub(super) struct Hold {
-    _tokens: (TaskTrackerToken, Option<TaskTrackerToken>),
-    pub(super) has_left: bool,
-}
+pub(super) type Hold = (TaskTrackerToken, Option<TaskTrackerToken>);
 
 impl Members {
     pub(super) fn current(&self) -> Vec<Arc<Replica>> {
@@ -55,7 +56,7 @@ impl Members {
             PoolSettings::Registered => {
                 self.registrations.live(&self.backend.name).into_iter().map(Place::Url).collect()
             }
-            _ => self.addresses.lock().iter().copied().map(Place::Address).collect(),
+            _ => self.addresses().into_iter().map(Place::Address).collect(),
         }
     }
 
@@ -83,31 +84,45 @@ impl Members {
         Ok(Replica::new(place, A2a { client, ..self.backend.clone() }).into())
     }
 
+    /// Ask for the replica's standing after this, so that it cannot leave unseen in between.
     pub(super) fn hold(&self, replica: &Replica) -> Hold {
-        let (lease, is_here) = match &replica.place {
-            Place::Url(url) => {
-                let (token, is_live) = self.registrations.hold(&self.backend.name, url);
-                (Some(token), is_live)
-            }
-            Place::Address(address) => (None, self.addresses.lock().contains(address)),
+        let lease = match &replica.place {
+            Place::Url(url) => Some(self.registrations.hold(&self.backend.name, url)),
+            Place::Address(_) => None,
         };
-        Hold { _tokens: (replica.turns.token(), lease), has_left: !is_here }
+        (replica.turns.token(), lease)
+    }
+
+    pub(super) fn standing(&self, replica: &Replica) -> Standing {
+        match &replica.place {
+            Place::Url(url) => self.registrations.standing(&self.backend.name, url),
+            Place::Address(address) if self.addresses().contains(address) => Standing::Here,
+            Place::Address(_) => Standing::Left,
+        }
+    }
+
+    fn addresses(&self) -> Vec<IpAddr> {
+        self.addresses.lock().as_ref().map(|(all, _)| all.clone()).unwrap_or_default()
     }
 
     /// For a turn that comes before the first probe.
     pub(super) async fn find(&self) -> Result<(), String> {
-        let is_known = !self.addresses.lock().is_empty();
+        let is_known = self.addresses.lock().is_some();
         if is_known { Ok(()) } else { self.resolve().await }
     }
 
-    /// A lookup that fails leaves the addresses as they were: DNS may be down while they are well.
     async fn resolve(&self) -> Result<(), String> {
         let PoolSettings::EachAddress(url) = &self.source else { return Ok(()) };
         let name = url.domain().unwrap_or_default();
         let found = timeout(LOOKUP_WAIT, tokio::net::lookup_host((name, 0))).await;
-        let found = found.map_err(std::io::Error::from).flatten();
-        let found = found.map_err(|error| format!("cannot look up {name}: {error}"))?;
-        *self.addresses.lock() = found.map(|it| it.ip()).collect();
+        let addresses = &mut *self.addresses.lock();
+        let found = found.map_err(std::io::Error::from).flatten().map_err(|error| {
+            addresses.take_if(|(_, seen)| seen.elapsed() > ADDRESSES_STAND);
+            format!("cannot look up {name}: {error}")
+        })?;
+        // A pod with an address of each family is one replica.
+        let (v4, v6): (Vec<_>, _) = found.map(|it| it.ip()).partition(IpAddr::is_ipv4);
+        *addresses = Some((if v4.is_empty() { v6 } else { v4 }, Instant::now()));
         Ok(())
     }
 

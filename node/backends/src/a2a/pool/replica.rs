@@ -8,6 +8,7 @@ use a2a_mesh_actors::backend::{Backend, Report, Status};
 use a2a_mesh_actors::breaker::{Breaker, Outcome};
 use a2a_mesh_actors::settings::Breaker as BreakerSettings;
 use a2a_mesh_actors::{clock, rendezvous};
+use a2a_mesh_client::is_same_host;
 use a2a_mesh_common::http_client::redacted;
 use a2a_mesh_proto::a2a::{AgentCard, TaskState};
 use parking_lot::Mutex;
@@ -120,13 +121,31 @@ impl Replica {
 
     /// Returns its problem.
     pub(super) async fn check(&self) -> Option<String> {
-        let probed = self.backend.probe().await;
+        let probed = self.probe().await;
         self.state.lock().is_being_checked = false;
         match &probed {
             Ok(card) => self.state.lock().condition = Condition::Well(card.clone().into()),
             Err(problem) => self.mark_down(problem),
         }
         probed.err()
+    }
+
+    /// A card that names a balancer would spread one conversation over all replicas.
+    async fn probe(&self) -> Result<AgentCard, String> {
+        let card = self.backend.probe().await?;
+        let discovery = self.backend.client.discovery().await.map_err(|it| it.to_string())?;
+        let address = self.place.to_string();
+        let is_own = |url: &Url| {
+            is_same_host(url, &discovery.url)
+                || url.host_str().is_some_and(|it| it.trim_matches(['[', ']']) == address)
+        };
+        match discovery.transports.iter().find(|it| !is_own(&it.url)) {
+            Some(other) => Err(format!(
+                "the card of {address} sends calls to {}; have it name its own address",
+                redacted(&other.url)
+            )),
+            None => Ok(card),
+        }
     }
 
     fn mark_down(&self, problem: &str) {
