@@ -65,6 +65,21 @@ impl Pod {
         call(node, Method::POST, "of-pod", "pod", &self.url).await.status
     }
 
+    /// Keeps its lease while `work` goes on.
+    async fn renewing<T>(&self, node: &Node, work: impl Future<Output = T>) -> T {
+        self.join(node).await;
+        let renew = async {
+            loop {
+                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+                self.join(node).await;
+            }
+        };
+        tokio::select! {
+            done = work => done,
+            never = renew => never,
+        }
+    }
+
     async fn leave(&self, node: &Node) {
         assert_eq!(call(node, Method::DELETE, "of-pod", "pod", &self.url).await.status, 200);
     }
@@ -197,24 +212,15 @@ async fn a_replica_that_dies_is_passed_over_and_its_conversation_waits_for_the_l
             alone(&format!("routing.sticky_wait = '{sticky_wait}'\n{}", settings(lease))).await;
         let caller = node.agent("pod");
         let (dying, living) = (Pod::start().await, Pod::start().await);
-        let opening = eventually("a first task", async || {
-            dying.join(&node).await;
-            let asked =
-                tokio::time::timeout(std::time::Duration::from_millis(500), caller.ask("go"));
-            asked.await.ok()
-        })
-        .await;
-        dying.join(&node).await;
+        let opening = dying.renewing(&node, caller.ask("go")).await;
         drop(dying);
-        let id = caller.submit(in_context("go", &opening)).await;
-        until("the conversation to move", async || {
-            living.join(&node).await;
-            output(&caller.task(&id).await) == living.url
-        })
-        .await;
-        living.join(&node).await;
-        assert_eq!(output(&caller.ask("go").await), living.url);
-        assert_eq!(registrations(&node).await.len(), if lease == "1h" { 2 } else { 1 });
+        let moves = async {
+            assert_eq!(output(&caller.ask("go").await), living.url);
+            assert_eq!(output(&caller.send(in_context("go", &opening)).await), living.url);
+            let listed = if lease == "1h" { 2 } else { 1 };
+            until("the list", async || registrations(&node).await.len() == listed).await;
+        };
+        living.renewing(&node, moves).await;
     }
 }
 
