@@ -93,7 +93,7 @@ async fn a_bad_config_is_named_with_its_cure() {
         (agent(""), "needs a kind"),
         (agent("kind = 'a2a'"), "needs a card_url"),
         (agent("kind = 'command'"), "needs a command"),
-        (agent("kind = 'echo'\ncommand = ['x']"), "for kind \"command\" only"),
+        (agent("kind = 'echo'\ncommand = ['x']"), "for kind \"command\" or \"acp\" only"),
         (ECHO.repeat(2), "used twice"),
         (ECHO.replace("'echo'\nkind", "'My Agent'\nkind"), "a-z, 0-9"),
     ];
