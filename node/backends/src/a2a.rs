@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use self::assertion::Asserter;
-pub(crate) use self::pool::{Pool, PoolSettings};
+pub(crate) use self::pool::Pool;
 pub use self::reports::INCOMPLETE;
 use self::reports::{Translator, failure};
 use crate::{AgentConfig, Backends, credentials};

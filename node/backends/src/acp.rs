@@ -10,7 +10,6 @@ mod permission;
 mod processes;
 mod progress;
 mod session;
-mod settings;
 mod start;
 mod turn;
 
@@ -30,10 +29,9 @@ use parking_lot::Mutex;
 
 use self::folder::Folder;
 pub use self::processes::Processes;
-pub(crate) use self::settings::AcpSettings;
-pub use self::settings::Tool;
 use crate::downloads::Downloads;
 use crate::program::Program;
+use crate::settings::AcpSettings;
 use crate::{AgentConfig, Backends};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(600);

@@ -28,14 +28,14 @@ use a2a_mesh_common::signer::Signer;
 use url::Url;
 
 pub use self::a2a::INCOMPLETE;
-pub use self::acp::{Processes, Tool};
+pub use self::acp::Processes;
 pub use self::command::{CHAIN_VARIABLE, TRACE_VARIABLE, safe_name};
 use self::configured::Configured;
 pub use self::confine::{Means, enter_if_asked};
 use self::downloads::Downloads;
 pub use self::openai::{HISTORY, ModelServer};
 pub use self::registrations::{Registration, RegistrationError, Registrations};
-pub use self::settings::{AgentConfig, Kind, RegisterConfig, Settings};
+pub use self::settings::{AgentConfig, Kind, RegisterConfig, Settings, Tool};
 
 /// What all of a node's backends share.
 #[derive(Clone)]
@@ -56,7 +56,7 @@ impl Backends {
         let kind =
             agent.kind.ok_or_else(|| ConfigError(format!("agent {} needs a kind", agent.name)))?;
         let inner: Arc<dyn Backend> = match kind {
-            Kind::A2a => match a2a::PoolSettings::of(agent).map_err(|it| agent.fault(it))? {
+            Kind::A2a => match settings::PoolSettings::of(agent).map_err(|it| agent.fault(it))? {
                 Some(settings) => Arc::new(a2a::Pool::new(agent, settings, self)?),
                 None => Arc::new(a2a::A2a::new(agent, self.client(agent)?, &self.signer)),
             },

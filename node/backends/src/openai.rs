@@ -3,7 +3,6 @@
 mod answer;
 mod prompt;
 mod server;
-mod settings;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,9 +21,9 @@ pub use self::answer::HISTORY;
 use self::prompt::History;
 pub use self::server::ModelServer;
 use self::server::Refusal;
-pub(crate) use self::settings::ModelSettings;
 use crate::AgentConfig;
 use crate::downloads::Downloads;
+use crate::settings::ModelSettings;
 
 /// How often a model that only thinks is reported, so that it is not taken to be silent.
 const THINKING_EVERY: Duration = Duration::from_secs(15);

@@ -1,5 +1,9 @@
 //! The settings of the backends: one `[[agents]]` entry, and what all agents share.
 
+mod acp;
+mod model;
+mod pool;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -17,9 +21,10 @@ use bytesize::ByteSize;
 use serde::Deserialize;
 use url::{Host, Url};
 
-use crate::a2a::PoolSettings;
-use crate::acp::{AcpSettings, Tool};
-use crate::openai::ModelSettings;
+pub(crate) use self::acp::AcpSettings;
+pub use self::acp::Tool;
+pub(crate) use self::model::ModelSettings;
+pub(crate) use self::pool::PoolSettings;
 
 /// What the rest of the config says about every agent.
 #[derive(Clone)]

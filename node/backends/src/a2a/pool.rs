@@ -4,7 +4,6 @@
 
 mod members;
 mod replica;
-mod settings;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,9 +19,9 @@ use tokio::time::{sleep, timeout};
 
 use self::members::{Hold, Members, VACANT};
 use self::replica::{Condition, Placed, Replica, split_context};
-pub(crate) use self::settings::PoolSettings;
 use super::{A2a, client_settings};
 use crate::registrations::Standing;
+use crate::settings::PoolSettings;
 use crate::{AgentConfig, Backends};
 
 /// Between two tries of a replica that a turn must wait for.

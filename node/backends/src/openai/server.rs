@@ -13,7 +13,7 @@ use reqwest::{RequestBuilder, Response};
 use serde_json::Value;
 use url::Url;
 
-use super::ModelSettings;
+use crate::settings::ModelSettings;
 use crate::{AgentConfig, credentials};
 
 const COMPLETIONS: &str = "/chat/completions";

@@ -11,11 +11,11 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::PoolSettings;
 use super::replica::{Condition, Place, Replica};
 use crate::Registrations;
 use crate::a2a::A2a;
 use crate::registrations::Standing;
+use crate::settings::PoolSettings;
 
 const LOOKUP_WAIT: Duration = Duration::from_secs(5);
 /// While lookups fail. The system does not tell a name that has gone from DNS that is down, and an

@@ -5,7 +5,7 @@ use std::time::Duration;
 use agent_client_protocol::v1::schema::ToolKind;
 use serde::Deserialize;
 
-use crate::AgentConfig;
+use super::AgentConfig;
 
 /// A coding agent takes hundreds of megabytes.
 const DEFAULT_MAX_PROCESSES: usize = 4;
@@ -26,9 +26,9 @@ pub enum Tool {
 
 pub(crate) struct AcpSettings {
     /// The tool calls that are allowed without asking the caller.
-    pub(super) approve: Vec<ToolKind>,
-    pub(super) max_processes: usize,
-    pub(super) idle_timeout: Duration,
+    pub(crate) approve: Vec<ToolKind>,
+    pub(crate) max_processes: usize,
+    pub(crate) idle_timeout: Duration,
 }
 
 impl AcpSettings {

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use serde_json::{Map, Value};
 use url::Url;
 
-use crate::AgentConfig;
+use super::AgentConfig;
 
 /// About 8,000 tokens of English.
 const DEFAULT_HISTORY_SIZE: ByteSize = ByteSize::kib(32);
@@ -14,11 +14,11 @@ const DEFAULT_HISTORY_SIZE: ByteSize = ByteSize::kib(32);
 const OWN_PARAMETERS: [&str; 6] = ["model", "messages", "stream", "n", "tools", "functions"];
 
 pub(crate) struct ModelSettings {
-    pub(super) url: Url,
-    pub(super) model: String,
-    pub(super) instructions: Option<String>,
-    pub(super) parameters: Map<String, Value>,
-    pub(super) max_history_bytes: usize,
+    pub(crate) url: Url,
+    pub(crate) model: String,
+    pub(crate) instructions: Option<String>,
+    pub(crate) parameters: Map<String, Value>,
+    pub(crate) max_history_bytes: usize,
 }
 
 impl ModelSettings {

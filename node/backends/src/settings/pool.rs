@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use url::Url;
 
-use crate::AgentConfig;
+use super::AgentConfig;
 
 /// How often a pool looks at who has come and gone.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
