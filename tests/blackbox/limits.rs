@@ -55,7 +55,9 @@ async fn a_refusal_does_not_wait_for_the_body_and_a_slow_sender_is_cut_off() {
         tokio::time::timeout(DEADLINE, socket.read_to_end(&mut Vec::new())).await.is_ok()
     };
     assert_eq!(join_all(starts.map(is_cut_off)).await, [true; 3]);
-    assert_eq!(node.metric(&["refusals_total", "header_timeout"]).await, 3.0);
+    // A connection is counted just after it has been closed.
+    let counted = async || node.metric(&["refusals_total", "header_timeout"]).await;
+    until("all three to be counted", async || counted().await == 3.0).await;
 }
 
 #[tokio::test]
