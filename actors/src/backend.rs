@@ -20,6 +20,10 @@ use crate::store::Conversation;
 /// Begins the notice that comes `tasks.silent_after` into a silence. A backend's own comes sooner.
 pub const LONG_SILENCE: &str = "the agent has said nothing since";
 
+/// The notice of [`Cause::Moved`] when a conversation loses its replica.
+pub const MOVED: &str =
+    "the replica that had this conversation is gone, so another takes it, without its history";
+
 /// A backend does nothing until its reports are polled, and lets go when they are dropped.
 pub type Reports = BoxStream<'static, Report>;
 

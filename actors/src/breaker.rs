@@ -18,6 +18,10 @@ const RECOVERED: f64 = 0.99;
 /// How far one outcome moves the success rate and the latency.
 const SUCCESS_STEP: f64 = 0.1;
 const LATENCY_STEP: f64 = 0.3;
+/// Steep enough that a replica which fails half of its tasks gets a few percent of them.
+const SUCCESS_EXPONENT: i32 = 6;
+/// A poor replica keeps this much weight, or nobody would notice that it has healed.
+const MIN_QUALITY: f64 = 0.02;
 /// Failures fade even if the replica gets no turn, but slowly, or light traffic would forget them.
 const HALF_LIFE: Duration = Duration::from_secs(600);
 
@@ -63,6 +67,13 @@ pub struct Health {
     /// Of turns that succeeded. Absent if there has been none.
     pub latency: Option<Duration>,
     pub recent: Recent,
+}
+
+impl Health {
+    /// Its weight among replicas, if it would have the weight `unfailing` with no failures.
+    pub fn quality(&self, unfailing: f64) -> f64 {
+        (unfailing * self.success_rate.powi(SUCCESS_EXPONENT)).max(MIN_QUALITY)
+    }
 }
 
 /// The outcomes of a replica's last 64 turns, for an operator. Routing goes by the success rate.

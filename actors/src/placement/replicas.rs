@@ -9,10 +9,6 @@ use crate::rendezvous::{self, unit};
 
 /// Differences in latency below this are noise.
 const LATENCY_FLOOR: Duration = Duration::from_millis(5);
-/// Steep enough that a replica which fails half of its tasks gets a few percent of them.
-const SUCCESS_EXPONENT: i32 = 6;
-/// A poor replica keeps this much weight, or nobody would notice that it has healed.
-const MIN_QUALITY: f64 = 0.02;
 /// Below this success rate a replica no longer keeps tasks in its zone.
 const FAILING_BELOW: f64 = 0.8;
 
@@ -42,7 +38,7 @@ impl Candidate {
         let speed = best.zip(self.health.latency).map_or(1.0, |(best, own)| {
             (best + LATENCY_FLOOR).div_duration_f64(own + LATENCY_FLOOR)
         });
-        (speed * speed.sqrt() * self.health.success_rate.powi(SUCCESS_EXPONENT)).max(MIN_QUALITY)
+        self.health.quality(speed * speed.sqrt())
     }
 
     fn holds_its_zone(&self) -> bool {

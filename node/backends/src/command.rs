@@ -22,9 +22,9 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-pub(crate) use self::folder::read_inside;
 pub use self::folder::safe_name;
 use self::folder::{Files, Folder};
+pub(crate) use self::folder::{name_of, read_inside};
 use super::links::Links;
 use crate::AgentConfig;
 use crate::confine::Plan;

@@ -133,18 +133,20 @@ impl DataDir {
         }
     }
 
-    /// Replaces a file whole, so that a crash leaves the old content or the new.
     pub fn write(&self, name: &str, content: &[u8]) -> Result<(), DataDirError> {
         let path = self.path.join(name);
-        let write = || {
-            let mut draft = tempfile::NamedTempFile::new_in(&self.path)?;
-            draft.write_all(content)?;
-            draft.as_file().sync_all()?;
-            draft.persist(&path)?;
-            File::open(&self.path)?.sync_all()
-        };
-        write().map_err(|error| DataDirError::Unwritable(path.clone(), error))
+        replace(&path, content).map_err(|error| DataDirError::Unwritable(path, error))
     }
+}
+
+/// Replaces a file whole, so that a crash leaves the old content or the new.
+pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    draft.write_all(content)?;
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
+    File::open(folder)?.sync_all()
 }
 
 fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>, DataDirError> {

@@ -12,6 +12,7 @@ use rand::Rng;
 
 use super::log::status_change;
 use super::{Action, Machine};
+use crate::backend::MOVED;
 use crate::backoff::Backoff;
 use crate::breaker::Outcome;
 use crate::store::Phase;
@@ -60,10 +61,9 @@ impl Machine {
         if is_gone && self.record.worker.is_none() && !replicas.is_empty() {
             self.record.preferred = None;
             self.record.bound_until = None;
-            let notice = "the replica that had this conversation is gone, so another takes it, without its history";
             self.set_status(
                 TaskState::Submitted,
-                Some(Message::from_agent(notice)),
+                Some(Message::from_agent(MOVED)),
                 Some(Cause::Moved),
                 now,
             );

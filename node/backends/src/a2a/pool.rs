@@ -8,7 +8,7 @@ mod replica;
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_actors::backend::{Backend, Job, Report, Reports};
+use a2a_mesh_actors::backend::{Backend, Job, MOVED, Report, Reports};
 use a2a_mesh_client::Client;
 use a2a_mesh_common::settings::ConfigError;
 use a2a_mesh_proto::a2a::AgentCard;
@@ -29,8 +29,6 @@ const PAUSE: Duration = Duration::from_millis(500);
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 /// Shorter than the client's own waits for a connection and a card, which end in a plain error.
 const FROZEN_AFTER: Duration = Duration::from_secs(4);
-const MOVED: &str =
-    "the replica that had this conversation is gone, so another takes it, without its history";
 
 #[derive(Clone)]
 pub(crate) struct Pool {

@@ -16,7 +16,7 @@ use url::Url;
 
 use super::blocking;
 use super::folder::Folder;
-use crate::command::{read_inside, safe_name};
+use crate::command::{name_of, read_inside};
 use crate::downloads::Downloads;
 
 /// Saves the message's files in the folder, and links to them. An agent that `sees` gets images too.
@@ -27,8 +27,10 @@ pub(super) async fn prompt(
     memory: &MemoryScope,
 ) -> Result<Vec<ContentBlock>, Report> {
     let mut blocks = Vec::new();
-    for Part { content, filename, media_type: stated, .. } in message.parts {
-        let (bytes, fallback) = match content {
+    for part in message.parts {
+        let name = name_of(&part);
+        let Part { content, media_type: stated, .. } = part;
+        let bytes = match content {
             Content::Text(text) => {
                 blocks.push(text.into());
                 continue;
@@ -37,13 +39,9 @@ pub(super) async fn prompt(
                 blocks.push(data.as_str().to_owned().into());
                 continue;
             }
-            Content::Raw(bytes) => (bytes, String::new()),
-            Content::Url(url) => (
-                downloads.fetch(&url, memory).await.map_err(Report::Invalid)?,
-                url.split(['?', '#']).next().unwrap_or_default().into(),
-            ),
+            Content::Raw(bytes) => bytes,
+            Content::Url(url) => downloads.fetch(&url, memory).await.map_err(Report::Invalid)?,
         };
-        let name = safe_name(if filename.is_empty() { &fallback } else { &filename });
         let kind = if stated.is_empty() { media_type(&name) } else { stated };
         if sees && kind.starts_with("image/") && !kind.contains("svg") {
             blocks.push(ContentBlock::Image(ImageContent::new(

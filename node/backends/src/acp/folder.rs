@@ -1,11 +1,11 @@
 //! A conversation's folder, and the note beside it, which its program cannot reach.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use a2a_mesh_common::data_dir::wipe;
+use a2a_mesh_common::data_dir::{replace, wipe};
 use serde::{Deserialize, Serialize};
 
 use crate::program::Group;
@@ -65,11 +65,7 @@ impl Folder {
 
     /// The note's age is the conversation's.
     pub(super) fn write(&self, note: &Note) -> io::Result<()> {
-        let mut draft = tempfile::NamedTempFile::new_in(self.0.parent().unwrap_or(&self.0))?;
-        draft.write_all(&serde_json::to_vec(note)?)?;
-        draft.as_file().sync_all()?;
-        draft.persist(self.0.with_extension(NOTE))?;
-        Ok(())
+        replace(&self.0.with_extension(NOTE), &serde_json::to_vec(note)?)
     }
 
     /// For a conversation that has no process. Deletes it if it has had no task for `ttl`.

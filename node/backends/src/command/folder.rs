@@ -58,16 +58,14 @@ impl Files {
         fs::create_dir_all(folder.input()).await.map_err(unwritable)?;
         fs::create_dir_all(folder.output()).await.map_err(unwritable)?;
         for (index, part) in parts.iter().enumerate() {
-            let (content, fallback) = match &part.content {
-                Content::Raw(bytes) => (bytes.clone(), ""),
-                Content::Url(url) => (
-                    self.downloads.fetch(url, &job.memory).await.map_err(Report::Invalid)?,
-                    url.split(['?', '#']).next().unwrap_or_default(),
-                ),
+            let content = match &part.content {
+                Content::Raw(bytes) => bytes.clone(),
+                Content::Url(url) => {
+                    self.downloads.fetch(url, &job.memory).await.map_err(Report::Invalid)?
+                }
                 Content::Text(_) | Content::Data(_) => continue,
             };
-            let mut name =
-                safe_name(if part.filename.is_empty() { fallback } else { &part.filename });
+            let mut name = name_of(part);
             while fs::try_exists(folder.input().join(&name)).await.map_err(unwritable)? {
                 name = format!("{}-{name}", index + 1);
             }
@@ -118,6 +116,16 @@ pub(crate) fn read_inside(folder: &Path, path: &Path, length: usize) -> io::Resu
     let mut content = Vec::with_capacity(length);
     std::fs::File::from(opened).take(length as u64).read_to_end(&mut content)?;
     Ok(content)
+}
+
+/// The safe name of a file part, which a URL gives if the part has none.
+pub(crate) fn name_of(part: &Part) -> String {
+    match &part.content {
+        Content::Url(url) if part.filename.is_empty() => {
+            safe_name(url.split(['?', '#']).next().unwrap_or_default())
+        }
+        _ => safe_name(&part.filename),
+    }
 }
 
 /// A caller's name for a file, made unable to leave the folder, hide, or pass for an option.

@@ -11,7 +11,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
-use crate::command::safe_name;
+use crate::command::name_of;
 use crate::downloads::Downloads;
 
 const BETWEEN_PARTS: &str = "\n\n";
@@ -46,15 +46,6 @@ pub(super) async fn question(
     let texts: Option<Vec<_>> = content.iter().map(|it| it["text"].as_str()).collect();
     let text = texts.map(|it| Value::from(it.join(BETWEEN_PARTS)));
     Ok(json!({ "role": "user", "content": text.unwrap_or_else(|| content.into()) }))
-}
-
-fn name_of(part: &Part) -> String {
-    match &part.content {
-        Content::Url(url) if part.filename.is_empty() => {
-            safe_name(url.split(['?', '#']).next().unwrap_or_default())
-        }
-        _ => safe_name(&part.filename),
-    }
 }
 
 /// Absent unless `part` is a picture. A drawing in SVG is text.

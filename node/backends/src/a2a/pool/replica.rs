@@ -19,11 +19,6 @@ use url::Url;
 
 use crate::a2a::A2a;
 
-/// As for replicas on other nodes: one that fails half of its tasks gets a few percent of them,
-/// and one that fails all keeps enough to show that it has healed.
-const SUCCESS_EXPONENT: i32 = 6;
-const MIN_WEIGHT: f64 = 0.02;
-
 /// It is stored in tasks: rename nothing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -102,7 +97,7 @@ impl Replica {
     /// The lowest wins. Without regard to load, the same conversation always gets the same one.
     pub(super) fn score(&self, conversation: &str, heeds_load: bool) -> f64 {
         let health = self.state.lock().breaker.health(&BreakerSettings::default(), clock::now());
-        let quality = health.success_rate.powi(SUCCESS_EXPONENT).max(MIN_WEIGHT);
+        let quality = health.quality(1.0);
         let load = if heeds_load { self.turns.len() as f64 } else { 0.0 };
         rendezvous::score(conversation, self.id.as_bytes(), quality / (1.0 + load).powi(3))
     }
