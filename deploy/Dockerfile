@@ -5,7 +5,7 @@ WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo build --release --locked -p a2a-mesh && cp target/release/a2a-mesh /a2a-mesh
+    cargo build --profile dist --locked -p a2a-mesh && cp target/dist/a2a-mesh /a2a-mesh
 
 # Not distroless: command agents need a shell, and a base to install their programs on.
 FROM debian:bookworm-slim

@@ -33,16 +33,6 @@ pub(crate) struct Admission {
     pub(crate) draining: CancellationToken,
 }
 
-/// What one replica adds to the limit on its agent's turns.
-#[derive(Clone, Copy)]
-pub(crate) struct Capacity {
-    /// Its `max_concurrent` and `max_queued` together.
-    pub(crate) turns: usize,
-    pub(crate) is_available: bool,
-    /// The turns that this node has handed to it, and not seen end.
-    pub(crate) handed: usize,
-}
-
 impl Admission {
     pub(crate) fn new(max_active_tasks: usize, retry: &Retry) -> Self {
         Self {
@@ -62,14 +52,9 @@ impl Admission {
         if self.draining.is_cancelled() { Err(shutting_down()) } else { Ok(()) }
     }
 
-    /// Admits a new task's turn at its home, if the agent's `replicas` can take another.
-    pub(crate) fn try_admit(
-        &self,
-        agent: &str,
-        caller: &str,
-        replicas: &[Capacity],
-    ) -> Option<Permit> {
-        self.turns_of(agent).try_acquire(caller, turn_limit(replicas))
+    /// Admits a new task's turn at its home, if the agent has fewer than `limit` there.
+    pub(crate) fn try_admit(&self, agent: &str, caller: &str, limit: usize) -> Option<Permit> {
+        self.turns_of(agent).try_acquire(caller, limit)
     }
 
     /// Admits a turn of a task that was accepted earlier, whatever the limit.
@@ -119,16 +104,6 @@ impl Admission {
     }
 }
 
-/// How many turns of one agent a home may have.
-fn turn_limit(replicas: &[Capacity]) -> usize {
-    if replicas.iter().all(|replica| !replica.is_available) {
-        // While every replica is away, as many turns may wait as they could queue.
-        return replicas.iter().map(|replica| replica.turns).sum();
-    }
-    // Turns that wait for a replica which has gone take nothing from the others.
-    replicas.iter().map(|it| if it.is_available { it.turns } else { it.handed }).sum()
-}
-
 /// Counts the refusal here and not in the frontend, since peers meet these limits too.
 pub(crate) fn refuse(setting: Setting, message: impl std::fmt::Display) -> Error {
     count_refusal(setting.label());
@@ -161,20 +136,11 @@ impl Saturation {
 mod tests {
     use super::*;
 
-    const UP: Capacity = Capacity { turns: 10, is_available: true, handed: 4 };
-    const DOWN: Capacity = Capacity { is_available: false, ..UP };
-
-    #[test]
-    fn a_replica_that_is_away_counts_in_full_only_when_all_are() {
-        let limits = [&[UP, UP][..], &[UP, DOWN], &[DOWN, DOWN], &[]].map(turn_limit);
-        assert_eq!(limits, [20, 14, 20, 0]);
-    }
-
     #[test]
     fn each_agent_has_its_own_limit_and_an_accepted_task_is_past_it() {
         let admission = Admission::new(100, &Retry::default());
         let take_all =
-            |agent| Vec::from_iter(std::iter::from_fn(|| admission.try_admit(agent, "ci", &[UP])));
+            |agent| Vec::from_iter(std::iter::from_fn(|| admission.try_admit(agent, "ci", 10)));
         let mut coder = take_all("coder");
         let search = take_all("search");
         assert_eq!((coder.len(), search.len()), (10, 10));

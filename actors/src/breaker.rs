@@ -155,8 +155,11 @@ impl Breaker {
         self.updated = now;
         match (outcome, health.state) {
             (Outcome::Success(latency), _) => {
-                let blend =
-                    |old: Duration| old.mul_f64(1.0 - LATENCY_STEP) + latency.mul_f64(LATENCY_STEP);
+                // A slow replica gets few turns, so each must count for more once it is quick again.
+                let blend = |old: Duration| match latency < old / 4 {
+                    true => old / 2,
+                    false => old.mul_f64(1.0 - LATENCY_STEP) + latency.mul_f64(LATENCY_STEP),
+                };
                 self.latency = Some(self.latency.map_or(latency, blend));
                 self.failures = self.failures.saturating_sub(1);
             }
@@ -224,6 +227,16 @@ mod tests {
                 "at {second}"
             );
         }
+    }
+
+    #[test]
+    fn a_replica_that_was_twenty_times_slower_is_trusted_again_after_four_turns() {
+        let mut breaker = Breaker::default();
+        let latencies = [2000, 100, 100, 100, 100].map(|millis| {
+            breaker.record(Outcome::Success(Duration::from_millis(millis)), &SETTINGS, at(0));
+            breaker.health(&SETTINGS, at(0)).latency.unwrap().as_millis()
+        });
+        assert_eq!(latencies, [2000, 1000, 500, 250, 205]);
     }
 
     #[test]

@@ -153,8 +153,7 @@ impl Budgets {
         };
         let cores = {
             let membership = directory.membership();
-            let cores = membership.members().filter(|it| it.verified.is_core);
-            Vec::from_iter(cores.map(|it| (it.node(), it.state == State::Alive)))
+            Vec::from_iter(membership.cores().map(|it| (it.node(), it.state == State::Alive)))
         };
         let ask = async |(node, is_alive): (NodeId, bool)| {
             is_alive.then_some(())?;

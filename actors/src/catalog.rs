@@ -3,6 +3,7 @@
 mod cards;
 #[cfg(test)]
 pub(crate) mod examples;
+mod groups;
 mod index;
 mod search;
 mod target;
@@ -17,6 +18,7 @@ use a2a_mesh_proto::wire::{AgentRecord, Handover};
 use parking_lot::RwLock;
 
 pub use self::cards::{Cards, Listed};
+pub(crate) use self::groups::{Count, Window};
 pub use self::index::{Index, Replica};
 pub use self::target::Target;
 use crate::agent::{Agent, AgentSettings};
@@ -24,6 +26,7 @@ use crate::peer::Directory;
 
 pub struct Catalog {
     node: NodeId,
+    zone: String,
     pub(crate) directory: Arc<Directory>,
     agents: RwLock<BTreeMap<String, Arc<Agent>>>,
     default_agent: RwLock<Option<String>>,
@@ -33,8 +36,9 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub(crate) fn new(
+    pub fn new(
         node: NodeId,
+        zone: String,
         directory: Arc<Directory>,
         agents: Vec<Agent>,
         default_agent: Option<String>,
@@ -42,6 +46,7 @@ impl Catalog {
         let agents = agents.into_iter().map(|agent| (agent.settings.name.clone(), Arc::new(agent)));
         Self {
             node,
+            zone,
             directory,
             agents: RwLock::new(agents.collect()),
             default_agent: default_agent.into(),
@@ -60,7 +65,12 @@ impl Catalog {
         }
         let agents = self.agents.read().clone();
         let default_agent = self.default_agent.read().clone();
-        let index = Index::new(self.node, &agents, &self.directory.membership(), default_agent);
+        let index = Index::new(
+            (self.node, &self.zone),
+            &agents,
+            &self.directory.membership(),
+            default_agent,
+        );
         let index = Arc::new(index);
         *self.index.write() = Some((version, index.clone()));
         index

@@ -128,9 +128,7 @@ impl Lease {
     pub(crate) fn outsiders(&self) -> Vec<NodeId> {
         let awaited = self.state.lock().standing.awaited.clone();
         let membership = self.directory.membership();
-        let others = membership
-            .members()
-            .filter(|it| it.verified.is_core && it.verified.record.store != self.store.id());
+        let others = membership.cores().filter(|it| it.verified.record.store != self.store.id());
         others.filter(|it| it.is_up() || awaited.contains(&it.node())).map(|it| it.node()).collect()
     }
 

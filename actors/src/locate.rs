@@ -95,7 +95,7 @@ impl Locator {
         let mut cached = self.ring.lock();
         if cached.0 != version {
             let membership = self.directory.membership();
-            let cores = membership.members().filter(|it| self.is_core && it.verified.is_core);
+            let cores = membership.cores().filter(|_| self.is_core);
             *cached = (version, Ring::new(cores.map(|it| it.node()).chain([self.node])).into());
         }
         cached.1.clone()

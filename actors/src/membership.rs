@@ -4,11 +4,15 @@
 //! hears of it, by any path, it answers with a newer record; if not, every node declares it dead
 //! when the suspicion has stood for a while. So one bad link evicts nobody. Records are ordered by
 //! their authors' counters, and every wait is measured on this node's own clock.
+//!
+//! That is among core nodes. An invited node is in their [audience], and believes its [informants].
 
+pub(crate) mod audience;
 pub mod detector;
 mod disposable;
 pub(crate) mod gossip;
 mod grants;
+mod informants;
 mod left_out;
 mod neighbours;
 pub(crate) mod own_record;
@@ -16,16 +20,17 @@ pub(crate) mod reconcile;
 pub mod relays;
 pub mod seeds;
 pub mod signatures;
+mod table;
 #[cfg(test)]
 pub(crate) mod tests;
 mod twins;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::wire::{AgentRecord, NodeRecord, Signed};
+use a2a_mesh_proto::{NodeId, TaskId};
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
@@ -37,7 +42,7 @@ use crate::clock::TimeExt;
 use crate::planted::Bug;
 
 /// Bounds the table, and with it the number of peer actors.
-pub const MAX_PEERS: usize = 4096;
+pub const MAX_PEERS: usize = 32_768;
 
 /// A node record whose signature and certificate have been checked.
 #[derive(Clone, Debug)]
@@ -154,9 +159,11 @@ impl PeerAgent<'_> {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct MembershipSettings {
     pub node: NodeId,
+    /// This node's name, if it is an invited one.
+    pub invited: Option<String>,
     /// This node cannot be dialled, and keeps relays instead of neighbours.
     pub behind_nat: bool,
     /// How long a suspect has to answer.
@@ -166,16 +173,27 @@ pub struct MembershipSettings {
     pub store: u64,
 }
 
+/// What has happened to the table since it was last polled.
+#[derive(Debug, Default)]
+pub struct Changed {
+    pub states: Vec<(NodeId, State)>,
+    /// The nodes whose state, record or grant has changed, or that have gone.
+    pub nodes: BTreeSet<NodeId>,
+    /// A core node is or was among those.
+    pub has_core: bool,
+}
+
 #[derive(Debug)]
 pub struct Membership {
     settings: MembershipSettings,
     /// Those that hold a reservation for this node.
     relays: Vec<NodeId>,
-    members: BTreeMap<NodeId, Member>,
+    members: table::Table,
     revoked: BTreeMap<NodeId, Signed>,
     grants: BTreeMap<NodeId, Grant>,
     left_out: BTreeMap<NodeId, LeftOut>,
     sharing: disposable::Sharing,
+    informants: informants::Informants,
     /// Changes of state that have not been polled.
     changes: Vec<(NodeId, State)>,
 }
@@ -185,11 +203,12 @@ impl Membership {
         Self {
             settings,
             relays: Vec::new(),
-            members: BTreeMap::new(),
+            members: table::Table::default(),
             revoked: BTreeMap::new(),
             grants: BTreeMap::new(),
             left_out: BTreeMap::new(),
             sharing: disposable::Sharing::default(),
+            informants: informants::Informants::default(),
             changes: Vec::new(),
         }
     }
@@ -211,7 +230,7 @@ impl Membership {
             return Learned::Nothing;
         }
         let is_full = self.members.len() >= MAX_PEERS;
-        let learned = match self.members.get_mut(&node) {
+        let learned = match self.members.get(node) {
             None if is_full => return Learned::Nothing,
             Some(member) if version <= member.version() => return Learned::Nothing,
             Some(member) => {
@@ -221,13 +240,13 @@ impl Membership {
                     && (old.incarnation, &old.addresses, &old.relays)
                         == (new.incarnation, &new.addresses, &new.relays);
                 let state = if member.state == State::Left { State::Dead } else { member.state };
-                *member = Member::new(verified, state, member.since);
+                self.members.insert(Member::new(verified, state, member.since));
                 if is_as_before { Learned::Revision } else { Learned::Whereabouts }
             }
             None => {
                 let since = now.minus(down_for.unwrap_or_default());
                 self.left_out.retain(|id, it| *id != node && it.name != verified.record.name);
-                self.members.insert(node, Member::new(verified, State::Dead, since));
+                self.members.insert(Member::new(verified, State::Dead, since));
                 Learned::Whereabouts
             }
         };
@@ -241,8 +260,7 @@ impl Membership {
 
     /// Doubts the record `version` of `node`. Returns the suspicion if it is news.
     pub fn suspect(&mut self, node: NodeId, version: (u64, u64), now: Timestamp) -> Option<Gossip> {
-        self.members
-            .get(&node)
+        self.get(node)
             .filter(|member| member.state == State::Alive && member.version() == version)?;
         self.set_state(node, State::Suspect, now);
         Some(Gossip::Suspicion { node, version })
@@ -267,7 +285,7 @@ impl Membership {
                 || self.is_replaced(&it.verified, down_for)
         };
         let gone = Vec::from_iter(self.members().filter(is_gone).map(Member::node));
-        gone.iter().for_each(|node| _ = self.members.remove(node));
+        gone.iter().for_each(|node| self.members.remove(*node));
         !gone.is_empty()
     }
 
@@ -276,14 +294,13 @@ impl Membership {
         suspects.map(|member| member.since.plus(self.settings.suspect_timeout)).min()
     }
 
-    pub fn poll_changes(&mut self) -> Vec<(NodeId, State)> {
-        std::mem::take(&mut self.changes)
+    pub fn poll_changes(&mut self) -> Changed {
+        let (nodes, has_core) = self.members.take_touched();
+        Changed { states: std::mem::take(&mut self.changes), nodes, has_core }
     }
 
     fn set_state(&mut self, node: NodeId, state: State, since: Timestamp) {
-        if let Some(member) = self.members.get_mut(&node).filter(|member| member.state != state) {
-            member.state = state;
-            member.since = since;
+        if self.members.set_state(node, state, since) {
             self.changes.push((node, state));
         }
     }
@@ -291,11 +308,14 @@ impl Membership {
     /// Shuts `node` out for good. Returns whether that is news.
     pub fn revoke(&mut self, node: NodeId, proof: Signed) -> bool {
         if !Bug::IgnoreRevocation.is_planted() {
-            self.members.remove(&node);
+            self.members.remove(node);
         }
         self.left_out.remove(&node);
         let is_news = !self.revoked.contains_key(&node);
-        self.revoked.entry(node).or_insert(proof);
+        if is_news {
+            self.revoked.insert(node, proof);
+            self.members.touch(node);
+        }
         is_news
     }
 
@@ -315,11 +335,34 @@ impl Membership {
     }
 
     pub fn get(&self, node: NodeId) -> Option<&Member> {
-        self.members.get(&node)
+        self.members.get(node)
     }
 
     pub fn members(&self) -> impl Iterator<Item = &Member> {
-        self.members.values()
+        self.members.all()
+    }
+
+    pub fn cores(&self) -> impl Iterator<Item = &Member> {
+        self.members.cores()
+    }
+
+    /// The number of members, up or not.
+    pub fn size(&self) -> usize {
+        self.members.len()
+    }
+
+    pub fn is_invited(&self) -> bool {
+        self.settings.invited.is_some()
+    }
+
+    /// The member that minted `task`.
+    pub fn home_of(&self, task: &TaskId) -> Option<NodeId> {
+        self.members.beginning_with(&task.home_prefix()?).filter(|it| task.was_minted_by(*it))
+    }
+
+    /// The member that was offered `task` first.
+    pub fn worker_of(&self, task: &TaskId) -> Option<NodeId> {
+        self.members.beginning_with(&task.worker_prefix()?).filter(|it| task.names_worker(*it))
     }
 
     /// Whether a node that was alive at `time` is too recent to have been forgotten.
@@ -327,9 +370,9 @@ impl Membership {
         now.duration_since(time).unsigned_abs() < self.settings.forget_after
     }
 
-    /// The number of peers that are up.
+    /// The number of peers that are up, those that this node is not told of included.
     pub fn density(&self) -> usize {
-        self.members().filter(|member| member.is_up()).count()
+        self.members.up().max(self.informants.density())
     }
 
     pub fn may_offer(&self, member: &Member, agent: &str) -> bool {

@@ -3,29 +3,32 @@
 
 mod actor;
 mod directory;
+mod exchange;
 mod identity;
 mod network;
 mod redial;
 mod secret;
+mod signals;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::wire::{ReconcileReply, ReconcileRequest, Sighting, Signed};
+use a2a_mesh_proto::wire::Signed;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use self::actor::{Message, PeerActor};
-pub use self::directory::{Changes, Directory, OpenSession};
+pub use self::directory::{Directory, OpenSession};
 pub use self::identity::Identity;
 pub use self::network::{Batch, Network, PeerError, PeerResult, Session};
+pub use self::signals::Changes;
 use crate::clock::{self, TimeExt};
 use crate::entropy;
 use crate::membership::gossip::{self, Checked};
-use crate::membership::reconcile::{News, Occasion};
 use crate::membership::signatures::Untrusted;
 use crate::membership::{Gossip, Grant, Heard, Learned, MAX_PEERS, Member};
 use crate::store::{MemberStore, StoreError};
@@ -91,6 +94,10 @@ impl Peers {
         &self.0.directory
     }
 
+    fn is_invited(&self) -> bool {
+        self.0.directory.membership().is_invited()
+    }
+
     pub fn clock_offset_ms(&self, node: NodeId) -> Option<i64> {
         self.0.clock_offsets.lock().get(&node).copied()
     }
@@ -126,10 +133,12 @@ impl Peers {
         }
         for (record, seen) in store.members().await? {
             match signatures.verify_record(record.clone()) {
+                // A released version has stored the whole mesh at invited nodes too.
+                Ok(verified) if !self.0.directory.membership().needs(&verified) => {}
                 Ok(verified) => {
                     self.note(Heard { verified, down_for: Some(seen.time_to(clock::now())) })
                 }
-                Err(Untrusted::OtherMesh) if self.is_core() => {
+                Err(Untrusted::OtherMesh) if !self.is_invited() => {
                     self.0.directory.update(|membership, _| membership.leave_out(record, seen));
                 }
                 Err(_) => {}
@@ -192,51 +201,6 @@ impl Peers {
         self.0.network.gossip(gossip::encode(gossip, entropy::draw()));
     }
 
-    /// The asking side of a reconciliation with `node`.
-    async fn reconcile(
-        &self,
-        node: NodeId,
-        session: &dyn Session,
-        occasion: Occasion,
-    ) -> PeerResult<()> {
-        let ask = async |in_full| {
-            let summary = self.0.directory.membership().summary(node, in_full);
-            let request = ReconcileRequest { record: Some(self.0.identity.signed()), ..summary };
-            let asked = time_of_day_ms();
-            let reply = actor::in_time(session.reconcile(request)).await?;
-            let offset = reply.time_ms.saturating_sub(asked.midpoint(time_of_day_ms()));
-            self.0.clock_offsets.lock().insert(node, offset);
-            Ok(reply)
-        };
-        let mut reply = ask(false).await?;
-        if reply.differs {
-            reply = ask(true).await?;
-        }
-        self.merge(News::of(reply, &self.0.identity.signatures), occasion);
-        Ok(())
-    }
-
-    /// The answering side.
-    pub fn answer_reconcile(
-        &self,
-        mut request: ReconcileRequest,
-    ) -> Result<ReconcileReply, Untrusted> {
-        let identity = &self.0.identity;
-        let verified =
-            identity.signatures.verify_record(request.record.take().unwrap_or_default())?;
-        let asker = verified.node;
-        let records = vec![Heard { verified, down_for: None }];
-        self.merge(News { records, ..News::default() }, Occasion::Meeting);
-        let mut doubted = request.known.iter().filter(|it| it.down);
-        if let Some(refutation) = doubted.find_map(|it| identity.refute(it)) {
-            self.0.network.gossip(refutation);
-        }
-        let mut reply = self.0.directory.membership().reply(asker, &request, clock::now());
-        reply.records.push(Sighting { record: Some(identity.signed()), down_for_ms: None });
-        reply.time_ms = time_of_day_ms();
-        Ok(reply)
-    }
-
     /// Runs the membership's timers, and gives every peer that is wanted an actor, for ever.
     pub(crate) async fn run_timers(&self) {
         let began = Instant::now();
@@ -256,9 +220,10 @@ impl Peers {
             }
             let round = began.elapsed().div_duration_f64(ROUND) as u64;
             if walked.replace(round) != Some(round) || due.is_some_and(|due| due <= clock::now()) {
-                if self.0.directory.update(|membership, now| membership.handle_timeout(now)) {
-                    self.0.directory.announce_change();
-                }
+                self.0.directory.update(|membership, now| {
+                    membership.handle_timeout(now);
+                    membership.forget_needless(|node| self.0.directory.is_calling(node));
+                });
                 self.0.directory.choose_ties(round);
                 due = self.0.directory.membership().poll_timeout();
             }
@@ -267,7 +232,7 @@ impl Peers {
                 let _ = self.0.actors.tell(node, Message::Review);
             }
             let wait = due.map_or(REVIEW_EVERY, |due| clock::now().time_to(due).min(REVIEW_EVERY));
-            if timeout(wait, changes.changed()).await.is_ok() {
+            if timeout(wait.max(self.0.directory.pace()), changes.changed()).await.is_ok() {
                 walked = None;
             }
         }
@@ -289,9 +254,6 @@ impl Peers {
     }
 
     fn act_on(&self, node: NodeId, learned: Learned) {
-        if learned != Learned::Nothing {
-            self.0.directory.announce_change();
-        }
         // A peer that lives but cannot be dialled answers each suspicion. If that cut the backoff
         // short, the next failure and the next suspicion would follow at once, without end.
         if learned == Learned::Whereabouts && self.0.directory.is_wanted(node) {
@@ -299,26 +261,13 @@ impl Peers {
         }
     }
 
-    fn merge(&self, news: News, occasion: Occasion) {
-        self.keep_in_touch();
-        news.revocations.into_iter().for_each(|(node, proof)| self.spread_revocation(node, proof));
-        news.grants.into_iter().for_each(|grant| self.spread_grant(grant));
-        for heard in news.records {
-            let node = heard.verified.node;
-            let (learned, gossip) =
-                self.0.directory.update(|it, now| it.merge(heard, occasion, now));
-            self.act_on(node, learned);
-            gossip.into_iter().for_each(|gossip| self.tell_the_mesh(gossip));
-        }
-    }
-
     /// This node has lost contact with `node`.
     pub fn lost(&self, node: NodeId) {
-        if let Some(suspicion) =
-            self.0.directory.update(|membership, now| membership.lose(node, now))
-        {
-            self.tell_the_mesh(suspicion);
-        }
+        self.0.directory.dismiss(node);
+        let suspicion = self.0.directory.update(|membership, now| {
+            if membership.is_informed() { None } else { membership.lose(node, now) }
+        });
+        suspicion.into_iter().for_each(|it| self.tell_the_mesh(it));
     }
 
     /// Takes in a revocation. Returns whether it is news.
@@ -327,7 +276,6 @@ impl Peers {
         let is_news = self.0.directory.update(|membership, _| membership.revoke(node, proof));
         if is_news {
             tracing::info!(peer, "peer is revoked");
-            self.0.directory.announce_change();
         }
         is_news
     }
@@ -341,11 +289,7 @@ impl Peers {
 
     /// Takes in a grant. Returns whether it is news.
     fn granted(&self, grant: Grant) -> bool {
-        let is_news = self.0.directory.update(|membership, _| membership.grant(grant));
-        if is_news {
-            self.0.directory.announce_change();
-        }
-        is_news
+        self.0.directory.update(|membership, _| membership.grant(grant))
     }
 
     /// Takes in a grant that the rest of the mesh may lack.
@@ -381,8 +325,4 @@ impl Peers {
     pub async fn stop(&self) {
         self.0.actors.stop().await;
     }
-}
-
-fn time_of_day_ms() -> i64 {
-    clock::time_of_day(clock::now()).as_millisecond()
 }

@@ -19,11 +19,10 @@ use self::agents::Contender;
 pub(crate) use self::load::HandedTurn;
 use self::load::Load;
 use self::replicas::Candidate;
-pub(crate) use self::replicas::Choice;
+pub use self::replicas::Choice;
 pub use self::rules::Subject;
-use crate::admission::Capacity;
 use crate::breaker::{Breakers, Health, ReplicaId};
-use crate::catalog::{Catalog, Index, Replica, Target};
+use crate::catalog::{Catalog, Count, Replica, Target, Window};
 use crate::settings::{self, Routing};
 use crate::{entropy, rendezvous};
 
@@ -54,7 +53,7 @@ pub struct Explanation {
 }
 
 impl Placement {
-    pub(crate) async fn start(
+    pub async fn start(
         catalog: Arc<Catalog>,
         zone: String,
         routing: Routing,
@@ -79,7 +78,7 @@ impl Placement {
     }
 
     /// Draws the agent for the first task of a `conversation`.
-    pub(crate) fn choose_agent(
+    pub fn choose_agent(
         &self,
         caller: Who,
         target: &Target,
@@ -88,29 +87,44 @@ impl Placement {
     ) -> Result<String, Error> {
         let has_rules = !self.routing().rules.is_empty();
         let subject = if has_rules { Subject::of(send) } else { Subject::default() };
-        let contenders = self.contenders(Some(caller), target, &subject)?;
+        let index = self.catalog.index();
+        if !has_rules && let [only] = &mut index.matching(Some(caller), target)?[..] {
+            return Ok(std::mem::take(only));
+        }
+        let window =
+            Window { hash: rendezvous::hash(conversation, &[]), round: 0, prefers_zone: false };
+        let shortlist = |agent: &str| self.candidates(index.shortlist(agent, caller, window));
+        let contenders =
+            agents::contenders(&index, &self.routing(), Some(caller), target, &subject, shortlist)?;
         let score = |it: &Contender| rendezvous::score(conversation, it.agent.as_bytes(), it.score);
         let drawn = contenders.into_iter().min_by(|a, b| score(a).total_cmp(&score(b)));
         Ok(drawn.map(|it| it.agent).unwrap_or_default())
     }
 
-    /// The available replicas of `agent` that `caller` may use, the best first.
-    pub(crate) fn order_replicas(&self, agent: &str, caller: Who, choice: Choice) -> Vec<NodeId> {
-        replicas::order(&self.candidates(&self.catalog.index(), agent, Some(caller)), choice)
+    /// Available replicas of `agent` that `caller` may use, the best first. Of many, it has a few.
+    pub fn order_replicas(&self, agent: &str, caller: Who, choice: Choice) -> Vec<NodeId> {
+        let index = self.catalog.index();
+        let hash = rendezvous::hash(choice.conversation, &[]);
+        let window = Window { hash, round: choice.round, prefers_zone: !choice.is_shared };
+        let mut listed = index.shortlist(agent, caller, window);
+        let unlisted = choice.preferred.filter(|node| listed.iter().all(|it| it.node != *node));
+        listed.extend(
+            unlisted.and_then(|node| index.on(agent, node)).filter(|it| it.allows(Some(caller))),
+        );
+        replicas::order(&self.candidates(listed), choice)
     }
 
     /// A replica that can go on with the conversations of the one on `node`, if that is not available.
     pub(crate) fn successor(&self, agent: &str, caller: Who, node: NodeId) -> Option<NodeId> {
         self.catalog.directory.store_of(node)?;
         let index = self.catalog.index();
-        let gone = index.named(agent).find(|it| it.node == node && !it.is_available())?;
+        let gone = index.on(agent, node).filter(|it| !it.is_available())?;
         self.with_backend(agent, caller, &gone.record().backend)
     }
 
     /// Whether the replica on `node` says that nothing is left of it.
     pub(crate) fn is_vacant(&self, agent: &str, node: NodeId) -> bool {
-        let index = self.catalog.index();
-        index.named(agent).any(|it| it.node == node && it.is_up && it.record().vacant)
+        self.catalog.index().on(agent, node).is_some_and(|it| it.is_up && it.record().vacant)
     }
 
     /// An available replica that calls this outside agent, and whose shared store has that agent's
@@ -128,15 +142,13 @@ impl Placement {
         nodes.get((entropy::draw() as usize).checked_rem(nodes.len())?).copied()
     }
 
-    /// What each replica of `agent` that `caller` may use could take.
-    pub(crate) fn capacities(&self, agent: &str, caller: Who) -> Vec<Capacity> {
-        let capacity = |replica: &Replica| Capacity {
-            turns: replica.record().max_concurrent as usize + replica.record().max_queued as usize,
-            is_available: replica.is_available(),
-            handed: self.handed(agent, replica.node),
-        };
+    /// How many turns of `agent` this node may be the home of, for the replicas that `caller` may use.
+    pub fn turn_limit(&self, agent: &str, caller: Who) -> usize {
         let index = self.catalog.index();
-        index.named(agent).filter(|it| it.allows(Some(caller))).map(capacity).collect()
+        let is_away = |node| {
+            index.on(agent, node).is_some_and(|it| !it.is_available() && it.allows(Some(caller)))
+        };
+        turn_limit(index.count(agent, caller), || self.load.sum(agent, is_away))
     }
 
     /// Every agent that a call to `target` could reach, whatever it says.
@@ -174,7 +186,10 @@ impl Placement {
                 load: replica.load,
             })
         };
-        Ok(self.contenders(caller, target, subject)?.into_iter().flat_map(explain).collect())
+        let index = self.catalog.index();
+        let all = |agent: &str| self.candidates(index.named(agent).filter(|it| it.allows(caller)));
+        let contenders = agents::contenders(&index, &self.routing(), caller, target, subject, all)?;
+        Ok(contenders.into_iter().flat_map(explain).collect())
     }
 
     /// The turns that this node has handed to a replica on a peer, and not seen end.
@@ -199,21 +214,9 @@ impl Placement {
         self.breakers.retain(|replica| known.contains(&(&replica.agent, replica.node)));
     }
 
-    fn contenders(
-        &self,
-        caller: Option<Who>,
-        target: &Target,
-        subject: &Subject,
-    ) -> Result<Vec<Contender>, Error> {
-        let index = self.catalog.index();
-        let candidates = |agent: &str| self.candidates(&index, agent, caller);
-        agents::contenders(&index, &self.routing(), caller, target, subject, candidates)
-    }
-
-    /// The replicas of `agent` that `caller` may use, available or not.
-    fn candidates(&self, index: &Index, agent: &str, caller: Option<Who>) -> Vec<Candidate> {
+    fn candidates<'a>(&self, replicas: impl IntoIterator<Item = &'a Replica>) -> Vec<Candidate> {
         let candidate = |replica: &Replica| {
-            let id = ReplicaId::new(agent, replica.node);
+            let id = ReplicaId::new(&replica.record().name, replica.node);
             let turns = match replica.local() {
                 Some(agent) => agent.running() + agent.queued(),
                 None => self.load.of(&id),
@@ -221,11 +224,34 @@ impl Placement {
             Candidate {
                 node: replica.node,
                 is_available: replica.is_available(),
-                is_in_zone: replica.is_in_zone(&self.zone),
+                is_in_zone: replica.is_in_zone,
                 health: self.breakers.health(&id),
                 load: turns as f64 / f64::from(replica.record().max_concurrent.max(1)),
             }
         };
-        index.named(agent).filter(|it| it.allows(caller)).map(candidate).collect()
+        replicas.into_iter().map(candidate).collect()
+    }
+}
+
+/// `stranded` counts the turns that were handed to replicas which are now away.
+fn turn_limit(replicas: Count, stranded: impl FnOnce() -> usize) -> usize {
+    // While every replica is away, as many turns may wait as they could queue.
+    if replicas.available == 0 || replicas.available == replicas.all {
+        return replicas.turns;
+    }
+    // Turns that wait for a replica which has gone take nothing from the others.
+    replicas.available_turns + stranded()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replica_that_is_away_counts_in_full_only_when_all_are() {
+        let two =
+            |available| Count { all: 2, available, turns: 20, available_turns: 10 * available };
+        let limits = [two(2), two(1), two(0), Count::default()].map(|it| turn_limit(it, || 4));
+        assert_eq!(limits, [20, 14, 20, 0]);
     }
 }

@@ -5,12 +5,16 @@ use sha2::{Digest, Sha256};
 /// The candidate with the lowest score wins, each in proportion to its weight.
 /// Every node that has the same weights picks the same one for a conversation.
 pub fn score(conversation: &str, candidate: &[u8], weight: f64) -> f64 {
+    -unit(hash(conversation, candidate)).ln() / weight.max(f64::MIN_POSITIVE)
+}
+
+pub(crate) fn hash(conversation: &str, candidate: &[u8]) -> u64 {
     let hash = Sha256::new()
         .chain_update(conversation)
         .chain_update([0])
         .chain_update(candidate)
         .finalize();
-    -unit(u64::from_be_bytes(hash.as_chunks().0[0])).ln() / weight.max(f64::MIN_POSITIVE)
+    u64::from_be_bytes(hash.as_chunks().0[0])
 }
 
 /// Maps evenly to the numbers between 0 and 1, both left out.

@@ -127,7 +127,13 @@ impl Service {
         let memory = Memory::new(settings.max_bytes_in_flight, settings.in_flight_wait);
         let admission = Arc::new(Admission::new(settings.max_active_tasks, &settings.retry));
         let default_agent = routing.default_agent.clone();
-        let catalog = Arc::new(Catalog::new(node, directory.clone(), agents, default_agent));
+        let catalog = Arc::new(Catalog::new(
+            node,
+            settings.zone.clone(),
+            directory.clone(),
+            agents,
+            default_agent,
+        ));
         let cards = Arc::new(Cards::new(catalog.clone()));
         let placement = Placement::start(catalog.clone(), settings.zone, routing, settings.breaker);
         let placement = Arc::new(placement.await?);

@@ -109,8 +109,10 @@ impl Tracer {
 
     fn exporters(&self) -> Vec<(NodeId, u32)> {
         let membership = self.directory.membership();
-        let cores = membership.members().filter(|it| it.verified.is_core);
-        cores.filter_map(|it| Some((it.node(), it.verified.record.traced_per_million?))).collect()
+        membership
+            .cores()
+            .filter_map(|it| Some((it.node(), it.verified.record.traced_per_million?)))
+            .collect()
     }
 
     /// Absent if tracing is off.

@@ -358,7 +358,7 @@ fn pollers(
 ) -> Vec<Arc<dyn Poller>> {
     let settings = &config.discovery;
     let mut pollers = Vec::<Arc<dyn Poller>>::new();
-    pollers.extend(mesh.map(|mesh| mesh as _));
+    pollers.extend(mesh.filter(|mesh| mesh.has_dht()).map(|mesh| mesh as _));
     if settings.mdns {
         pollers.push(Arc::new(Browser(Multicast::default(), registry.clone())));
     }

@@ -64,6 +64,16 @@ impl TaskId {
         self.hints().is_some_and(|hints| hints[..8] == hex::encode(&node.0[..4]))
     }
 
+    /// The start of the key of which [`Self::names_worker`] holds.
+    pub fn worker_prefix(&self) -> Option<Vec<u8>> {
+        hex::decode(&self.hints()?[..8]).ok()
+    }
+
+    /// The start of the key of which [`Self::was_minted_by`] holds.
+    pub fn home_prefix(&self) -> Option<Vec<u8>> {
+        hex::decode(self.0.get(12..24)?).ok()
+    }
+
     pub fn names_agent(&self, agent: &str) -> bool {
         self.hints().is_some_and(|hints| hints[8..] == hash_of(agent))
     }

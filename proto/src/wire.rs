@@ -1,6 +1,6 @@
 //! The protobuf messages and the service that nodes use among themselves.
 
-use crate::caller::Who;
+use crate::caller::{Name, Who, fits};
 use crate::{Error, NodeId, event, json};
 
 pub use generated::*;
@@ -46,6 +46,13 @@ impl AgentRecord {
             Some(allow) => allow.callers.iter().any(|pattern| caller.fits(pattern)),
             None => caller.fits("*"),
         }
+    }
+
+    /// Whether it allows any caller of the invited node with this `name`, or with none, of any such node.
+    pub fn allows_invited(&self, name: Option<&str>) -> bool {
+        let patterns = self.allow.iter().flat_map(|it| &it.callers);
+        let mut nodes = patterns.filter_map(|it| Name::parse(it).node);
+        nodes.any(|pattern| name.is_none_or(|name| fits(pattern, name)))
     }
 }
 

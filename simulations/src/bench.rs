@@ -5,8 +5,10 @@
 mod agent;
 mod client;
 mod database;
+mod durable;
 mod findings;
 mod footprint;
+mod placement;
 mod replicas;
 mod restate;
 mod server;
@@ -52,6 +54,8 @@ pub(crate) struct Options {
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Part {
+    /// Keyed tasks at an outside agent, beside Restate
+    Durable,
     /// Blocking sends to the floor, the SDK and a node, on each binding and across a hop
     Tasks,
     /// What a hop adds to one send at a time
@@ -60,6 +64,8 @@ enum Part {
     Chunks,
     /// Sends with a key or a contextId, among three replicas and among twenty
     Replicas,
+    /// The choice of a replica, among ten and among a thousand
+    Placement,
     /// A mesh of ten with nothing to do
     Idle,
     /// Running tasks with open streams
@@ -92,10 +98,12 @@ pub(crate) fn run(options: Options) -> anyhow::Result<Findings> {
         for part in parts {
             eprintln!("{}", format!("measuring {part:?}").to_lowercase());
             match part {
+                Part::Durable => durable::measure(&rig, &mut findings).await?,
                 Part::Tasks => speed::tasks(&rig, &mut findings).await?,
                 Part::Latency => speed::latency(&rig, &mut findings).await?,
                 Part::Chunks => speed::chunks(&rig, &mut findings).await?,
                 Part::Replicas => replicas::measure(&rig, &mut findings).await?,
+                Part::Placement => placement::measure(&rig.options, &mut findings).await?,
                 Part::Idle => footprint::idle(&rig, &mut findings).await?,
                 Part::Streams => footprint::streams(&rig, &mut findings).await?,
                 Part::Stored => stored::measure(&rig, &mut findings).await?,

@@ -19,7 +19,7 @@ use crate::callers::Caller;
 use crate::clock::Clock;
 use crate::history::{Change, History, Revocation, Sample};
 use crate::lists;
-use crate::plan::{Effect, Plan, Span};
+use crate::plan::{Effect, Host, Plan, Span};
 use crate::stage::Stage;
 use crate::testbed::{Gauges, Stop, Testbed};
 
@@ -285,7 +285,9 @@ impl Director {
 
     async fn time_until_all_hold(&self, subject: usize, is_up: bool) -> Duration {
         let began = self.stage.clock.now();
-        for node in self.stage.plan.nodes().filter(|node| *node != subject) {
+        let plan = &self.stage.plan;
+        for node in plan.nodes().filter(|node| *node != subject && plan.is_told_of(*node, subject))
+        {
             while self.is_member(node)
                 && self.stage.testbed.is_up(node, subject).await != Some(is_up)
             {
@@ -295,14 +297,25 @@ impl Director {
         self.stage.clock.now() - began
     }
 
-    /// The first node that does not see every running node alive, with all of its agents.
+    /// The first node that does not see alive exactly the running nodes that it is to be told of, with
+    /// all of their agents.
     async fn disagreement(&self) -> Option<String> {
         let running = self.members();
-        let replicas: usize =
-            running.iter().map(|it| self.stage.plan.hosts[*it].agents.len()).sum();
-        let peers = running.len().saturating_sub(1);
+        let plan = &self.stage.plan;
+        let count = |nodes: &mut dyn Iterator<Item = &usize>| {
+            nodes.fold((0, 0), |(nodes, replicas), it| {
+                (nodes + 1, replicas + plan.hosts[*it].agents.len())
+            })
+        };
+        let all = count(&mut running.iter());
+        let public = count(&mut running.iter().filter(|it| plan.is_public(**it)));
         for node in running {
-            let name = &self.stage.plan.hosts[node].name;
+            let Host { name, zone, agents, .. } = &plan.hosts[node];
+            let (peers, replicas) = match zone.invited {
+                false => (all.0 - 1, all.1),
+                true if plan.is_public(node) => (public.0 - 1, public.1),
+                true => (public.0, public.1 + agents.len()),
+            };
             match self.stage.testbed.gauges(node).await {
                 None => return Some(format!("{name} does not answer")),
                 Some(it) if (it.alive, it.suspect, it.replicas) != (peers, 0, replicas) => {
@@ -327,7 +340,13 @@ impl Director {
                 |node: usize| async move { Some((node, self.stage.testbed.gauges(node).await?)) };
             let views = join_all(running.iter().copied().map(read)).await;
             let mut sample = Sample { at, running: running.len(), ..Sample::default() };
-            let believed = views.iter().flatten().map(|(_, it)| 1 + it.alive + it.suspect);
+            let is_core = |node: usize| !self.stage.plan.hosts[node].zone.invited;
+            let invited = running.iter().filter(|it| !is_core(**it)).count();
+            let believed = views
+                .iter()
+                .flatten()
+                .filter(|it| is_core(it.0))
+                .map(|(_, it)| 1 + it.alive + it.suspect);
             sample.believed = (believed.clone().min().unwrap_or(0), believed.max().unwrap_or(0));
             for (node, now) in views.into_iter().flatten() {
                 sample.breakers = std::array::from_fn(|it| sample.breakers[it] + now.breakers[it]);
@@ -335,11 +354,17 @@ impl Director {
                 // A count that has fallen began again at a restart.
                 let rate = |now: u64, before| {
                     let seconds = (at - then).max(SAMPLE_EVERY).as_secs_f64();
-                    now.checked_sub(before).unwrap_or(now) as f64 / seconds / running.len() as f64
+                    now.checked_sub(before).unwrap_or(now) as f64 / seconds
                 };
-                sample.gossip_received += rate(now.gossip_received, before.gossip_received);
-                if let Some((now, before)) = now.upkeep_sent.zip(before.upkeep_sent) {
-                    *sample.upkeep_sent.get_or_insert(0.0) += rate(now, before);
+                sample.gossip_received +=
+                    rate(now.gossip_received, before.gossip_received) / running.len() as f64;
+                let both = |it: Gauges| it.upkeep_sent.zip(it.upkeep_received);
+                let Some((now, before)) = both(now).zip(both(before)) else { continue };
+                let (sent, received) = (rate(now.0, before.0), rate(now.1, before.1));
+                *sample.upkeep_sent.get_or_insert(0.0) += sent / running.len() as f64;
+                if !is_core(node) {
+                    *sample.upkeep_of_invited.get_or_insert(0.0) +=
+                        sent.max(received) / invited as f64;
                 }
             }
             self.stage.history.lock().samples.push(sample);

@@ -68,6 +68,7 @@ pub(crate) fn measure(plan: &Plan, history: &History) -> Figures {
         (Spread, longest(&history.spreads)),
         (Convergence, longest(&history.convergences)),
         (IdleBytesPerSecond, mean(calm.filter_map(|sample| sample.upkeep_sent))),
+        (InvitedBytesPerSecond, mean(history.samples.iter().filter_map(|it| it.upkeep_of_invited))),
         (
             PollsPerMinute,
             mean(history.polls.iter().map(|it| polls(it) as f64 * 60.0 / end.as_secs_f64())),

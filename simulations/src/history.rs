@@ -86,12 +86,14 @@ pub(crate) enum Change {
 pub(crate) struct Sample {
     pub(crate) at: Duration,
     pub(crate) running: usize,
-    /// The fewest and the most nodes that one of them holds to be up, itself included.
+    /// The fewest and the most nodes that a core node holds to be up, itself included.
     pub(crate) believed: (usize, usize),
     pub(crate) breakers: [usize; 3],
     /// This and the next are per node and second.
     pub(crate) gossip_received: f64,
     pub(crate) upkeep_sent: Option<f64>,
+    /// The same for invited nodes alone, in whichever direction is the busier.
+    pub(crate) upkeep_of_invited: Option<f64>,
 }
 
 /// All that was asked and answered about one order.

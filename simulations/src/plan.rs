@@ -34,6 +34,7 @@ pub(crate) struct Plan {
     pub(crate) hosts: Vec<Host>,
     pub(crate) spans: Vec<Span>,
     pub(crate) orders: Vec<Order>,
+    has_edge_callers: bool,
 }
 
 /// The place of one node, which outlasts its restarts.
@@ -83,6 +84,7 @@ impl Plan {
             hosts,
             spans: Default::default(),
             orders: Default::default(),
+            has_edge_callers: false,
         };
         for (name, agent) in &scenario.agents {
             for node in plan.select(&agent.on).with_context(|| format!("in agents.{name}.on"))? {
@@ -99,6 +101,7 @@ impl Plan {
             "a zone that `lies` must be invited"
         );
         plan.orders = orders::draw(&plan)?;
+        plan.has_edge_callers = plan.orders.iter().any(|order| order.owner != order.caller);
         Ok(plan)
     }
 
@@ -142,8 +145,18 @@ impl Plan {
 
     /// The allow list of every agent.
     pub(crate) fn allow(&self) -> Option<Vec<String>> {
-        let is_at_edge = |order: &Order| order.owner != order.caller;
-        self.orders.iter().any(is_at_edge).then(|| vec!["*".into(), "*/*".into()])
+        self.has_edge_callers.then(|| vec!["*".into(), "*/*".into()])
+    }
+
+    /// Whether `node` is to be told of `peer`.
+    pub(crate) fn is_told_of(&self, node: usize, peer: usize) -> bool {
+        !self.hosts[node].zone.invited || self.is_public(peer)
+    }
+
+    /// Whether invited nodes are to be told of `node`.
+    pub(crate) fn is_public(&self, node: usize) -> bool {
+        let host = &self.hosts[node];
+        !host.zone.invited || (self.has_edge_callers && !host.agents.is_empty())
     }
 
     pub(crate) fn deadline(&self, agent: &str) -> Duration {

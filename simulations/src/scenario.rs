@@ -30,6 +30,7 @@ pub(crate) const SHIPPED: &[(&str, &str)] = &shipped![
     "shops",
     "sick-replica",
     "overload",
+    "ten-thousand-boxes",
     "thousand-nodes",
     "random",
     "random-shared",
@@ -154,6 +155,7 @@ tables! {
         #[serde(with = "humantime_serde")]
         convergence: Option<Duration> = None,
         idle_bytes_per_second: Option<f64> = None,
+        invited_bytes_per_second: Option<f64> = None,
     }
 }
 

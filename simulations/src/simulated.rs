@@ -124,7 +124,7 @@ struct World {
     /// The host of every key that there has been.
     places: Mutex<BTreeMap<NodeId, usize>>,
     active: Mutex<BTreeSet<usize>>,
-    /// What each node of a mesh that begins formed knows from the start.
+    /// What the nodes of a mesh that begins formed know from the start: invited ones only the core nodes'.
     first_records: Mutex<Vec<Verified>>,
 }
 
@@ -135,6 +135,7 @@ struct Host {
     node: Mutex<Option<Arc<Node>>>,
     polls: Mutex<Vec<Duration>>,
     upkeep_sent: AtomicU64,
+    upkeep_received: AtomicU64,
 }
 
 const NO_KEY: NodeId = NodeId([0; 32]);
@@ -147,6 +148,7 @@ impl Host {
             node: Default::default(),
             polls: Default::default(),
             upkeep_sent: Default::default(),
+            upkeep_received: Default::default(),
         }
     }
 }
@@ -200,7 +202,8 @@ impl World {
                 .lock()
                 .extend(node.identity.signatures.verify_record(node.identity.signed()));
             kernel::sleep(ROLL_CALL).await;
-            for verified in self.first_records.lock().iter().cloned() {
+            let records = self.first_records.lock();
+            for verified in records.iter().filter(|it| it.is_core || node.is_core()).cloned() {
                 node.peers.learn(Heard { verified, down_for: None });
             }
         }
@@ -402,6 +405,7 @@ impl Testbed for Simulator {
                 .count(),
             gossip_received: node.gossip_received.load(Relaxed),
             upkeep_sent: Some(self.0.hosts[host].upkeep_sent.load(Relaxed)),
+            upkeep_received: Some(self.0.hosts[host].upkeep_received.load(Relaxed)),
             ..Gauges::default()
         };
         for member in node.directory().membership().members().filter(|it| it.is_up()) {

@@ -64,4 +64,5 @@ pub(crate) struct Gauges {
     pub(crate) gossip_received: u64,
     /// Gossip, reconciliation and pings, with their packets' headers. Only a simulation counts it.
     pub(crate) upkeep_sent: Option<u64>,
+    pub(crate) upkeep_received: Option<u64>,
 }

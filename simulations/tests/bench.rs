@@ -22,7 +22,10 @@ fn every_part_yields_its_figures_and_leaves_no_folder() {
     assert_eq!(output.status.code(), Some(is_missed.into()));
 
     for (name, values) in [
+        ("keyed task: rate", 2),
         ("floor: rate", 2),
+        ("contextId: rate", 2),
+        ("placing a task among 1000 replicas", 2),
         ("SDK: rate", 2),
         ("gRPC: p99", 2),
         ("hop: memory", 2),
@@ -40,5 +43,6 @@ fn every_part_yields_its_figures_and_leaves_no_folder() {
         assert_eq!(finding["values"].as_array().unwrap().len(), values, "{finding}");
         assert!(finding["median"].as_f64().unwrap() > 0.0, "{finding}");
     }
+    assert!(said.contains("Restate is left out"), "{said}");
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }

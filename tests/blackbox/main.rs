@@ -54,6 +54,7 @@ mod retries;
 mod rogue;
 mod routing;
 mod setups;
+mod sight;
 mod stickiness;
 mod store;
 mod streams;

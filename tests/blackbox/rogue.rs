@@ -44,6 +44,30 @@ fn record(certificate: wire::Signed, name: &str, agents: &[&str]) -> NodeRecord 
     }
 }
 
+/// What any member can ask for.
+async fn record_of(core: &str, rogue: &Rogue) -> (NodeRecord, wire::Signed) {
+    let reply = rogue.session().await.reconcile(request(rogue)).await.unwrap().into_inner();
+    decoded(reply.records).find(|(record, _)| record.name == core).unwrap()
+}
+
+fn request(rogue: &Rogue) -> ReconcileRequest {
+    let own = NodeRecord { incarnation: 0, ..record(rogue.certificate(), "", &[]) };
+    ReconcileRequest { record: Some(rogue.sign("record", &own)), ..Default::default() }
+}
+
+fn decoded(sightings: Vec<wire::Sighting>) -> impl Iterator<Item = (NodeRecord, wire::Signed)> {
+    let records = sightings.into_iter().filter_map(|it| it.record);
+    records.map(|it| (NodeRecord::decode(&*it.body).unwrap(), it))
+}
+
+/// Only core nodes gossip. This one has the key of such a node, and not the mesh secret.
+async fn mole(core: &Node, rogue: &Rogue) -> Rogue {
+    let mut mole = node("mole").joining(&[core]).started().await;
+    until("the mole", async || core.peer("mole").await["state"] == "alive").await;
+    mole.stop().await;
+    Rogue::with_certificate(&mole, record_of("mole", rogue).await.0.certificate.unwrap(), core)
+}
+
 fn start(rogue: &Rogue, owner: &str, agent: &str, turn: Turn) -> StartRequest {
     let task_id =
         TaskId::mint(rogue.node(), rogue.node(), agent, jiff::Timestamp::now(), rand::random())
@@ -72,26 +96,8 @@ async fn it_cannot_forge_a_record_or_offer_more_than_its_invite() {
     let (core, rogue) = mesh("").await;
     let victim = node("victim").joining(&[&core]).with(ECHO).started().await;
     core.sees("echo", 1).await;
-    let own =
-        || {
-            Some(rogue.sign(
-                "record",
-                &NodeRecord { incarnation: 0, ..record(rogue.certificate(), "", &[]) },
-            ))
-        };
-    let known = rogue
-        .session()
-        .await
-        .reconcile(ReconcileRequest { record: own(), ..Default::default() })
-        .await
-        .unwrap()
-        .into_inner()
-        .records;
-    let mut signed = known
-        .into_iter()
-        .filter_map(|it| it.record)
-        .map(|it| (NodeRecord::decode(&*it.body).unwrap(), it));
-    let (genuine, original) = signed.find(|(record, _)| record.name == "victim").unwrap();
+    let mole = mole(&core, &rogue).await;
+    let (genuine, original) = record_of("victim", &rogue).await;
     let id: NodeId = serde_json::from_value(core.peer("victim").await["id"].take()).unwrap();
 
     let stolen = record(genuine.certificate.unwrap(), "forged", &["forged"]);
@@ -123,7 +129,7 @@ async fn it_cannot_forge_a_record_or_offer_more_than_its_invite() {
     // The last is the only valid one, so once that has arrived, the others have been judged.
     let records =
         forgeries.into_iter().chain([rogue.sign("record", &boast)]).map(wire::gossip::Kind::Record);
-    let _connection = rogue
+    let _connection = mole
         .gossip(
             [revocation]
                 .into_iter()
@@ -145,9 +151,44 @@ async fn it_cannot_forge_a_record_or_offer_more_than_its_invite() {
                 format!("{} {} {}", it["name"], it["role"], it["adminAddress"]).replace('"', "")
             })
             .collect();
-        assert_eq!(names, ["core core null", "edge-1 invited null", "victim core null"]);
+        assert_eq!(
+            names,
+            ["core core null", "edge-1 invited null", "mole core null", "victim core null"]
+        );
     }
     assert_eq!(output(&core.agent("echo").ask("hi").await), "hi");
+}
+
+#[tokio::test]
+async fn it_learns_of_no_box_that_its_callers_may_not_use() {
+    let (core, rogue) = mesh("").await;
+    let join = async |name, allow| {
+        let token = core.invite(&["--name", name, "--agents", "*"]).await;
+        let edge = crate::invited(&token, &format!("{ECHO}allow = ['{allow}']")).started().await;
+        assert_eq!(core.run(&["grant", name, "--agents", "echo"]).await.code, 0);
+        edge
+    };
+    let _boxes = [join("hidden", "depot/*").await, join("shown", "edge-*/*").await];
+    core.sees("echo", 2).await;
+    let names = |reply: wire::ReconcileReply| {
+        let mut names = Vec::from_iter(decoded(reply.records).map(|it| it.0.name));
+        names.extend(reply.grants.iter().map(|it| wire::Grant::decode(&*it.body).unwrap().name));
+        names.join(" ")
+    };
+    let mut session = rogue.session().await;
+    assert_eq!(names(session.reconcile(request(&rogue)).await.unwrap().into_inner()), "core");
+    let mut bulletins = session.watch(request(&rogue)).await.unwrap().into_inner();
+    assert_eq!(
+        names(bulletins.message().await.unwrap().unwrap().news.unwrap()),
+        "shown core shown"
+    );
+
+    let as_core =
+        ReconcileRequest { record: Some(record_of("core", &rogue).await.1), ..Default::default() };
+    assert_eq!(session.reconcile(as_core).await.unwrap_err().code(), Code::InvalidArgument);
+    for protocol in [member::GOSSIP, member::DHT] {
+        assert!(rogue.try_open(protocol).await.is_none(), "{protocol}");
+    }
 }
 
 #[tokio::test]
@@ -272,6 +313,7 @@ async fn bad_frames_crash_nothing() {
                     "Stores",
                     "Call",
                     "Reconcile",
+                    "Watch",
                     "Card",
                     "Nothing",
                 ],
@@ -279,15 +321,16 @@ async fn bad_frames_crash_nothing() {
             )
             .await;
     }
+    let mole = mole(&core, &rogue).await;
     for protocol in
-        [member::SESSION, member::GOSSIP, "/a2a-mesh/kad/1", "/libp2p/circuit/relay/0.2.0/hop"]
+        [member::SESSION, member::GOSSIP, member::DHT, "/libp2p/circuit/relay/0.2.0/hop"]
     {
-        rogue.write(protocol, &(0..4096).map(|_| random.random()).collect::<Vec<u8>>()).await;
+        mole.write(protocol, &(0..4096).map(|_| random.random()).collect::<Vec<u8>>()).await;
     }
     let last = wire::gossip::Kind::Record(
         rogue.sign("record", &record(rogue.certificate(), "", &["till"])),
     );
-    let _connection = rogue
+    let _connection = mole
         .gossip(
             bodies.into_iter().chain([wire::Gossip { kind: Some(last), nonce: 0 }.encode_to_vec()]),
         )

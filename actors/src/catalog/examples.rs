@@ -32,6 +32,7 @@ pub(crate) fn index(
     let mut membership = Membership::new(MembershipSettings {
         store: 0,
         node: node(0),
+        invited: None,
         behind_nat: false,
         suspect_timeout: Duration::MAX,
         forget_after: Duration::MAX,
@@ -48,7 +49,7 @@ pub(crate) fn index(
         membership.learn(Heard { verified, down_for: None }, Timestamp::UNIX_EPOCH);
     }
     let agents = local.iter().map(|(name, share)| (name.to_string(), agent(name, *share).into()));
-    Index::new(node(0), &agents.collect(), &membership, Some("fallback".into()))
+    Index::new((node(0), ""), &agents.collect(), &membership, Some("fallback".into()))
 }
 
 pub(crate) fn agent(name: &str, share: bool) -> Agent {

@@ -8,6 +8,7 @@ use a2a_mesh_proto::wire::{AgentRecord, NodeRecord};
 use a2a_mesh_proto::{Error, ErrorKind, NodeId};
 
 use super::Target;
+use super::groups::{Count, Group, Kind, Window};
 use crate::agent::{Agent, Profile};
 use crate::membership::Membership;
 
@@ -19,6 +20,8 @@ pub struct Replica {
     pub node: NodeId,
     /// Its node is this one, or is not known to be down.
     pub is_up: bool,
+    /// Its node is in the zone of this one.
+    pub(crate) is_in_zone: bool,
     source: Source,
 }
 
@@ -48,29 +51,29 @@ impl Replica {
     pub(crate) fn local(&self) -> Option<&Arc<Agent>> {
         if let Source::Local(agent, _) = &self.source { Some(agent) } else { None }
     }
-
-    /// `zone` is this node's.
-    pub(crate) fn is_in_zone(&self, zone: &str) -> bool {
-        match &self.source {
-            Source::Local(..) => true,
-            Source::Peer(record, _) => record.zone == zone,
-        }
-    }
 }
 
 #[derive(Default)]
 pub struct Index {
     /// This node's by name, and then each peer's, in the order of the peers' keys.
     replicas: Vec<Replica>,
-    /// This and the next hold positions in `replicas`, in rising order.
-    by_name: BTreeMap<String, Vec<usize>>,
+    groups: Vec<Group>,
+    by_name: BTreeMap<String, Named>,
+    /// Positions in `groups`.
     by_skill: BTreeMap<String, Vec<usize>>,
     default_agent: Option<String>,
 }
 
+/// Positions in the lists of those names, in rising order.
+#[derive(Default)]
+struct Named {
+    replicas: Vec<usize>,
+    groups: Vec<usize>,
+}
+
 impl Index {
     pub(crate) fn new(
-        node: NodeId,
+        (node, zone): (NodeId, &str),
         agents: &BTreeMap<String, Arc<Agent>>,
         membership: &Membership,
         default_agent: Option<String>,
@@ -78,8 +81,9 @@ impl Index {
         let mut index = Self { default_agent, ..Self::default() };
         for agent in agents.values() {
             let source = Source::Local(agent.clone(), agent.profile());
-            index.add(Replica { node, is_up: true, source });
+            index.add(Replica { node, is_up: true, is_in_zone: true, source }, None);
         }
+        let mut kinds = BTreeMap::new();
         for member in membership.members() {
             let record = &member.verified.record;
             for (position, agent) in record.agents.iter().enumerate() {
@@ -87,24 +91,39 @@ impl Index {
                     continue;
                 }
                 let source = Source::Peer(record.clone(), position);
-                let replica = Replica { node: member.node(), is_up: member.is_up(), source };
+                let replica = Replica {
+                    node: member.node(),
+                    is_up: member.is_up(),
+                    is_in_zone: record.zone == zone,
+                    source,
+                };
                 // A name that this node has and does not share means its own agent alone.
                 if agents.get(&agent.name).is_none_or(|own| own.settings.share) {
-                    index.add(replica);
+                    let group =
+                        kinds.entry(Kind::of(agent, member.verified.is_core)).or_insert(None);
+                    *group = Some(index.add(replica, *group));
                 }
             }
         }
         index
     }
 
-    fn add(&mut self, replica: Replica) {
+    /// Returns the position of its `group`, which is a new one if none is given.
+    fn add(&mut self, replica: Replica, group: Option<usize>) -> usize {
         let position = self.replicas.len();
         let AgentRecord { name, skills, .. } = replica.record();
-        self.by_name.entry(name.clone()).or_default().push(position);
-        for skill in skills {
-            self.by_skill.entry(skill.clone()).or_default().push(position);
-        }
+        let named = self.by_name.entry(name.clone()).or_default();
+        named.replicas.push(position);
+        let group = group.unwrap_or_else(|| {
+            let new = self.groups.len();
+            self.groups.push(Group::default());
+            named.groups.push(new);
+            skills.iter().for_each(|id| self.by_skill.entry(id.clone()).or_default().push(new));
+            new
+        });
+        self.groups[group].add(position, &replica);
         self.replicas.push(replica);
+        group
     }
 
     pub fn all(&self) -> &[Replica] {
@@ -113,21 +132,69 @@ impl Index {
 
     /// The replicas of an agent, available or not.
     pub fn named<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Replica> + use<'a> {
-        self.by_name.get(name).into_iter().flatten().map(|position| &self.replicas[*position])
+        self.positions(name).iter().map(|position| &self.replicas[*position])
     }
 
+    fn positions(&self, name: &str) -> &[usize] {
+        self.by_name.get(name).map_or(&[], |it| &it.replicas)
+    }
+
+    /// The replica of an agent on `node`.
+    pub(crate) fn on(&self, name: &str, node: NodeId) -> Option<&Replica> {
+        // Only the first can be this node's, which is out of order.
+        let (first, rest) = self.positions(name).split_first()?;
+        let found = rest
+            .binary_search_by_key(&node, |it| self.replicas[*it].node)
+            .map_or(*first, |at| rest[at]);
+        Some(&self.replicas[found]).filter(|it| it.node == node)
+    }
+
+    /// Each of the `groups`, with a replica that stands for it.
+    fn examples<'a>(
+        &'a self,
+        groups: Option<&'a Vec<usize>>,
+    ) -> impl Iterator<Item = (&'a Group, &'a Replica)> {
+        let groups = groups.into_iter().flatten().map(|position| &self.groups[*position]);
+        groups.filter_map(|group| Some((group, &self.replicas[group.example()?])))
+    }
+
+    /// One replica of each [kind](Kind) that an agent has. It is available if any of its kind is.
+    pub(crate) fn kinds<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Replica> + use<'a> {
+        self.examples(self.by_name.get(name).map(|it| &it.groups)).map(|it| it.1)
+    }
+
+    /// The same for all the agents with a skill.
     pub(crate) fn with_skill<'a>(
         &'a self,
         id: &str,
     ) -> impl Iterator<Item = &'a Replica> + use<'a> {
-        self.by_skill.get(id).into_iter().flatten().map(|position| &self.replicas[*position])
+        self.examples(self.by_skill.get(id)).map(|it| it.1)
+    }
+
+    fn groups_of(&self, name: &str, caller: Who) -> impl Iterator<Item = &Group> {
+        let groups = self.examples(self.by_name.get(name).map(|it| &it.groups));
+        groups.filter(move |it| it.1.allows(Some(caller))).map(|it| it.0)
+    }
+
+    /// Of the replicas of an agent that `caller` may use.
+    pub(crate) fn count(&self, name: &str, caller: Who) -> Count {
+        self.groups_of(name, caller).fold(Count::default(), |sum, it| sum + it.count)
+    }
+
+    /// Those of them that are worth comparing for one task: all if they are few.
+    pub(crate) fn shortlist(&self, name: &str, caller: Who, window: Window) -> Vec<&Replica> {
+        let mut positions =
+            Vec::from_iter(self.groups_of(name, caller).flat_map(|it| it.shortlist(window)));
+        positions.sort_unstable();
+        positions.dedup();
+        positions.into_iter().map(|position| &self.replicas[position]).collect()
     }
 
     /// The names of the agents that `target` could mean, each once, the available ones first. With
     /// no `caller`, that includes agents which only some callers may use.
     pub fn matching(&self, caller: Option<Who>, target: &Target) -> Result<Vec<String>, Error> {
         let mut replicas: Vec<_> = match (target, &self.default_agent) {
-            (Target::Agent(name), _) | (Target::Default, Some(name)) => self.named(name).collect(),
+            (Target::Agent(name), _) | (Target::Default, Some(name)) => self.kinds(name).collect(),
             (Target::Skill(id), _) => self.with_skill(id).collect(),
             (Target::Default, None) => Vec::new(),
         };
@@ -177,8 +244,7 @@ impl Index {
     /// Whether a replica that `target` means for `caller` could take a turn now.
     pub fn is_available(&self, caller: Who, target: &Target) -> bool {
         let names = self.matching(Some(caller), target).unwrap_or_default();
-        let mut replicas = names.iter().flat_map(|name| self.named(name));
-        replicas.any(|replica| replica.is_available() && replica.allows(Some(caller)))
+        names.iter().any(|name| self.count(name, caller).available > 0)
     }
 
     /// The nodes that have the agent for `caller`, whether or not they are up.
@@ -188,7 +254,7 @@ impl Index {
 
     /// Those of the caller's groups that the agent's allow lists name. Its worker is told no others.
     pub(crate) fn groups_for(&self, name: &str, caller: Who) -> Vec<String> {
-        named_groups(caller, || self.named(name))
+        named_groups(caller, || self.kinds(name))
     }
 
     /// The same for all the agents of `node`.
@@ -199,7 +265,7 @@ impl Index {
     /// Those of the `asked` extensions that the agent declares, if none that it requires is missing.
     pub(crate) fn extensions(&self, name: &str, asked: &[String]) -> Result<Vec<String>, Error> {
         let mut active = BTreeSet::new();
-        for extension in self.named(name).flat_map(|replica| &replica.record().extensions) {
+        for extension in self.kinds(name).flat_map(|replica| &replica.record().extensions) {
             if asked.contains(&extension.uri) {
                 active.insert(extension.uri.clone());
             } else if extension.required {
@@ -237,6 +303,37 @@ mod tests {
         let down = AgentRecord { available: false, ..offer("old") };
         let peers = (1..=200).map(|number| (number, vec![down.clone(), offer("coder")]));
         assert_eq!(index(&[], peers).matching(None, &skill()).unwrap(), ["coder", "old"]);
+    }
+
+    #[test]
+    fn rounds_of_a_short_list_reach_every_available_replica_in_turn() {
+        let replica = |number: u8| AgentRecord {
+            available: number.is_multiple_of(2),
+            max_queued: 3,
+            ..offer("coder")
+        };
+        let index = index(&[], (1..=200).map(|number| (number, vec![replica(number)])));
+        let count = Count { all: 200, available: 100, turns: 600, available_turns: 300 };
+        assert_eq!(index.count("coder", "ci".into()), count);
+        let round = |round| {
+            index.shortlist(
+                "coder",
+                "ci".into(),
+                Window { hash: u64::MAX, round, prefers_zone: true },
+            )
+        };
+        let listed = Vec::from_iter((0..10).flat_map(round));
+        assert!(listed.len() == 100 && listed.iter().all(|it| it.is_available()));
+        assert_eq!(BTreeSet::from_iter(listed.iter().map(|it| it.node)).len(), 100);
+    }
+
+    #[test]
+    fn a_replica_is_found_by_its_node() {
+        let index =
+            index(&[("coder", true)], [3, 5, 9].map(|number| (number, vec![offer("coder")])));
+        let found =
+            Vec::from_iter((0..12).filter(|number| index.on("coder", node(*number)).is_some()));
+        assert_eq!(found, [0, 3, 5, 9]);
     }
 
     #[test]

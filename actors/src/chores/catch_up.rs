@@ -30,11 +30,11 @@ impl CatchUp {
             };
             let are_up: BTreeSet<_> =
                 self.directory.membership().members().filter(is_up).map(Member::node).collect();
-            let returned: Vec<_> = are_up.difference(&were_up).copied().collect();
+            let returned: BTreeSet<_> = are_up.difference(&were_up).copied().collect();
             if !returned.is_empty() {
                 // Their silence has counted against their agents, which may be well.
                 self.placement.breakers.retain(|replica| !returned.contains(&replica.node));
-                if let Err(error) = self.catch_up_with(returned).await {
+                if let Err(error) = self.catch_up_with(Vec::from_iter(returned)).await {
                     tracing::warn!(%error, "cannot catch up with a worker");
                 }
             }

@@ -60,7 +60,7 @@ impl Holder {
     }
 
     pub(crate) async fn keep_renewing(self) {
-        let mut changes = self.directory.changes();
+        let mut changes = self.directory.changes_of_cores();
         loop {
             // The store reports its own failures.
             let may_have_more = self.renew().await.unwrap_or(false);

@@ -11,14 +11,14 @@ use crate::locate::Locator;
 use crate::peer::Directory;
 use crate::store::StoreError;
 
-/// After a try that left something to do. Any change in the mesh cuts the wait short.
+/// After a try that left something to do. Any change among core nodes cuts the wait short.
 const RETRY: Backoff = Backoff::from_millis(50, 10_000);
 /// The least time between two tries.
 const COPY_PAUSE: Duration = Duration::from_millis(20);
 const RESEND_PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) async fn copy_share((locator, directory): (Arc<Locator>, Arc<Directory>)) {
-    let mut changes = directory.changes();
+    let mut changes = directory.changes_of_cores();
     let mut failures = 0;
     loop {
         let wait = next_wait(locator.copy_share().await, &mut failures);
@@ -28,7 +28,7 @@ pub(crate) async fn copy_share((locator, directory): (Arc<Locator>, Arc<Director
 }
 
 pub(crate) async fn resend((locator, directory): (Arc<Locator>, Arc<Directory>)) {
-    let mut changes = directory.changes();
+    let mut changes = directory.changes_of_cores();
     let mut failures = 0;
     loop {
         let wait = next_wait(locator.resend().await, &mut failures);

@@ -12,8 +12,10 @@ use crate::entropy;
 use crate::peer::Peers;
 use crate::store::MemberStore;
 
-/// The least time between two saves of the members, and the most.
+/// The least time between two saves of the members.
 const SAVE_PAUSE: Duration = Duration::from_millis(500);
+/// Added to the least for each member, since a save writes them all.
+const SAVE_PAUSE_EACH: Duration = Duration::from_millis(3);
 const SAVE_EVERY: Duration = Duration::from_secs(600);
 const SEARCH: Backoff = Backoff::from_millis(500, 8_000);
 
@@ -52,6 +54,7 @@ async fn save((peers, store): (Peers, Arc<dyn MemberStore>)) {
         let _ = timeout(SAVE_EVERY, changes.changed()).await;
         // The store reports its own failures, and the next change tries again.
         let _ = peers.save(&*store).await;
-        sleep(SAVE_PAUSE).await;
+        let size = peers.directory().membership().size();
+        sleep(SAVE_PAUSE + SAVE_PAUSE_EACH * size as u32).await;
     }
 }

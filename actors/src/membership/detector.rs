@@ -50,6 +50,7 @@ impl<T> Connection<T> {
 /// `Id` is the transport's name for a connection.
 pub struct FailureDetector<Id, T> {
     connections: BTreeMap<Id, Connection<T>>,
+    by_peer: BTreeMap<NodeId, Vec<Id>>,
     opened: u64,
     /// The peers whose present silence has been reported.
     reported: BTreeSet<NodeId>,
@@ -65,7 +66,13 @@ pub struct Findings<Id> {
 
 impl<Id, T> Default for FailureDetector<Id, T> {
     fn default() -> Self {
-        Self { connections: BTreeMap::new(), opened: 0, reported: BTreeSet::new(), checked: None }
+        Self {
+            connections: BTreeMap::new(),
+            by_peer: BTreeMap::new(),
+            opened: 0,
+            reported: BTreeSet::new(),
+            checked: None,
+        }
     }
 }
 
@@ -93,11 +100,18 @@ impl<Id: Copy + Ord, T> FailureDetector<Id, T> {
             sessions: InUse::default(),
         };
         self.connections.insert(id, connection);
+        self.by_peer.entry(peer).or_default().push(id);
         was_relayed && via.is_none()
     }
 
-    pub fn closed(&mut self, id: Id) {
-        self.connections.remove(&id);
+    pub fn closed(&mut self, id: Id) -> Option<Connection<T>> {
+        let connection = self.connections.remove(&id)?;
+        let others = self.by_peer.entry(connection.peer).or_default();
+        others.retain(|it| *it != id);
+        if others.is_empty() {
+            self.by_peer.remove(&connection.peer);
+        }
+        Some(connection)
     }
 
     /// A ping has been answered.
@@ -115,8 +129,16 @@ impl<Id: Copy + Ord, T> FailureDetector<Id, T> {
     /// One that answers before one that does not, direct before relayed, and then the newest,
     /// since an older one may be with a process that has died.
     pub fn best(&self, peer: NodeId, now: Timestamp) -> Option<(Id, &Connection<T>)> {
-        let to_peer = self.connections().filter(|(_, it)| it.peer == peer);
-        to_peer.max_by_key(|(_, it)| (!it.is_silent(now), it.via.is_none(), it.number))
+        self.with(peer).max_by_key(|(_, it)| (!it.is_silent(now), it.via.is_none(), it.number))
+    }
+
+    fn with(&self, peer: NodeId) -> impl Iterator<Item = (Id, &Connection<T>)> {
+        let ids = self.by_peer.get(&peer).into_iter().flatten();
+        ids.filter_map(|id| Some((*id, self.connections.get(id)?)))
+    }
+
+    pub fn peers(&self) -> impl Iterator<Item = NodeId> {
+        self.by_peer.keys().copied()
     }
 
     pub fn hold(&self, id: Id) -> InUse {
@@ -125,11 +147,20 @@ impl<Id: Copy + Ord, T> FailureDetector<Id, T> {
 
     /// Takes out the connections that must be closed at once: those with a revoked peer, and those
     /// made before a peer restarted. It cannot reset them itself, so calls on them would wait.
-    pub fn take_outdated(&mut self, membership: &Membership) -> Vec<(Id, Connection<T>)> {
+    /// It looks at those with `peer`, or else at all.
+    pub fn take_outdated(
+        &mut self,
+        membership: &Membership,
+        peer: Option<NodeId>,
+    ) -> Vec<(Id, Connection<T>)> {
         let is_outdated = |it: &Connection<T>| {
             membership.is_revoked(it.peer) || it.incarnation < membership.incarnation(it.peer)
         };
-        self.connections.extract_if(.., |_, it| is_outdated(it)).collect()
+        let peers = peer.map_or_else(|| self.peers().collect(), |peer| vec![peer]);
+        let outdated =
+            peers.into_iter().flat_map(|it| self.with(it)).filter(|it| is_outdated(it.1));
+        let ids = Vec::from_iter(outdated.map(|it| it.0));
+        ids.into_iter().filter_map(|id| Some((id, self.closed(id)?))).collect()
     }
 
     /// `is_relaying` names the peers with which this node has a reservation or relays a circuit.
@@ -205,8 +236,8 @@ mod tests {
         let mut detector = with_two_paths();
         let mut membership = membership(0);
         membership.learn(up(1, 2, 0), at(0));
-        assert!(matches!(detector.take_outdated(&membership)[..], [(DIRECT, _)]));
+        assert!(matches!(detector.take_outdated(&membership, Some(id(1)))[..], [(DIRECT, _)]));
         membership.revoke(id(1), Default::default());
-        assert!(matches!(detector.take_outdated(&membership)[..], [(RELAYED, _)]));
+        assert!(matches!(detector.take_outdated(&membership, None)[..], [(RELAYED, _)]));
     }
 }

@@ -50,7 +50,7 @@ impl Membership {
             return false;
         }
         let is_successor = |it: &&Member| it.is_up() && it.verified.record.store != 0;
-        let successors = Vec::from_iter(self.members().filter(is_successor));
+        let successors = Vec::from_iter(self.cores().filter(is_successor));
         let offered = || successors.iter().flat_map(|it| &it.verified.record.agents);
         let is_offered = |name| own_agents.contains(name) || offered().any(|it| it.name == *name);
         (self.settings.store != 0 || !successors.is_empty())

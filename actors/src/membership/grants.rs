@@ -26,11 +26,18 @@ impl Grant {
     }
 }
 
+/// Equal for equal sets of grants.
+pub(super) fn digest<'a>(grants: impl Iterator<Item = &'a Grant>) -> u64 {
+    let start = |it: &Grant| it.signed.signature.first_chunk().copied().unwrap_or_default();
+    grants.map(start).map(u64::from_be_bytes).fold(0, u64::wrapping_add)
+}
+
 impl Membership {
     /// Returns whether it is news.
     pub fn grant(&mut self, grant: Grant) -> bool {
         let is_news = self.grants.get(&grant.node).is_none_or(|known| known.rank() < grant.rank());
         if is_news {
+            self.members.touch(grant.node);
             self.grants.insert(grant.node, grant);
         }
         is_news
@@ -38,12 +45,6 @@ impl Membership {
 
     pub fn grants(&self) -> impl Iterator<Item = &Grant> {
         self.grants.values()
-    }
-
-    /// Equal on two nodes that have the same grants.
-    pub fn grants_digest(&self) -> u64 {
-        let start = |it: &Grant| it.signed.signature.first_chunk().copied().unwrap_or_default();
-        self.grants().map(start).map(u64::from_be_bytes).fold(0, u64::wrapping_add)
     }
 
     /// Whether the invited node with this key and name, whose certificate lists `certified`, may offer `agent`.

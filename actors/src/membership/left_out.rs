@@ -38,6 +38,6 @@ impl Membership {
 
     /// Forgets the members whose records are not valid any more.
     pub(crate) fn keep_valid(&mut self, is_valid: impl Fn(&Signed) -> bool) {
-        self.members.retain(|_, it| is_valid(&it.verified.signed));
+        self.members.retain(|it| is_valid(&it.verified.signed));
     }
 }

@@ -1,8 +1,9 @@
 //! Whom a node keeps a session with when it has no task for them.
 //!
-//! Nodes that can be dialled stand on three rings, each ordered by another part of their keys, and
+//! Core nodes that can be dialled stand on three rings, each ordered by another part of their keys, and
 //! watch the nodes on either side. That is at most six neighbours however large the mesh, and the
 //! rings together make a graph in which gossip needs few hops. A node behind NAT has its relays.
+//! An invited node with no relay has the two core nodes that follow it in the order of keys.
 
 use std::collections::BTreeMap;
 
@@ -12,8 +13,10 @@ use super::relays::RELAYS_WANTED;
 use super::{Member, Membership, State};
 
 const RINGS: usize = 3;
-/// How many relays are tried at once by a node that lacks one.
-const RELAY_CANDIDATES: usize = 3;
+/// How many core nodes an invited node keeps in touch with.
+const WATCHERS: usize = 2;
+/// How many core nodes are tried at once by a node that lacks a relay or an informant.
+const CANDIDATES: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tie {
@@ -26,36 +29,71 @@ pub enum Tie {
 impl Membership {
     /// Another `round` gives other prospects.
     pub fn ties(&self, round: u64) -> BTreeMap<NodeId, Tie> {
-        let present = || self.members().filter(|member| member.state != State::Left);
-        let (neighbours, prospects) = if self.settings.behind_nat {
+        let (mut neighbours, prospects) = if self.settings.behind_nat {
             let lacks = self.relays.len() < RELAYS_WANTED;
-            let relays = present().filter(|it| {
+            let is_spare = |it: &Member| {
                 lacks && it.verified.record.relay && !self.relays.contains(&it.node())
-            });
-            let (up, down): (Vec<_>, Vec<_>) = relays.partition(|member| member.is_up());
-            (
-                self.relays.clone(),
-                [
-                    self.some_of(&up, RELAY_CANDIDATES, round),
-                    self.some_of(&down, RELAY_CANDIDATES, round),
-                ],
-            )
-        } else {
-            let is_client = |it: &&Member| {
-                it.is_up() && it.verified.record.relays().any(|it| it == self.settings.node)
             };
-            let mut neighbours =
-                self.beside(present().filter(|it| it.is_up() && !self.has_live_relay(it)));
-            neighbours.extend(present().filter(is_client).map(Member::node));
-            let dialable = || present().filter(|member| !member.verified.record.behind_nat);
-            let dead: Vec<_> = dialable().filter(|member| !member.is_up()).collect();
-            (neighbours, [self.beside(dialable()), self.some_of(&dead, 1, round)])
+            (self.relays.clone(), self.candidates(is_spare, round))
+        } else if self.is_invited() {
+            (Vec::new(), Vec::new())
+        } else {
+            self.ties_of_core(round)
         };
-        let prospects = prospects.into_iter().flatten().map(|node| (node, Tie::Prospect));
+        let has_relay_up = self.settings.behind_nat
+            && self.cores().any(|it| it.is_up() && it.verified.record.relay);
+        let mut stand_ins = Vec::new();
+        if self.is_invited() && !has_relay_up {
+            neighbours.extend(watchers_of(self.settings.node, &self.dialable_cores()));
+            // A watcher that this node cannot reach must not leave it uninformed.
+            let (usual, others): (Vec<_>, Vec<_>) =
+                self.informants().partition(|it| neighbours.contains(it));
+            stand_ins.extend(others.iter().take(WATCHERS.saturating_sub(usual.len())));
+            if usual.len() + others.len() < WATCHERS {
+                stand_ins.extend(self.candidates(|it| !it.verified.record.behind_nat, round));
+            }
+        }
+        let prospects = prospects.into_iter().chain(stand_ins).map(|node| (node, Tie::Prospect));
         prospects.chain(neighbours.into_iter().map(|node| (node, Tie::Neighbour))).collect()
     }
 
-    /// A node with no relay left has nobody to watch it, so it takes a place on the rings.
+    /// The neighbours and the prospects of a core node that can be dialled.
+    fn ties_of_core(&self, round: u64) -> (Vec<NodeId>, Vec<NodeId>) {
+        let own = self.settings.node;
+        let present = || self.cores().filter(|member| member.state != State::Left);
+        let mut neighbours =
+            self.beside(present().filter(|it| it.is_up() && !self.has_live_relay(it)));
+        let mut watchers = self.dialable_cores();
+        watchers.insert(watchers.partition_point(|it| *it < own), own);
+        let is_watched = |it: &&Member| {
+            it.verified.record.relays().any(|it| it == own)
+                || (!it.verified.is_core
+                    && !self.has_live_relay(it)
+                    && watchers_of(it.node(), &watchers).any(|it| it == own))
+        };
+        neighbours
+            .extend(self.members().filter(|it| it.is_up()).filter(is_watched).map(Member::node));
+        let dialable = || present().filter(|member| !member.verified.record.behind_nat);
+        let dead: Vec<_> = dialable().filter(|member| !member.is_up()).collect();
+        (neighbours, [self.beside(dialable()), self.some_of(&dead, 1, round)].concat())
+    }
+
+    /// Those that are up, in the order of their keys.
+    fn dialable_cores(&self) -> Vec<NodeId> {
+        self.cores()
+            .filter(|it| it.is_up() && !it.verified.record.behind_nat)
+            .map(Member::node)
+            .collect()
+    }
+
+    /// A few core nodes that `fit` and are up, and a few that are not.
+    fn candidates(&self, fit: impl Fn(&Member) -> bool, round: u64) -> Vec<NodeId> {
+        let present = self.cores().filter(|it| it.state != State::Left && fit(it));
+        let (up, down): (Vec<_>, Vec<_>) = present.partition(|member| member.is_up());
+        [up, down].map(|members| self.some_of(&members, CANDIDATES, round)).concat()
+    }
+
+    /// A node with no relay left needs others to watch it.
     fn has_live_relay(&self, member: &Member) -> bool {
         let is_live =
             |relay| relay == self.settings.node || self.get(relay).is_some_and(Member::is_up);
@@ -90,6 +128,12 @@ impl Membership {
             .map(|it| it.node())
             .collect()
     }
+}
+
+/// `cores` are in the order of their keys.
+fn watchers_of(node: NodeId, cores: &[NodeId]) -> impl Iterator<Item = NodeId> {
+    let (before, after) = cores.split_at(cores.partition_point(|it| *it < node));
+    after.iter().chain(before).take(WATCHERS).copied()
 }
 
 /// Keys are as good as random already.

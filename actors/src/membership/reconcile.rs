@@ -8,7 +8,7 @@ use a2a_mesh_proto::wire::{ReconcileReply, ReconcileRequest, RecordVersion, Sigh
 use jiff::Timestamp;
 
 use super::signatures::Signatures;
-use super::{Gossip, Grant, Heard, Learned, Member, Membership, State};
+use super::{Gossip, Grant, Heard, Learned, Member, Membership, State, grants};
 use crate::clock::{TimeExt, millis};
 
 /// The occasion of a reconciliation. It decides who is believed about who is up.
@@ -16,6 +16,9 @@ use crate::clock::{TimeExt, millis};
 pub(crate) enum Occasion {
     /// This node has been out of touch, so the peer knows better.
     Returning,
+    /// This node has been in touch with invited nodes only. The peer may know of more that are up,
+    /// and may not know of those.
+    Rejoining,
     /// The peer may be the one that has been out of touch, so its deaths are not believed.
     Meeting,
     /// The session has been open for a while, so a disagreement is checked by a suspicion.
@@ -59,12 +62,16 @@ impl Membership {
         let is_up = heard.down_for.is_none();
         let signed = heard.verified.signed.clone();
         let learned = self.learn(heard, now);
-        let member = self.members.get(&node).filter(|member| member.version() == version);
+        let member = self.get(node).filter(|member| member.version() == version);
         let disagrees =
             member.is_some_and(|member| member.state != State::Left && member.is_up() != is_up);
         let gossip = match occasion {
             Occasion::Returning if disagrees => {
                 self.set_state(node, if is_up { State::Alive } else { State::Dead }, now);
+                None
+            }
+            Occasion::Rejoining if disagrees && is_up => {
+                self.set_state(node, State::Alive, now);
                 None
             }
             Occasion::Returning => None,
@@ -80,21 +87,27 @@ impl Membership {
     /// What to tell `peer` so that it can work out where this node's view differs from its own.
     /// Views mostly agree, and a list grows with the mesh, so a digest is tried first.
     pub fn summary(&self, peer: NodeId, in_full: bool) -> ReconcileRequest {
-        let version = |member: &Member| {
-            let node = member.node().0.to_vec().into();
-            let (incarnation, revision) = member.version();
-            RecordVersion { node, incarnation, revision, down: !member.is_up() }
+        let version = |member: &Member| member.record_version(!member.is_up());
+        let known = match in_full {
+            true => self.members().map(version).collect(),
+            false => self.get(peer).map(version).into_iter().collect(),
         };
         ReconcileRequest {
-            record: None,
-            known: match in_full {
-                true => self.members().map(version).collect(),
-                false => self.get(peer).map(version).into_iter().collect(),
-            },
-            revocations_digest: self.revocations_digest().to_vec().into(),
-            grants_digest: self.grants_digest(),
             members_digest: (!in_full).then(|| self.digest(peer)),
+            grants_digest: grants::digest(self.grants()),
+            ..self.request(known)
         }
+    }
+
+    /// The same where either node is invited, or may be. It names only core nodes, and `peer`.
+    pub(crate) fn summary_of_cores(&self, peer: NodeId) -> ReconcileRequest {
+        let members = self.cores().chain(self.get(peer).filter(|it| !it.verified.is_core));
+        self.request(members.map(|it| it.record_version(!it.is_up())).collect())
+    }
+
+    fn request(&self, known: Vec<RecordVersion>) -> ReconcileRequest {
+        let revocations_digest = self.revocations_digest().to_vec().into();
+        ReconcileRequest { known, revocations_digest, ..ReconcileRequest::default() }
     }
 
     /// Equal on this node and on `peer` if they agree about all the others.
@@ -111,15 +124,35 @@ impl Membership {
         now: Timestamp,
     ) -> ReconcileReply {
         let records = self.answer(asker, summary, now);
-        let mut reply = ReconcileReply { differs: records.is_none(), ..ReconcileReply::default() };
-        reply.records = records.unwrap_or_default();
-        if summary.revocations_digest != self.revocations_digest()[..] {
-            reply.revocations = self.revocations().map(|(_, proof)| proof.clone()).collect();
+        let lacks_grants = summary.grants_digest != grants::digest(self.grants());
+        ReconcileReply {
+            differs: records.is_none(),
+            records: records.unwrap_or_default(),
+            revocations: self.revocations_for(summary),
+            grants: self.grants().filter(|_| lacks_grants).map(|it| it.signed.clone()).collect(),
+            time_ms: 0,
         }
-        if summary.grants_digest != self.grants_digest() {
-            reply.grants = self.grants().map(|grant| grant.signed.clone()).collect();
+    }
+
+    /// The same where either node is invited.
+    pub(crate) fn reply_of_cores(
+        &self,
+        asker: NodeId,
+        summary: &ReconcileRequest,
+        now: Timestamp,
+    ) -> ReconcileReply {
+        let grants = [asker, self.settings.node].into_iter().filter_map(|it| self.grants.get(&it));
+        ReconcileReply {
+            records: news_among(self.cores().filter(|it| it.node() != asker), &summary.known, now),
+            revocations: self.revocations_for(summary),
+            grants: grants.map(|it| it.signed.clone()).collect(),
+            ..ReconcileReply::default()
         }
-        reply
+    }
+
+    pub(super) fn revocations_for(&self, summary: &ReconcileRequest) -> Vec<Signed> {
+        let lacks_any = summary.revocations_digest != self.revocations_digest()[..];
+        self.revocations().filter(|_| lacks_any).map(|(_, proof)| proof.clone()).collect()
     }
 
     /// The records that answer the [summary](Self::summary) of `asker`. Absent if its digest does not match.
@@ -131,24 +164,38 @@ impl Membership {
     ) -> Option<Vec<Sighting>> {
         match summary.members_digest {
             Some(digest) => (digest == self.digest(asker)).then(Vec::new),
-            None => Some(self.news_for(&summary.known, now)),
+            None => Some(news_among(self.members(), &summary.known, now)),
         }
     }
+}
 
-    /// The records that a peer with the versions `known` lacks, or judges otherwise.
-    pub(super) fn news_for(&self, known: &[RecordVersion], now: Timestamp) -> Vec<Sighting> {
-        let known: BTreeMap<&[u8], _> = known.iter().map(|it| (&it.node[..], it)).collect();
-        let is_news = |member: &&Member| {
-            known.get(&member.node().0[..]).is_none_or(|theirs| {
-                let version = (theirs.incarnation, theirs.revision);
-                version < member.version()
-                    || (version == member.version() && theirs.down == member.is_up())
-            })
-        };
-        let sighting = |member: &Member| Sighting {
-            record: Some(member.verified.signed.clone()),
-            down_for_ms: (!member.is_up()).then(|| millis(member.since.time_to(now))),
-        };
-        self.members().filter(is_news).map(sighting).collect()
+impl Member {
+    pub(super) fn record_version(&self, down: bool) -> RecordVersion {
+        let (incarnation, revision) = self.version();
+        RecordVersion { node: self.node().0.to_vec().into(), incarnation, revision, down }
+    }
+}
+
+/// The records of `members` that a peer with the versions `known` lacks, or judges otherwise.
+pub(super) fn news_among<'a>(
+    members: impl Iterator<Item = &'a Member>,
+    known: &[RecordVersion],
+    now: Timestamp,
+) -> Vec<Sighting> {
+    let known: BTreeMap<&[u8], _> = known.iter().map(|it| (&it.node[..], it)).collect();
+    let is_news = |member: &&Member| {
+        known.get(&member.node().0[..]).is_none_or(|theirs| {
+            let version = (theirs.incarnation, theirs.revision);
+            version < member.version()
+                || (version == member.version() && theirs.down == member.is_up())
+        })
+    };
+    members.filter(is_news).map(|it| sighting(it, now)).collect()
+}
+
+pub(super) fn sighting(member: &Member, now: Timestamp) -> Sighting {
+    Sighting {
+        record: Some(member.verified.signed.clone()),
+        down_for_ms: (!member.is_up()).then(|| millis(member.since.time_to(now))),
     }
 }

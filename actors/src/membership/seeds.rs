@@ -58,7 +58,7 @@ impl<Address: Clone + PartialEq, Dial: Copy + PartialEq> Seeds<Address, Dial> {
     }
 
     /// The addresses to dial now. A node that `is_connected` needs no dialling, nor does one that is up
-    /// while this one has other sessions.
+    /// while this one has other sessions. An invited node with an informant hears of the others from it.
     pub fn due(
         &self,
         now: Timestamp,
@@ -72,7 +72,7 @@ impl<Address: Clone + PartialEq, Dial: Copy + PartialEq> Seeds<Address, Dial> {
                 || (!is_isolated && membership.is_up(node))
         };
         let is_due = |seed: &&Seed<Address, Dial>| {
-            (seed.is_configured || is_isolated)
+            ((seed.is_configured && !membership.is_informed()) || is_isolated)
                 && seed.dialling.is_none()
                 && seed.due.is_none_or(|due| due <= now)
                 && !seed.peer.is_some_and(is_near)
@@ -135,11 +135,13 @@ impl<Address: Clone + PartialEq, Dial: Copy + PartialEq> Seeds<Address, Dial> {
         &mut self,
         dial: Dial,
         problem: &str,
+        membership: &Membership,
         now: Timestamp,
         entropy: u64,
     ) -> Option<&Address> {
         let seed = self.finish(dial)?;
-        seed.due = Some(now.plus(REDIAL.delay(seed.failures, entropy)));
+        seed.due =
+            Some(now.plus(REDIAL.delay(seed.failures, entropy) + membership.stagger(entropy)));
         seed.failures = seed.failures.saturating_add(1);
         let is_news =
             seed.problems.len() < MAX_REPORTS && seed.problems.iter().all(|it| it != problem);

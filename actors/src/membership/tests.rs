@@ -1,8 +1,9 @@
 use std::collections::BTreeSet;
 
+use a2a_mesh_proto::wire::AllowList;
 use sha2::{Digest, Sha256};
 
-use super::reconcile::Occasion;
+use super::reconcile::{Occasion, news_among};
 use super::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -17,6 +18,7 @@ pub(crate) fn membership(number: u32) -> Membership {
     Membership::new(MembershipSettings {
         store: 0,
         node: id(number),
+        invited: None,
         behind_nat: false,
         suspect_timeout: SUSPECT_TIMEOUT,
         forget_after: HOUR,
@@ -36,6 +38,23 @@ pub(super) fn up(number: u32, incarnation: u64, revision: u64) -> Heard {
         },
         down_for: None,
     }
+}
+
+/// The view of an invited node that can be dialled.
+pub(super) fn shop(number: u32) -> Membership {
+    let invited = Some(format!("shop-{number}"));
+    Membership::new(MembershipSettings { invited, ..membership(number).settings })
+}
+
+/// An invited node whose one agent has this `allow` list.
+pub(super) fn invited(number: u32, revision: u64, allow: &[&str]) -> Heard {
+    let mut heard = up(number, 1, revision);
+    let allow = Some(AllowList { callers: allow.iter().map(ToString::to_string).collect() });
+    Arc::make_mut(&mut heard.verified.record).agents =
+        vec![AgentRecord { allow, ..AgentRecord::default() }];
+    heard.verified.is_core = false;
+    heard.verified.certified = vec![ANY_AGENT.into()];
+    heard
 }
 
 fn down(number: u32, time: Duration) -> Heard {
@@ -98,6 +117,8 @@ fn a_disagreement_is_put_to_the_node_itself_unless_this_one_has_been_away() {
     let dead = || down(1, Duration::ZERO);
     assert_eq!(outcome(dead(), alive(), Occasion::Returning), (State::Alive, false));
     assert_eq!(outcome(alive(), dead(), Occasion::Returning), (State::Dead, false));
+    assert_eq!(outcome(dead(), alive(), Occasion::Rejoining), (State::Alive, false));
+    assert_eq!(outcome(alive(), dead(), Occasion::Rejoining), (State::Alive, false));
     assert_eq!(outcome(dead(), alive(), Occasion::Meeting), (State::Dead, true));
     assert_eq!(outcome(alive(), dead(), Occasion::Meeting), (State::Alive, false));
     assert_eq!(outcome(alive(), dead(), Occasion::Settled), (State::Suspect, true));
@@ -109,9 +130,9 @@ fn passing_a_record_on_does_not_prolong_its_life() {
     let mut b = membership(2);
     a.learn(down(1, Duration::ZERO), START);
     let later = START.plus(HOUR / 2);
-    let news = a.news_for(&b.summary(id(0), true).known, later);
+    let news = news_among(a.members(), &b.summary(id(0), true).known, later);
     b.learn(down(1, Duration::from_millis(news[0].down_for_ms.unwrap())), later);
-    assert!(a.news_for(&b.summary(id(0), true).known, later).is_empty());
+    assert!(news_among(a.members(), &b.summary(id(0), true).known, later).is_empty());
     assert_eq!([later, START.plus(HOUR)].map(|now| b.handle_timeout(now)), [false, true]);
 }
 
@@ -167,4 +188,32 @@ fn every_dead_node_is_tried_again_in_turn() {
     (1..=40).for_each(|number| _ = membership.learn(down(number, Duration::ZERO), START));
     let tried: BTreeSet<_> = (0..40).flat_map(|round| membership.ties(round).into_keys()).collect();
     assert_eq!(tried.len(), 40);
+}
+
+#[test]
+fn an_invited_node_with_no_relay_and_two_core_nodes_choose_each_other() {
+    let learn_all = |mut view: Membership| {
+        (0..10).for_each(|core| _ = view.learn(up(core, 1, 0), START));
+        (10..60).for_each(|other| _ = view.learn(invited(other, 0, &["*/*"]), START));
+        let ties = view.ties(0).into_iter().filter(|it| it.1 == Tie::Neighbour);
+        BTreeSet::from_iter(ties.map(|it| it.0))
+    };
+    let cores = Vec::from_iter((0..10).map(|core| (id(core), learn_all(membership(core)))));
+    for number in 10..60 {
+        let watchers = cores.iter().filter(|it| it.1.contains(&id(number))).map(|it| it.0);
+        let watchers = BTreeSet::from_iter(watchers);
+        assert_eq!((watchers.len(), watchers), (2, learn_all(shop(number))));
+    }
+}
+
+#[test]
+fn a_task_id_leads_to_its_home_and_its_worker() {
+    let mut membership = membership(0);
+    (1..50).for_each(|number| _ = membership.learn(up(number, 1, 0), START));
+    let nodes = |home, worker| {
+        let task = TaskId::mint(id(home), id(worker), "coder", START, 0);
+        (membership.home_of(&task), membership.worker_of(&task))
+    };
+    assert_eq!(nodes(7, 31), (Some(id(7)), Some(id(31))));
+    assert_eq!(nodes(70, 71), (None, None));
 }

@@ -123,6 +123,9 @@ impl Actor for PeerActor {
         let number = state.helpers;
         state.helper = Some(state.registration.helper(&myself, async move {
             sleep(after).await;
+            if !keeps_session {
+                peers.0.directory.stagger(node).await;
+            }
             let opened = |session| _ = actor.send_message(Message::Opened(number, session));
             if let Err(error) = hold_session(&peers, node, opened).await {
                 tracing::debug!(peer = %node, %error, "no session");
@@ -139,13 +142,27 @@ async fn hold_session(
     opened: impl FnOnce(Arc<dyn Session>),
 ) -> PeerResult<()> {
     let session = in_time(peers.0.network.connect(node)).await?;
-    let occasion =
-        if peers.0.directory.is_isolated() { Occasion::Returning } else { Occasion::Meeting };
-    peers.reconcile(node, &*session, occasion).await?;
+    let directory = &peers.0.directory;
+    let is_invited = directory.membership().is_invited();
+    // What a peer that is not known as a core node is, shows only in its answer.
+    if !directory.is_core(node) {
+        peers.reconcile(node, &*session, None).await?;
+    }
+    let is_core = directory.is_core(node);
+    if is_core && is_invited {
+        return peers.watch(node, &*session, || opened(session.clone())).await;
+    } else if is_core {
+        let occasion = match (directory.is_isolated(), directory.has_session_with_core()) {
+            (true, _) => Occasion::Returning,
+            (false, false) => Occasion::Rejoining,
+            (false, true) => Occasion::Meeting,
+        };
+        peers.reconcile(node, &*session, Some(occasion)).await?;
+    }
     opened(session.clone());
-    let mut pause = RECONCILE_SOON;
+    let mut pause = if is_core { RECONCILE_SOON } else { RECONCILE_EVERY };
     while timeout(pause, session.closed()).await.is_err() {
-        peers.reconcile(node, &*session, Occasion::Settled).await?;
+        peers.reconcile(node, &*session, is_core.then_some(Occasion::Settled)).await?;
         pause = RECONCILE_EVERY;
     }
     Ok(())

@@ -10,14 +10,15 @@ use a2a_mesh_proto::wire::Signed;
 use a2a_mesh_proto::{NodeId, TaskId};
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::actor::Message;
+use super::signals::{Changes, Signal, Topics};
 use super::{PeerError, PeerResult, Peers, Session, Shared};
-use crate::clock;
+use crate::membership::audience::Audience;
 use crate::membership::seeds::Unreached;
-use crate::membership::{Member, Membership, State, Tie};
+use crate::membership::{Changed, Member, Membership, State, Tie};
+use crate::{clock, entropy};
 
 /// How long a session that is no neighbour's stays open after its last use.
 const LINGER: Duration = Duration::from_secs(60);
@@ -25,41 +26,24 @@ const LINGER: Duration = Duration::from_secs(60);
 const BRIEFLY: Duration = Duration::from_secs(5);
 /// How long a node that starts gives its peers to answer.
 const ROLL_CALL: Duration = Duration::from_secs(2);
+/// For each member, how long those that walk the whole table rest between two changes.
+const PACE: Duration = Duration::from_micros(10);
+/// How often a dial that has been put off looks whether it is needed sooner.
+const STAGGER_STEP: Duration = Duration::from_millis(100);
 
 pub struct Directory {
     membership: RwLock<Membership>,
     sessions: Mutex<Sessions>,
-    signal: Arc<Signal>,
+    /// Lock the membership first, if both are needed.
+    pub(super) audience: Mutex<Audience<Arc<Signal>>>,
+    version: AtomicU64,
+    any: Arc<Signal>,
+    cores: Arc<Signal>,
+    nodes: Topics<NodeId>,
+    agents: Topics<String>,
     unreached: Mutex<Unreached>,
     /// Unset on a node that is in no mesh. Weak, because the peers hold the directory.
     pub(super) peers: OnceLock<Weak<Shared>>,
-}
-
-/// Not tokio's `watch`, which wakes its receivers in an order that no seed can repeat.
-#[derive(Default)]
-struct Signal {
-    count: AtomicU64,
-    raised: Notify,
-}
-
-/// Remembers which of a directory's changes one reader has seen.
-pub struct Changes {
-    signal: Arc<Signal>,
-    seen: u64,
-}
-
-impl Changes {
-    /// Waits until there have been changes since the last call. Safe to cancel.
-    pub async fn changed(&mut self) {
-        loop {
-            let raised = self.signal.raised.notified();
-            let count = self.signal.count.load(Ordering::SeqCst);
-            if std::mem::replace(&mut self.seen, count) != count {
-                return;
-            }
-            raised.await;
-        }
-    }
 }
 
 #[derive(Default)]
@@ -89,7 +73,12 @@ impl Directory {
         Arc::new(Self {
             membership: RwLock::new(membership),
             sessions: Mutex::default(),
-            signal: Arc::default(),
+            audience: Mutex::default(),
+            version: AtomicU64::default(),
+            any: Arc::default(),
+            cores: Arc::default(),
+            nodes: Topics::default(),
+            agents: Topics::default(),
             unreached: Mutex::default(),
             peers: OnceLock::new(),
         })
@@ -99,14 +88,34 @@ impl Directory {
         self.membership.read()
     }
 
-    /// Signals each later change of a record, of a peer's state or of this node's agents.
+    /// Signals later changes of a record, a peer's state, a session or this node's agents. The larger
+    /// the mesh, the more of them share one signal.
     pub fn changes(&self) -> Changes {
-        Changes { signal: self.signal.clone(), seen: self.version() }
+        self.any.changes()
     }
 
-    /// Rises with each of those changes.
+    /// The same for those that concern core nodes or this one, each at once.
+    pub(crate) fn changes_of_cores(&self) -> Changes {
+        self.cores.changes()
+    }
+
+    /// The same for those that concern `node` or this one.
+    pub(crate) fn changes_of(&self, node: NodeId) -> Changes {
+        self.nodes.changes(node)
+    }
+
+    /// The same for those that concern this node, or a peer that offers `agent`.
+    pub(crate) fn changes_of_agent(&self, agent: &str) -> Changes {
+        self.agents.changes(agent.into())
+    }
+
+    /// Rises with each change but that of a session.
     pub(crate) fn version(&self) -> u64 {
-        self.signal.count.load(Ordering::SeqCst)
+        self.version.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn pace(&self) -> Duration {
+        self.any.pace()
     }
 
     pub fn is_up(&self, node: NodeId) -> bool {
@@ -131,9 +140,19 @@ impl Directory {
         self.membership.write().set_sharing(own_agents, moved, live);
     }
 
+    /// For a change of this node's own, which may concern anyone.
     pub(crate) fn announce_change(&self) {
-        self.signal.count.fetch_add(1, Ordering::SeqCst);
-        self.signal.raised.notify_waiters();
+        self.version.fetch_add(1, Ordering::SeqCst);
+        self.any.raise();
+        self.cores.raise();
+        self.nodes.raise_all();
+        self.agents.raise_all();
+    }
+
+    fn announce(&self, membership: &Membership, node: NodeId) {
+        self.nodes.raise(&node);
+        let agents = membership.get(node).into_iter().flat_map(|it| &it.verified.record.agents);
+        agents.for_each(|agent| self.agents.raise(&agent.name));
     }
 
     pub(super) fn peers(&self) -> Option<Peers> {
@@ -155,8 +174,12 @@ impl Directory {
     }
 
     async fn session_for(&self, node: NodeId, linger: Duration) -> PeerResult<OpenSession> {
-        let mut changes = self.changes();
+        let mut changes = self.changes_of(node);
         let token = self.want(node, linger);
+        if self.membership().get(node).is_none() {
+            // An invited node now asks its informants for the record.
+            self.cores.raise();
+        }
         loop {
             if self.membership().is_revoked(node) {
                 return Err(PeerError::Lost("the worker has been revoked".into()));
@@ -174,6 +197,12 @@ impl Directory {
         self.peers.get().is_some() && self.sessions.lock().open.is_empty()
     }
 
+    pub(super) fn has_session_with_core(&self) -> bool {
+        let membership = self.membership();
+        let sessions = self.sessions.lock();
+        membership.cores().any(|it| sessions.open.contains_key(&it.node()))
+    }
+
     pub(crate) fn unreached(&self) -> Unreached {
         *self.unreached.lock()
     }
@@ -187,7 +216,7 @@ impl Directory {
 
     /// Returns when `node` is no longer held to be alive, or with `is_patient`, to be up.
     pub(crate) async fn until_lost(&self, node: NodeId, is_patient: bool) {
-        let mut changes = self.changes();
+        let mut changes = self.changes_of(node);
         let is_there = |it: &Member| it.state == State::Alive || (is_patient && it.is_up());
         while self.membership().get(node).is_some_and(is_there) {
             changes.changed().await;
@@ -203,8 +232,13 @@ impl Directory {
                 || self.unreached() != Unreached::None
                 || self.membership().members().any(|it| it.state != State::Left)
         };
+        // An invited node can tell it little.
+        let expects_core = || {
+            let has_others = self.membership().cores().any(|it| it.state != State::Left);
+            has_others && !self.has_session_with_core()
+        };
         let heard = async {
-            while self.is_isolated() && expects_peers() {
+            while expects_core() || (self.is_isolated() && expects_peers()) {
                 changes.changed().await;
             }
         };
@@ -247,16 +281,26 @@ impl Directory {
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut Membership, Timestamp) -> T) -> T {
         let mut membership = self.membership.write();
         let result = change(&mut membership, clock::now());
-        let changes = membership.poll_changes();
+        let Changed { states, nodes, has_core } = membership.poll_changes();
+        if nodes.is_empty() {
+            return result;
+        }
+        self.version.fetch_add(1, Ordering::SeqCst);
+        self.any.set_pace(PACE * membership.size() as u32);
+        self.any.raise();
+        if has_core {
+            self.cores.raise();
+        }
+        nodes.iter().for_each(|node| self.announce(&membership, *node));
+        self.audience.lock().touch(&membership, &nodes, |waker| waker.raise());
         drop(membership);
-        for (node, state) in changes {
+        for (node, state) in states {
             metrics::counter!("a2a_mesh_peer_changes_total", "state" => state.name()).increment(1);
             match state {
                 State::Suspect => tracing::debug!(peer = self.name(node), "peer is suspect"),
                 State::Left => tracing::info!(peer = self.name(node), "peer has left"),
                 _ => tracing::info!(peer = self.name(node), "peer is {}", state.name()),
             }
-            self.announce_change();
         }
         result
     }
@@ -292,6 +336,38 @@ impl Directory {
         sessions.ties.contains_key(&node) || sessions.demand.contains_key(&node)
     }
 
+    /// Whether a call is using a session with `node`, or waiting for one.
+    pub(super) fn is_calling(&self, node: NodeId) -> bool {
+        self.sessions.lock().demand.get(&node).is_some_and(|it| Arc::strong_count(&it.0) > 1)
+    }
+
+    /// The nodes that calls wait for, and that this one has no record of.
+    pub(super) fn sought(&self) -> BTreeSet<NodeId> {
+        let demanded = Vec::from_iter(self.sessions.lock().demand.keys().copied());
+        let is_sought =
+            |node: &NodeId| self.is_calling(*node) && self.membership().get(*node).is_none();
+        demanded.into_iter().filter(is_sought).collect()
+    }
+
+    /// Puts off a dial of `node` that only an invited node's ties ask for.
+    pub(super) async fn stagger(&self, node: NodeId) {
+        let (began, entropy) = (Instant::now(), entropy::draw());
+        loop {
+            let left = self.membership().stagger(entropy).saturating_sub(began.elapsed());
+            if left.is_zero() || self.sessions.lock().demand.contains_key(&node) {
+                return;
+            }
+            sleep(left.min(STAGGER_STEP)).await;
+        }
+    }
+
+    /// Has an invited node stop believing `node`.
+    pub(super) fn dismiss(&self, node: NodeId) {
+        if self.update(|membership, now| membership.dismiss(node, now)) {
+            self.announce_change();
+        }
+    }
+
     pub(super) fn is_neighbour(&self, node: NodeId) -> bool {
         self.sessions.lock().ties.get(&node) == Some(&Tie::Neighbour)
     }
@@ -300,9 +376,16 @@ impl Directory {
         match session {
             Some(session) => {
                 self.sessions.lock().open.insert(node, session);
-                self.announce_change();
+                self.any.raise();
+                self.announce(&self.membership(), node);
+                if self.is_core(node) {
+                    self.cores.raise();
+                }
             }
-            None => _ = self.sessions.lock().open.remove(&node),
+            None => {
+                self.sessions.lock().open.remove(&node);
+                self.dismiss(node);
+            }
         }
     }
 }

@@ -1,5 +1,7 @@
 //! This node as its peers know it: its signed record, and its side of each handshake.
 
+use std::sync::Arc;
+
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::wire::{
     self, AgentRecord, Hello, Later, NodeRecord, RecordVersion, Signed, Welcome,
@@ -7,6 +9,7 @@ use a2a_mesh_proto::wire::{
 use bytes::Bytes;
 use parking_lot::Mutex;
 
+use super::signals::{Changes, Signal};
 use crate::membership::own_record::OwnRecord;
 use crate::membership::signatures::{Credentials, Signatures, Untrusted};
 use crate::membership::{Gossip, Membership, gossip};
@@ -17,6 +20,7 @@ pub struct Identity {
     pub signatures: Signatures,
     /// The record, and its present revision as signed.
     own: Mutex<(OwnRecord, Signed)>,
+    revised: Arc<Signal>,
 }
 
 impl Identity {
@@ -24,7 +28,7 @@ impl Identity {
     pub fn new(node: NodeId, signatures: Signatures, record: NodeRecord) -> Self {
         let own = OwnRecord::new(node, record);
         let signed = signatures.sign_record(own.get());
-        Self { node, signatures, own: Mutex::new((own, signed)) }
+        Self { node, signatures, own: Mutex::new((own, signed)), revised: Arc::default() }
     }
 
     pub fn record(&self) -> NodeRecord {
@@ -33,6 +37,11 @@ impl Identity {
 
     pub fn signed(&self) -> Signed {
         self.own.lock().1.clone()
+    }
+
+    /// Signals each later revision of the record.
+    pub(super) fn changes(&self) -> Changes {
+        self.revised.changes()
     }
 
     /// Absent if nothing has changed.
@@ -139,6 +148,7 @@ impl Identity {
         let (own, signed) = &mut *self.own.lock();
         change(own).then(|| {
             *signed = self.signatures.sign_record(own.get());
+            self.revised.raise();
             gossip::encode(Gossip::Record(signed.clone()), 0)
         })
     }

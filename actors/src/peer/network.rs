@@ -6,9 +6,9 @@ use std::time::Duration;
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::event::Event;
 use a2a_mesh_proto::wire::{
-    CallReply, CallRequest, Events, FollowRequest, Handover, HolderReply, KeepReply, KeepRequest,
-    OfferReply, ReconcileReply, ReconcileRequest, ShareReply, ShareRequest, Signed, Spans,
-    SpendingReply, SpendingRequest, StartRequest, StoresReply, StoresRequest,
+    Bulletin, CallReply, CallRequest, Events, FollowRequest, Handover, HolderReply, KeepReply,
+    KeepRequest, OfferReply, ReconcileReply, ReconcileRequest, ShareReply, ShareRequest, Signed,
+    Spans, SpendingReply, SpendingRequest, StartRequest, StoresReply, StoresRequest,
 };
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -20,7 +20,7 @@ use crate::clock::millis;
 pub trait Network: Send + Sync + 'static {
     /// Opens a session, dialling the node if there is no connection yet.
     async fn connect(&self, node: NodeId) -> PeerResult<Arc<dyn Session>>;
-    /// Tells the whole mesh, as far as it can be reached now.
+    /// Tells the core nodes, as far as they can be reached now. An invited node's gossip goes nowhere.
     fn gossip(&self, message: Bytes);
 }
 
@@ -47,6 +47,10 @@ pub trait Session: Send + Sync + 'static {
         request: CallRequest,
     ) -> PeerResult<BoxStream<'static, PeerResult<CallReply>>>;
     async fn reconcile(&self, request: ReconcileRequest) -> PeerResult<ReconcileReply>;
+    async fn watch(
+        &self,
+        request: ReconcileRequest,
+    ) -> PeerResult<BoxStream<'static, PeerResult<Bulletin>>>;
     async fn card(&self, digest: &[u8]) -> PeerResult<Vec<u8>>;
     /// Both the order and its answer are JSON, which only the admin listener reads.
     async fn operate(&self, order: Bytes) -> PeerResult<Bytes>;

@@ -7,11 +7,6 @@ use crate::membership::Grant;
 use crate::membership::signatures::Authority;
 
 impl Peers {
-    pub(super) fn is_core(&self) -> bool {
-        let identity = &self.0.identity;
-        identity.signatures.verify_record(identity.signed()).is_ok_and(|it| it.is_core)
-    }
-
     /// Signs the grants and revocations that only the old secret has, or they would end with it.
     pub fn sign_anew(&self, authority: &Authority) {
         let signatures = &self.0.identity.signatures;
@@ -42,6 +37,5 @@ impl Peers {
             self.0.identity.signatures.verify_record(record.clone()).is_ok()
         };
         self.0.directory.update(|membership, _| membership.keep_valid(is_valid));
-        self.0.directory.announce_change();
     }
 }

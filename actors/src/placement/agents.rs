@@ -82,9 +82,9 @@ fn by_rules(index: &Index, rules: &[Rule], caller: Option<Who>, subject: &Subjec
     by_priority.into_values().next_back().unwrap_or_default()
 }
 
-/// The replicas that `rule` can lead to. One with several of its skills comes once for each.
+/// One replica of each kind that `rule` can lead to. One with several of its skills comes once for each.
 pub(super) fn led_to<'a>(index: &'a Index, rule: &'a Rule) -> impl Iterator<Item = &'a Replica> {
-    let named = rule.agent.iter().flat_map(|name| index.named(name));
+    let named = rule.agent.iter().flat_map(|name| index.kinds(name));
     let skills = rule.skills.iter().filter(|_| rule.agent.is_none());
     let replicas = named.chain(skills.flat_map(|id| index.with_skill(id)));
     replicas.filter(|it| rule.names(&it.record().name, &it.record().skills))

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use a2a_mesh_proto::NodeId;
 use parking_lot::Mutex;
 
 use crate::breaker::ReplicaId;
@@ -24,6 +25,15 @@ impl Load {
 
     pub(crate) fn of(&self, replica: &ReplicaId) -> usize {
         self.0.lock().get(replica).copied().unwrap_or_default()
+    }
+
+    /// The turns of `agent` at the nodes that `count`.
+    pub(crate) fn sum(&self, agent: &str, count: impl Fn(NodeId) -> bool) -> usize {
+        let counts = self.0.lock();
+        let of_agent = counts
+            .range(ReplicaId::new(agent, NodeId([0; 32]))..)
+            .take_while(|it| it.0.agent == agent);
+        of_agent.filter(|it| count(it.0.node)).map(|it| it.1).sum()
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -23,13 +23,15 @@ pub(crate) struct Candidate {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Choice<'a> {
-    pub(crate) conversation: &'a str,
+pub struct Choice<'a> {
+    pub conversation: &'a str,
     /// Its caller chose the context, so another node may be placing it too, and must agree.
-    pub(crate) is_shared: bool,
+    pub is_shared: bool,
     /// The replica that has, or is about to have, the conversation.
-    pub(crate) preferred: Option<NodeId>,
-    pub(crate) entropy: u64,
+    pub preferred: Option<NodeId>,
+    /// How many rounds of offers have found no worker.
+    pub round: u32,
+    pub entropy: u64,
 }
 
 impl Candidate {
@@ -98,7 +100,8 @@ mod tests {
 
     fn numbers(candidates: &[Candidate], preferred: Option<u8>) -> Vec<u8> {
         let preferred = preferred.map(|number| NodeId([number; 32]));
-        let choice = Choice { conversation: "c", is_shared: false, preferred, entropy: 1 };
+        let choice =
+            Choice { conversation: "c", is_shared: false, preferred, round: 0, entropy: 1 };
         order(candidates, choice).iter().map(|node| node.0[0]).collect()
     }
 

@@ -207,10 +207,9 @@ impl CallerSide {
     fn other_homes(&self) -> Vec<(NodeId, bool)> {
         let outsiders = self.forwarder.lookup.lease().map(|it| it.outsiders());
         let membership = self.forwarder.directory.membership();
-        let is_home = |it: &&Member| {
-            outsiders.as_ref().map_or(it.verified.is_core, |nodes| nodes.contains(&it.node()))
-        };
-        let mut homes = Vec::from_iter(membership.members().filter(is_home));
+        let is_home =
+            |it: &&Member| outsiders.as_ref().is_none_or(|nodes| nodes.contains(&it.node()));
+        let mut homes = Vec::from_iter(membership.cores().filter(is_home));
         homes.sort_by_key(|it| (it.verified.record.store, !it.is_up()));
         homes.dedup_by(|a, b| {
             a.verified.record.store != 0 && a.verified.record.store == b.verified.record.store

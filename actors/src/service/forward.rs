@@ -23,7 +23,6 @@ use crate::admission::shutting_down;
 use crate::backoff::Backoff;
 use crate::entropy;
 use crate::lookup::Lookup;
-use crate::membership::Member;
 use crate::memory::{COPIES, LARGE_BYTES};
 use crate::peer::{Directory, OpenSession};
 use crate::planted::Bug;
@@ -271,7 +270,7 @@ impl Forwarder {
     }
 
     pub(super) fn home_of(&self, id: &TaskId) -> Option<NodeId> {
-        self.directory.membership().members().map(Member::node).find(|node| id.was_minted_by(*node))
+        self.directory.membership().home_of(id)
     }
 
     fn forgotten_home_of(&self, id: &TaskId) -> Option<NodeId> {
@@ -287,9 +286,7 @@ impl Forwarder {
             Err(error) if error.kind == ErrorKind::TaskNotFound => {}
             Err(_) => return Whereabouts::Unknown,
         }
-        let named = || {
-            self.directory.membership().members().map(Member::node).find(|it| id.names_worker(*it))
-        };
+        let named = || self.directory.membership().worker_of(id);
         let placed = OptionFuture::from(self.lookup.keepers().map(|it| it.find_worker(id))).await;
         let (placed, is_sure) = placed.unwrap_or((None, true));
         let absent = if is_sure { Whereabouts::Nowhere } else { Whereabouts::Unknown };

@@ -280,6 +280,7 @@ impl Driver {
             conversation: &record.conversation(),
             is_shared: !record.has_minted_context(),
             preferred: record.worker.or(record.preferred),
+            round: machine.round(),
             entropy: entropy::draw(),
         };
         let mut replicas = placement.order_replicas(&record.agent, record.who(), choice);

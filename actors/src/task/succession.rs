@@ -27,8 +27,7 @@ impl Search<'_> {
         let store = self.record.worker_store?;
         let directory = &self.env.directory;
         let shares = |it: &&Member| it.is_up() && it.verified.record.store == store;
-        let nodes =
-            Vec::from_iter(directory.membership().members().filter(shares).map(Member::node));
+        let nodes = Vec::from_iter(directory.membership().cores().filter(shares).map(Member::node));
         let asked = nodes[(entropy::draw() as usize).checked_rem(nodes.len())?];
         let ask = async { directory.session(asked).await?.holder(self.handover.clone()).await };
         let reply = timeout(ASK_WAIT, ask).await.ok()?.ok()?;

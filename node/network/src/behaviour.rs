@@ -13,6 +13,7 @@ use libp2p::swarm::behaviour::toggle::Toggle;
 use libp2p::{PeerId, StreamProtocol, dcutr, identify, kad, mdns, ping, relay};
 use sha2::{Digest, Sha256};
 
+use super::core_only::{AreCore, CoreOnly};
 use super::sockets;
 use super::streams::Streams;
 use crate::settings::Settings;
@@ -27,8 +28,8 @@ const MAX_CIRCUITS_PER_PEER: usize = 256;
 #[derive(NetworkBehaviour)]
 pub(super) struct Behaviour {
     pub(super) streams: Streams,
-    pub(super) gossip: gossipsub::Behaviour,
-    pub(super) kademlia: kad::Behaviour<MemoryStore>,
+    pub(super) gossip: CoreOnly<gossipsub::Behaviour>,
+    pub(super) kademlia: CoreOnly<kad::Behaviour<MemoryStore>>,
     ping: ping::Behaviour,
     /// Tells a node how others see its address, which hole punching starts from.
     identify: identify::Behaviour,
@@ -43,6 +44,7 @@ impl Behaviour {
         config: &Settings,
         keypair: &Keypair,
         relay_client: relay::client::Behaviour,
+        are_core: AreCore,
     ) -> Result<Self, Box<dyn Error + Send + Sync>> {
         let peer = keypair.public().to_peer_id();
         let identify = identify::Config::new("/a2a-mesh/1".into(), keypair.public())
@@ -50,8 +52,8 @@ impl Behaviour {
             .with_push_listen_addr_updates(true);
         Ok(Self {
             streams: Streams::default(),
-            gossip: gossip()?,
-            kademlia: kademlia(peer, config.is_behind_nat()),
+            gossip: CoreOnly::new(gossip()?, are_core.clone()),
+            kademlia: CoreOnly::new(kademlia(peer, config.is_behind_nat()), are_core),
             ping: ping::Behaviour::new(
                 ping::Config::new().with_interval(PING_EVERY).with_timeout(CLOSE_AFTER),
             ),

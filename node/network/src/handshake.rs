@@ -19,7 +19,7 @@ use libp2p::core::muxing::{StreamMuxerBox, StreamMuxerExt, SubstreamBox};
 use libp2p::core::transport::Boxed;
 use libp2p::core::transport::timeout::TransportTimeout;
 use libp2p::identity::Keypair;
-use libp2p::{Transport, noise, relay};
+use libp2p::{PeerId, Transport, noise, relay};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::time::timeout;
@@ -41,6 +41,12 @@ pub(super) struct Handshake {
 }
 
 impl Handshake {
+    pub(super) fn are_core(&self, peer: &PeerId) -> bool {
+        let is_core =
+            |node| self.admitted.lock().get(&node).is_some_and(|it| it.0.invited.is_none());
+        !self.mesh.settings.is_invited && node_id(peer).is_some_and(is_core)
+    }
+
     /// Connections with members only.
     pub(super) fn transport(
         self: Arc<Self>,

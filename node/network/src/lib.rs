@@ -4,6 +4,7 @@
 
 pub mod addresses;
 mod behaviour;
+mod core_only;
 mod enrolment;
 mod handshake;
 mod invites;
@@ -178,7 +179,13 @@ impl Mesh {
         news.into_iter().for_each(|it| _ = self.commands.try_send(Command::Gossip(it)));
     }
 
+    /// An invited node hears of its peers from core nodes alone.
+    pub fn has_dht(&self) -> bool {
+        !self.settings.is_invited
+    }
+
     pub async fn stop(&self) {
+        self.peers.say_goodbye().await;
         self.stop.cancel();
         self.peers.stop().await;
         self.tasks.close();

@@ -6,7 +6,7 @@ use a2a_mesh_actors::membership::signatures::Credentials;
 use a2a_mesh_actors::service::{PeerSide, ServeError};
 use a2a_mesh_proto::wire::peer_server::{Peer, PeerServer};
 use a2a_mesh_proto::wire::{
-    CallReply, CallRequest, CardReply, CardRequest, Events, ExportReply, FollowRequest,
+    Bulletin, CallReply, CallRequest, CardReply, CardRequest, Events, ExportReply, FollowRequest,
     HolderReply, KeepReply, KeepRequest, LatestReply, OfferReply, OfferRequest, OperateReply,
     OperateRequest, ReconcileReply, ReconcileRequest, ShareReply, ShareRequest, Signed, Spans,
     SpendingReply, SpendingRequest, StartRequest, StoresReply, StoresRequest, TaskRequest,
@@ -67,6 +67,7 @@ impl Peer for Server {
     type StartStream = BoxStream<'static, Result<Events, Status>>;
     type FollowStream = Self::StartStream;
     type CallStream = BoxStream<'static, Result<CallReply, Status>>;
+    type WatchStream = BoxStream<'static, Result<Bulletin, Status>>;
 
     async fn offer(&self, request: Request<OfferRequest>) -> Reply<OfferReply> {
         reply(self.side().offer(&self.peer, &request.into_inner().handover.unwrap_or_default()))
@@ -118,8 +119,13 @@ impl Peer for Server {
     }
 
     async fn reconcile(&self, request: Request<ReconcileRequest>) -> Reply<ReconcileReply> {
-        let answer = self.mesh.peers.answer_reconcile(request.into_inner());
+        let answer = self.mesh.peers.answer_reconcile(&self.peer, request.into_inner());
         answer.map(Response::new).map_err(|why| Status::invalid_argument(why.to_string()))
+    }
+
+    async fn watch(&self, request: Request<ReconcileRequest>) -> Reply<Self::WatchStream> {
+        let bulletins = self.mesh.peers.answer_watch(&self.peer, request.into_inner());
+        Ok(bulletins.map_err(to_status)?.map(Ok).boxed().into())
     }
 
     async fn operate(&self, request: Request<OperateRequest>) -> Reply<OperateReply> {

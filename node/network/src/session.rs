@@ -6,10 +6,10 @@ use a2a_mesh_actors::membership::detector::InUse;
 use a2a_mesh_actors::peer::{PeerError, PeerResult, Session};
 use a2a_mesh_proto::wire::peer_client::PeerClient;
 use a2a_mesh_proto::wire::{
-    CallReply, CallRequest, CardRequest, Events, FollowRequest, Handover, HolderReply, KeepReply,
-    KeepRequest, OfferReply, OfferRequest, OperateRequest, ReconcileReply, ReconcileRequest,
-    ShareReply, ShareRequest, Signed, Spans, SpendingReply, SpendingRequest, StartRequest,
-    StoresReply, StoresRequest, TaskRequest,
+    Bulletin, CallReply, CallRequest, CardRequest, Events, FollowRequest, Handover, HolderReply,
+    KeepReply, KeepRequest, OfferReply, OfferRequest, OperateRequest, ReconcileReply,
+    ReconcileRequest, ShareReply, ShareRequest, Signed, Spans, SpendingReply, SpendingRequest,
+    StartRequest, StoresReply, StoresRequest, TaskRequest,
 };
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -131,6 +131,14 @@ impl Session for PeerSession {
 
     async fn reconcile(&self, request: ReconcileRequest) -> PeerResult<ReconcileReply> {
         Ok(self.client.clone().reconcile(request).await.map_err(from_status)?.into_inner())
+    }
+
+    async fn watch(
+        &self,
+        request: ReconcileRequest,
+    ) -> PeerResult<BoxStream<'static, PeerResult<Bulletin>>> {
+        let bulletins = self.client.clone().watch(request).await.map_err(from_status)?.into_inner();
+        Ok(bulletins.map_err(from_status).boxed())
     }
 
     async fn card(&self, digest: &[u8]) -> PeerResult<Vec<u8>> {

@@ -89,8 +89,10 @@ impl Driver {
         let (relayed, relay_client) = relay::client::new(peer);
         let transport =
             handshake.clone().transport(&keypair, relayed).map_err(StartError::setup)?;
+        let admitted = handshake.clone();
+        let are_core = Arc::new(move |peer: &PeerId| admitted.are_core(peer));
         let behaviour =
-            Behaviour::new(config, &keypair, relay_client).map_err(StartError::setup)?;
+            Behaviour::new(config, &keypair, relay_client, are_core).map_err(StartError::setup)?;
         // With the usual eight at a time, addresses that swallow packets hold up the one that works.
         let swarm_config = libp2p::swarm::Config::with_tokio_executor()
             .with_dial_concurrency_factor(NonZeroU8::MAX);
@@ -151,7 +153,7 @@ impl Driver {
                 Some(command) = commands.recv() => match command {
                     Command::Open(node, opener) => self.open(node, opener),
                     Command::Gossip(gossip) => self.publish(gossip),
-                    Command::Walk => _ = self.swarm.behaviour_mut().kademlia.get_closest_peers(PeerId::random()),
+                    Command::Walk => _ = self.swarm.behaviour_mut().kademlia.inner.get_closest_peers(PeerId::random()),
                     Command::DropStrangers => self.drop_strangers(),
                 },
                 _ = changes.changed() => self.on_change(),
@@ -179,7 +181,7 @@ impl Driver {
     fn on_change(&mut self) {
         let directory = self.mesh.service.directory.clone();
         self.disconnect(|node| directory.membership().is_revoked(node));
-        self.close_outdated();
+        self.close_outdated(None);
         self.review_relays();
         self.announce();
     }
@@ -189,9 +191,10 @@ impl Driver {
         self.disconnect(|node| directory.membership().get(node).is_none());
     }
 
-    fn close_outdated(&mut self) {
+    /// Of those with `peer`, or else of all.
+    fn close_outdated(&mut self, peer: Option<NodeId>) {
         let membership = self.mesh.service.directory.membership();
-        let outdated = self.mesh.detector.lock().take_outdated(&membership);
+        let outdated = self.mesh.detector.lock().take_outdated(&membership, peer);
         outdated.into_iter().for_each(|(id, _)| _ = self.swarm.close_connection(id));
     }
 
@@ -199,7 +202,7 @@ impl Driver {
         let unwanted =
             self.swarm.connected_peers().filter(|peer| node_id(peer).is_some_and(&is_unwanted));
         for peer in unwanted.copied().collect::<Vec<_>>() {
-            self.swarm.behaviour_mut().kademlia.remove_peer(&peer);
+            self.swarm.behaviour_mut().kademlia.inner.remove_peer(&peer);
             let _ = self.swarm.disconnect_peer_id(peer);
         }
     }
@@ -238,7 +241,7 @@ impl Driver {
                 if num_established == 0 {
                     self.sessions.remove(&peer_id);
                     node_id(&peer_id).into_iter().for_each(|node| self.relays.disconnected(node));
-                    self.swarm.behaviour_mut().gossip.remove_explicit_peer(&peer_id);
+                    self.swarm.behaviour_mut().gossip.inner.remove_explicit_peer(&peer_id);
                 }
             }
             SwarmEvent::OutgoingConnectionError { peer_id, connection_id, error } => {
@@ -262,17 +265,18 @@ impl Driver {
                 message,
             }) => {
                 let verdict = self.hear(&message.data);
-                self.swarm.behaviour_mut().gossip.report_message_validation_result(
+                self.swarm.behaviour_mut().gossip.inner.report_message_validation_result(
                     &message_id,
                     &propagation_source,
                     verdict,
                 );
             }
             BehaviourEvent::Identify(identify::Event::Received { peer_id, info, .. })
-                if info.protocols.contains(&super::behaviour::KADEMLIA) =>
+                if info.protocols.contains(&super::behaviour::KADEMLIA)
+                    && self.handshake.are_core(&peer_id) =>
             {
                 for address in dialable(info.listen_addrs) {
-                    self.swarm.behaviour_mut().kademlia.add_address(&peer_id, address);
+                    self.swarm.behaviour_mut().kademlia.inner.add_address(&peer_id, address);
                 }
             }
             BehaviourEvent::RelayClient(relay::client::Event::ReservationReqAccepted {
@@ -314,9 +318,11 @@ impl Driver {
         if endpoint.is_dialer() && !endpoint.is_relayed() {
             self.mesh.snapshot.reached(address);
         }
-        // Connections are few already, so gossip goes over all of them. Left to pick its own peers,
-        // gossipsub would keep idle connections open, and could prune an edge node's only two.
-        self.swarm.behaviour_mut().gossip.add_explicit_peer(&peer);
+        // Connections among core nodes are few, so gossip goes over all of them. Left to pick its own
+        // peers, gossipsub would keep idle ones open, and could prune the only two of a node behind NAT.
+        if self.handshake.are_core(&peer) {
+            self.swarm.behaviour_mut().gossip.inner.add_explicit_peer(&peer);
+        }
         if let Some(opener) = self.openers.remove(&peer) {
             self.swarm.behaviour_mut().streams.open(
                 peer,

@@ -41,6 +41,7 @@ impl Config {
     pub(crate) fn for_membership(&self, node: NodeId, store: u64) -> MembershipSettings {
         MembershipSettings {
             node,
+            invited: self.invited_as(),
             behind_nat: self.mesh.is_behind_nat(self.invited.is_some()),
             suspect_timeout: self.mesh.suspect_timeout,
             forget_after: self.mesh.forget_after,

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use a2a_mesh_proto::Binding;
 use anyhow::ensure;
-use futures::future::OptionFuture;
 use tokio::time::sleep;
 use toml::{Table, toml};
 
@@ -67,12 +66,7 @@ async fn takeover(rig: &Rig, findings: &mut Findings) -> anyhow::Result<()> {
 
 async fn cost(rig: &Rig, findings: &mut Findings) -> anyhow::Result<()> {
     let options = &rig.options;
-    let restate = OptionFuture::from(options.restate.as_ref().map(|it| Restate::start(rig, it)))
-        .await
-        .transpose()?;
-    if restate.is_none() {
-        eprintln!("Restate is left out; name its folder with --restate");
-    }
+    let restate = Restate::if_named(rig).await?;
     let database = rig.postgres()?;
     let agent = Agent::start(2 * CONNECTIONS).await?;
     let node = rig.node(on(&database, agent.config.clone())).await?;
@@ -97,8 +91,8 @@ async fn cost(rig: &Rig, findings: &mut Findings) -> anyhow::Result<()> {
             findings.add(name("p99"), cost.p99_ms, "ms");
             let sum = *sums.push_mut(cost.cpu_us + in_database);
             if let Some(restate) = &restate {
-                restate.cost(options.time(1.0)).await?;
-                let theirs = restate.cost(options.time(4.0)).await?;
+                restate.cost(CONNECTIONS, options.time(1.0)).await?;
+                let theirs = restate.cost(CONNECTIONS, options.time(4.0)).await?;
                 findings.add("Restate: CPU", theirs.cpu_us, "µs");
                 findings.add("Restate: rate", theirs.per_second, "/s");
                 findings

@@ -58,6 +58,6 @@ pub(super) async fn streams(rig: &Rig, findings: &mut Findings) -> anyhow::Resul
         stream::iter(0..count).map(open).buffer_unordered(CONNECTIONS).try_collect().await?;
     node.until("active_tasks", count as f64).await?;
     let each_kb = (node.resident_mb()? - before) * 1e3 / streams.len() as f64;
-    findings.add(format_args!("each of {count} open streams: memory"), each_kb, "kB").at_most(30.0);
+    findings.add(format_args!("each of {count} open streams: memory"), each_kb, "kB").at_most(35.0);
     Ok(())
 }

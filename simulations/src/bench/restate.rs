@@ -30,8 +30,17 @@ pub(super) struct Restate {
 }
 
 impl Restate {
+    /// Says so if the options name none.
+    pub(super) async fn if_named(rig: &Rig) -> anyhow::Result<Option<Self>> {
+        let Some(packages) = &rig.options.restate else {
+            eprintln!("Restate is left out; name its folder with --restate");
+            return Ok(None);
+        };
+        Self::start(rig, packages).await.map(Some)
+    }
+
     /// `packages` is where npm has installed it. It has one partition, and listens on loopback only.
-    pub(super) async fn start(rig: &Rig, packages: &Path) -> anyhow::Result<Self> {
+    async fn start(rig: &Rig, packages: &Path) -> anyhow::Result<Self> {
         let arch = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
         let binary = std::path::absolute(packages)?.join(format!(
             "node_modules/@restatedev/restate-server-linux-{arch}/bin/restate-server"
@@ -85,9 +94,9 @@ impl Restate {
         Ok(Self { server, _handler })
     }
 
-    pub(super) async fn cost(&self, time: Duration) -> anyhow::Result<Cost> {
+    pub(super) async fn cost(&self, connections: usize, time: Duration) -> anyhow::Result<Cost> {
         let callers = Caller::many(&self.server, None, a2a_mesh_proto::Binding::JsonRpc);
-        drive(from_ref(&self.server), &callers, lasting(time), talk).await
+        drive(from_ref(&self.server), &callers[..connections], lasting(time), talk).await
     }
 }
 

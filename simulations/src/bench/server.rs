@@ -17,12 +17,14 @@ use tokio::time::sleep;
 use toml::{Table, toml};
 
 use super::Options;
-use super::client::{TOKEN, fetch};
+use super::client::{Caller, Cost, TOKEN, drive, fetch, lasting};
 use crate::postgres::Postgres;
 use crate::program;
 use crate::scenario::lay_over;
 
 const STARTING: Duration = Duration::from_secs(60);
+/// In seconds, for a node that is to reach its steady state soon.
+const TTL: f64 = 3.0;
 const POLL: Duration = Duration::from_millis(5);
 
 pub(super) struct Rig {
@@ -96,12 +98,34 @@ impl Rig {
         self.configured(ports, member).await
     }
 
-    /// A home, and a worker that has the one agent in `config`.
+    /// A home and a worker. Only the worker has the one agent in `config`.
     pub(super) async fn hop(&self, config: Table) -> anyhow::Result<[Server; 2]> {
+        let home = Table::from_iter(config.clone().into_iter().filter(|it| it.0 != "agents"));
         let worker = self.member(None, config).await?;
-        let home = self.member(Some(&worker), Table::new()).await?;
+        let home = self.member(Some(&worker), home).await?;
         home.until("peers{state=\"alive\"}", 1.0).await?;
         Ok([home, worker])
+    }
+
+    /// Adds to `config` that tasks are soon deleted.
+    pub(super) fn sweeping(&self, mut config: Table) -> Table {
+        let time = |seconds| format!("{}ms", self.options.time(seconds).as_millis().max(100));
+        lay_over(
+            &mut config,
+            toml! { tasks = { ttl = (time(TTL)), context_ttl = (time(TTL)), sweep_interval = (time(0.5)) } },
+        );
+        config
+    }
+
+    /// What calls cost once [sweeping](Self::sweeping) nodes delete tasks as fast as they make them.
+    pub(super) async fn in_steady_state<T>(
+        &self,
+        servers: &[Server],
+        callers: &[Caller],
+        call: impl AsyncFn(&Caller) -> anyhow::Result<T>,
+    ) -> anyhow::Result<Cost> {
+        drive(servers, callers, lasting(self.options.time(TTL + 1.0)), &call).await?;
+        drive(servers, callers, lasting(self.options.time(5.0)), &call).await
     }
 
     /// Kills the node and starts it again. Returns how long it then took to be ready.

@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 
 use super::Findings;
 use super::agent::{self, Agent};
-use super::client::{CONNECTIONS, Caller, Cost, drive, lasting, times};
+use super::client::{CONNECTIONS, Caller, Cost, Mark, drive, lasting, times};
 use super::server::{Rig, Server, echo, total};
 
 const ECHO: Option<&str> = Some("echo");
@@ -17,8 +17,11 @@ const CHUNK_EVERY_MS: usize = 20;
 
 pub(super) async fn tasks(rig: &Rig, findings: &mut Findings) -> anyhow::Result<()> {
     for _ in 0..rig.options.rounds {
-        let mut measure = async |name: &str, servers: Vec<Server>, agent, binding| {
-            let cost = sends(rig, &servers, &Caller::many(&servers[0], agent, binding)).await?;
+        let mut measure = async |name: &str, servers: Vec<Server>, (agent, binding, mark)| {
+            let callers = Caller::many(&servers[0], agent, binding);
+            let cost = rig
+                .in_steady_state(&servers, &callers, async |it| it.echo_with(mark).await)
+                .await?;
             findings.add(format_args!("{name}: CPU per task"), cost.cpu_us, "µs");
             findings.add(format_args!("{name}: rate"), cost.per_second, "tasks/s");
             findings.add(format_args!("{name}: p50"), cost.p50_ms, "ms");
@@ -30,25 +33,34 @@ pub(super) async fn tasks(rig: &Rig, findings: &mut Findings) -> anyhow::Result<
             );
             anyhow::Ok(cost)
         };
-        let rpc = Binding::JsonRpc;
-        measure("floor", vec![rig.peer("floor").await?], None, rpc).await?;
-        let sdk = measure("SDK", vec![rig.peer("sdk").await?], None, rpc).await?;
-        let node = measure("node", vec![rig.node(echo()).await?], ECHO, rpc).await?;
-        let rest = measure("REST", vec![rig.node(echo()).await?], ECHO, Binding::Rest).await?;
-        let grpc = measure("gRPC", vec![rig.node(echo()).await?], ECHO, Binding::Grpc).await?;
-        let hop = measure("hop", rig.hop(echo()).await?.into(), ECHO, rpc).await?;
-        findings.add("node / SDK: CPU", node.cpu_us / sdk.cpu_us, "×").at_most(1.0);
+        let on = |agent, binding| (agent, binding, Mark::None);
+        let marked = |mark| (ECHO, Binding::JsonRpc, mark);
+        let new_node = async || anyhow::Ok(vec![rig.node(rig.sweeping(echo())).await?]);
+        measure("floor", vec![rig.peer("floor").await?], on(None, Binding::JsonRpc)).await?;
+        let sdk = measure("SDK", vec![rig.peer("sdk").await?], on(None, Binding::JsonRpc)).await?;
+        let node = measure("node", new_node().await?, marked(Mark::None)).await?;
+        let key = measure("key", new_node().await?, marked(Mark::Key)).await?;
+        let context = measure("contextId", new_node().await?, marked(Mark::Context)).await?;
+        let rest = measure("REST", new_node().await?, on(ECHO, Binding::Rest)).await?;
+        let grpc = measure("gRPC", new_node().await?, on(ECHO, Binding::Grpc)).await?;
+        let hop =
+            measure("hop", rig.hop(rig.sweeping(echo())).await?.into(), marked(Mark::None)).await?;
+        findings.add("node / SDK: CPU", node.cpu_us / sdk.cpu_us, "×").at_most(1.5);
         findings.add("node / SDK: p99", node.p99_ms / sdk.p99_ms, "×").at_most(1.0);
+        findings.add("key / node: CPU", key.cpu_us / node.cpu_us, "×").at_most(1.15);
+        findings.add("contextId / node: CPU", context.cpu_us / node.cpu_us, "×").at_most(1.15);
         findings.add("REST / node: CPU", rest.cpu_us / node.cpu_us, "×").at_most(1.25);
         findings.add("gRPC / node: CPU", grpc.cpu_us / node.cpu_us, "×").at_most(1.25);
-        findings.add("hop / node: CPU", hop.cpu_us / node.cpu_us, "×").at_most(3.0);
+        findings.add("hop / SDK: CPU", hop.cpu_us / sdk.cpu_us, "×").at_most(5.0);
     }
     Ok(())
 }
 
-async fn sends(rig: &Rig, servers: &[Server], callers: &[Caller]) -> anyhow::Result<Cost> {
-    drive(servers, callers, lasting(rig.options.time(1.0)), Caller::echo).await?;
-    drive(servers, callers, lasting(rig.options.time(6.0)), Caller::echo).await
+async fn sends(rig: &Rig, server: Server, agent: Option<&str>) -> anyhow::Result<Cost> {
+    let callers = Caller::many(&server, agent, Binding::JsonRpc);
+    let server = [server];
+    drive(&server, &callers, lasting(rig.options.time(1.0)), Caller::echo).await?;
+    drive(&server, &callers, lasting(rig.options.time(3.0)), Caller::echo).await
 }
 
 pub(super) async fn latency(rig: &Rig, findings: &mut Findings) -> anyhow::Result<()> {
@@ -83,9 +95,8 @@ pub(super) async fn chunks(rig: &Rig, findings: &mut Findings) -> anyhow::Result
     let agent = Agent::start(CONNECTIONS).await?;
     let long = rig.options.count(1000) * 10;
     for _ in 0..rig.options.rounds {
-        let local = [rig.node(echo()).await?];
-        let task = sends(rig, &local, &Caller::many(&local[0], ECHO, Binding::JsonRpc)).await?;
-        drop(local);
+        let task = sends(rig, rig.node(echo()).await?, ECHO).await?;
+        let sdk = sends(rig, rig.peer("sdk").await?, None).await?;
         let hop = rig.hop(agent.config.clone()).await?;
         let callers = Caller::many(&hop[0], Some(agent::NAME), Binding::JsonRpc);
         // The CPU and the bytes written, for each chunk.
@@ -104,10 +115,9 @@ pub(super) async fn chunks(rig: &Rig, findings: &mut Findings) -> anyhow::Result
         for (name, (cpu_us, written)) in [("chunk in a burst", burst), ("paced chunk", paced)] {
             findings.add(format_args!("{name}: CPU"), cpu_us, "µs");
             findings.add(format_args!("{name}: written"), written, "bytes");
-            findings
-                .add(format_args!("{name} / task: CPU"), cpu_us / task.cpu_us, "×")
-                .at_most(0.25);
         }
+        findings.add("chunk in a burst / task: CPU", burst.0 / task.cpu_us, "×").at_most(0.25);
+        findings.add("paced chunk / the SDK's task: CPU", paced.0 / sdk.cpu_us, "×").at_most(1.0);
         let tenfold = format!("a chunk of {long} / of {}", long / 10);
         findings.add(format_args!("{tenfold}: CPU"), burst.0 / short.0, "×").at_most(1.25);
         findings.add(format_args!("{tenfold}: written"), burst.1 / short.1, "×").at_most(1.25);

@@ -157,6 +157,7 @@ impl Client {
             .map(|it| sum("breaker_state", it.name())),
             gossip_received: sum("gossip_bytes_total", "received") as u64,
             upkeep_sent: None,
+            upkeep_received: None,
         })
     }
 }

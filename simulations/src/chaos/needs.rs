@@ -30,9 +30,10 @@ impl Means {
              for latency /dev/net/tun, and for clock skew libfaketime"
         );
         ensure!(plan.hosts.len() <= MAX_NODES, "it runs at most {MAX_NODES} real nodes");
+        let expect = &plan.scenario.expect;
         ensure!(
-            plan.scenario.expect.idle_bytes_per_second.is_none(),
-            "expect.idle_bytes_per_second is measured in virtual time only"
+            expect.idle_bytes_per_second.or(expect.invited_bytes_per_second).is_none(),
+            "expect.idle_bytes_per_second and invited_bytes_per_second are measured in virtual time only"
         );
         ensure!(
             plan.hosts.iter().all(|it| !it.zone.lies),

@@ -30,6 +30,7 @@ pub(crate) fn judge(plan: &Plan, history: &History, figures: &Figures) -> Vec<Ex
         (Figure::Spread, seconds(expect.spread)),
         (Figure::Convergence, seconds(expect.convergence)),
         (Figure::IdleBytesPerSecond, expect.idle_bytes_per_second),
+        (Figure::InvitedBytesPerSecond, expect.invited_bytes_per_second),
     ];
     let judge = |(figure, limit): (Figure, Option<f64>)| {
         let limit = limit?;

@@ -50,7 +50,7 @@ impl Report {
             ),
             (
                 "Live nodes",
-                "and how many a running node holds to be up",
+                "and how many a core node holds to be up",
                 vec![
                     by_samples("running", |it| Some(it.running as f64)),
                     by_samples("highest view", |it| Some(it.believed.1 as f64)),

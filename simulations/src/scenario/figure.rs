@@ -22,13 +22,14 @@ pub(crate) enum Figure {
     Spread,
     Convergence,
     IdleBytesPerSecond,
+    InvitedBytesPerSecond,
     PollsPerMinute,
     Staleness,
     StalenessCutOff,
 }
 
 impl Figure {
-    pub(crate) const ALL: [Self; 18] = {
+    pub(crate) const ALL: [Self; 19] = {
         use Figure::*;
         [
             Tasks,
@@ -46,6 +47,7 @@ impl Figure {
             Spread,
             Convergence,
             IdleBytesPerSecond,
+            InvitedBytesPerSecond,
             PollsPerMinute,
             Staleness,
             StalenessCutOff,
@@ -57,7 +59,7 @@ impl Figure {
         match self {
             Tasks | Completed | Failed | Canceled | Refused | Unfinished => format!("{value:.0}"),
             SuccessRate | FirstTryRate => format!("{:.1}%", value * 100.0),
-            IdleBytesPerSecond => format!("{value:.0}"),
+            IdleBytesPerSecond | InvitedBytesPerSecond => format!("{value:.0}"),
             PollsPerMinute => format!("{value:.2}"),
             _ if value > 0.0 && value < 0.1 => format!("{:.1} ms", value * 1e3),
             P50 | P99 => format!("{value:.2} s"),

@@ -1,7 +1,9 @@
-//! A model of gossipsub as nodes set it up: every message floods over every open connection, once.
+//! A model of gossipsub as nodes set it up: every message floods over every connection
+//! between core nodes, once.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -10,6 +12,7 @@ use a2a_mesh_proto::NodeId;
 use bytes::Bytes;
 
 use super::node::Node;
+use super::wire::End;
 use crate::kernel;
 
 /// How long gossipsub refuses the same bytes.
@@ -38,16 +41,17 @@ impl Seen {
 
 impl Node {
     pub(super) fn publish(&self, message: Bytes) {
-        if !self.swarm().peers().is_empty() && self.seen.lock().is_new(&message) {
+        if self.is_core() && !self.to_cores().is_empty() && self.seen.lock().is_new(&message) {
             self.flood(&message, self.id);
         }
     }
 
+    fn to_cores(&self) -> Vec<Arc<End>> {
+        self.swarm().to_cores(&self.directory().membership())
+    }
+
     fn flood(&self, message: &Bytes, source: NodeId) {
-        let swarm = self.swarm();
-        for end in
-            swarm.peers().into_iter().filter(|it| *it != source).filter_map(|it| swarm.best(it))
-        {
+        for end in self.to_cores().into_iter().filter(|it| it.peer != source) {
             let message = message.clone();
             end.count_upkeep(message.len());
             end.send(move |node, far| node.receive(&message, far.peer));

@@ -30,6 +30,7 @@ use super::session::Dialer;
 use super::store::SimulatedStore;
 use super::swarm::Swarm;
 use super::webhooks::Receivers;
+use super::wire::Closings;
 use super::{World, keys};
 use crate::kernel::{self, Pid};
 use crate::plan::Effect;
@@ -52,6 +53,7 @@ pub(super) struct Node {
     /// Cancelled at its end.
     in_mesh: CancellationToken,
     pub(super) swarm: Mutex<Swarm>,
+    pub(super) closings: Closings,
     pub(super) seen: Mutex<Seen>,
     pub(super) gossip_received: AtomicU64,
     /// How its callers find their connections reset.
@@ -68,6 +70,7 @@ impl Node {
         let store_id = if is_shared { STORE_ID } else { 0 };
         let directory = Directory::new(Membership::new(MembershipSettings {
             node: id,
+            invited: place.zone.invited.then(|| place.name.clone()),
             behind_nat: place.is_behind_nat(),
             suspect_timeout: settings.mesh.suspect_timeout,
             forget_after: settings.mesh.forget_after,
@@ -125,6 +128,7 @@ impl Node {
             discovering: CancellationToken::new(),
             in_mesh: CancellationToken::new(),
             swarm: Mutex::default(),
+            closings: Closings::default(),
             seen: Mutex::default(),
             gossip_received: AtomicU64::default(),
             ended: CancellationToken::new(),
@@ -133,6 +137,10 @@ impl Node {
 
     pub(super) fn directory(&self) -> &Directory {
         &self.service.directory
+    }
+
+    pub(super) fn is_core(&self) -> bool {
+        !self.world.plan.hosts[self.host].zone.invited
     }
 
     /// Runs until the process ends.
@@ -165,6 +173,7 @@ impl Node {
         self.service
             .shut_down(sleep(self.world.plan.scenario.settings.node.shutdown_timeout))
             .await;
+        self.peers.say_goodbye().await;
         self.in_mesh.cancel();
         self.peers.stop().await;
         self.identity.leave().into_iter().for_each(|goodbye| self.publish(goodbye));

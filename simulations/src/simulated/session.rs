@@ -9,8 +9,8 @@ use a2a_mesh_actors::peer::{Network, PeerError, PeerResult, Session};
 use a2a_mesh_actors::service::ServeError;
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::wire::{
-    CallReply, CallRequest, CardReply, CardRequest, Events, FollowRequest, Handover, HolderReply,
-    KeepReply, KeepRequest, LatestReply, OfferReply, OfferRequest, ReconcileReply,
+    Bulletin, CallReply, CallRequest, CardReply, CardRequest, Events, FollowRequest, Handover,
+    HolderReply, KeepReply, KeepRequest, LatestReply, OfferReply, OfferRequest, ReconcileReply,
     ReconcileRequest, ShareReply, ShareRequest, Signed, Spans, SpendingReply, SpendingRequest,
     StartRequest, StoresReply, StoresRequest, TaskRequest,
 };
@@ -243,9 +243,19 @@ impl Session for PeerSession {
     async fn reconcile(&self, request: ReconcileRequest) -> PeerResult<ReconcileReply> {
         self.calls.end.count_upkeep(request.encoded_len());
         self.unary(request, async |node: Arc<Node>, far: Arc<End>, request| {
-            let reply = node.peers.answer_reconcile(request).map_err(unavailable)?;
+            let reply =
+                node.peers.answer_reconcile(credentials(&far)?, request).map_err(unavailable)?;
             far.count_upkeep(reply.encoded_len());
             Ok(reply)
+        })
+        .await
+    }
+
+    async fn watch(&self, request: ReconcileRequest) -> PeerResult<Replies<Bulletin>> {
+        self.calls.end.count_upkeep(request.encoded_len());
+        self.streaming(request, async |node: Arc<Node>, far: Arc<End>, request| {
+            let bulletins = node.peers.answer_watch(credentials(&far)?, request)?;
+            Ok(bulletins.inspect(move |it| far.count_upkeep(it.encoded_len())).map(Ok).boxed())
         })
         .await
     }

@@ -1,10 +1,10 @@
 //! A model of libp2p under a node: dialling, relays, pings and hole punching, with its timings.
 //! What to make of them is decided by the node's own [`a2a_mesh_actors::membership`].
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use a2a_mesh_actors::membership::Membership;
 use a2a_mesh_actors::membership::detector::{CHECK_EVERY, FailureDetector, InUse, PING_EVERY};
 use a2a_mesh_actors::membership::relays::Relays;
 use a2a_mesh_actors::membership::seeds::Seeds;
@@ -39,8 +39,9 @@ impl Swarm {
         self.detector.best(peer, clock::now()).map(|(_, it)| it.transport.clone())
     }
 
-    pub(super) fn peers(&self) -> BTreeSet<NodeId> {
-        self.ends().map(|end| end.peer).collect()
+    /// The best connection with each core node.
+    pub(super) fn to_cores(&self, membership: &Membership) -> Vec<Arc<End>> {
+        membership.cores().filter_map(|core| self.best(core.node())).collect()
     }
 
     pub(super) fn hold(&self, end: &End) -> InUse {
@@ -56,16 +57,14 @@ impl Swarm {
     }
 
     /// A reservation ends with the last connection to its relay.
-    fn forget_closed(&mut self) {
-        let closed: Vec<_> = self.ends().filter(|end| end.closed.is_cancelled()).cloned().collect();
-        for end in closed {
-            self.detector.closed(end.id);
-            self.forget_relay(end.peer);
+    fn forget_closed(&mut self, id: u64) {
+        if let Some(connection) = self.detector.closed(id) {
+            self.forget_relay(connection.peer);
         }
     }
 
     fn forget_relay(&mut self, peer: NodeId) {
-        if self.ends().all(|end| end.peer != peer) {
+        if self.best(peer).is_none() {
             self.relays.ended(peer);
         }
     }
@@ -84,7 +83,7 @@ impl Node {
     /// It has only the connections that are open.
     pub(super) fn swarm(&self) -> MutexGuard<'_, Swarm> {
         let mut swarm = self.swarm.lock();
-        swarm.forget_closed();
+        self.closings.lock().drain(..).for_each(|id| swarm.forget_closed(id));
         swarm
     }
 
@@ -100,7 +99,7 @@ impl Node {
         let changes = async {
             let mut changes = self.directory().changes();
             loop {
-                self.close_outdated();
+                self.close_outdated(None);
                 self.review_relays();
                 self.announce();
                 changes.changed().await;
@@ -121,9 +120,9 @@ impl Node {
         findings.silent.into_iter().for_each(|peer| self.peers.lost(peer));
     }
 
-    fn close_outdated(&self) {
+    fn close_outdated(&self, peer: Option<NodeId>) {
         let mut swarm = self.swarm();
-        for (_, outdated) in swarm.detector.take_outdated(&self.directory().membership()) {
+        for (_, outdated) in swarm.detector.take_outdated(&self.directory().membership(), peer) {
             outdated.transport.close();
             swarm.forget_relay(outdated.peer);
         }
@@ -138,7 +137,7 @@ impl Node {
         let membership = self.directory().membership();
         let lost = swarm.relays.take_lost(&membership);
         swarm.close(|end| lost.contains(&end.peer));
-        for relay in swarm.relays.to_ask(&membership, swarm.peers(), entropy::draw()) {
+        for relay in swarm.relays.to_ask(&membership, swarm.detector.peers(), entropy::draw()) {
             swarm.relays.asked(relay);
             swarm.relays.made(relay);
         }
@@ -187,13 +186,16 @@ impl Node {
     async fn dial_seed(self: Arc<Self>, seed: usize, dial: u64) {
         match self.dial(seed, None).await {
             Some(end) => self.swarm().seeds.reached(dial, end.peer),
-            None => _ = self.swarm().seeds.failed(dial, "", clock::now(), entropy::draw()),
+            None => {
+                let membership = self.directory().membership();
+                self.swarm().seeds.failed(dial, "", &membership, clock::now(), entropy::draw());
+            }
         }
     }
 
     /// The best connection to `peer`, which is dialled if there is none.
     pub(super) async fn connection(self: &Arc<Self>, peer: NodeId) -> Option<Arc<End>> {
-        self.close_outdated();
+        self.close_outdated(Some(peer));
         if let Some(end) = self.swarm().best(peer) {
             return Some(end);
         }
@@ -262,6 +264,9 @@ impl Node {
         else {
             return false;
         };
+        if end.closed.is_cancelled() {
+            return false;
+        }
         end.credentials.get_or_init(|| credentials);
         if self.swarm().detector.opened(end.id, peer, end.via(), end.clone(), clock::now()) {
             self.peers.moved(end.peer);

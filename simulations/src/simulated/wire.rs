@@ -27,6 +27,9 @@ const MAX_RETRY: Duration = Duration::from_secs(1);
 /// What a frame does at the other end.
 type Frame = Box<dyn FnOnce(&Arc<Node>, &Arc<End>) + Send>;
 
+/// The connections that have closed at one node, and that its swarm has yet to forget.
+pub(super) type Closings = Arc<Mutex<Vec<u64>>>;
+
 /// One node's end of a connection.
 pub(super) struct End {
     world: Arc<World>,
@@ -43,6 +46,7 @@ pub(super) struct End {
     /// When the next ping is due. Absent while one is under way.
     pub(super) next_ping: Mutex<Option<Duration>>,
     pub(super) closed: CancellationToken,
+    closings: Closings,
     /// Frames, each with the time at which it arrives if nothing is lost.
     outgoing: Mutex<VecDeque<(Duration, Frame)>>,
 }
@@ -63,6 +67,7 @@ impl End {
                 credentials: OnceLock::new(),
                 next_ping: Some(kernel::now() + PING_EVERY).into(),
                 closed: CancellationToken::new(),
+                closings: own.closings.clone(),
                 outgoing: Mutex::default(),
             })
         };
@@ -80,7 +85,9 @@ impl End {
     /// Adds a message to the traffic that keeps the mesh together.
     pub(super) fn count_upkeep(&self, bytes: usize) {
         let overhead = bytes.div_ceil(PACKET_BYTES).max(1) * PACKET_OVERHEAD;
-        self.world.hosts[self.route[0]].upkeep_sent.fetch_add((bytes + overhead) as u64, Relaxed);
+        let [from, to] = [0, self.route.len() - 1].map(|at| &self.world.hosts[self.route[at]]);
+        from.upkeep_sent.fetch_add((bytes + overhead) as u64, Relaxed);
+        to.upkeep_received.fetch_add((bytes + overhead) as u64, Relaxed);
     }
 
     pub(super) fn send(
@@ -157,7 +164,12 @@ impl End {
 
     /// The peer hears of it only if that one packet gets through.
     pub(super) fn close(self: &Arc<Self>) {
-        self.send(|_, far| far.closed.cancel());
+        self.send(|_, far| far.mark_closed());
+        self.mark_closed();
+    }
+
+    fn mark_closed(&self) {
         self.closed.cancel();
+        self.closings.lock().push(self.id);
     }
 }

@@ -23,6 +23,7 @@ use tower::util::BoxCloneService;
 
 pub(super) const SESSION: &str = "/a2a-mesh/session/1";
 pub(super) const GOSSIP: &str = "/meshsub/1.1.0";
+pub(super) const DHT: &str = "/a2a-mesh/kad/1";
 
 type Channel =
     BoxCloneService<http::Request<Body>, http::Response<hyper::body::Incoming>, hyper::Error>;
@@ -51,10 +52,19 @@ struct Published {
 
 impl Rogue {
     pub(super) fn steal(from: &Node, target: &Node) -> Self {
-        let read = |name| std::fs::read(from.path("data").join(name)).unwrap();
+        let admission = std::fs::read(from.path("data/admission")).unwrap();
+        Self::with_certificate(
+            from,
+            Admission::decode(&*admission).unwrap().certificate.unwrap(),
+            target,
+        )
+    }
+
+    pub(super) fn with_certificate(from: &Node, certificate: Signed, target: &Node) -> Self {
+        let key = std::fs::read(from.path("data/node.key")).unwrap();
         Self {
-            key: SigningKey::from_bytes(&hex::FromHex::from_hex(read("node.key")).unwrap()),
-            certificate: Admission::decode(&*read("admission")).unwrap().certificate.unwrap(),
+            key: SigningKey::from_bytes(&hex::FromHex::from_hex(key).unwrap()),
+            certificate,
             target: target.tcp().parse().unwrap(),
             wire: a2a_mesh_proto::wire::VERSION,
         }
@@ -156,6 +166,11 @@ impl Rogue {
     }
 
     async fn open(&self, protocol: &str) -> SubstreamBox {
+        self.try_open(protocol).await.expect(protocol)
+    }
+
+    /// Absent if the node does not speak `protocol` with this one.
+    pub(super) async fn try_open(&self, protocol: &str) -> Option<SubstreamBox> {
         let (mut muxer, mut held) = self.greet().await;
         let mut stream = poll_fn(|context| muxer.poll_outbound_unpin(context)).await.unwrap();
         // The node's own streams stay open and unanswered.
@@ -168,15 +183,20 @@ impl Rogue {
             }
         }));
 
-        // multistream-select, which the other side answers with the same two lines.
+        // multistream-select, which the other side answers with the same two lines, or else "na".
         let lines = ["/multistream/1.0.0", protocol]
             .map(|line| format!("{}{line}\n", char::from(line.len() as u8 + 1)))
             .concat();
         let mut echo = vec![0; lines.len()];
         stream.write_all(lines.as_bytes()).await.unwrap();
-        stream.read_exact(&mut echo).await.unwrap();
+        let (start, rest) = echo.split_at_mut(lines.len() - protocol.len() + 2);
+        stream.read_exact(start).await.unwrap();
+        if start.ends_with(b"\x03na\n") {
+            return None;
+        }
+        stream.read_exact(rest).await.unwrap();
         assert_eq!(echo, lines.as_bytes());
-        stream
+        Some(stream)
     }
 }
 

@@ -7,6 +7,7 @@ use a2a_mesh_proto::{Error, NodeId};
 use jiff::Timestamp;
 
 use super::NewTasks;
+use crate::catalog::Replica;
 use crate::clock::{self, TimeExt};
 use crate::entropy;
 use crate::lease::Lease;
@@ -59,6 +60,7 @@ impl NewTasks {
             conversation: &conversation,
             is_shared,
             preferred: None,
+            round: 0,
             entropy: entropy::draw(),
         };
         let preferred = bound_to
@@ -92,8 +94,8 @@ impl NewTasks {
         let owner = &call.caller;
         let agents = self.placement.reachable(call.who(), &call.target);
         let index = self.catalog.index();
-        let replicas = agents.iter().flat_map(|name| index.nodes_of(name, call.who()));
-        let has_choice = replicas.count() > 1;
+        let has_choice =
+            agents.iter().map(|name| index.count(name, call.who()).all).sum::<usize>() > 1;
         let minted = self.named_by(context_id, &agents);
         let is_known = |entries: &[Entry]| {
             minted.is_some() || entries.iter().any(|it| agents.contains(&it.agent))
@@ -135,7 +137,7 @@ impl NewTasks {
         agent: &str,
         worker: NodeId,
     ) -> Result<Option<NodeId>, Error> {
-        if self.catalog.index().named(agent).any(|it| it.node == worker && it.is_available()) {
+        if self.catalog.index().on(agent, worker).is_some_and(Replica::is_available) {
             return Ok(None);
         }
         let backend = lease.store.last_backend(&call.caller, context_id, agent).await?;
@@ -146,10 +148,10 @@ impl NewTasks {
     fn named_by(&self, context_id: &str, agents: &[String]) -> Option<Earlier> {
         let first = Record::task_of_minted_context(context_id)?;
         let agent = agents.iter().find(|name| first.names_agent(name))?.clone();
-        let membership = self.directory.membership();
-        let mut nodes = membership.members().map(|it| it.node()).chain([self.node]);
+        let peer = self.directory.membership().worker_of(&first);
         // No node has this key, so the conversation is seen to move from a replica that is forgotten.
-        let worker = nodes.find(|node| first.names_worker(*node)).unwrap_or(NodeId([0; 32]));
+        let worker =
+            peer.or(first.names_worker(self.node).then_some(self.node)).unwrap_or(NodeId([0; 32]));
         let placed = Placed { worker, version: 0, has_pointer: false };
         Some(Earlier { agent, placed, is_stale: false })
     }

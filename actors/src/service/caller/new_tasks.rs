@@ -176,16 +176,16 @@ impl NewTasks {
     /// Refuses a task for which this node knows every queue to be full.
     fn acquire_permit(&self, task: &Record) -> Result<Permit, Error> {
         let Record { agent: name, owner, .. } = task;
-        let replicas = self.placement.capacities(name, task.who());
         // Other homes fill the local agent's queue too, which counts if the turn can go nowhere else.
         let is_bound_here = task.bound_until.is_some() && task.preferred == Some(self.node);
         let has_no_choice =
-            is_bound_here || replicas.iter().filter(|it| it.is_available).count() == 1;
+            is_bound_here || self.catalog.index().count(name, task.who()).available == 1;
         let local = self
             .catalog
             .agent(name)
             .filter(|it| has_no_choice && it.is_available() && it.allows(task.who()));
-        let permit = self.admission.try_admit(name, owner, &replicas);
+        let permit =
+            self.admission.try_admit(name, owner, self.placement.turn_limit(name, task.who()));
         let permit = permit.filter(|_| local.is_none_or(|agent| agent.try_admit(owner).is_some()));
         permit.ok_or_else(|| {
             admission::refuse(
@@ -231,7 +231,9 @@ fn check_chain(index: &Index, agent: &str, chain: &[String], max_hops: usize) ->
         Err(Setting::MaxHops.refuses(format_args!(
             "the request has been through {hops} agents, and limits.max_hops is {max_hops}"
         )))
-    } else if index.named(agent).any(|it| chain.contains(&chain::link(agent, it.node))) {
+    } else if chain.iter().any(|link| link.starts_with(agent))
+        && index.named(agent).any(|it| chain.contains(&chain::link(agent, it.node)))
+    {
         Err(ErrorKind::DelegationLoop.because(format_args!(
             "the request comes from agent {agent}, and may not be delegated back to it"
         )))

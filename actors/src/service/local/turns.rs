@@ -330,7 +330,7 @@ impl Turns {
         let index = self.catalog.index();
         turn.groups = index.groups_for(agent, call.who());
         let may_have_it = |node| node == self.reader.node || self.reader.directory.is_core(node);
-        let is_needed = index.named(agent).any(|it| it.record().on_behalf && may_have_it(it.node));
+        let is_needed = index.kinds(agent).any(|it| it.record().on_behalf && may_have_it(it.node));
         let token = call.token.as_ref().filter(|_| is_needed);
         turn.headers.extend(token.map(|it| (UserToken::KEY.into(), it.0.to_string())));
     }
@@ -364,7 +364,7 @@ impl Turns {
 
     /// The longest that any replica allows. The worker holds a turn to its own.
     fn deadline(&self, name: &str) -> Duration {
-        let longest = self.catalog.index().named(name).map(|it| it.record().deadline_ms).max();
+        let longest = self.catalog.index().kinds(name).map(|it| it.record().deadline_ms).max();
         longest.map_or(self.settings.deadline, Duration::from_millis)
     }
 

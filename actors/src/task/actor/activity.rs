@@ -24,7 +24,7 @@ use crate::backoff::Backoff;
 use crate::clock::{self, TimeExt, millis};
 use crate::lease::Tenure;
 use crate::memory::{COPIES, LARGE_BYTES, MemoryScope};
-use crate::peer::PeerError;
+use crate::peer::{Changes, PeerError};
 use crate::planted::Bug;
 use crate::store::{Conversation, Record, StoreError};
 use crate::task::machine::{Action, FIRST_NEWS, Input, Opening};
@@ -73,7 +73,7 @@ impl Activity {
         match (action, agent) {
             (Action::Route { after }, _) => {
                 if !ready.await {
-                    let _ = timeout(after, self.env.directory.changes().changed()).await;
+                    let _ = timeout(after, self.changes().changed()).await;
                 }
                 self.tell(Progress::Route).await;
             }
@@ -272,14 +272,24 @@ impl Activity {
     /// Returns when `worker` is down and another replica could take over. If none can, waiting for
     /// the worker is the quickest way to a result.
     async fn death_of(&self, worker: NodeId) {
-        let mut changes = self.env.directory.changes();
+        let mut changes = self.changes();
+        let mut of_worker = self.env.directory.changes_of(worker);
         let is_up = || self.env.directory.is_up(worker);
         if !is_up() {
             sleep(FIRST_NEWS).await;
         }
-        while is_up() || self.available_replicas().is_empty() {
-            changes.changed().await;
+        loop {
+            match is_up() {
+                true => of_worker.changed().await,
+                false if self.available_replicas() == 0 => changes.changed().await,
+                false => return,
+            }
         }
+    }
+
+    /// Those that concern the replicas of the task's agent.
+    fn changes(&self) -> Changes {
+        self.env.directory.changes_of_agent(&self.record.agent)
     }
 
     async fn admit(&self, ready: impl Future<Output = ()>) {
@@ -293,14 +303,16 @@ impl Activity {
     }
 
     fn has_other_replicas(&self) -> bool {
-        self.available_replicas().iter().any(|node| *node != self.env.policy.node)
+        let index = self.env.catalog.index();
+        let (agent, who) = (&self.record.agent, self.record.who());
+        let own = index
+            .on(agent, self.env.policy.node)
+            .filter(|it| it.is_available() && it.allows(Some(who)));
+        index.count(agent, who).available > usize::from(own.is_some())
     }
 
-    fn available_replicas(&self) -> Vec<NodeId> {
-        let index = self.env.catalog.index();
-        let allowed =
-            index.named(&self.record.agent).filter(|it| it.allows(Some(self.record.who())));
-        allowed.filter(|it| it.is_available()).map(|it| it.node).collect()
+    fn available_replicas(&self) -> usize {
+        self.env.catalog.index().count(&self.record.agent, self.record.who()).available
     }
 
     /// Returns when the node drains, if the turn has anywhere else to go. If not, it stays stored.
@@ -314,9 +326,12 @@ impl Activity {
 
     /// Returns when the node is drained, and another replica could take the turn.
     async fn has_better_place(&self) {
-        let mut changes = self.env.directory.changes();
-        while !(self.env.catalog.is_drained() && self.record.turn == 1 && self.has_other_replicas())
-        {
+        let mut own_changes = self.env.directory.changes_of(self.env.policy.node);
+        while !self.env.catalog.is_drained() || self.record.turn > 1 {
+            own_changes.changed().await;
+        }
+        let mut changes = self.changes();
+        while !(self.env.catalog.is_drained() && self.has_other_replicas()) {
             changes.changed().await;
         }
     }

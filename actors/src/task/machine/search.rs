@@ -38,6 +38,11 @@ impl Machine {
         self.action = Some(Action::Route { after: Duration::ZERO });
     }
 
+    /// How many rounds of offers have found no worker.
+    pub(crate) fn round(&self) -> u32 {
+        self.search.retries
+    }
+
     /// The conversation is known to be with `replica`.
     pub fn follow_conversation(&mut self, replica: NodeId, bound_until: Timestamp) {
         if self.record.worker.is_none() && self.record.retries == 0 {

@@ -30,7 +30,7 @@ macro_rules! from_port {
 impl Driver {
     pub(super) fn open(&mut self, node: NodeId, opener: Opener) {
         let Some(peer) = peer_id(node) else { return };
-        self.close_outdated();
+        self.close_outdated(Some(node));
         let best = self.mesh.detector.lock().best(node, clock::now()).map(|(id, _)| id);
         if let Some(connection) = best {
             return self.swarm.behaviour_mut().streams.open(
@@ -139,9 +139,10 @@ impl Driver {
         };
         let problem = problem.lines().map(str::trim).collect::<Vec<_>>().join(" ");
         let is_isolated = self.mesh.service.directory.is_isolated();
+        let membership = self.mesh.service.directory.membership();
         match self
             .seeds
-            .failed(dial, &problem, clock::now(), entropy::draw())
+            .failed(dial, &problem, &membership, clock::now(), entropy::draw())
             .filter(|_| is_isolated)
         {
             Some(address) => {

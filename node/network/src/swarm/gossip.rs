@@ -9,9 +9,13 @@ use crate::behaviour::topic;
 
 impl Driver {
     pub(super) fn publish(&mut self, message: Bytes) {
+        // Its watches take its record to its informants.
+        if self.mesh.settings.is_invited {
+            return;
+        }
         count("published", &message);
         // With no peer to tell there is nothing to do: a new session starts with a reconciliation.
-        let _ = self.swarm.behaviour_mut().gossip.publish(topic(), message);
+        let _ = self.swarm.behaviour_mut().gossip.inner.publish(topic(), message);
     }
 
     pub(super) fn hear(&mut self, message: &[u8]) -> MessageAcceptance {
