@@ -341,7 +341,6 @@ impl Director {
             let views = join_all(running.iter().copied().map(read)).await;
             let mut sample = Sample { at, running: running.len(), ..Sample::default() };
             let is_core = |node: usize| !self.stage.plan.hosts[node].zone.invited;
-            let invited = running.iter().filter(|it| !is_core(**it)).count();
             let believed = views
                 .iter()
                 .flatten()
@@ -363,8 +362,7 @@ impl Director {
                 let (sent, received) = (rate(now.0, before.0), rate(now.1, before.1));
                 *sample.upkeep_sent.get_or_insert(0.0) += sent / running.len() as f64;
                 if !is_core(node) {
-                    *sample.upkeep_of_invited.get_or_insert(0.0) +=
-                        sent.max(received) / invited as f64;
+                    self.stage.history.lock().upkeep.entry(node).or_default().push(sent.max(received));
                 }
             }
             self.stage.history.lock().samples.push(sample);

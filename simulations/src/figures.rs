@@ -4,7 +4,7 @@ mod downtime;
 pub(crate) mod expected;
 pub(crate) mod groups;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use a2a_mesh_proto::ErrorKind;
@@ -62,13 +62,16 @@ pub(crate) fn measure(plan: &Plan, history: &History) -> Figures {
             seconds(span.from, span.until).filter_map(move |at| wait(*node, at))
         })
     });
+    let entries = plan.orders.iter().flat_map(|order| order.through.iter().copied());
+    let busy = BTreeSet::from_iter(history.runs.iter().map(|run| run.node).chain(entries));
+    let idle = history.upkeep.iter().filter(|(node, _)| !busy.contains(node));
     let measured = [
         (Downtime, downtime::longest(plan, history, 0..history.tasks.len())),
         (Detection, longest(&history.detections)),
         (Spread, longest(&history.spreads)),
         (Convergence, longest(&history.convergences)),
         (IdleBytesPerSecond, mean(calm.filter_map(|sample| sample.upkeep_sent))),
-        (InvitedBytesPerSecond, mean(history.samples.iter().filter_map(|it| it.upkeep_of_invited))),
+        (InvitedBytesPerSecond, mean(idle.flat_map(|it| it.1).copied())),
         (
             PollsPerMinute,
             mean(history.polls.iter().map(|it| polls(it) as f64 * 60.0 / end.as_secs_f64())),

@@ -23,6 +23,8 @@ pub(crate) struct History {
     pub(crate) listings: Vec<Listing>,
     pub(crate) revocations: Vec<Revocation>,
     pub(crate) samples: Vec<Sample>,
+    /// By invited node, the bytes of upkeep in each second, in whichever direction was the busier.
+    pub(crate) upkeep: BTreeMap<usize, Vec<f64>>,
     /// From a crash until every other node holds the node to be down.
     pub(crate) detections: Vec<Duration>,
     /// How long those crashes lasted that were over before every node had noticed.
@@ -92,8 +94,6 @@ pub(crate) struct Sample {
     /// This and the next are per node and second.
     pub(crate) gossip_received: f64,
     pub(crate) upkeep_sent: Option<f64>,
-    /// The same for invited nodes alone, in whichever direction is the busier.
-    pub(crate) upkeep_of_invited: Option<f64>,
 }
 
 /// All that was asked and answered about one order.

@@ -133,6 +133,8 @@ tables! {
         through: Vec<String> = Vec::new(),
         callers: Vec<String> = vec!["ci".into(), "ops".into()],
         styles: Vec<Style> = vec![Style::Stream, Style::Blocking, Style::Poll],
+        /// By default few enough that callers pick the same ones.
+        contexts: u32 = 4,
         /// This and the next four are shares of the tasks.
         conversations: f64 = 0.1,
         questions: f64 = 0.1,

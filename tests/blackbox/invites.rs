@@ -214,3 +214,19 @@ async fn a_name_that_is_not_shared_means_the_local_agent() {
         assert_eq!(answered(&caller, 20, |_| message(""), "core").await, 20);
     }
 }
+
+#[tokio::test]
+async fn a_node_that_no_core_node_remembers_is_revoked_by_its_key() {
+    let mut core = core("").await;
+    let mut edge = edge(&core.invite(&["--name", "edge-1"]).await, "").started().await;
+    let key = edge.peer("edge-1").await["id"].as_str().unwrap().to_owned();
+    edge.stop().await;
+    core.stop().await;
+    std::fs::remove_dir_all(core.path("data")).unwrap();
+    core.start().await;
+
+    assert_has(core.run(&["revoke", "edge-1"]).await.stderr, "no invited node");
+    assert_eq!(core.run(&["revoke", &key]).await.code, 0);
+    edge.start().await;
+    until("the refusal", async || edge.log().contains("it has been revoked")).await;
+}

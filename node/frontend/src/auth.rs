@@ -88,7 +88,10 @@ impl Caller {
     /// `name` is as this node knows it.
     fn new(settings: &Settings, name: &str, per_minute: Option<NonZeroU32>) -> Self {
         let limits = &settings.limits;
-        let per_minute = per_minute.map_or(limits.max_requests_per_minute, Into::into);
+        let (setting, per_minute) = match per_minute {
+            Some(own) => (Setting::OwnMaxRequestsPerMinute, own.into()),
+            None => (Setting::MaxRequestsPerMinute, limits.max_requests_per_minute),
+        };
         let has_token = name != ANONYMOUS;
         let delegations = settings.delegation.max_per_minute;
         Self {
@@ -96,7 +99,7 @@ impl Caller {
             token: None,
             user: None,
             file_bytes: settings.server.file_bytes,
-            requests: Rate::new(Setting::MaxRequestsPerMinute, per_minute, has_token),
+            requests: Rate::new(setting, per_minute, has_token),
             delegations: Rate::new(Setting::MaxDelegationsPerMinute, delegations, has_token),
             streams: Arc::new(Semaphore::new(limits.max_streams_per_caller as usize)),
         }

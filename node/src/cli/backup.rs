@@ -85,7 +85,8 @@ pub(super) fn restore(
     File::open(&path)?.sync_all()?;
     say(format_args!(
         "restored {}\nThe node that the backup is from must never run again. Open invites are void. \
-         If this is the only core node, repeat every `revoke` that came after the backup.",
+         If this is the only core node, repeat every `revoke` that came after the backup, \
+         by the node's key if it joined after the backup too.",
         path.display()
     ));
     Ok(ExitCode::SUCCESS)

@@ -38,6 +38,7 @@ settings! {
     MaxHops = "limits.max_hops", DelegationLoop;
     MaxStreamsPerCaller = "limits.max_streams_per_caller", Overloaded;
     MaxRequestsPerMinute = "limits.max_requests_per_minute", Overloaded;
+    OwnMaxRequestsPerMinute = "max_requests_per_minute", Overloaded;
     MaxStrangersPerMinute = "limits.max_strangers_per_minute", Overloaded;
     MaxBytesInFlight = "limits.max_bytes_in_flight", Overloaded;
     MaxActiveTasks = "limits.max_active_tasks", Overloaded;

@@ -11,8 +11,6 @@ use crate::scenario::Style;
 
 /// Each one's history is kept in memory until the end.
 const MAX_ORDERS: usize = 1_000_000;
-/// Few enough that callers pick the same ones.
-const CONTEXTS: u32 = 4;
 /// The share of tasks that another caller tries to reach.
 const SNOOPED: f64 = 0.1;
 /// The shares of tasks whose caller repeats its messages, and reads through other nodes.
@@ -67,7 +65,7 @@ pub(super) fn draw(plan: &Plan) -> anyhow::Result<Vec<Order>> {
                 break;
             }
             ensure!(orders.len() < MAX_ORDERS, "the workloads come to over {MAX_ORDERS} tasks");
-            let context = format!("talk-{}", dice.random_range(0..CONTEXTS));
+            let context = format!("talk-{}", dice.random_range(0..workload.contexts.max(1)));
             let cancel_after = Duration::from_millis(dice.random_range(0..500));
             let entry = entries[entry_dice.random_range(0..entries.len())];
             let caller = &workload.callers[dice.random_range(0..workload.callers.len())];
