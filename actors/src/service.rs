@@ -162,6 +162,8 @@ impl Service {
             lookup: lookup.clone(),
             audit: audit.clone(),
             tracer: tracer.clone(),
+            deadlines: crate::task::Deadlines::start(),
+            is_store_failing: false.into(),
         };
         let tasks = Arc::new(TaskActors::start(env, settings.max_active_tasks).await?);
 

@@ -3,6 +3,7 @@
 //! [`TaskActors`] is the way in. It starts a task's actor when there is a request for it.
 
 mod actor;
+mod alarms;
 mod batches;
 mod history;
 pub mod machine;
@@ -16,12 +17,14 @@ mod steps;
 mod succession;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use a2a_mesh_proto::{Error, ErrorKind, NodeId, Setting, TaskId};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 
+pub(crate) use self::actor::Deadlines;
 use self::actor::{Message, TaskActor};
 use self::machine::{Input, Policy};
 use self::request::{Refusal, Reply, Request};
@@ -60,6 +63,9 @@ pub(crate) struct Environment {
     pub(crate) lookup: Lookup,
     pub(crate) audit: Arc<dyn Audit>,
     pub(crate) tracer: Arc<Tracer>,
+    pub(crate) deadlines: Deadlines,
+    /// The last commit of a task has failed.
+    pub(crate) is_store_failing: AtomicBool,
 }
 
 impl Environment {

@@ -362,7 +362,13 @@ impl Director {
                 let (sent, received) = (rate(now.0, before.0), rate(now.1, before.1));
                 *sample.upkeep_sent.get_or_insert(0.0) += sent / running.len() as f64;
                 if !is_core(node) {
-                    self.stage.history.lock().upkeep.entry(node).or_default().push(sent.max(received));
+                    self.stage
+                        .history
+                        .lock()
+                        .upkeep
+                        .entry(node)
+                        .or_default()
+                        .push(sent.max(received));
                 }
             }
             self.stage.history.lock().samples.push(sample);

@@ -119,13 +119,15 @@ async fn each_caller_has_its_own_streams_and_rate() {
     .await;
 
     let thrifty = alone(&format!("{CALLERS}limits.max_requests_per_minute = 1")).await;
-    for caller in
-        [node.at("").token("3"), thrifty.at("").token("token-1"), thrifty.at("").token("token-2")]
-    {
+    for (caller, setting) in [
+        (node.at("").token("3"), "past max_requests_per_minute"),
+        (thrifty.at("").token("token-1"), "past limits.max_requests_per_minute"),
+        (thrifty.at("").token("token-2"), "past limits.max_requests_per_minute"),
+    ] {
         assert_eq!(caller.get("/a2a/rest/tasks").await.status, 200);
         let refused = caller.get("/a2a/rest/tasks").await;
         assert_eq!((refused.status, refused.header("retry-after")), (429, "1"));
-        assert_has(refused.text, "limits.max_requests_per_minute");
+        assert_has(refused.text, setting);
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Owner: the supervisor in [`super::TaskActors`], which spawns it for a request. It leaves as soon as the
 //! task is idle, so a task that waits for input holds no actor. One that is watched does.
-//! State: the machine, its permits, one activity and one timer.
+//! State: the machine, its permits, one activity and one alarm.
 //! Bounds: each request holds a permit, and the activity waits for each input to be handled.
 //! After a crash: the activity is dropped, and the machine recovers from the store.
 
@@ -21,7 +21,8 @@ use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::sync::oneshot;
 use tokio_util::sync::DropGuard;
 
-use self::activity::{Activity, Progress, tell_settled};
+use self::activity::{Activity, PendingOffer, Progress, tell_settled};
+use super::alarms::{Alarm, Alarms};
 use super::machine::{Action, Input, Machine};
 use super::observer::Observer;
 use super::permits::Permits;
@@ -56,6 +57,15 @@ pub(crate) enum Message {
     HelperPanicked,
 }
 
+/// Tells each actor when the time that its machine waits for has come.
+pub(crate) struct Deadlines(Alarms<ActorRef<Message>>);
+
+impl Deadlines {
+    pub(crate) fn start() -> Self {
+        Self(Alarms::start(|actor| _ = actor.send_message(Message::Timeout)))
+    }
+}
+
 pub(crate) struct Driver {
     env: Arc<Environment>,
     myself: ActorRef<Message>,
@@ -66,7 +76,9 @@ pub(crate) struct Driver {
     activity: Option<Helper>,
     activities: u64,
     stop: Arc<Stop>,
-    timer: Option<(Timestamp, Helper)>,
+    timer: Option<(Timestamp, Alarm<ActorRef<Message>>)>,
+    /// One that was made before the first commit, for the next activity to wait for.
+    offer: Option<PendingOffer>,
     /// The request being handled, until it is answered.
     reply: Option<Reply>,
     recovering: Option<DropGuard>,
@@ -118,6 +130,7 @@ impl Actor for TaskActor {
             activities: 0,
             stop: Arc::default(),
             timer: None,
+            offer: None,
             reply: None,
             recovering: None,
             filled: None,
@@ -346,19 +359,16 @@ impl Driver {
                 may_move: machine.may_start_over(Cause::UnknownOutcome),
                 tenure: self.tenure,
             };
-            self.activity = Some(
-                self.registration
-                    .helper(&self.myself, activity.carry_out(action, self.permits.ready())),
-            );
+            self.activity = Some(self.registration.helper(
+                &self.myself,
+                activity.carry_out(action, self.permits.ready(), self.offer.take()),
+            ));
         }
         let due = machine.poll_timeout();
         if due != self.timer.as_ref().map(|(due, _)| *due) {
-            let actor = self.myself.clone();
-            let ring = |due| async move {
-                tokio::time::sleep(clock::now().time_to(due)).await;
-                let _ = actor.send_message(Message::Timeout);
-            };
-            self.timer = due.map(|due| (due, self.registration.helper(&self.myself, ring(due))));
+            let set =
+                |due| self.env.deadlines.0.set(clock::now().time_to(due), self.myself.clone());
+            self.timer = due.map(|due| (due, set(due)));
         }
     }
 }

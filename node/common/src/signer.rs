@@ -1,15 +1,19 @@
 //! The key with which a node signs cards and assertions. Core nodes have the same one.
 
 use a2a_mesh_proto::json::encode;
+use aws_lc_rs::error::KeyRejected;
+use aws_lc_rs::signature::Ed25519KeyPair;
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use ed25519_dalek::{Signer as _, SigningKey};
+use ed25519_dalek::SigningKey;
 use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 pub struct Signer {
     key: SigningKey,
+    /// The same key. Every turn is signed for, and this library takes a fraction of the time.
+    pair: Ed25519KeyPair,
     /// The key's thumbprint (RFC 7638).
     pub id: String,
     /// How each of its JWTs begins.
@@ -17,10 +21,11 @@ pub struct Signer {
 }
 
 impl Signer {
-    pub fn new(key: SigningKey) -> Self {
+    pub fn new(key: SigningKey) -> Result<Self, KeyRejected> {
+        let pair = Ed25519KeyPair::from_seed_unchecked(key.as_bytes())?;
         let id = URL_SAFE_NO_PAD.encode(Sha256::digest(bare_jwk(&key).to_string()));
         let header = json!({ "alg": "EdDSA", "typ": "JWT", "kid": id }).to_string();
-        Self { key, id, header: URL_SAFE_NO_PAD.encode(header) }
+        Ok(Self { key, pair, id, header: URL_SAFE_NO_PAD.encode(header) })
     }
 
     pub fn jwk(&self) -> Value {
@@ -32,7 +37,8 @@ impl Signer {
     }
 
     pub fn sign(&self, bytes: &[u8]) -> [u8; 64] {
-        self.key.sign(bytes).to_bytes()
+        let signature = self.pair.sign(bytes);
+        std::array::from_fn(|at| signature.as_ref()[at])
     }
 
     pub fn jwt(&self, claims: &impl Serialize) -> String {

@@ -249,7 +249,9 @@ impl Mesh {
             return Err(InviteError::RevokeCore(name.into()));
         }
         // After a restore, a node may have a certificate that no core node remembers.
-        let is_new = |key: &NodeId| *key != self.keys.node() && !self.service.directory.membership().is_revoked(*key);
+        let is_new = |key: &NodeId| {
+            *key != self.keys.node() && !self.service.directory.membership().is_revoked(*key)
+        };
         nodes.extend(hex::FromHex::from_hex(name).ok().map(NodeId).filter(is_new));
         for node in &nodes {
             self.peers.spread_revocation(*node, authority.revoke(*node));

@@ -11,6 +11,7 @@ use a2a_mesh_proto::{NodeId, json};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use ractor::ActorRef;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
@@ -66,8 +67,13 @@ pub(super) struct Activity {
 }
 
 impl Activity {
-    /// `ready` is the wait in whichever queue the turn is in.
-    pub(super) async fn carry_out(self, action: Action, ready: BoxFuture<'static, bool>) {
+    /// `ready` is the wait in whichever queue the turn is in. An offer may have been `made` already.
+    pub(super) async fn carry_out(
+        self,
+        action: Action,
+        ready: BoxFuture<'static, bool>,
+        made: Option<PendingOffer>,
+    ) {
         let agent = self.env.catalog.agent(&self.record.agent);
         let gone = || format!("agent {} is no longer configured on its node", self.record.agent);
         match (action, agent) {
@@ -87,7 +93,8 @@ impl Activity {
                 self.tell(Progress::Route).await;
             }
             (Action::Offer { worker, handover }, _) => {
-                self.feed(Input::Answered(self.offer(worker, handover).await)).await
+                let answer = made.unwrap_or_else(|| offer(&self.env, worker, handover));
+                self.feed(Input::Answered(answer.into_inner().await)).await
             }
             (Action::Start { worker, request, opening, after }, _) => {
                 sleep(after).await;
@@ -162,11 +169,6 @@ impl Activity {
         }
     }
 
-    async fn offer(&self, worker: NodeId, handover: Handover) -> Option<OfferReply> {
-        let offer = async { self.env.directory.session(worker).await?.offer(handover).await };
-        timeout(OFFER_TIMEOUT, offer).await.ok()?.ok()
-    }
-
     async fn relay(
         &self,
         worker: NodeId,
@@ -230,7 +232,7 @@ impl Activity {
     ) -> Result<(), PeerError> {
         let is_large = |it: &Handover| it.bytes > LARGE_BYTES as u64 && request.remaining_ms > 0;
         let Some(handover) = request.handover.clone().filter(is_large) else { return Ok(()) };
-        match self.offer(worker, handover).await.map(|reply| reply.verdict()) {
+        match offer(&self.env, worker, handover).into_inner().await.map(|reply| reply.verdict()) {
             Some(Verdict::Accepted | Verdict::Refused) => Ok(()),
             _ => Err(PeerError::Unavailable("the worker has no room for the answer".into())),
         }
@@ -466,6 +468,15 @@ impl Activity {
         };
         batches::commit_all(reports, commit).await;
     }
+}
+
+/// The lock only lets an actor's state hold it.
+pub(super) type PendingOffer = Mutex<BoxFuture<'static, Option<OfferReply>>>;
+
+pub(super) fn offer(env: &Environment, worker: NodeId, handover: Handover) -> PendingOffer {
+    let directory = env.directory.clone();
+    let offer = async move { directory.session(worker).await?.offer(handover).await };
+    Mutex::new(timeout(OFFER_TIMEOUT, offer).map(|it| it.ok()?.ok()).boxed())
 }
 
 /// It outlasts the task's actor. If it is lost, the worker merely goes on hiding its copy.

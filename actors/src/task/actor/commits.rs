@@ -1,15 +1,20 @@
 //! Syncs the machine's changes, publishes them, and only then has its action carried out.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::FutureExt;
 
+use super::activity::{PendingOffer, offer};
 use super::{Driver, STORE_RETRY};
 use crate::clock::{self, TimeExt};
 use crate::entropy;
 use crate::planted::Bug;
 use crate::store::{StoreError, Subscription, Write, reading};
-use crate::task::machine::Machine;
+use crate::task::machine::{Action, Input, Machine};
+
+/// The most that a worker's answer may put off the first commit, and with it the caller's receipt.
+const EARLY_OFFER_WAIT: Duration = Duration::from_millis(10);
 
 impl Driver {
     pub(super) async fn fill(&mut self, machine: &mut Machine) -> Result<(), StoreError> {
@@ -58,6 +63,7 @@ impl Driver {
         push: Option<Subscription>,
     ) -> Result<(), StoreError> {
         let action = self.advance(machine);
+        let (action, offer) = self.offer_early(machine, action).await;
         if let Some(write) = self.poll_write(machine) {
             let write = Write { push, ..write };
             let mut result = self.commit(machine, &write).await;
@@ -73,8 +79,32 @@ impl Driver {
             }
             result?;
         }
+        self.offer = offer;
         self.act(machine, action);
         Ok(())
+    }
+
+    /// An offer runs nothing, so it need not wait for the task to be stored. If its answer comes soon,
+    /// one commit stores both. Returns the next action, and the offer if that is still to wait for it.
+    async fn offer_early(
+        &mut self,
+        machine: &mut Machine,
+        action: Option<Action>,
+    ) -> (Option<Action>, Option<PendingOffer>) {
+        // A task that is then not stored would hold a place in the worker's queue for nothing. In a
+        // shared store, every repeat of a key is one.
+        let is_likely_stored =
+            self.env.lookup.lease().is_none() && !self.env.is_store_failing.load(Relaxed);
+        let Some(Action::Offer { worker, handover }) = action.as_ref().filter(|_| is_likely_stored)
+        else {
+            return (action, None);
+        };
+        let mut pending = offer(&self.env, *worker, handover.clone());
+        let Ok(answer) = tokio::time::timeout(EARLY_OFFER_WAIT, pending.get_mut()).await else {
+            return (action, Some(pending));
+        };
+        machine.handle(Input::Answered(answer), clock::now());
+        (self.advance(machine), None)
     }
 
     /// Answers the request that is being handled, although the work on it goes on.
@@ -94,8 +124,10 @@ impl Driver {
             && !Bug::IgnoreDiskError.is_planted()
         {
             self.is_stale = matches!(error, StoreError::Stale);
+            self.env.is_store_failing.store(true, Relaxed);
             return Err(error);
         }
+        self.env.is_store_failing.store(false, Relaxed);
         if let Some(locator) = self.env.lookup.keepers().filter(|_| !write.entries.is_empty()) {
             Box::pin(locator.spread(&write.entries)).await;
         }

@@ -7,9 +7,10 @@ use a2a_mesh_client::User;
 use a2a_mesh_common::signer::Signer;
 use a2a_mesh_proto::TaskId;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::Serialize;
 
-/// An assertion is made for each call, and its life allows for the two machines' clocks.
+/// Calls within one second share an assertion, and its life allows for the two machines' clocks.
 const ASSERTION_SECONDS: i64 = 120;
 
 /// Makes the assertions for one agent.
@@ -46,8 +47,13 @@ impl Asserter {
     fn asserting(&self, caller: String, groups: Vec<String>, task: Option<TaskId>) -> User {
         let Some(signer) = self.signer.clone() else { return User::default() };
         let agent = self.agent.clone();
+        let last = Mutex::new(None::<(i64, String)>);
         let assert = move || {
             let iat = Timestamp::now().as_second();
+            let mut last = last.lock();
+            if let Some((_, same)) = last.as_ref().filter(|it| it.0 == iat) {
+                return Some(same.clone());
+            }
             let claims = Claims {
                 iss: "a2a-mesh",
                 aud: &agent,
@@ -57,7 +63,7 @@ impl Asserter {
                 iat,
                 exp: iat + ASSERTION_SECONDS,
             };
-            Some(signer.get()?.jwt(&claims))
+            Some(last.insert((iat, signer.get()?.jwt(&claims))).1.clone())
         };
         User { assertion: Some(Box::new(assert)), ..User::default() }
     }

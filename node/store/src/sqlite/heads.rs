@@ -5,7 +5,7 @@ use a2a_mesh_proto::json;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::events::Log;
-use super::{damaged, json_at, proposals};
+use super::{count_at, damaged, json_at, proposals};
 use crate::headers::Seal;
 use crate::stage::{self, ENDED};
 
@@ -18,6 +18,8 @@ pub(super) struct Located {
     pub(super) log: Log,
     has_ended: bool,
     term: u32,
+    /// The sequence of its last event.
+    latest: u64,
 }
 
 pub(super) fn locate(sql: &Connection, id: &str) -> rusqlite::Result<Option<Located>> {
@@ -26,9 +28,13 @@ pub(super) fn locate(sql: &Connection, id: &str) -> rusqlite::Result<Option<Loca
             log: Log(row.get(0)?),
             has_ended: row.get::<_, u8>(1)? == ENDED,
             term: row.get(2)?,
+            latest: count_at(row, 3)?,
         })
     };
-    sql.prepare_cached("SELECT number, stage, term FROM tasks WHERE id = ?")?
+    sql.prepare_cached(
+        "SELECT number, stage, term, ifnull((SELECT max(place) FROM events
+         WHERE place BETWEEN number << 24 AND ((number + 1) << 24) - 1) - (number << 24), 0) FROM tasks WHERE id = ?",
+    )?
         .query_row([id], located)
         .optional()
 }
@@ -39,8 +45,8 @@ pub(super) fn pass(
     stored: Option<Located>,
     fence: Fence,
 ) -> rusqlite::Result<bool> {
-    let Some(Located { log, term, .. }) = stored else { return Ok(fence.sequence == 0) };
-    if fence.term < term || fence.sequence != log.latest(sql)? {
+    let Some(Located { log, term, latest, .. }) = stored else { return Ok(fence.sequence == 0) };
+    if fence.term < term || fence.sequence != latest {
         return Ok(false);
     } else if fence.term > term {
         sql.prepare_cached("UPDATE tasks SET term = ? WHERE number = ?")?
