@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::caller::Who;
+use a2a_mesh_proto::caller::{Who, invited_node};
 use a2a_mesh_proto::wire::{AgentRecord, Handover};
 use parking_lot::RwLock;
 
@@ -85,10 +85,17 @@ impl Catalog {
         self.agents.read().get(name).cloned()
     }
 
-    /// What peers are told of this node's agents.
+    /// What peers are told of this node's agents. Which of an invited node's own callers may use them
+    /// is left out: it concerns no peer, and would make each box's replica a kind of its own.
     pub fn shared_records(&self) -> Vec<AgentRecord> {
+        let own = self.directory.membership().invited_as().map(str::to_owned);
+        let for_peers = |mut record: AgentRecord| {
+            let is_for_peers = |it: &String| own.is_none() || invited_node(it) != own.as_deref();
+            record.allow.iter_mut().for_each(|it| it.callers.retain(is_for_peers));
+            record
+        };
         let shared = self.agents().into_iter().filter(|agent| agent.settings.share);
-        shared.map(|agent| agent.profile().record.clone()).collect()
+        shared.map(|agent| for_peers(agent.profile().record.clone())).collect()
     }
 
     /// The agent that another node asks for, if that node's caller may use it.

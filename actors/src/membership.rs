@@ -351,6 +351,11 @@ impl Membership {
         self.members.len()
     }
 
+    /// This node's name, if it is an invited one.
+    pub fn invited_as(&self) -> Option<&str> {
+        self.settings.invited.as_deref()
+    }
+
     pub fn is_invited(&self) -> bool {
         self.settings.invited.is_some()
     }

@@ -26,6 +26,9 @@ use crate::catalog::{Catalog, Count, Replica, Target, Window};
 use crate::settings::{self, Routing};
 use crate::{entropy, rendezvous};
 
+/// How many shortlists are looked through for one with a replica that is not busy.
+const WINDOWS: u32 = 4;
+
 pub struct Placement {
     catalog: Arc<Catalog>,
     /// This node's, whose replicas are preferred.
@@ -105,8 +108,21 @@ impl Placement {
     pub fn order_replicas(&self, agent: &str, caller: Who, choice: Choice) -> Vec<NodeId> {
         let index = self.catalog.index();
         let hash = rendezvous::hash(choice.conversation, &[]);
-        let window = Window { hash, round: choice.round, prefers_zone: !choice.is_shared };
-        let mut listed = index.shortlist(agent, caller, window);
+        let window = |step| Window {
+            hash,
+            round: choice.round.saturating_add(step),
+            prefers_zone: !choice.is_shared,
+        };
+        let mut listed = index.shortlist(agent, caller, window(0));
+        // A busy replica would take the turn into its queue, while one that is not listed is idle.
+        for step in 1..WINDOWS {
+            let is_busy = |it: &&Replica| self.load_of(it) >= 1.0;
+            let is_all = || listed.len() >= index.count(agent, caller).available;
+            if choice.is_shared || !listed.iter().all(is_busy) || is_all() {
+                break;
+            }
+            listed = index.shortlist(agent, caller, window(step));
+        }
         let unlisted = choice.preferred.filter(|node| listed.iter().all(|it| it.node != *node));
         listed.extend(
             unlisted.and_then(|node| index.on(agent, node)).filter(|it| it.allows(Some(caller))),
@@ -214,20 +230,21 @@ impl Placement {
         self.breakers.retain(|replica| known.contains(&(&replica.agent, replica.node)));
     }
 
+    fn load_of(&self, replica: &Replica) -> f64 {
+        let turns = match replica.local() {
+            Some(agent) => agent.running() + agent.queued(),
+            None => self.handed(&replica.record().name, replica.node),
+        };
+        turns as f64 / f64::from(replica.record().max_concurrent.max(1))
+    }
+
     fn candidates<'a>(&self, replicas: impl IntoIterator<Item = &'a Replica>) -> Vec<Candidate> {
-        let candidate = |replica: &Replica| {
-            let id = ReplicaId::new(&replica.record().name, replica.node);
-            let turns = match replica.local() {
-                Some(agent) => agent.running() + agent.queued(),
-                None => self.load.of(&id),
-            };
-            Candidate {
-                node: replica.node,
-                is_available: replica.is_available(),
-                is_in_zone: replica.is_in_zone,
-                health: self.breakers.health(&id),
-                load: turns as f64 / f64::from(replica.record().max_concurrent.max(1)),
-            }
+        let candidate = |replica: &Replica| Candidate {
+            node: replica.node,
+            is_available: replica.is_available(),
+            is_in_zone: replica.is_in_zone,
+            health: self.health(&replica.record().name, replica.node),
+            load: self.load_of(replica),
         };
         replicas.into_iter().map(candidate).collect()
     }

@@ -183,6 +183,14 @@ async fn it_learns_of_no_box_that_its_callers_may_not_use() {
         "shown core shown"
     );
 
+    let reply = session.watch(request(&rogue)).await.unwrap().into_inner().message().await;
+    let (shown, _) = decoded(reply.unwrap().unwrap().news.unwrap().records).next().unwrap();
+    assert_eq!(
+        shown.agents[0].allow.as_ref().unwrap().callers,
+        ["edge-*/*"],
+        "with none of its own"
+    );
+
     let as_core =
         ReconcileRequest { record: Some(record_of("core", &rogue).await.1), ..Default::default() };
     assert_eq!(session.reconcile(as_core).await.unwrap_err().code(), Code::InvalidArgument);

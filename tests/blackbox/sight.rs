@@ -91,3 +91,30 @@ async fn a_box_that_can_be_dialled_keeps_two_core_nodes_and_is_missed_when_it_di
         until("the verdict", async || core.peer("public").await["state"] == "dead").await;
     }
 }
+
+#[tokio::test]
+async fn a_box_whose_grant_is_withdrawn_cannot_offer_its_agent_to_a_box_that_it_calls() {
+    let core = node("core").joining(&[]).started().await;
+    let rogue =
+        join(&core, "rogue", &(command_agent("camera", "cat") + "allow = ['till/*']")).await;
+    core.run(&["grant", "rogue", "--agents", "nothing"]).await;
+    let till = join(&core, "till", &format!("{ECHO}allow = ['rogue/*']")).await;
+    rogue.sees("echo", 1).await;
+    assert_eq!(output(&rogue.agent("echo").ask("hi").await), "hi");
+    assert!(!till.log().contains("peer=\"rogue\""), "{}", till.log());
+    let refusal =
+        till.agent("camera").error("SendMessage", json!({ "message": message("") })).await;
+    assert_has(refusal.1, "no agent named");
+}
+
+#[tokio::test]
+async fn boxes_that_can_be_dialled_find_each_other_with_no_core_node() {
+    let mut core = node("core").joining(&[]).started().await;
+    let public = "mesh = { behind_nat = false, suspect_timeout = '1s' }\n";
+    let till = join(&core, "till", public).await;
+    let _camera = join(&core, "camera", &format!("{public}{ECHO}allow = ['till/*']")).await;
+    till.sees("echo", 1).await;
+    core.stop().await;
+    until("a connection", async || till.peer("camera").await["path"] == "direct").await;
+    assert_eq!(output(&till.agent("echo").ask("hi").await), "hi");
+}

@@ -99,14 +99,13 @@ impl Membership {
         self.settings.invited.as_ref().is_none_or(|name| self.concerns(author, name))
     }
 
-    /// An invited node forgets those that it neither needs nor `is_calling`.
+    /// An invited node forgets those that it neither needs nor `is_calling`. It keeps their grants,
+    /// which may be why.
     pub(crate) fn forget_needless(&mut self, is_calling: impl Fn(NodeId) -> bool) {
         if self.is_invited() {
             let needless = |it: &&Member| !self.needs(&it.verified) && !is_calling(it.node());
             let gone = Vec::from_iter(self.members().filter(needless).map(Member::node));
             gone.into_iter().for_each(|node| self.members.remove(node));
-            let Self { grants, members, settings, .. } = self;
-            grants.retain(|node, _| *node == settings.node || members.get(*node).is_some());
         }
     }
 
@@ -116,7 +115,7 @@ impl Membership {
             .for_each(|it| self.judge(it, now));
     }
 
-    fn judge(&mut self, node: NodeId, now: Timestamp) {
+    pub(crate) fn judge(&mut self, node: NodeId, now: Timestamp) {
         let is_up = self.informants.words.values().any(|it| it.up.contains(&node));
         if self.get(node).is_some_and(|it| it.state != State::Left) {
             self.set_state(node, if is_up { State::Alive } else { State::Dead }, now);

@@ -40,10 +40,8 @@ impl Membership {
         } else {
             self.ties_of_core(round)
         };
-        let has_relay_up = self.settings.behind_nat
-            && self.cores().any(|it| it.is_up() && it.verified.record.relay);
         let mut stand_ins = Vec::new();
-        if self.is_invited() && !has_relay_up {
+        if self.is_invited() && self.relays.is_empty() {
             neighbours.extend(watchers_of(self.settings.node, &self.dialable_cores()));
             // A watcher that this node cannot reach must not leave it uninformed.
             let (usual, others): (Vec<_>, Vec<_>) =
@@ -52,6 +50,19 @@ impl Membership {
             if usual.len() + others.len() < WATCHERS {
                 stand_ins.extend(self.candidates(|it| !it.verified.record.behind_nat, round));
             }
+        }
+        if !self.is_informed() {
+            // Only a dial can show that these are well: to a core node that has restarted, or to an
+            // invited node that has lost all core nodes.
+            let is_lost = |it: &&Member| {
+                let is_dialable = !it.verified.is_core && !it.verified.record.behind_nat;
+                is_dialable && it.state != State::Left && (self.is_invited() || !it.is_up())
+            };
+            stand_ins.extend(self.some_of(
+                &Vec::from_iter(self.members().filter(is_lost)),
+                CANDIDATES,
+                round,
+            ));
         }
         let prospects = prospects.into_iter().chain(stand_ins).map(|node| (node, Tie::Prospect));
         prospects.chain(neighbours.into_iter().map(|node| (node, Tie::Neighbour))).collect()

@@ -23,6 +23,8 @@ pub(crate) enum Occasion {
     Meeting,
     /// The session has been open for a while, so a disagreement is checked by a suspicion.
     Settled,
+    /// An informant has sent a bulletin, which says by itself who is up.
+    Told,
 }
 
 /// What a reconciliation brought, all of it verified.
@@ -74,7 +76,7 @@ impl Membership {
                 self.set_state(node, State::Alive, now);
                 None
             }
-            Occasion::Returning => None,
+            Occasion::Returning | Occasion::Told => None,
             // Only the node itself can settle it, and a suspicion is how it is asked to.
             _ if disagrees && is_up => Some(Gossip::Suspicion { node, version }),
             Occasion::Settled if disagrees => self.suspect(node, version, now),
@@ -101,8 +103,11 @@ impl Membership {
 
     /// The same where either node is invited, or may be. It names only core nodes, and `peer`.
     pub(crate) fn summary_of_cores(&self, peer: NodeId) -> ReconcileRequest {
+        // No gossip may reach the peer, so this is how it hears of a suspicion.
+        let is_doubted =
+            |it: &Member| !it.is_up() || (it.node() == peer && it.state == State::Suspect);
         let members = self.cores().chain(self.get(peer).filter(|it| !it.verified.is_core));
-        self.request(members.map(|it| it.record_version(!it.is_up())).collect())
+        self.request(members.map(|it| it.record_version(is_doubted(it))).collect())
     }
 
     fn request(&self, known: Vec<RecordVersion>) -> ReconcileRequest {

@@ -217,3 +217,14 @@ fn a_task_id_leads_to_its_home_and_its_worker() {
     assert_eq!(nodes(7, 31), (Some(id(7)), Some(id(31))));
     assert_eq!(nodes(70, 71), (None, None));
 }
+
+#[test]
+fn an_invited_node_keeps_its_informant_for_as_long_as_no_relay_has_taken_it() {
+    let mut view = Membership::new(MembershipSettings { behind_nat: true, ..shop(0).settings });
+    let mut relay = up(1, 1, 0);
+    Arc::make_mut(&mut relay.verified.record).relay = true;
+    [relay, up(2, 1, 0)].into_iter().for_each(|heard| _ = view.learn(heard, START));
+    assert_eq!(view.ties(0).get(&id(2)), Some(&Tie::Neighbour));
+    view.set_relays(vec![id(1)]);
+    assert_eq!(view.ties(0).get(&id(2)), None);
+}

@@ -93,18 +93,22 @@ impl Peers {
         let directory = &self.0.directory;
         self.keep_in_touch();
         news.revocations.into_iter().for_each(|(node, proof)| self.spread_revocation(node, proof));
-        // In one step, or a grant could be dropped as needless before its node's record is there.
         let (grants, learned) = directory.update(|membership, now| {
             let grants =
                 Vec::from_iter(news.grants.into_iter().filter(|it| membership.grant(it.clone())));
             let mut learned = Vec::new();
             for heard in news.records {
                 let node = heard.verified.node;
-                if membership.needs(&heard.verified)
-                    || membership.get(node).is_some()
-                    || directory.is_calling(node)
-                {
+                // One invited node could hide from another that its grant has been withdrawn.
+                let is_hearsay = membership.is_invited()
+                    && !heard.verified.is_core
+                    && occasion != Occasion::Told;
+                let is_needed = !is_hearsay && membership.needs(&heard.verified);
+                if is_needed || membership.get(node).is_some() || directory.is_calling(node) {
                     learned.push((node, membership.merge(heard, occasion, now)));
+                }
+                if is_hearsay && membership.is_informed() {
+                    membership.judge(node, now);
                 }
             }
             (grants, learned)

@@ -10,6 +10,7 @@ use a2a_mesh_proto::wire::{Bulletin, ReconcileRequest, RecordVersion};
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::BoxStream;
+use prost::Message;
 use tokio::time::{sleep, timeout};
 
 use super::actor::in_time;
@@ -68,7 +69,7 @@ impl Peers {
         loop {
             let mut own_changes = self.0.identity.changes();
             let mut changes = directory.changes_of_cores();
-            let sought = directory.sought();
+            let mut sought = directory.sought();
             let asked = time_of_day_ms();
             let begin = async {
                 let mut bulletins = session.watch(self.watch_request(core, &sought)).await?;
@@ -79,8 +80,12 @@ impl Peers {
             self.take_bulletin(core, first, true);
             opened.take().into_iter().for_each(|opened| opened());
             let mut renewal = std::pin::pin!(sleep(RENEW.delay(0, entropy::draw())));
-            while directory.membership().is_informant(core) && directory.sought().is_subset(&sought)
-            {
+            loop {
+                // One that has been found, and is forgotten again, must be asked for again.
+                let asked_for = std::mem::replace(&mut sought, directory.sought());
+                if !sought.is_subset(&asked_for) || !directory.membership().is_informant(core) {
+                    break;
+                }
                 tokio::select! {
                     biased;
                     () = own_changes.changed() => break,
@@ -104,8 +109,10 @@ impl Peers {
 
     fn take_bulletin(&self, core: NodeId, mut bulletin: Bulletin, is_first: bool) {
         let directory = &self.0.directory;
+        metrics::counter!("a2a_mesh_gossip_bytes_total", "direction" => "received")
+            .increment(bulletin.encoded_len() as u64);
         let news = News::of(bulletin.news.take().unwrap_or_default(), &self.0.identity.signatures);
-        self.merge(news, Occasion::Meeting);
+        self.merge(news, Occasion::Told);
         let density = directory.membership().density();
         directory.update(|membership, now| membership.believe(core, &bulletin, is_first, now));
         if is_first || density != directory.membership().density() {

@@ -297,6 +297,8 @@ impl Driver {
             entropy: entropy::draw(),
         };
         let mut replicas = placement.order_replicas(&record.agent, record.who(), choice);
+        let has_more =
+            self.env.catalog.index().count(&record.agent, record.who()).available > replicas.len();
         let here = self.env.policy.node;
         replicas.retain(|node| *node == here || !record.is_private);
         // A drained node's agent still takes the answers to its questions.
@@ -311,6 +313,7 @@ impl Driver {
         if is_up_here {
             machine.follow_conversation(here, clock::now().plus(placement.routing().sticky_wait));
         }
+        machine.set_has_more_replicas(has_more);
         Input::Routed(replicas)
     }
 

@@ -222,11 +222,17 @@ fn addresses(host: usize) -> Vec<String> {
 fn agent(world: &Arc<World>, host: usize, name: &str) -> Agent {
     let agent = world.plan.agent(name);
     let saturation = agent.saturation.as_ref();
+    let mut allow = world.plan.allow();
+    let place = &world.plan.hosts[host];
+    if place.zone.invited {
+        // As a real node adds its own callers.
+        allow.get_or_insert_with(|| vec!["*".into()]).push(format!("{}/*", place.name));
+    }
     let settings = AgentSettings {
         name: name.to_owned(),
         description: String::new(),
         skills: agent.skills.clone(),
-        allow: world.plan.allow(),
+        allow,
         share: true,
         max_concurrent: agent.max_concurrent,
         max_queued: agent.max_queued,
