@@ -80,10 +80,14 @@ groups:
             Prometheus's page of targets has the error. Check the node's admin.public_address and
             admin.metrics_token, and run `a2a-mesh doctor {{ $labels.node }}`.
 
+      # From 100 nodes on, an invited node's count can be ten minutes old.
       - alert: A2AMeshPartitioned
         expr: >-
-          a2a_mesh_peer_density + 1 < on (job) group_left sum by (job) (up)
-          or a2a_mesh_peer_density < on (job) group_left max by (job) (a2a_mesh_peer_density)
+          (
+            a2a_mesh_peer_density + 1 < on (job) group_left sum by (job) (up)
+            or a2a_mesh_peer_density < on (job) group_left max by (job) (a2a_mesh_peer_density{role!="invited"})
+          )
+          unless a2a_mesh_peer_density{role="invited"} >= 100
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -296,10 +300,10 @@ groups:
             Other replicas have its work. `a2a-mesh doctor {{ $labels.instance }}` says whether the
             agent's program, card or credentials are at fault.
 
-      # This needs no scrape of the replicas' nodes.
+      # This needs no scrape of the replicas' nodes. An invited node is not told of all replicas.
       - alert: A2AMeshReplicasLow
         expr: >-
-          min by (job, agent) (a2a_mesh_replicas{state="unavailable"})
+          min by (job, agent) (a2a_mesh_replicas{state="unavailable", role!="invited"})
           >= (max by (job, agent) (a2a_mesh_replicas{state="available"}) > 0)
         for: 30m
         labels: { severity: warning }

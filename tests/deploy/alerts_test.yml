@@ -129,6 +129,9 @@ tests:
       - *up
       - { series: 'a2a_mesh_peer_density{job="a2a-mesh", instance="dc-1"}', values: 21x10 }
       - { series: 'a2a_mesh_peer_density{job="a2a-mesh", instance="dc-2"}', values: 20x10 }
+      - { series: 'a2a_mesh_peer_density{job="fleet", instance="dc-1", role="core"}', values: 300x10 }
+      - { series: 'a2a_mesh_peer_density{job="fleet", instance="behind", role="invited"}', values: 299x10 }
+      - { series: 'a2a_mesh_peer_density{job="fleet", instance="ahead", role="invited"}', values: 301x10 }
     promql_expr_test:
       - { expr: *firing, eval_time: 4m }
       - expr: *firing
@@ -207,6 +210,7 @@ tests:
       - { series: 'a2a_mesh_replicas{job="a2a-mesh", instance="dc-3", agent="cut-off", state="unavailable"}', values: 0x40 }
       - { series: 'a2a_mesh_replicas{job="a2a-mesh", instance="dc-1", agent="half", state="available"}', values: 2 1x40 }
       - { series: 'a2a_mesh_replicas{job="a2a-mesh", instance="dc-1", agent="half", state="unavailable"}', values: 0 1x40 }
+      - { series: 'a2a_mesh_replicas{job="a2a-mesh", instance="box", role="invited", agent="half", state="unavailable"}', values: 0x41 }
       - { series: 'a2a_mesh_replicas{job="a2a-mesh", instance="dc-1", agent="most", state="available"}', values: 9x40 }
       - { series: 'a2a_mesh_replicas{job="a2a-mesh", instance="dc-1", agent="most", state="unavailable"}', values: 1x40 }
       - { series: 'a2a_mesh_agent_available{job="a2a-mesh", instance="dc-2", agent="half"}', values: 1 0x40 }

@@ -56,6 +56,8 @@ EXTRA = {
         agent("hung", "sleep", "1800", deadline="30m"),
         agent("uneven", "sleep", "3"),
         OUTSIDE,
+        # An invited node polls for outside agents only.
+        "\n[discovery]\nmdns = true\n",
     ],
 }
 # A second job, of an operator who scrapes no box and whose list of targets never changes.
@@ -94,8 +96,8 @@ class Watched:
             configure(host, config)
             processes[name] = host.start("a2a-mesh", "run")
             await_ready(host)
-        for host in self.hosts.values():
-            await_members(host, set(self.hosts))
+        for name, host in self.hosts.items():
+            await_members(host, set(self.hosts) if name in CORE else {*CORE, name})
 
         self.prometheus = Prometheus(
             lab.host("prometheus"), SECRETS["metrics.token"], hurried=True, jobs=CORES_ONLY
