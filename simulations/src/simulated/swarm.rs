@@ -208,6 +208,10 @@ impl Node {
         let dial = async {
             let mut wait = FIRST_RETRY;
             loop {
+                // As in a real node, a connection that the peer has made meanwhile serves as well.
+                if let Some(end) = peer.and_then(|peer| self.swarm().best(peer)) {
+                    return Some(end);
+                }
                 match self.way_to(host) {
                     Some((far, _)) if peer.is_some_and(|peer| peer != far.id) => return None,
                     Some((far, relay)) => {
