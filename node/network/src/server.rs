@@ -32,7 +32,7 @@ pub(super) struct Server {
 }
 
 impl Server {
-    pub(super) async fn serve(self, stream: libp2p::Stream) {
+    pub(super) async fn serve(self, stream: crate::streams::Stream) {
         let peer = self.peer.node;
         let limit = self.mesh.settings.max_message_bytes;
         let service = PeerServer::new(self).max_decoding_message_size(limit);

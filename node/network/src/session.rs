@@ -37,7 +37,7 @@ pub(super) struct PeerSession {
 
 impl PeerSession {
     pub(super) async fn open(
-        stream: libp2p::Stream,
+        stream: crate::streams::Stream,
         in_use: InUse,
         max_message_bytes: usize,
     ) -> PeerResult<Self> {

@@ -3,10 +3,13 @@
 //! libp2p-stream would do, but it drops inbound streams under load and loses some opens.
 
 use std::collections::VecDeque;
+use std::io;
+use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use a2a_mesh_actors::membership::detector::InUse;
+use futures::{AsyncRead, AsyncWrite, FutureExt};
 use libp2p::core::Endpoint;
 use libp2p::core::transport::PortUse;
 use libp2p::core::upgrade::ReadyUpgrade;
@@ -15,8 +18,9 @@ use libp2p::swarm::{
     CloseConnection, ConnectionDenied, ConnectionHandler, ConnectionHandlerEvent, ConnectionId,
     FromSwarm, NetworkBehaviour, NotifyHandler, SubstreamProtocol, ToSwarm,
 };
-use libp2p::{Multiaddr, PeerId, Stream, StreamProtocol};
+use libp2p::{Multiaddr, PeerId, StreamProtocol};
 use tokio::sync::oneshot;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 const PROTOCOL: StreamProtocol = StreamProtocol::new("/a2a-mesh/session/1");
 /// A connection that cannot open a stream in this time is dead, and is closed.
@@ -25,6 +29,48 @@ const OPEN_TIMEOUT: Duration = Duration::from_secs(4);
 /// Dropped if the stream cannot be opened.
 pub(super) type Opener = oneshot::Sender<(Stream, InUse)>;
 type Request = (Opener, InUse);
+
+/// A stream whose reads fail once its connection is closed. When this node closes a yamux connection,
+/// yamux wakes no reader, and a call that waits for its answer would wait for ever.
+#[derive(Debug)]
+pub(super) struct Stream<S = libp2p::Stream> {
+    inner: S,
+    closed: Pin<Box<WaitForCancellationFutureOwned>>,
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Stream<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        match Pin::new(&mut self.inner).poll_read(context, buffer) {
+            Poll::Pending => self
+                .closed
+                .poll_unpin(context)
+                .map(|()| Err(io::ErrorKind::ConnectionAborted.into())),
+            ready => ready,
+        }
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Stream<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.inner).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_flush(context)
+    }
+
+    fn poll_close(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_close(context)
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct Inbound(pub(super) PeerId, pub(super) ConnectionId, pub(super) Stream);
@@ -102,6 +148,20 @@ type Upgrade = ReadyUpgrade<StreamProtocol>;
 #[derive(Default)]
 pub(super) struct Handler {
     events: VecDeque<ConnectionHandlerEvent<Upgrade, Request, HandlerEvent>>,
+    closed: CancellationToken,
+}
+
+impl Handler {
+    fn stream<S>(&self, inner: S) -> Stream<S> {
+        Stream { inner, closed: Box::pin(self.closed.clone().cancelled_owned()) }
+    }
+}
+
+/// libp2p drops a handler with its connection.
+impl Drop for Handler {
+    fn drop(&mut self) {
+        self.closed.cancel();
+    }
 }
 
 impl ConnectionHandler for Handler {
@@ -126,10 +186,10 @@ impl ConnectionHandler for Handler {
         let event = match event {
             ConnectionEvent::FullyNegotiatedOutbound(opened) => {
                 let (opener, in_use) = opened.info;
-                return drop(opener.send((opened.protocol, in_use)));
+                return drop(opener.send((self.stream(opened.protocol), in_use)));
             }
             ConnectionEvent::FullyNegotiatedInbound(accepted) => {
-                HandlerEvent::Accepted(accepted.protocol)
+                HandlerEvent::Accepted(self.stream(accepted.protocol))
             }
             ConnectionEvent::DialUpgradeError(_) => HandlerEvent::Dead,
             _ => return,
@@ -142,5 +202,21 @@ impl ConnectionHandler for Handler {
         _: &mut Context<'_>,
     ) -> Poll<ConnectionHandlerEvent<Upgrade, Request, HandlerEvent>> {
         self.events.pop_front().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::{AsyncReadExt, TryStreamExt, stream};
+
+    use super::*;
+
+    #[test]
+    fn a_read_that_waits_fails_when_its_connection_is_closed() {
+        let handler = Handler::default();
+        let mut silent = handler.stream(stream::pending::<io::Result<Vec<u8>>>().into_async_read());
+        assert!(silent.read(&mut [0]).now_or_never().is_none());
+        drop(handler);
+        assert!(silent.read(&mut [0]).now_or_never().unwrap().is_err());
     }
 }

@@ -336,7 +336,7 @@ impl Driver {
         }
     }
 
-    fn serve(&mut self, peer: PeerId, id: ConnectionId, stream: libp2p::Stream) {
+    fn serve(&mut self, peer: PeerId, id: ConnectionId, stream: crate::streams::Stream) {
         let Some((credentials, _)) =
             node_id(&peer).and_then(|node| self.handshake.admitted.lock().get(&node).cloned())
         else {
