@@ -138,7 +138,12 @@ fn crowded_agent(plan: &Plan, history: &History) -> Option<(usize, String)> {
             .spans
             .iter()
             .filter(|it| it.effect.is_of_database() && it.nodes.contains(&run.node));
+        // A call that was on its way when its node was paused reaches the agent as the node resumes.
+        let resumes =
+            history.changes_of(run.node).filter(|it| plan.is_shared() && it.1 == Change::Resumed);
+        let resumes = resumes.map(|it| it.0).filter(|at| *at < run.began);
         let life = breaks
+            .chain(resumes)
             .chain(cuts.flat_map(|it| [it.from, it.until]))
             .filter(|at| *at <= run.began)
             .count();
