@@ -1,6 +1,10 @@
 //! Streams: no gap and no repeat, however the reader comes and goes.
 
+use std::time::Duration;
+
 use a2a_mesh_harness::*;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use crate::{alone, hop};
 
@@ -106,4 +110,56 @@ async fn a_reader_who_claims_to_be_ahead_is_let_go_when_the_task_ends() {
     let events = reader.stream("SubscribeToTask", task).await;
     turn.answer("done");
     assert!(events.rest().await.is_empty());
+}
+
+/// The bytes of a streamed send to `mock`. Each of `headers` ends its line.
+fn raw_send(version: &str, headers: &str) -> String {
+    let params = json!({ "message": message("go") });
+    let body =
+        json!({ "jsonrpc": "2.0", "id": 1, "method": "SendStreamingMessage", "params": params });
+    let head = "Host: 127.0.0.1\r\nContent-Type: application/json\r\nA2A-Version: 1.0";
+    let length = body.to_string().len();
+    format!(
+        "POST /agents/mock/ HTTP/{version}\r\n{head}\r\n{headers}Content-Length: {length}\r\n\r\n{body}"
+    )
+}
+
+#[tokio::test]
+async fn a_connection_takes_further_requests_after_a_stream_until_one_closes_it() {
+    let (node, _worker, agent) = hop("", "").await;
+    let mut socket = TcpStream::connect(("127.0.0.1", node.port)).await.unwrap();
+    let (open, last) = (raw_send("1.1", ""), raw_send("1.1", "Connection: TE, Close\r\n"));
+    // The second request comes with the first, and the third during the second's stream.
+    socket.write_all(open.repeat(2).as_bytes()).await.unwrap();
+    agent.next_turn().await.answer("one");
+    let turn = agent.next_turn().await;
+    socket.write_all(last.as_bytes()).await.unwrap();
+    turn.answer("two");
+    agent.next_turn().await.answer("three");
+    let answers = to_the_end(socket).await;
+    let answers = Vec::from_iter(answers.split_terminator("\r\n0\r\n\r\n"));
+    assert_eq!(answers.len(), 3, "{answers:?}");
+    for (answer, text) in answers.into_iter().zip(["one", "two", "three"]) {
+        assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
+        assert_has(answer, &format!(r#""text":"{text}""#));
+    }
+}
+
+#[tokio::test]
+async fn a_stream_over_http_1_0_has_no_chunks() {
+    let (node, _worker, agent) = hop("", "").await;
+    let mut socket = TcpStream::connect(("127.0.0.1", node.port)).await.unwrap();
+    socket.write_all(raw_send("1.0", "").as_bytes()).await.unwrap();
+    agent.next_turn().await.answer("done");
+    let answer = to_the_end(socket).await;
+    let body = answer.split_once("\r\n\r\n").unwrap().1;
+    assert!(body.starts_with("id: ") && !body.contains('\r'), "{body}");
+    assert_has(body, "TASK_STATE_COMPLETED");
+}
+
+async fn to_the_end(mut socket: TcpStream) -> String {
+    let mut text = String::new();
+    let read = tokio::time::timeout(Duration::from_secs(30), socket.read_to_string(&mut text));
+    read.await.expect("the node keeps the connection open").unwrap();
+    text
 }

@@ -1,5 +1,8 @@
 //! Accepts HTTP/1.1 and HTTP/2 on one port, in the clear or over TLS.
 
+mod http1;
+mod socket;
+
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,8 +13,8 @@ use arc_swap::ArcSwapOption;
 use axum::Router;
 use futures::{FutureExt, TryFutureExt};
 use http::header::{CONNECTION, HeaderValue};
+use hyper::server::conn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::server::conn::auto;
 use rustls::ServerConfig;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_rustls::TlsAcceptor;
@@ -20,6 +23,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
+pub use self::http1::Lasting;
+use self::socket::Socket;
 use crate::settings::{ConfigError, Limits};
 use crate::source::{Connections, TrustedProxies};
 
@@ -93,18 +98,17 @@ impl Port {
             .socket
             .listen(BACKLOG)
             .map_err(|error| unusable(self.setting, self.address, error))?;
-        let mut http = auto::Builder::new(TokioExecutor::new());
-        http.http1()
+        let mut http1 = conn::http1::Builder::new();
+        http1
             .timer(TokioTimer::new())
             // This timer also runs between two requests. A new connection has one of its own.
             .header_read_timeout(limits.idle_timeout)
             .max_buf_size(BUFFER_BYTES);
-        http.http2()
-            .timer(TokioTimer::new())
-            .keep_alive_interval(PING_EVERY)
-            .max_concurrent_streams(1024);
+        let mut http2 = conn::http2::Builder::new(TokioExecutor::new());
+        http2.timer(TokioTimer::new()).keep_alive_interval(PING_EVERY).max_concurrent_streams(1024);
         let open = Connections::new(limits.max_connections as usize);
-        let server = Arc::new(Server { http, router, certificate, limits, proxies, ending });
+        let server =
+            Arc::new(Server { http1, http2, router, certificate, limits, proxies, ending });
         Ok(async move {
             let Ending { closing, stop, .. } = &server.ending;
             let connections = TaskTracker::new();
@@ -146,7 +150,8 @@ fn backlog(listener: TcpListener) -> Vec<(TcpStream, SocketAddr)> {
 }
 
 struct Server {
-    http: auto::Builder<TokioExecutor>,
+    http1: conn::http1::Builder,
+    http2: conn::http2::Builder<TokioExecutor>,
     router: Router,
     certificate: Certificate,
     limits: Limits,
@@ -155,6 +160,23 @@ struct Server {
 }
 
 impl Server {
+    /// Also returns whether the client speaks HTTP/2.
+    async fn greet(
+        &self,
+        socket: TcpStream,
+        closing: impl Future<Output = ()>,
+    ) -> Option<(Socket, bool)> {
+        let transport = match self.certificate.load_full() {
+            Some(tls) => Either::Left(Box::new(TlsAcceptor::from(tls).accept(socket).await.ok()?)),
+            None => Either::Right(socket),
+        };
+        tokio::select! {
+            biased;
+            opened = Socket::open(transport) => opened.ok(),
+            () = closing => None,
+        }
+    }
+
     async fn serve(self: Arc<Self>, socket: TcpStream, source: SocketAddr) {
         let _ = socket.set_nodelay(true);
         // A client that stops reading would keep its answer in memory.
@@ -178,24 +200,27 @@ impl Server {
                     response
                 })
             });
+        let closing = || async {
+            self.ending.closing.cancelled().await;
+            let _ = tokio::time::timeout(FIRST_WORD, has_spoken.cancelled()).await;
+        };
+        // A silent stream keeps this future, so whatever it does not need is boxed.
         let connection = async {
-            let socket = match self.certificate.load_full() {
-                Some(tls) => {
-                    Either::Left(Box::new(TlsAcceptor::from(tls).accept(socket).await.ok()?))
-                }
-                None => Either::Right(socket),
-            };
-            let mut connection = pin!(self.http.serve_connection(TokioIo::new(socket), service));
-            let closing = async {
-                self.ending.closing.cancelled().await;
-                let _ = tokio::time::timeout(FIRST_WORD, has_spoken.cancelled()).await;
-            };
-            tokio::select! {
-                biased;
-                served = &mut connection => return served.ok(),
-                () = closing => connection.as_mut().graceful_shutdown(),
+            let (socket, is_http2) = Box::pin(self.greet(socket, closing())).await?;
+            if !is_http2 {
+                return http1::serve(&self.http1, socket, service, closing).await.ok();
             }
-            connection.await.ok()
+            Box::pin(async {
+                let mut connection =
+                    pin!(self.http2.serve_connection(TokioIo::new(socket), service));
+                tokio::select! {
+                    biased;
+                    served = &mut connection => return served.ok(),
+                    () = closing() => connection.as_mut().graceful_shutdown(),
+                }
+                connection.await.ok()
+            })
+            .await
         };
         let deadline = tokio::time::Instant::now() + self.limits.header_timeout;
         tokio::select! {

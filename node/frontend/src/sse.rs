@@ -4,7 +4,9 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use a2a_mesh_actors::service::ItemStream;
+use a2a_mesh_common::listener::Lasting;
 use a2a_mesh_proto::{Error, a2a};
+use axum::Extension;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
@@ -18,7 +20,7 @@ pub(super) fn stream(
     heartbeat: Duration,
     encode: impl Fn(Result<&a2a::Response, &Error>) -> String + Send + 'static,
 ) -> Response {
-    respond(Body::from_stream(async_stream::stream! {
+    let body = Body::from_stream(async_stream::stream! {
         loop {
             yield Ok::<_, Infallible>(match tokio::time::timeout(heartbeat, items.next()).await {
                 Ok(Some(Ok((id, item)))) => format!("id: {id}\ndata: {}\n\n", encode(Ok(&a2a::Response::Item(item)))),
@@ -27,7 +29,8 @@ pub(super) fn stream(
                 Err(_) => HEARTBEAT.to_owned(),
             });
         }
-    }))
+    });
+    (Extension(Lasting), respond(body)).into_response()
 }
 
 /// A stream that is one error and nothing else.
