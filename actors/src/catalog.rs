@@ -26,7 +26,7 @@ use crate::peer::Directory;
 
 pub struct Catalog {
     node: NodeId,
-    zone: String,
+    pub(crate) zone: String,
     pub(crate) directory: Arc<Directory>,
     agents: RwLock<BTreeMap<String, Arc<Agent>>>,
     default_agent: RwLock<Option<String>>,

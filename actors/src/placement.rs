@@ -31,8 +31,6 @@ const WINDOWS: u32 = 4;
 
 pub struct Placement {
     catalog: Arc<Catalog>,
-    /// This node's, whose replicas are preferred.
-    pub(crate) zone: String,
     routing: RwLock<Arc<Routing>>,
     pub(crate) breakers: Breakers,
     pub(crate) load: Load,
@@ -58,13 +56,11 @@ pub struct Explanation {
 impl Placement {
     pub async fn start(
         catalog: Arc<Catalog>,
-        zone: String,
         routing: Routing,
         breaker: settings::Breaker,
     ) -> Result<Self, ractor::SpawnErr> {
         Ok(Self {
             catalog,
-            zone,
             routing: Arc::new(routing).into(),
             breakers: Breakers::start(breaker).await?,
             load: Load::default(),

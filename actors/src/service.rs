@@ -127,15 +127,10 @@ impl Service {
         let memory = Memory::new(settings.max_bytes_in_flight, settings.in_flight_wait);
         let admission = Arc::new(Admission::new(settings.max_active_tasks, &settings.retry));
         let default_agent = routing.default_agent.clone();
-        let catalog = Arc::new(Catalog::new(
-            node,
-            settings.zone.clone(),
-            directory.clone(),
-            agents,
-            default_agent,
-        ));
+        let catalog =
+            Arc::new(Catalog::new(node, settings.zone, directory.clone(), agents, default_agent));
         let cards = Arc::new(Cards::new(catalog.clone()));
-        let placement = Placement::start(catalog.clone(), settings.zone, routing, settings.breaker);
+        let placement = Placement::start(catalog.clone(), routing, settings.breaker);
         let placement = Arc::new(placement.await?);
         let lookup = match store.clone() {
             AnyStore::Own(store) => Lookup::Keepers(

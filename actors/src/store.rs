@@ -128,7 +128,7 @@ pub struct Span {
 
 impl Span {
     pub fn has(&self, Event { id, update }: &Event) -> bool {
-        let is_wanted = if let Update::Artifact(_) = update { self.output } else { self.said };
+        let is_wanted = if let Update::Artifact(_) = **update { self.output } else { self.said };
         is_wanted && self.after < id.sequence && id.sequence <= self.until
     }
 }

@@ -17,6 +17,7 @@ use ractor::{
     SupervisionEvent,
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::unconstrained;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -27,8 +28,7 @@ const RESTART: Backoff = Backoff::from_millis(50, 30_000);
 /// A child that has run this long is forgiven its earlier crashes.
 pub(crate) const STABLE_AFTER: Duration = Duration::from_secs(60);
 
-/// An actor that a [`Supervisor`] can run. Its `pre_start` must not fail: ractor would report that
-/// to nobody.
+/// An actor that a [`Supervisor`] can run. Its `pre_start` must neither wait nor fail.
 pub(crate) trait Child: Actor<Arguments = Registration<Self>> + Clone {
     type Key: Clone + Display + Ord + Send + Sync + 'static;
 
@@ -72,9 +72,9 @@ struct Children<A: Child> {
 impl<A: Child> Children<A> {
     fn spawn(self: &Arc<Self>, key: &A::Key, parent: ActorCell) -> Option<ActorRef<A::Msg>> {
         let registration = Registration { key: key.clone(), children: self.clone() };
-        let spawned =
-            ActorRuntime::spawn_linked_instant(None, self.child.clone(), registration, parent);
-        spawned.ok().map(|(actor, _)| actor)
+        // ractor's `spawn_linked_instant` would spawn a second Tokio task just to await this.
+        let spawn = ActorRuntime::spawn_linked(None, self.child.clone(), registration, parent);
+        unconstrained(spawn).now_or_never()?.ok().map(|(actor, _)| actor)
     }
 }
 

@@ -105,7 +105,7 @@ impl Node {
         let metrics = telemetry::start_metrics()?;
         let Parts { secret, backends, discovered, webhooks, collector, reloadable } = parts;
         let signing_key = secret.as_ref().map_or(key, MeshSecret::card_key);
-        let signer = Signer::new(signing_key.clone())?;
+        let signer = Signer::new(&signing_key)?;
         backends.signer.get_or_init(|| signer);
         if let Err(error) = backends.registrations.restore(&data_dir) {
             tracing::warn!("{error}");
@@ -207,7 +207,7 @@ impl Node {
             audit: audit.clone(),
             sessions: backends.sessions.clone(),
             conversation_key: data_dir::derive(&opened.lasting_key, "a2a-mesh conversations\0"),
-            signer: Signer::new(signing_key)?,
+            signer: Signer::new(&signing_key)?,
         });
         let registered = (backends.registrations.clone(), data_dir.clone());
         let key_upkeep = KeyUpkeep { frontend: frontend.clone(), data_dir };

@@ -2,6 +2,8 @@
 //!
 //! The serde form of [`Update`] is part of both formats: add optional fields, and rename none.
 
+mod shared;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
@@ -9,6 +11,7 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::shared::SharedUpdate;
 use crate::NodeId;
 use crate::a2a::{Artifact, Message, TaskState, TaskStatus, size_of_list};
 use crate::json::Object;
@@ -42,7 +45,7 @@ impl FromStr for EventId {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     pub id: EventId,
-    pub update: Update,
+    pub update: SharedUpdate,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! The protobuf messages and the service that nodes use among themselves.
 
 use crate::caller::{Name, Who, fits};
-use crate::{Error, NodeId, event, json};
+use crate::{Error, NodeId, event};
 
 pub use generated::*;
 
@@ -16,7 +16,7 @@ mod generated {
 impl From<&event::Event> for Event {
     fn from(event: &event::Event) -> Self {
         let event::EventId { epoch, sequence } = event.id;
-        Self { epoch, sequence, update: json::encode(&event.update).into() }
+        Self { epoch, sequence, update: event.update.json_bytes() }
     }
 }
 
@@ -25,7 +25,7 @@ impl TryFrom<&Event> for event::Event {
 
     fn try_from(event: &Event) -> Result<Self, Error> {
         let id = event::EventId { epoch: event.epoch, sequence: event.sequence };
-        Ok(Self { id, update: json::decode(&event.update, "update")? })
+        Ok(Self { id, update: event::SharedUpdate::decode(&event.update)? })
     }
 }
 

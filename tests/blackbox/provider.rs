@@ -34,7 +34,7 @@ pub(crate) struct State {
 }
 
 pub(crate) fn signer(seed: u8) -> Signer {
-    Signer::new(SigningKey::from_bytes(&[seed; 32])).unwrap()
+    Signer::new(&SigningKey::from_bytes(&[seed; 32])).unwrap()
 }
 
 pub(crate) fn now() -> i64 {

@@ -72,7 +72,8 @@ fn start(rogue: &Rogue, owner: &str, agent: &str, turn: Turn) -> StartRequest {
     let task_id =
         TaskId::mint(rogue.node(), rogue.node(), agent, jiff::Timestamp::now(), rand::random())
             .to_string();
-    let opening = Event { id: EventId { epoch: 1, sequence: 1 }, update: Update::Turn(turn) };
+    let opening =
+        Event { id: EventId { epoch: 1, sequence: 1 }, update: Update::Turn(turn).into() };
     let handover = Some(Handover {
         task_id,
         attempt: 1,

@@ -85,9 +85,10 @@ impl Feeds {
     /// follower would keep it in memory.
     pub(crate) fn publish(&self, id: &TaskId, events: Events, memory: &Memory, owner: &str) {
         let Some(feed) = self.0.lock().get(id).map(|it| it.sender.clone()) else { return };
+        let held = || events.iter().map(|it| it.update.held_bytes()).sum();
         let _ = feed.send(match events.iter().map(|it| it.update.size()).sum() {
             ..COUNTED_BYTES => (events, None),
-            bytes @ ..LARGE_BYTES if let Some(charge) = memory.of(owner).try_reserve(bytes) => {
+            ..LARGE_BYTES if let Some(charge) = memory.of(owner).try_reserve(held()) => {
                 (events, Some(charge.into()))
             }
             _ => Published::default(),

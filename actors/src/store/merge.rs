@@ -60,7 +60,7 @@ impl WholeTask {
             .filter(|_| view.state().is_interrupted())
         {
             let id = EventId { sequence: view.cursor.sequence + 1, ..view.cursor };
-            view.apply(&log.push_mut((now, Event { id, update: Update::Turn(turn) })).1);
+            view.apply(&log.push_mut((now, Event { id, update: Update::Turn(turn).into() })).1);
             record = Record {
                 turn: record.turn + 1,
                 phase: Phase::Queued,

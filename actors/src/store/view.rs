@@ -172,7 +172,7 @@ impl View {
     pub fn apply(&mut self, event: &Event) {
         let before = Mark { cursor: self.cursor, bytes: self.bytes() };
         self.cursor = event.id;
-        match &event.update {
+        match &*event.update {
             Update::Turn(turn) => {
                 self.before_turn = before;
                 if std::mem::take(&mut self.asks_in_artifacts) {
@@ -203,7 +203,7 @@ impl View {
                 self.show_metadata();
             }
         }
-        if !matches!(event.update, Update::Artifact(_)) {
+        if !matches!(*event.update, Update::Artifact(_)) {
             self.said_bytes += event.update.size();
             self.after_said = Mark { cursor: event.id, bytes: self.bytes() };
         }

@@ -140,6 +140,7 @@ impl Actor for TaskActor {
         Ok((driver.into(), None))
     }
 
+    /// ractor keeps room for this future several times over, so all that it awaits is boxed.
     async fn handle(
         &self,
         myself: ActorRef<Message>,
@@ -153,7 +154,7 @@ impl Actor for TaskActor {
             }
             (Message::Ask(request, reply), _) => {
                 driver.reply = Some(reply);
-                let answer = driver.answer(task, request).await;
+                let answer = Box::pin(driver.answer(task, request)).await;
                 driver.recovering = None;
                 driver.filled = None;
                 task.iter_mut().for_each(|machine| machine.shed());
@@ -177,11 +178,11 @@ impl Actor for TaskActor {
                         return Ok(());
                     }
                 };
-                driver.feed(machine, input).await;
+                Box::pin(driver.feed(machine, input)).await;
             }
             (Message::Timeout, Some(machine)) => {
                 driver.timer = None;
-                driver.feed(machine, Input::Timeout).await;
+                Box::pin(driver.feed(machine, Input::Timeout)).await;
             }
             (Message::Progress(..) | Message::Timeout, _) => {}
         }
@@ -313,8 +314,7 @@ impl Driver {
         if is_up_here {
             machine.follow_conversation(here, clock::now().plus(placement.routing().sticky_wait));
         }
-        machine.set_has_more_replicas(has_more);
-        Input::Routed(replicas)
+        Input::Routed { replicas, has_more }
     }
 
     fn act(&mut self, machine: &mut Machine, action: Option<Action>) {
@@ -349,7 +349,7 @@ impl Driver {
                 },
                 _ => StoredTask::default(),
             };
-            let activity = Activity {
+            let activity = Box::new(Activity {
                 stored,
                 is_in_backlog: self.permits.backlog.is_some(),
                 is_first_try: machine.record().turn == 1 && view.take_backs == 0,
@@ -361,7 +361,7 @@ impl Driver {
                 memory: MemoryScope::new(self.env.memory.of(&machine.record().owner)),
                 may_move: machine.may_start_over(Cause::UnknownOutcome),
                 tenure: self.tenure,
-            };
+            });
             self.activity = Some(self.registration.helper(
                 &self.myself,
                 activity.carry_out(action, self.permits.ready(), self.offer.take()),

@@ -120,8 +120,12 @@ pub enum Opening {
 
 #[derive(Debug)]
 pub enum Input {
-    /// The replicas to offer the turn to, the best first.
-    Routed(Vec<NodeId>),
+    Routed {
+        /// Those to offer the turn to, the best first.
+        replicas: Vec<NodeId>,
+        /// Others are available too, so the refusals of these are not the last word.
+        has_more: bool,
+    },
     /// Absent if the worker was silent.
     Answered(Option<OfferReply>),
     Relayed(Batch),
@@ -316,7 +320,9 @@ impl Machine {
             return self.expire(now);
         }
         match (input, self.record.phase) {
-            (Input::Routed(replicas), Phase::Queued) => self.routed(replicas, now),
+            (Input::Routed { replicas, has_more }, Phase::Queued) => {
+                self.routed(replicas, has_more, now)
+            }
             (Input::Answered(answer), Phase::Queued) => self.answered(answer, now),
             (Input::Relayed(batch), Phase::Handed { .. } | Phase::Watching) => {
                 self.relayed(&batch, now)

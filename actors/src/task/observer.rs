@@ -43,7 +43,7 @@ impl Observer {
             None => self.began.time_to(clock::now()),
         };
         for Event { update, .. } in events {
-            match update {
+            match &**update {
                 Update::Turn(_) if self.saw_the_opening => {
                     *self = Self { saw_the_opening: true, ..Self::new() }
                 }
@@ -92,7 +92,7 @@ impl Observer {
                 let membership = env.directory.membership();
                 let is_near = membership
                     .get(*worker)
-                    .is_some_and(|it| it.verified.record.zone == env.placement.zone);
+                    .is_some_and(|it| it.verified.record.zone == env.catalog.zone);
                 if is_near { "zone" } else { "remote" }
             }
             Action::Retry { .. } => {

@@ -63,7 +63,7 @@ impl Steps {
     /// `events` have been stored.
     pub(super) fn stored(&mut self, env: &Environment, machine: &Machine, events: &[Event]) {
         for Event { update, .. } in events {
-            match update {
+            match &**update {
                 Update::Turn(_) => self.since = Some(clock::now()),
                 Update::Status(it) if update.ends_turn() || it.cause == Some(Cause::Retried) => {
                     let take_backs = machine.view().take_backs;

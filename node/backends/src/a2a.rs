@@ -157,7 +157,8 @@ impl A2a {
 #[async_trait]
 impl Backend for A2a {
     fn run(&self, job: Job, turn: Turn) -> Reports {
-        let reports = self.clone().send(job, turn);
+        // Boxed, or the stream would keep its room for the whole turn.
+        let reports = self.clone().send(job, turn).boxed();
         let or_failure = |sent: Result<_, _>| {
             sent.unwrap_or_else(|error| stream::iter([failure(error)]).boxed())
         };

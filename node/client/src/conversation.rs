@@ -51,7 +51,8 @@ impl Client {
             };
             stream::iter([client.opened(is_stream)]).chain(events.map(event))
         };
-        self.drive(reader, inputs.flatten_stream().boxed(), following)
+        // Boxed first, or the stream would keep the call's room for the whole turn.
+        self.drive(reader, inputs.boxed().flatten_stream().boxed(), following)
     }
 
     /// Follows a turn that was sent earlier, and that was last seen in `state`.

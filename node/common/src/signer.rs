@@ -2,7 +2,7 @@
 
 use a2a_mesh_proto::json::encode;
 use aws_lc_rs::error::KeyRejected;
-use aws_lc_rs::signature::Ed25519KeyPair;
+use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ed25519_dalek::SigningKey;
@@ -11,8 +11,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 pub struct Signer {
-    key: SigningKey,
-    /// The same key. Every turn is signed for, and this library takes a fraction of the time.
+    /// Every turn is signed for, and aws-lc takes a fraction of ed25519-dalek's time.
     pair: Ed25519KeyPair,
     /// The key's thumbprint (RFC 7638).
     pub id: String,
@@ -21,15 +20,15 @@ pub struct Signer {
 }
 
 impl Signer {
-    pub fn new(key: SigningKey) -> Result<Self, KeyRejected> {
+    pub fn new(key: &SigningKey) -> Result<Self, KeyRejected> {
         let pair = Ed25519KeyPair::from_seed_unchecked(key.as_bytes())?;
-        let id = URL_SAFE_NO_PAD.encode(Sha256::digest(bare_jwk(&key).to_string()));
+        let id = URL_SAFE_NO_PAD.encode(Sha256::digest(bare_jwk(&pair).to_string()));
         let header = json!({ "alg": "EdDSA", "typ": "JWT", "kid": id }).to_string();
-        Ok(Self { key, pair, id, header: URL_SAFE_NO_PAD.encode(header) })
+        Ok(Self { pair, id, header: URL_SAFE_NO_PAD.encode(header) })
     }
 
     pub fn jwk(&self) -> Value {
-        let mut jwk = bare_jwk(&self.key);
+        let mut jwk = bare_jwk(&self.pair);
         jwk["kid"] = self.id.as_str().into();
         jwk["alg"] = "EdDSA".into();
         jwk["use"] = "sig".into();
@@ -48,6 +47,6 @@ impl Signer {
 }
 
 /// A thumbprint needs the members in this order.
-fn bare_jwk(key: &SigningKey) -> Value {
-    json!({ "crv": "Ed25519", "kty": "OKP", "x": URL_SAFE_NO_PAD.encode(key.verifying_key()) })
+fn bare_jwk(pair: &Ed25519KeyPair) -> Value {
+    json!({ "crv": "Ed25519", "kty": "OKP", "x": URL_SAFE_NO_PAD.encode(pair.public_key()) })
 }

@@ -130,7 +130,10 @@ fn write(task: Task, owner: &str, agent: String, node: NodeId) -> Write {
         entries: vec![Entry::place(conversation, &record, node, version)],
         events: (1..)
             .zip(updates)
-            .map(|(sequence, update)| Event { id: EventId { epoch: 1, sequence }, update })
+            .map(|(sequence, update)| Event {
+                id: EventId { epoch: 1, sequence },
+                update: update.into(),
+            })
             .collect(),
         head: Some(Head {
             record,

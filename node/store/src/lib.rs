@@ -10,7 +10,9 @@ use std::sync::Arc;
 
 use a2a_mesh_actors::budgets::Ledger;
 use a2a_mesh_actors::store::{AnyStore, MemberStore, StoreError};
+use a2a_mesh_common::bulky::bulky;
 use a2a_mesh_proto::NodeId;
+use a2a_mesh_proto::event::Event;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
@@ -82,4 +84,10 @@ pub struct StoredInvite {
 /// Both stores' integers are signed. No count or sequence number comes near the difference.
 fn int(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
+}
+
+/// Has `events` encoded now, so that the one writer need not.
+fn encode(events: &[Event]) {
+    let bytes = events.iter().map(|it| it.update.size()).sum();
+    bulky(bytes, || events.iter().for_each(|it| _ = it.update.json()));
 }

@@ -16,6 +16,7 @@ mod names;
 mod outbox;
 mod overview;
 mod proposals;
+mod purge;
 mod schema;
 mod space;
 mod tasks;

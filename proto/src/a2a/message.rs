@@ -1,6 +1,7 @@
 //! What callers and agents say: messages, artifacts and their parts.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::ser::SerializeMap;
@@ -134,7 +135,8 @@ fn size_of_all(parts: &[Part], metadata: Option<&Object>) -> usize {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Content {
-    Text(String),
+    /// Shared like the other large kinds, so that a copy of a message is no copy of what it says.
+    Text(Arc<String>),
     Raw(Bytes),
     Url(String),
     Data(Json),
@@ -155,7 +157,7 @@ impl Part {
     }
 
     pub fn text(text: impl Into<String>) -> Self {
-        Self::new(Content::Text(text.into()))
+        Self::new(Content::Text(Arc::new(text.into())))
     }
 
     pub fn as_text(&self) -> Option<&str> {
@@ -171,7 +173,7 @@ impl Part {
             (Some(_), _) if next.is_filler() => {}
             (Some(last), Some(more)) if last.is_text_like(next) => {
                 if let Content::Text(text) = &mut last.content {
-                    text.push_str(more);
+                    Arc::make_mut(text).push_str(more);
                 }
             }
             _ => parts.push(next.clone()),
@@ -210,7 +212,7 @@ impl Part {
         } else {
             let more = first.as_text()?.strip_prefix(last.as_text()?)?.to_owned();
             last.is_text_like(first).then_some(())?;
-            first.content = Content::Text(more);
+            first.content = Content::Text(more.into());
         }
         Some(rest)
     }
@@ -226,7 +228,8 @@ impl Part {
     /// See [`Message::size`].
     pub fn size(&self) -> usize {
         let content = match &self.content {
-            Content::Text(text) | Content::Url(text) => text.len(),
+            Content::Text(text) => text.len(),
+            Content::Url(url) => url.len(),
             Content::Raw(bytes) => bytes.len(),
             Content::Data(json) => json.as_str().len(),
         };
@@ -279,7 +282,7 @@ impl TryFrom<PartFields> for Part {
         // `"data": null` is content when alone, and an unset field beside other content.
         let data_is_unset = data.as_ref().is_none_or(|data| data.as_str() == "null");
         let content = match (text, raw, url, data) {
-            (Some(text), None, None, _) if data_is_unset => Content::Text(text),
+            (Some(text), None, None, _) if data_is_unset => Content::Text(text.into()),
             (None, Some(raw), None, _) if data_is_unset => Content::Raw(raw.0),
             (None, None, Some(url), _) if data_is_unset => Content::Url(url),
             (None, None, None, Some(data)) => Content::Data(data),

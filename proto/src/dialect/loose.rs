@@ -149,7 +149,9 @@ impl Dialect {
 
         let mut found = Vec::new();
         if let Some(raw) = it.get("text") {
-            found.push(Content::Text(text_of(raw).ok_or_else(|| invalid("a text is no string"))?));
+            found.push(Content::Text(
+                text_of(raw).ok_or_else(|| invalid("a text is no string"))?.into(),
+            ));
         }
         if let Some(raw) = it.get("raw").or(file.get("bytes")) {
             found.push(Content::Raw(bytes(raw)?.0));
@@ -173,7 +175,7 @@ impl Dialect {
             (Some(content), true) => content,
             (Some(_), false) => return Err(invalid("a part has more than one kind of content")),
             (None, _) if it.names().any(|name| name == "data") => Content::Data(Json::null()),
-            (None, _) if it.has_only(&PART_LABELS) => Content::Text(String::new()),
+            (None, _) if it.has_only(&PART_LABELS) => Content::Text(Default::default()),
             (None, _) => return Err(invalid("a part has no text, file or data")),
         };
         let or_nested = |name, nested| {
@@ -219,7 +221,8 @@ fn count_values(text: &[u8]) -> usize {
 
 fn is_empty(content: &Content) -> bool {
     match content {
-        Content::Text(text) | Content::Url(text) => text.is_empty(),
+        Content::Text(text) => text.is_empty(),
+        Content::Url(url) => url.is_empty(),
         Content::Raw(bytes) => bytes.is_empty(),
         Content::Data(data) => data.as_str() == "{}",
     }

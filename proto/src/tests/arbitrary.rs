@@ -108,7 +108,7 @@ fn metadata() -> BoxedStrategy<Option<Object>> {
 fn part() -> BoxedStrategy<Part> {
     let data = |text: String| Content::Data(serde_json::from_str::<Json>(&text).unwrap());
     let content = prop_oneof![
-        text().prop_map(Content::Text),
+        text().prop_map(|it| Content::Text(it.into())),
         text().prop_map(Content::Url),
         vec(any::<u8>(), 0..8).prop_map(|bytes| Content::Raw(bytes.into())),
         text().prop_map(|text| Content::Raw(text.into())),
@@ -402,5 +402,5 @@ pub(super) fn event() -> BoxedStrategy<Event> {
         object().prop_map(Update::Metadata),
     ];
     let id = fields!(EventId { epoch: any::<u32>(), sequence: any::<u64>() });
-    fields!(Event { id: id, update: update })
+    fields!(Event { id: id, update: update.prop_map_into() })
 }

@@ -147,7 +147,8 @@ fn cards() {
 fn events() {
     let update = r#"{"status":{"status":{"state":"TASK_STATE_WORKING"}}}"#;
     let update: Update = json::decode(update.as_bytes(), "").unwrap();
-    let event = wire::Event::from(&Event { id: EventId { epoch: 1, sequence: 2 }, update });
+    let event =
+        wire::Event::from(&Event { id: EventId { epoch: 1, sequence: 2 }, update: update.into() });
     target!([event.encode_to_vec()], |bytes| {
         _ = wire::Event::decode(bytes).map(|event| Event::try_from(&event));
     });

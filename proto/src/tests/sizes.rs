@@ -53,7 +53,7 @@ fn a_counted_size_is_never_far_below_the_encoded_one_whichever_field_has_the_bul
         for task in places.iter().filter_map(|place| swollen(&task, *place)) {
             prop_assert!(is_counted(task.size(), &task), "{}", task.size());
         }
-        for update in places.iter().filter_map(|place| swollen(&event.update, *place)) {
+        for update in places.iter().filter_map(|place| swollen(&*event.update, *place)) {
             prop_assert!(is_counted(update.size(), &update), "{}", update.size());
         }
         Ok(())

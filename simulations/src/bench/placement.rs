@@ -87,5 +87,5 @@ async fn home(replicas: u32) -> anyhow::Result<Placement> {
         membership.learn(Heard { verified, down_for: None }, clock::now());
     }
     let catalog = Catalog::new(key(0), zone(0), Directory::new(membership), Vec::new(), None);
-    Ok(Placement::start(Arc::new(catalog), zone(0), Default::default(), Default::default()).await?)
+    Ok(Placement::start(Arc::new(catalog), Default::default(), Default::default()).await?)
 }

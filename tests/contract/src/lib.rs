@@ -37,5 +37,7 @@ async fn check_tasks(store: &dyn Store) -> Checked {
     tasks::of_two_writes_with_one_fence_only_one_is_stored(store).await?;
     tasks::a_proposal_lasts_as_long_as_its_record_has_it(store).await?;
     tasks::a_copy_is_in_no_list_and_has_no_key(store).await?;
-    tasks::a_task_that_is_purged_takes_no_further_write(store).await
+    tasks::history_and_output_are_replayed_apart(store).await?;
+    tasks::a_task_that_is_purged_takes_no_further_write(store).await?;
+    tasks::a_purge_takes_all_of_old_tasks_and_nothing_of_their_neighbours(store).await
 }

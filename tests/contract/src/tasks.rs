@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use a2a_mesh_actors::store::{
-    Fence, Head, Proposal, Query, Record, Stage, Store, StoreError, Write,
+    Fence, Head, Proposal, Query, Record, Span, Stage, Store, StoreError, View, Write,
 };
 use a2a_mesh_proto::NodeId;
-use a2a_mesh_proto::a2a::{Message, TaskState};
-use a2a_mesh_proto::event::{Event, EventId, Turn, Update};
+use a2a_mesh_proto::a2a::{Artifact, Message, TaskState};
+use a2a_mesh_proto::event::{Chunk, Event, EventId, Turn, Update};
 use jiff::Timestamp;
 
 use crate::Checked;
@@ -30,6 +30,19 @@ fn head(name: &str) -> Head {
     }
 }
 
+fn all_of(owner: &str) -> Query {
+    Query {
+        owner: owner.into(),
+        agents: None,
+        context_id: None,
+        with_copies: false,
+        state: None,
+        since: None,
+        before: None,
+        limit: 10,
+    }
+}
+
 fn fence(term: u32, sequence: u64) -> Fence {
     static WRITES: AtomicU64 = AtomicU64::new(1);
     Fence { term, sequence, serial: WRITES.fetch_add(1, Ordering::Relaxed) }
@@ -39,7 +52,7 @@ fn fence(term: u32, sequence: u64) -> Fence {
 pub(crate) fn write(name: &str, term: u32, sequence: u64, text: &str) -> Write {
     let event = Event {
         id: EventId { epoch: 1, sequence: sequence + 1 },
-        update: Update::Turn(turn(text)),
+        update: Update::Turn(turn(text)).into(),
     };
     Write {
         fence: Some(fence(term, sequence)),
@@ -51,7 +64,7 @@ pub(crate) fn write(name: &str, term: u32, sequence: u64, text: &str) -> Write {
 
 pub(crate) async fn log(store: &dyn Store, name: &str) -> Result<Vec<String>, StoreError> {
     let page = store.events_after(&name.into(), 0, usize::MAX).await?;
-    let text = |(_, event): (_, Event)| match event.update {
+    let text = |(_, event): (_, Event)| match &*event.update {
         Update::Turn(turn) => turn.message.text(),
         other => format!("{other:?}"),
     };
@@ -121,16 +134,7 @@ pub(crate) async fn a_copy_is_in_no_list_and_has_no_key(store: &dyn Store) -> Ch
         let context = head(name).record.context_id;
         let head = Some(Head { is_copy, stage, ..head(name) });
         store.commit(Write { head, ..write(name, 1, 0, "first") }).await?;
-        let query = Query {
-            owner: name.into(),
-            agents: None,
-            context_id: None,
-            with_copies: false,
-            state: None,
-            since: None,
-            before: None,
-            limit: 10,
-        };
+        let query = all_of(name);
         let context_id = Some(context);
         let in_context = store.list(Query { context_id, with_copies: true, ..query.clone() });
         assert_eq!(in_context.await?.1, 1, "{name}");
@@ -150,5 +154,53 @@ pub(crate) async fn a_task_that_is_purged_takes_no_further_write(store: &dyn Sto
     assert_eq!(store.purge(Timestamp::constant(1, 0), 10).await?, 1);
     assert!(is_stale(store, write(name, 1, 1, "late")).await);
     assert_eq!(store.stored(ids()).await?, []);
+    Ok(())
+}
+
+pub(crate) async fn a_purge_takes_all_of_old_tasks_and_nothing_of_their_neighbours(
+    store: &dyn Store,
+) -> Checked {
+    let tasks = [("n1", 0), ("n2", 0), ("n3", 9), ("n4", 0), ("n5", 9)];
+    for (name, second) in tasks {
+        let mut head =
+            Head { stage: Stage::Ended { at: Timestamp::constant(second, 0) }, ..head(name) };
+        head.record.owner = "neighbours".into();
+        head.record.key = None;
+        store.commit(Write { head: Some(head), ..write(name, 1, 0, name) }).await?;
+    }
+    assert_eq!(store.purge(Timestamp::constant(1, 0), 10).await?, 3);
+    assert_eq!(store.list(all_of("neighbours")).await?.1, 2);
+    for (name, second) in tasks {
+        assert_eq!(log(store, name).await?, Vec::from_iter((second > 0).then_some(name)));
+    }
+    Ok(())
+}
+
+pub(crate) async fn history_and_output_are_replayed_apart(store: &dyn Store) -> Checked {
+    let name = "replayed";
+    // Small and large events of both kinds, early in the log and late.
+    let text = |sequence: u64| {
+        format!("{sequence:<0$}", if sequence.is_multiple_of(3) { 5000 } else { 1 })
+    };
+    let is_chunk = |sequence: &u64| sequence % 2 == 1;
+    for sequence in 1..=14 {
+        let mut write = write(name, 1, sequence - 1, &text(sequence));
+        if is_chunk(&sequence) {
+            let artifact = Artifact { artifact_id: text(sequence), ..Artifact::default() };
+            let update = Update::Artifact(Chunk { artifact, ..Chunk::default() }).into();
+            write.events = [Event { id: write.events[0].id, update }].into();
+        }
+        store.commit(write).await?;
+    }
+    let events = store.events_after(&name.into(), 0, usize::MAX).await?.events;
+    for (after, until) in [(0, u64::MAX), (0, 5), (3, 12), (8, 14)] {
+        for output in [false, true] {
+            let span = Span { after, until, output, said: !output };
+            let empty = View::new(&head(name).record);
+            let mut expected = empty.clone();
+            events.iter().filter(|it| span.has(&it.1)).for_each(|it| expected.apply(&it.1));
+            assert_eq!(store.replay(&name.into(), span, empty).await?, Some(expected), "{span:?}");
+        }
+    }
     Ok(())
 }

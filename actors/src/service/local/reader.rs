@@ -169,7 +169,7 @@ impl Reader {
             loop {
                 let events = closed.run_until_cancelled(follower.next()).await;
                 for event in events.ok_or_else(shutting_down)??.iter() {
-                    if is_copy && matches!(&event.update, Update::Status(it) if voids_copy(it.cause)) {
+                    if is_copy && matches!(&*event.update, Update::Status(it) if voids_copy(it.cause)) {
                         Err(given_back(&record))?;
                     } else if record.decide_proposal(&event.update) == Some(Fate::NotTaken) {
                         Err(record.not_taken_error())?;

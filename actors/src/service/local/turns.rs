@@ -179,7 +179,7 @@ impl Turns {
         let (mut task, charge) = self.reader.show(call, &record, reading, Patience::Wait).await?;
         if may_be_lone
             && let Ok(Ok(events)) = timeout(LONE_MESSAGE_WAIT, follower.peek()).await
-            && let Update::Status(change) = &events[0].update
+            && let Update::Status(change) = &*events[0].update
             && let (Some(Cause::LoneMessage), Some(message)) =
                 (change.cause, &change.status.message)
         {

@@ -66,7 +66,8 @@ fn an_outline_is_small_and_loses_nothing() {
     let record = Record::example();
     for seed in 0..300 {
         let dice = &mut SmallRng::seed_from_u64(seed);
-        let event = |sequence| Event { id: EventId { epoch: 1, sequence }, update: update(dice) };
+        let event =
+            |sequence| Event { id: EventId { epoch: 1, sequence }, update: update(dice).into() };
         let log: Vec<_> = (1..=seed % 30).map(event).collect();
         let whole = fold(View::whole(&record), &log).task;
         let mut outline = fold(View::new(&record), &log);

@@ -68,8 +68,10 @@ pub(super) struct Activity {
 
 impl Activity {
     /// `ready` is the wait in whichever queue the turn is in. An offer may have been `made` already.
+    ///
+    /// A task keeps this future for as long as it runs, so whatever is large and brief is boxed.
     pub(super) async fn carry_out(
-        self,
+        self: Box<Self>,
         action: Action,
         ready: BoxFuture<'static, bool>,
         made: Option<PendingOffer>,
@@ -109,7 +111,7 @@ impl Activity {
                 }
                 let input = tokio::select! {
                     biased;
-                    Err(error) = self.relay(worker, *request, opening) => Input::Disconnected(error),
+                    Err(error) = self.relay(worker, request, opening) => Input::Disconnected(error),
                     successor = async { Box::pin(search.after_loss()).await }, if self.record.worker_store.is_some() => Input::Redirected(successor),
                     () = self.death_of(worker), if self.may_move => Input::Disconnected(PeerError::Lost("the worker is dead".into())),
                 };
@@ -172,10 +174,10 @@ impl Activity {
     async fn relay(
         &self,
         worker: NodeId,
-        mut request: StartRequest,
+        mut request: Box<StartRequest>,
         opening: Option<Opening>,
     ) -> Result<Infallible, PeerError> {
-        let mut start = std::pin::pin!(async {
+        let mut start = Box::pin(async {
             let began = Instant::now();
             let session = self.env.directory.session(worker).await?;
             let unreadable = |error: StoreError| PeerError::Unavailable(error.to_string());
@@ -186,7 +188,10 @@ impl Activity {
                 }
                 Some(opening) => {
                     let mut events = self.read(opening).await.map_err(unreadable)?;
-                    if let Some(Event { update: Update::Turn(turn), .. }) = events.first_mut() {
+                    if let Some(first) = events.first_mut()
+                        && !self.record.headers.is_empty()
+                        && let Update::Turn(turn) = first.update.edit()
+                    {
                         self.add_headers(turn, worker);
                     }
                     request.opening = events.iter().map(Into::into).collect();
@@ -196,15 +201,16 @@ impl Activity {
             self.confirm_lease().await;
             request.proof = self.env.directory.hand_over(&self.record.id, worker);
             request.remaining_ms = request.remaining_ms.saturating_sub(millis(began.elapsed()));
-            Ok::<_, PeerError>((session.start(request).await?, session))
+            Ok::<_, PeerError>((session.start(*request).await?, session))
         });
         let started = match timeout(CONVERSATION_HOLD, &mut start).await {
             Ok(started) => started,
             Err(_) => {
                 self.tell(Progress::Stalled).await;
-                start.await
+                (&mut start).await
             }
         };
+        drop(start);
         self.memory.empty();
         if self.is_in_backlog {
             self.tell(Progress::Called).await;
@@ -365,8 +371,13 @@ impl Activity {
     }
 
     async fn run(&self, agent: &Agent, opening: Opening) {
-        let (job, turn) = match self.prepare(agent, opening).await {
-            Ok(prepared) => prepared,
+        let begin = Box::pin(async {
+            let (job, turn) = self.prepare(agent, opening).await?;
+            self.confirm_lease().await;
+            Ok::<_, StoreError>(agent.backend.run(job, turn))
+        });
+        let mut reports = match begin.await {
+            Ok(reports) => self.noting_silence(reports),
             Err(error) => {
                 let reason = format!("the node's store failed: {error}");
                 return self
@@ -374,8 +385,6 @@ impl Activity {
                     .await;
             }
         };
-        self.confirm_lease().await;
-        let mut reports = self.noting_silence(agent.backend.run(job, turn));
         let first = reports.next().await;
         match &first {
             Some(Report::NotSent(problem)) => self.env.catalog.mark_down(agent, problem),
@@ -397,9 +406,8 @@ impl Activity {
 
     /// A turn and its job, which are given the agent's own ids.
     async fn prepare(&self, agent: &Agent, opening: Opening) -> Result<(Job, Turn), StoreError> {
-        let Some(Event { update: Update::Turn(mut turn), .. }) =
-            self.read(opening).await?.into_iter().next()
-        else {
+        let first = self.read(opening).await?.first().map(|it| Update::clone(&it.update));
+        let Some(Update::Turn(mut turn)) = first else {
             return Err(StoreError::Damaged("the turn has no message".into()));
         };
         let store = &*self.env.store;

@@ -7,6 +7,7 @@ use a2a_mesh_proto::{Error, ErrorKind, Setting};
 use jiff::Timestamp;
 
 use super::Machine;
+use super::log::drop_secret_headers;
 use crate::clock::TimeExt;
 use crate::store::answers::AnswerId;
 use crate::store::{Phase, Proposal, Record};
@@ -34,7 +35,8 @@ impl Machine {
         turn.timestamp = self.time_of_day(now);
         if self.remote_worker().is_some() {
             self.allow(deadline, now);
-            self.note_sender(&mut turn);
+            self.note_sender(&turn);
+            drop_secret_headers(&mut turn);
             self.record.proposal = Some(Proposal::of(&turn));
             self.proposal = Some(turn.into());
             self.hand(now);

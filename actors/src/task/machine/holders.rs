@@ -94,7 +94,7 @@ impl Machine {
             _ => return,
         };
         for event in events.iter() {
-            if let Update::Status(change) = &event.update {
+            if let Update::Status(change) = &*event.update {
                 self.judge(change, now);
             }
             self.view.apply(event);

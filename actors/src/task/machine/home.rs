@@ -114,7 +114,7 @@ impl Machine {
             {
                 return self.end(TaskState::Rejected, Cause::Refused, "it was answered", now);
             }
-            if let Update::Status(change) = &event.update {
+            if let Update::Status(change) = &*event.update {
                 if change.status.state == TaskState::Failed
                     && let Some(cause) = change.cause.filter(|it| self.may_start_over(*it))
                 {
@@ -133,7 +133,7 @@ impl Machine {
                 _ => self.set_phase(Phase::Handed { confirmed: true }),
             }
             self.append(event.clone());
-            if let Update::Turn(_) = event.update {
+            if let Update::Turn(_) = *event.update {
                 self.record.turn += 1;
                 self.record.deadline = now.plus(batch.remaining);
             }

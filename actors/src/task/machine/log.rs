@@ -24,6 +24,11 @@ pub(super) fn status_change(
     StatusChange { status, cause, ..StatusChange::default() }
 }
 
+/// A turn is stored in the clear. The record has these headers, and the store seals them.
+pub(super) fn drop_secret_headers(turn: &mut Turn) {
+    turn.headers.retain(|name, _| name == TRACEPARENT);
+}
+
 impl Machine {
     pub(super) fn set_status(
         &mut self,
@@ -65,20 +70,25 @@ impl Machine {
     pub(super) fn write_in(&mut self, epoch: u32, update: Update) {
         self.append(Event {
             id: EventId { epoch, sequence: self.view.cursor.sequence + 1 },
-            update,
+            update: update.into(),
         });
     }
 
     pub(super) fn append(&mut self, mut event: Event) {
         self.record.decide_proposal(&event.update);
-        if let Update::Turn(turn) = &mut event.update {
+        if let Update::Turn(turn) = &*event.update {
             self.note_sender(turn);
+            if !self.record.headers.is_empty()
+                && let Update::Turn(turn) = event.update.edit()
+            {
+                drop_secret_headers(turn);
+            }
             self.opening = Some(Vec::new());
         } else if event.update.ends_turn() && self.is_home() {
             self.has_settled |= std::mem::take(&mut self.record.is_provisional);
         }
         self.view.apply(&event);
-        if let Update::Turn(_) | Update::Status(_) = event.update {
+        if let Update::Turn(_) | Update::Status(_) = *event.update {
             self.head_changed = true;
             self.record.cancel &= self.view.cause != Some(Cause::CancelRefused);
         }
@@ -97,11 +107,10 @@ impl Machine {
         self.unsaved.push(event);
     }
 
-    /// Takes note of who has sent `turn`. It is stored in the clear, so it loses the headers that
-    /// may be secret.
-    pub(super) fn note_sender(&mut self, turn: &mut Turn) {
+    pub(super) fn note_sender(&mut self, turn: &Turn) {
         self.record.groups.clone_from(&turn.groups);
-        self.record.headers = turn.headers.extract_if(.., |name, _| name != TRACEPARENT).collect();
+        self.record.headers = turn.headers.clone();
+        self.record.headers.remove(TRACEPARENT);
     }
 
     pub(super) fn opening(&self) -> Opening {

@@ -30,8 +30,6 @@ pub(super) struct Search {
     /// The reason to reject the turn, as long as every answer so far has been a refusal.
     refusal: Option<String>,
     worth_waiting: bool,
-    /// The round is among a part of the replicas, so their refusals are not the last word.
-    has_more: bool,
     pub(super) retries: u32,
 }
 
@@ -43,11 +41,6 @@ impl Machine {
     /// How many rounds of offers have found no worker.
     pub(crate) fn round(&self) -> u32 {
         self.search.retries
-    }
-
-    /// Whether the replicas that it is given next are only some of those that are available.
-    pub(crate) fn set_has_more_replicas(&mut self, has_more: bool) {
-        self.search.has_more = has_more;
     }
 
     /// The conversation is known to be with `replica`.
@@ -63,7 +56,7 @@ impl Machine {
         self.record.bound_until = self.record.bound_until.map(|it| it.min(self.since));
     }
 
-    pub(super) fn routed(&mut self, mut replicas: Vec<NodeId>, now: Timestamp) {
+    pub(super) fn routed(&mut self, mut replicas: Vec<NodeId>, mut has_more: bool, now: Timestamp) {
         if self.record.is_stranded {
             replicas.clear();
         }
@@ -81,11 +74,11 @@ impl Machine {
             );
         } else if let Some(only) = self.record.worker.or(bound_to) {
             replicas.retain(|node| *node == only);
-            self.search.has_more = false;
+            has_more = false;
         }
         replicas.sort_by_key(|node| Some(*node) == self.failed_at);
         replicas.reverse();
-        let Search { retries, has_more, .. } = self.search;
+        let retries = self.search.retries;
         self.search =
             Search { untried: replicas, retries, worth_waiting: has_more, ..Search::default() };
         self.offer_to_next(now);

@@ -85,7 +85,10 @@ impl Node {
 
     /// Has the home's turn accepted, and returns its call to the worker.
     fn hand_over(&mut self) -> Start {
-        assert!(matches!(self.feed(Input::Routed(vec![WORKER])), Some(Action::Offer { .. })));
+        assert!(matches!(
+            self.feed(Input::Routed { replicas: vec![WORKER], has_more: false }),
+            Some(Action::Offer { .. })
+        ));
         let accepted = self.feed(verdict(Verdict::Accepted, self.is_idempotent));
         assert_eq!(self.record.phase, Phase::Handed { confirmed: false }, "synced before the call");
         self.call(accepted)
@@ -115,7 +118,7 @@ impl Node {
     /// Takes a caller's answer at the worker, and has the agent come to `state`.
     fn answer(&mut self, answer: Turn, state: TaskState) {
         assert_eq!(self.machine.open(answer, HOUR, NOW), Ok(Opened::New));
-        self.feed(Input::Routed(vec![WORKER]));
+        self.feed(Input::Routed { replicas: vec![WORKER], has_more: false });
         self.run(state);
     }
 
@@ -292,7 +295,7 @@ fn a_task_is_as_idempotent_as_the_replica_that_took_it_last() {
 #[test]
 fn an_accepted_task_waits_while_every_queue_is_full() {
     let mut home = opened(WORKER);
-    home.feed(Input::Routed(vec![WORKER]));
+    home.feed(Input::Routed { replicas: vec![WORKER], has_more: false });
     assert!(matches!(home.feed(verdict(Verdict::Full, false)), Some(Action::Route { .. })));
     assert_eq!(home.outcome(), (TaskState::Submitted, Some(Cause::Waiting)));
 }

@@ -122,7 +122,7 @@ impl Machine {
             ..Self::copy(self.policy, &start, 0, now)
         };
         let is_log = (1..).zip(&start.opening).all(|(next, event)| event.id.sequence == next)
-            && matches!(start.opening[0].update, Update::Turn(_));
+            && matches!(*start.opening[0].update, Update::Turn(_));
         let bytes: usize = start.opening.iter().map(|it| it.update.size()).sum();
         if let Some(refusal) = start.refusal {
             return Err(PeerError::Refused(refusal));

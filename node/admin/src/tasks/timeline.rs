@@ -104,7 +104,7 @@ pub(super) fn text_of(update: Option<&Update>) -> String {
         None => return "[over 256 KiB, which is too large to show]".into(),
     };
     let shown = |part: &Part| match &part.content {
-        Content::Text(text) => text.clone(),
+        Content::Text(text) => text.to_string(),
         Content::Data(data) => data.as_str().into(),
         Content::Raw(_) | Content::Url(_) => format!("[file {}]", part.filename),
     };

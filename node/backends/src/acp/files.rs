@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
+use std::sync::Arc;
+
 use a2a_mesh_actors::backend::Report;
 use a2a_mesh_actors::memory::MemoryScope;
 use a2a_mesh_common::media::media_type;
@@ -32,7 +34,7 @@ pub(super) async fn prompt(
         let Part { content, media_type: stated, .. } = part;
         let bytes = match content {
             Content::Text(text) => {
-                blocks.push(text.into());
+                blocks.push(Arc::unwrap_or_clone(text).into());
                 continue;
             }
             Content::Data(data) => {

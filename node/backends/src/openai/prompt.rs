@@ -60,7 +60,7 @@ fn image_type(part: &Part) -> Option<String> {
 
 fn text_of(part: &Part) -> Option<Cow<'_, str>> {
     match &part.content {
-        Content::Text(text) => Some(text.into()),
+        Content::Text(text) => Some(text.as_str().into()),
         Content::Data(data) => Some(data.as_str().into()),
         Content::Raw(bytes) if image_type(part).is_none() => {
             let (text, _, has_errors) = encoding_rs::UTF_8.decode(bytes);

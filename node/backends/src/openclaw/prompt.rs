@@ -125,7 +125,7 @@ impl File {
 fn line(part: &Part) -> String {
     let (name, media_type) = labels(part);
     match &part.content {
-        Content::Text(text) => text.clone(),
+        Content::Text(text) => text.to_string(),
         Content::Data(data) => format!("[Data (application/json): {}]", data.as_str()),
         Content::Url(url) => format!("[Attached: {name} ({media_type}) → {url}]"),
         Content::Raw(_) => format!("[Attached: {name} ({media_type})]"),

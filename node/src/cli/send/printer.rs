@@ -103,7 +103,7 @@ impl Printer {
 
 pub(super) fn plain(Part { content, filename, media_type, .. }: &Part) -> String {
     match content {
-        Content::Text(text) => text.clone(),
+        Content::Text(text) => text.to_string(),
         Content::Data(data) => data.as_str().to_owned(),
         Content::Url(url) => format!("[file {filename}: {url}]"),
         Content::Raw(bytes) => format!("[file {filename}: {media_type}, {} bytes]", bytes.len()),

@@ -2,7 +2,7 @@
 
 use a2a_mesh_actors::store::{Entry, Fence, Head, Names, Subscription, Write};
 use a2a_mesh_common::bulky::bulky;
-use a2a_mesh_proto::event::Update;
+use a2a_mesh_proto::event::{SharedUpdate, Update};
 use a2a_mesh_proto::{NodeId, json};
 use jiff::Timestamp;
 use url::Url;
@@ -10,7 +10,7 @@ use url::Url;
 use super::params::{Param, text};
 use super::rows::{conversation, digest};
 use crate::headers::Seal;
-use crate::{int, stage};
+use crate::{encode, int, stage};
 
 pub(super) type Columns<'a> = Vec<Box<dyn Param + 'a>>;
 
@@ -62,7 +62,8 @@ struct EventRow {
     epoch: u32,
     stored_at: i64,
     is_chunk: bool,
-    body: String,
+    /// Encoded already.
+    update: SharedUpdate,
 }
 
 pub(super) struct NamesRow {
@@ -96,13 +97,13 @@ impl Change {
         stored_at: impl Fn(usize) -> Timestamp,
     ) -> Self {
         let Write { id, head, events, replaces, push, names, proposal, entries, .. } = write;
-        let bytes = events.iter().map(|it| it.update.size()).sum();
+        encode(&events);
         let row = |(place, it): (usize, &a2a_mesh_proto::event::Event)| EventRow {
             sequence: it.id.sequence,
             epoch: it.id.epoch,
             stored_at: stored_at(place).as_millisecond(),
-            is_chunk: matches!(it.update, Update::Artifact(_)),
-            body: json::encode_sized(&it.update, it.update.size()),
+            is_chunk: matches!(*it.update, Update::Artifact(_)),
+            update: it.update.clone(),
         };
         let keeps_proposal = head.as_ref().is_none_or(|it| it.record.proposal.is_some());
         let proposal =
@@ -119,7 +120,7 @@ impl Change {
                 .is_some_and(|it| it.stage.0 == stage::ACTIVE && it.holder != Some(writer)),
             head,
             proposal: keeps_proposal.then(|| proposal.unwrap_or_default()),
-            events: bulky(bytes, || events.iter().enumerate().map(row).collect()),
+            events: events.iter().enumerate().map(row).collect(),
             names: names.map(|it| NamesRow::new(it, backend, stored_at(0))),
             places: entries.into_iter().filter(|it| it.version > 0).collect(),
             pushes: push.iter().map(PushRow::new).collect(),
@@ -132,7 +133,7 @@ impl Change {
             .as_ref()
             .map_or(0, |it| it.record.len() + it.outline.as_ref().map_or(0, String::len));
         head + self.proposal.as_ref().map_or(0, String::len)
-            + self.events.iter().map(|it| it.body.len()).sum::<usize>()
+            + self.events.iter().map(|it| it.update.json().len()).sum::<usize>()
     }
 }
 
@@ -264,7 +265,7 @@ pub(super) fn of_batch<'a>(
             int(it.1.epoch),
             it.1.stored_at,
             it.1.is_chunk,
-            it.1.body.as_bytes()
+            it.1.update.json().as_bytes()
         ),
         of_names(&Vec::from_iter(changes.iter().flat_map(|it| &it.names))),
         of_places(&Vec::from_iter(changes.iter().flat_map(|it| &it.places))),

@@ -6,7 +6,7 @@ use a2a_mesh_actors::store::{
     Write,
 };
 use a2a_mesh_common::bulky::bulky;
-use a2a_mesh_proto::event::{Event, EventId, Turn};
+use a2a_mesh_proto::event::{Event, EventId, Turn, Update};
 use a2a_mesh_proto::{NodeId, TaskId};
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -61,7 +61,7 @@ impl Database {
 /// From the columns `sequence`, `epoch` and `body`, which begin at `first`.
 fn event(row: &Row, first: usize) -> Result<Event, StoreError> {
     let id = EventId { sequence: count_at(row, first)?, epoch: small_at(row, first + 1)? };
-    Ok(Event { id, update: json_at(row, first + 2)? })
+    Ok(Event { id, update: json_at::<Update>(row, first + 2)?.into() })
 }
 
 fn size(rows: &[Row]) -> usize {

@@ -22,25 +22,30 @@ pub(super) fn add(
     let subject = subject.to_bytes();
     let version = int(*version);
     if version > 0 {
-        sql.prepare_cached("DELETE FROM entries WHERE subject = ? AND agent = ? AND version < ?")?
-            .execute(params![subject, agent, version])?;
+        let stored: Option<i64> = sql
+            .prepare_cached("SELECT version FROM entries WHERE subject = ? AND agent = ?")?
+            .query_row(params![subject, agent], |row| row.get(0))
+            .optional()?;
+        if stored > Some(version) {
+            return Ok(());
+        } else if stored.is_some_and(|it| it < version) {
+            sql.prepare_cached("DELETE FROM entries WHERE subject = ? AND agent = ?")?
+                .execute(params![subject, agent])?;
+        }
     }
-    sql.prepare_cached(
-        "INSERT OR IGNORE INTO entries SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9
-         WHERE NOT EXISTS (SELECT 1 FROM entries WHERE subject = ?1 AND agent = ?2 AND version > ?5)",
-    )?
-    .execute(params![
-        subject,
-        agent,
-        task.as_str(),
-        worker.map(|it| it.0),
-        version,
-        content.target,
-        content.digest,
-        now,
-        is_unsent
-    ])
-    .map(drop)
+    sql.prepare_cached("INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?
+        .execute(params![
+            subject,
+            agent,
+            task.as_str(),
+            worker.map(|it| it.0),
+            version,
+            content.target,
+            content.digest,
+            now,
+            is_unsent
+        ])
+        .map(drop)
 }
 
 pub(super) fn share(sql: &Connection) -> rusqlite::Result<Share> {

@@ -1,7 +1,7 @@
 //! Tasks' logs. A task's events lie side by side in the table, in order.
 
 use a2a_mesh_actors::store::{Page, Span, View};
-use a2a_mesh_proto::event::{Event, EventId};
+use a2a_mesh_proto::event::{Event, EventId, Update};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, MAIN_DB, Row, params};
 
@@ -13,8 +13,14 @@ const MAX_SEQUENCE: u64 = (1 << 24) - 1;
 /// For a query of `tasks`: the condition that an event is the task's.
 pub(super) const OF_TASK: &str = "place BETWEEN number << 24 AND ((number + 1) << 24) - 1";
 
-/// The condition of the index `events_said`.
-pub(super) const SAID: &str = r#"substr(body, 1, 11) != '{"artifact"'"#;
+/// The places after `?1` and up to `?2` of the events that are no chunks. The index `events_said`
+/// leaves out the small ones among a task's first eight, so most tasks never write to it.
+const SAID: &str = r#"
+    SELECT place FROM events INDEXED BY events_said WHERE place > ?1 AND place <= ?2
+    AND (place & 0xffffff > 8 OR octet_length(body) > 4096) AND substr(body, 1, 11) != '{"artifact"'
+    UNION ALL
+    SELECT place FROM events NOT INDEXED WHERE place > ?1 AND place <= min(?2, (?1 >> 24 << 24) + 8)
+    AND iif(octet_length(body) > 4096, FALSE, substr(body, 1, 11) != '{"artifact"')"#;
 
 /// An event's body, or NULL if it is over 256 KiB.
 pub(super) const SMALL_BODY: &str = "iif(octet_length(body) > 262144, NULL, body)";
@@ -31,15 +37,15 @@ impl Log {
     pub(super) fn append(
         self,
         sql: &Connection,
-        events: &[(EventId, String)],
+        events: &[Event],
         now: i64,
     ) -> rusqlite::Result<()> {
         let mut insert = sql.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?)")?;
-        for (EventId { epoch, sequence }, body) in events {
+        for Event { id: EventId { epoch, sequence }, update } in events {
             if *sequence > MAX_SEQUENCE {
                 return Err(rusqlite::Error::ToSqlConversionFailure("too many events".into()));
             }
-            insert.execute(params![self.place(*sequence), epoch, now, body])?;
+            insert.execute(params![self.place(*sequence), epoch, now, update.json()])?;
         }
         Ok(())
     }
@@ -88,17 +94,13 @@ impl Log {
         span: Span,
         view: &mut View,
     ) -> rusqlite::Result<()> {
-        let said =
-            format!("events INDEXED BY events_said WHERE {SAID} AND place > ?1 AND place <= ?2");
-        let from = match (span.said, span.output) {
-            (true, true) => "events WHERE place > ?1 AND place <= ?2".into(),
-            (true, false) => said,
-            (false, _) => format!(
-                "events WHERE place > ?1 AND place <= ?2 AND +place NOT IN (SELECT place FROM {said})"
-            ),
+        let fits = match (span.said, span.output) {
+            (true, true) => "place > ?1 AND place <= ?2".into(),
+            (true, false) => format!("place IN ({SAID})"),
+            (false, _) => format!("place > ?1 AND place <= ?2 AND +place NOT IN ({SAID})"),
         };
         let mut select = sql.prepare_cached(&format!(
-            "SELECT epoch, place, {SMALL_BODY} FROM {from} ORDER BY place"
+            "SELECT epoch, place, {SMALL_BODY} FROM events WHERE {fits} ORDER BY place"
         ))?;
         let mut rows = select.query([self.place(span.after), self.place(span.until)])?;
         while let Some(row) = rows.next()? {
@@ -111,11 +113,12 @@ impl Log {
 fn event(sql: &Connection, row: &Row) -> rusqlite::Result<Event> {
     let id = EventId { epoch: row.get(0)?, sequence: count_at(row, 1)? & MAX_SEQUENCE };
     if row.get_ref(2)? != ValueRef::Null {
-        return Ok(Event { id, update: json_at(row, 2)? });
+        return Ok(Event { id, update: json_at::<Update>(row, 2)?.into() });
     }
     // SQLite's own copy would come from the system's allocator, where each thread keeps what it frees.
     let stored = sql.blob_open(MAIN_DB, c"events", c"body", row.get(1)?, true)?;
     let mut body = vec![0; stored.len()];
     stored.read_at_exact(&mut body, 0)?;
-    Ok(Event { id, update: serde_json::from_slice(&body).map_err(|error| damaged(2, error))? })
+    let update: Update = serde_json::from_slice(&body).map_err(|error| damaged(2, error))?;
+    Ok(Event { id, update: update.into() })
 }

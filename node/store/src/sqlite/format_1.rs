@@ -7,7 +7,7 @@ use a2a_mesh_proto::event::Update;
 use a2a_mesh_proto::{NodeId, TaskId, json};
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::events::{Log, OF_TASK, SAID};
+use super::events::{Log, OF_TASK};
 use super::heads::COPY;
 use super::{entries, json_at, proposals};
 use crate::headers::{Headers, Seal};
@@ -115,11 +115,10 @@ fn convert_witnessed(sql: &Connection, now: i64) -> rusqlite::Result<()> {
 
 /// Format 1 has forwarded headers in each turn's event. A task that has not ended keeps those of its last.
 pub(super) fn seal_headers(seal: &Seal, sql: &Connection) -> rusqlite::Result<()> {
-    let select = format!(
-            "SELECT place, body -> '$.turn.headers' FROM events INDEXED BY events_said
-             WHERE {SAID} AND json_valid(body) AND body -> '$.turn.headers' IS NOT NULL ORDER BY place"
-        );
-    let mut select = sql.prepare(&select)?;
+    let mut select = sql.prepare(
+        r#"SELECT place, body -> '$.turn.headers' FROM events WHERE substr(body, 1, 7) = '{"turn"'
+           AND json_valid(body) AND body -> '$.turn.headers' IS NOT NULL ORDER BY place"#,
+    )?;
     for turn in
         select.query_map([], |row| Ok((row.get::<_, i64>(0)?, json_at::<Headers>(row, 1)?)))?
     {

@@ -1,10 +1,12 @@
 //! Tasks' rows, and the totals that must change with them.
 
+use std::sync::LazyLock;
+
 use a2a_mesh_actors::store::{Fence, Head, Record, View};
 use a2a_mesh_proto::json;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
-use super::events::Log;
+use super::events::{Log, OF_TASK};
 use super::{count_at, damaged, json_at, proposals};
 use crate::headers::Seal;
 use crate::stage::{self, ENDED};
@@ -16,27 +18,36 @@ pub(super) const COPY: &str = "copy";
 #[derive(Clone, Copy)]
 pub(super) struct Located {
     pub(super) log: Log,
-    has_ended: bool,
+    pub(super) has_pushes: bool,
+    has_proposal: bool,
+    /// The columns `stage` and `stage_at`.
+    stage: (u8, i64),
     term: u32,
     /// The sequence of its last event.
     latest: u64,
 }
 
+static LOCATE: LazyLock<String> = LazyLock::new(|| {
+    format!(
+        "SELECT number, EXISTS (SELECT 1 FROM pushes WHERE task = ?1),
+         EXISTS (SELECT 1 FROM proposals WHERE number = tasks.number), stage, stage_at, term,
+         ifnull((SELECT max(place) FROM events WHERE {OF_TASK}) - (number << 24), 0)
+         FROM tasks WHERE id = ?1"
+    )
+});
+
 pub(super) fn locate(sql: &Connection, id: &str) -> rusqlite::Result<Option<Located>> {
     let located = |row: &Row| {
         Ok(Located {
             log: Log(row.get(0)?),
-            has_ended: row.get::<_, u8>(1)? == ENDED,
-            term: row.get(2)?,
-            latest: count_at(row, 3)?,
+            has_pushes: row.get(1)?,
+            has_proposal: row.get(2)?,
+            stage: (row.get(3)?, row.get(4)?),
+            term: row.get(5)?,
+            latest: count_at(row, 6)?,
         })
     };
-    sql.prepare_cached(
-        "SELECT number, stage, term, ifnull((SELECT max(place) FROM events
-         WHERE place BETWEEN number << 24 AND ((number + 1) << 24) - 1) - (number << 24), 0) FROM tasks WHERE id = ?",
-    )?
-        .query_row([id], located)
-        .optional()
+    sql.prepare_cached(&LOCATE)?.query_row([id], located).optional()
 }
 
 /// Whether a write with `fence` may go on. If so, its term is the task's from now on.
@@ -106,19 +117,24 @@ pub(super) fn put(
     let holder = if head.is_copy { COPY } else { &worker };
     let state = head.state as u8;
     let updated = head.updated.as_millisecond();
-    let log = if let Some(Located { log, has_ended, .. }) = stored {
-        if has_ended {
+    let log = if let Some(Located { log, has_proposal, stage: before, .. }) = stored {
+        if before.0 == ENDED {
             uncount(sql, log)?;
         }
-        if !head.is_copy && head.record.proposal.is_none() {
+        if has_proposal && !head.is_copy && head.record.proposal.is_none() {
             proposals::delete(sql, log)?;
         }
-        sql.prepare_cached(
-            "UPDATE tasks SET owner = ?, holder = ?, state = ?, updated = ?, stage = ?, stage_at = ?, record = ?,
-             outline = ?, headers = ?
-             WHERE number = ?",
-        )?
-        .execute(params![owner, holder, state, updated, stage, at, record, outline, headers, log.0])?;
+        // SQLite writes an index again whenever one of its columns is set, even to the same value.
+        let update = if before == (stage, at) {
+            "UPDATE tasks SET owner = ?1, holder = ?2, state = ?3, updated = ?4, record = ?7, outline = ?8,
+             headers = ?9 WHERE number = ?10"
+        } else {
+            "UPDATE tasks SET owner = ?1, holder = ?2, state = ?3, updated = ?4, record = ?7, outline = ?8,
+             headers = ?9, stage = ?5, stage_at = ?6 WHERE number = ?10"
+        };
+        sql.prepare_cached(update)?.execute(params![
+            owner, holder, state, updated, stage, at, record, outline, headers, log.0
+        ])?;
         log
     } else {
         let context_id = (!head.record.has_minted_context()).then_some(context_id);
@@ -141,23 +157,6 @@ pub(super) fn put(
         .execute(params![owner, agent, state, holder])?;
     }
     Ok(log)
-}
-
-/// Deletes up to `limit` tasks that ended before `cutoff`, with all that is theirs.
-pub(super) fn purge(sql: &Connection, cutoff: i64, limit: i64) -> rusqlite::Result<usize> {
-    let old: Vec<(Log, String)> = sql
-        .prepare_cached("SELECT number, id FROM tasks WHERE stage = ? AND stage_at <= ? LIMIT ?")?
-        .query_map(params![ENDED, cutoff, limit], |row| Ok((Log(row.get(0)?), row.get(1)?)))?
-        .collect::<Result<_, _>>()?;
-    for (log, id) in &old {
-        uncount(sql, *log)?;
-        log.clear(sql)?;
-        proposals::delete(sql, *log)?;
-        sql.prepare_cached("DELETE FROM pushes WHERE task = ?")?.execute([id])?;
-        sql.prepare_cached("DELETE FROM tasks WHERE number = ?")?.execute([log.0])?;
-    }
-    sql.prepare_cached("DELETE FROM totals WHERE tasks = 0")?.execute([])?;
-    Ok(old.len())
 }
 
 fn uncount(sql: &Connection, log: Log) -> rusqlite::Result<usize> {

@@ -33,9 +33,6 @@ pub(super) fn on_commit(
             Url::parse(&config.url).ok().as_ref().and_then(Url::host_str).unwrap_or_default(),
         ])?;
     }
-    if !sql.prepare_cached("SELECT 1 FROM pushes WHERE task = ?")?.exists([task.as_str()])? {
-        return Ok(0);
-    }
     sql.prepare_cached(
         "UPDATE pushes SET due_at = ? WHERE task = ? AND due_at IS NULL AND cursor < ?",
     )?

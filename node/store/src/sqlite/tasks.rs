@@ -13,7 +13,8 @@ use rusqlite::{Connection, OptionalExtension, Params, params};
 
 use super::heads::{self, Encoded, Located};
 use super::listing::{self, short_ids};
-use super::{FolderStore, entries, int, json_at, names, outbox, proposals, space};
+use super::{FolderStore, entries, int, json_at, names, outbox, proposals, purge, space};
+use crate::encode;
 use crate::stage::{ACTIVE, INTERRUPTED};
 
 /// The tasks that are deleted at once on a full disk, where the change must fit in the reserve.
@@ -29,13 +30,7 @@ impl Store for FolderStore {
     ) -> Result<(), StoreError> {
         // Encoded here, so that the one writer spends its time on the disk.
         let head = head.map(|head| Encoded::new(head, &self.seal));
-        let bytes = events.iter().map(|it| it.update.size()).sum();
-        let events: Vec<_> = bulky(bytes, || {
-            events
-                .iter()
-                .map(|it| (it.id, json::encode_sized(&it.update, it.update.size())))
-                .collect()
-        });
+        encode(&events);
         let proposal =
             proposal.map(|turn| bulky(turn.size(), || json::encode_sized(&*turn, turn.size())));
         let now = clock::now().as_millisecond();
@@ -63,7 +58,7 @@ impl Store for FolderStore {
                 proposals::put(sql, log, turn)?;
             }
             entries.iter().try_for_each(|entry| entries::add(sql, entry, true, now))?;
-            if stored.is_none() && push.is_none() {
+            if push.is_none() && !stored.is_some_and(|it| it.has_pushes) {
                 return Ok(0);
             }
             outbox::on_commit(sql, &id, log, push.as_ref(), now)
@@ -180,7 +175,7 @@ impl Store for FolderStore {
     async fn purge(&self, cutoff: Timestamp, limit: usize) -> Result<usize, StoreError> {
         let cutoff = cutoff.as_millisecond();
         let reserve = self.reserve.clone();
-        let purge = move |sql: &Connection| heads::purge(sql, cutoff, int(limit));
+        let purge = move |sql: &Connection| purge::tasks(sql, cutoff, int(limit));
         match self.writer.write(purge).await {
             Err(StoreError::Full | StoreError::Failed(_)) => {}
             purged => return purged,
@@ -189,7 +184,7 @@ impl Store for FolderStore {
             let mut purged = 0;
             while purged < limit {
                 let transaction = sql.unchecked_transaction()?;
-                let count = heads::purge(sql, cutoff, int(PURGE_WHEN_FULL.min(limit - purged)))?;
+                let count = purge::tasks(sql, cutoff, int(PURGE_WHEN_FULL.min(limit - purged)))?;
                 transaction.commit()?;
                 // It fails while the log has more than the file has room for.
                 while space::checkpoint(sql).is_err() && space::shrink_step(sql)? {}

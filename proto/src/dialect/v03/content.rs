@@ -266,7 +266,7 @@ impl Form {
         let mut file = File03 { name, mime_type, ..File03::default() };
         match &part.content {
             Content::Text(text) => {
-                return Part03 { kind: self.kind("text"), text: Some(text.clone()), ..written };
+                return Part03 { kind: self.kind("text"), text: Some(text.to_string()), ..written };
             }
             Content::Data(value) => {
                 let mut data = Object::try_from(value.clone()).unwrap_or_else(|_| {

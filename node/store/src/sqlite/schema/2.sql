@@ -10,7 +10,8 @@ CREATE TABLE names (
     stored_at      INTEGER NOT NULL
 ) STRICT;
 
-CREATE INDEX names_by_context ON names (owner, context_id);
+-- A context that was minted for a task names that task.
+CREATE INDEX names_by_context ON names (owner, context_id) WHERE context_id != 'conv-' || task;
 CREATE INDEX names_by_agents_task ON names (agent, agents_task);
 
 -- Format 1 has them in the handles of the a2a backend, which are JSON inside a JSON string.
@@ -29,8 +30,10 @@ ALTER TABLE tasks ADD COLUMN outline TEXT;
 -- The headers that go on to the agent, sealed. NULL once the task has ended.
 ALTER TABLE tasks ADD COLUMN headers BLOB;
 
--- Every event but the chunks, so that a history is read without the output.
-CREATE INDEX events_said ON events (place) WHERE substr(body, 1, 11) != '{"artifact"';
+-- The events that are no chunks, so that a history is read without the output. A task's first eight
+-- are quick to go through, and are here only if they are large.
+CREATE INDEX events_said ON events (place)
+WHERE (place & 0xffffff > 8 OR octet_length(body) > 4096) AND substr(body, 1, 11) != '{"artifact"';
 
 -- Delivery is shared fairly by these.
 ALTER TABLE pushes ADD COLUMN owner TEXT NOT NULL DEFAULT '';
