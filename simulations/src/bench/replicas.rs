@@ -26,11 +26,14 @@ pub(super) async fn measure(rig: &Rig, findings: &mut Findings) -> anyhow::Resul
     // Small meshes with as many processes between them show how much of the difference is that.
     let copies = (many + 1) / (FEW + 1);
     let crowded = Meshes::start(rig, copies, FEW).await?;
+    // A mesh grows because its load does, and then a replica's commits are as full as before.
+    let in_proportion = CONNECTIONS * many / FEW;
     for _ in 0..rig.options.rounds {
         for (name, mark) in MARKS {
-            let in_small = small.cost(rig, mark).await?;
-            let in_large = large.cost(rig, mark).await?;
-            let in_crowded = crowded.cost(rig, mark).await?;
+            let in_small = small.cost(rig, mark, CONNECTIONS).await?;
+            let in_large = large.cost(rig, mark, CONNECTIONS).await?;
+            let as_busy = large.cost(rig, mark, in_proportion).await?;
+            let in_crowded = crowded.cost(rig, mark, CONNECTIONS).await?;
             findings.add(format_args!("{name}, {FEW} replicas: CPU per task"), in_small, "µs");
             findings.add(format_args!("{name}, {many} replicas: CPU per task"), in_large, "µs");
             let ratio = format!("{name}, {many} / {FEW} replicas: CPU");
@@ -40,6 +43,8 @@ pub(super) async fn measure(rig: &Rig, findings: &mut Findings) -> anyhow::Resul
             }
             let ratio = format!("{name}, {many} replicas / {copies} meshes of {FEW}: CPU");
             findings.add(ratio, in_large / in_crowded, "×");
+            let ratio = format!("{name}, {many} / {FEW} replicas, with callers in proportion: CPU");
+            findings.add(ratio, as_busy / in_small, "×");
         }
     }
     Ok(())
@@ -63,8 +68,8 @@ impl Meshes {
     }
 
     /// Microseconds of all nodes' CPU for one task. The homes share the callers.
-    async fn cost(&self, rig: &Rig, mark: Mark) -> anyhow::Result<f64> {
-        let homes = self.nodes.iter().step_by(self.replicas + 1).cycle().take(CONNECTIONS);
+    async fn cost(&self, rig: &Rig, mark: Mark, callers: usize) -> anyhow::Result<f64> {
+        let homes = self.nodes.iter().step_by(self.replicas + 1).cycle().take(callers);
         let callers =
             Vec::from_iter(homes.map(|it| Caller::new(it, Some("echo"), Binding::JsonRpc)));
         let send = async |caller: &Caller| caller.echo_with(mark).await;
