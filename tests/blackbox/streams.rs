@@ -146,6 +146,19 @@ async fn a_connection_takes_further_requests_after_a_stream_until_one_closes_it(
 }
 
 #[tokio::test]
+async fn a_stream_whose_request_has_two_lengths_is_its_connections_last() {
+    let (node, _worker, agent) = hop("", "").await;
+    let mut socket = TcpStream::connect(("127.0.0.1", node.port)).await.unwrap();
+    let plain = raw_send("1.1", "");
+    let (head, body) = plain.split_once("\r\n\r\n").unwrap();
+    let chunks = format!("{:x}\r\n{body}\r\n0\r\n\r\n", body.len());
+    let both = format!("{head}\r\nTransfer-Encoding: chunked\r\n\r\n{chunks}");
+    socket.write_all((both + &raw_send("1.1", "")).as_bytes()).await.unwrap();
+    agent.next_turn().await.answer("done");
+    assert_eq!(to_the_end(socket).await.matches("HTTP/1.1 ").count(), 1);
+}
+
+#[tokio::test]
 async fn a_stream_over_http_1_0_has_no_chunks() {
     let (node, _worker, agent) = hop("", "").await;
     let mut socket = TcpStream::connect(("127.0.0.1", node.port)).await.unwrap();

@@ -14,7 +14,7 @@ use axum::body::Body;
 use axum::response::Response;
 use bytes::{Buf, Bytes};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
-use http::header::CONNECTION;
+use http::header::{CONNECTION, TRANSFER_ENCODING};
 use http::{HeaderMap, Method, Request, Version};
 use hyper::body::Incoming;
 use hyper::server::conn::http1::Builder;
@@ -66,10 +66,13 @@ async fn until_lasting(
 ) -> Option<Begun> {
     let (begun, is_flushed) = (&Mutex::new(None), &socket.is_flushed.clone());
     let service = service_fn(|request: Request<Incoming>| {
-        let is_chunked = request.version() == Version::HTTP_11 && request.method() != Method::HEAD;
+        // After a request whose length is in doubt, only hyper knows that the connection must close.
+        let may_take = request.version() == Version::HTTP_11
+            && request.method() != Method::HEAD
+            && !request.headers().contains_key(TRANSFER_ENCODING);
         let is_last = says_close(request.headers());
         service.call(request).map_ok(move |mut response| {
-            if is_chunked && response.extensions().get::<Lasting>().is_some() {
+            if may_take && response.extensions().get::<Lasting>().is_some() {
                 let nothing = Body::from_stream(stream::pending::<io::Result<Bytes>>());
                 let body = std::mem::replace(response.body_mut(), nothing);
                 let is_last = is_last || says_close(response.headers());

@@ -17,7 +17,7 @@ pub(super) const OF_TASK: &str = "place BETWEEN number << 24 AND ((number + 1) <
 /// leaves out the small ones among a task's first eight, so most tasks never write to it.
 const SAID: &str = r#"
     SELECT place FROM events INDEXED BY events_said WHERE place > ?1 AND place <= ?2
-    AND (place & 0xffffff > 8 OR octet_length(body) > 4096) AND substr(body, 1, 11) != '{"artifact"'
+    AND (place & 0xffffff > 8 OR length(CAST(body AS BLOB)) > 4096) AND substr(body, 1, 11) != '{"artifact"'
     UNION ALL
     SELECT place FROM events NOT INDEXED WHERE place > ?1 AND place <= min(?2, (?1 >> 24 << 24) + 8)
     AND iif(octet_length(body) > 4096, FALSE, substr(body, 1, 11) != '{"artifact"')"#;

@@ -31,9 +31,9 @@ ALTER TABLE tasks ADD COLUMN outline TEXT;
 ALTER TABLE tasks ADD COLUMN headers BLOB;
 
 -- The events that are no chunks, so that a history is read without the output. A task's first eight
--- are quick to go through, and are here only if they are large.
+-- are quick to go through, and are here only if they are large. Older sqlite3 tools lack octet_length().
 CREATE INDEX events_said ON events (place)
-WHERE (place & 0xffffff > 8 OR octet_length(body) > 4096) AND substr(body, 1, 11) != '{"artifact"';
+WHERE (place & 0xffffff > 8 OR length(CAST(body AS BLOB)) > 4096) AND substr(body, 1, 11) != '{"artifact"';
 
 -- Delivery is shared fairly by these.
 ALTER TABLE pushes ADD COLUMN owner TEXT NOT NULL DEFAULT '';
