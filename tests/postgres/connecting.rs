@@ -8,7 +8,7 @@ use crate::server::{PASSWORD, url};
 use crate::{BINARY, ECHO, node, node_at, server};
 
 /// What `run` and `doctor` both say.
-async fn refusal(node: &Node) -> String {
+pub(crate) async fn refusal(node: &Node) -> String {
     let (ran, doctor) = (node.run(&["run"]).await, node.run(&["doctor"]).await);
     assert_eq!((ran.code, ran.stderr.lines().count(), doctor.code), (1, 1, 1), "{ran:?}");
     assert!(!format!("{ran:?}{doctor:?}").contains("hunter"), "{ran:?}");

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use a2a_mesh_harness::*;
 
+use crate::connecting::refusal;
 use crate::{BINARY, ECHO, core, server, with};
 
 const FORMAT_1: &str =
@@ -44,7 +45,7 @@ async fn a_released_store_moves_whole_and_stays_as_it_is() {
     old.set(&format!("store.url = '{}'", server().url("mesh")));
     fs::write(old.path("dc/lock"), "").unwrap();
     let before = files(&old, "dc");
-    assert_has(old.run(&["run"]).await.stderr, "a2a-mesh store move");
+    assert_has(refusal(&old).await, "a2a-mesh store move");
     let count = move_store(&mut old).await["moved"].clone();
     assert_eq!(move_store(&mut old).await, json!({ "moved": 0, "known": count, "awaited": [] }));
     assert!(files(&old, "dc") == before);

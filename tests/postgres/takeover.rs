@@ -3,6 +3,7 @@
 use a2a_mesh_harness::*;
 use rustix::process::Signal;
 
+use crate::connecting::refusal;
 use crate::{core, edge, node, with};
 
 /// The first runs the agent's turn, and has a conversation with it. The second could.
@@ -193,7 +194,7 @@ async fn a_copy_of_a_running_node_and_a_node_of_another_mesh_are_refused() {
     std::fs::create_dir(twin.path("data")).unwrap();
     std::fs::copy(first.path("data/node.key"), twin.path("data/node.key")).unwrap();
     assert_has(twin.run(&["run"]).await.stderr, "another node runs with this one's key");
-    assert_has(node("stranger").run(&["run"]).await.stderr, "another mesh is using the database");
+    assert_has(refusal(&node("stranger")).await, "another mesh is using the database");
 }
 
 /// The first holds a task that waits for input, and the second could.

@@ -92,7 +92,7 @@ pub enum InviteError {
     ForgetRunning(String),
     #[error("no node named {0} is known here")]
     ForgetUnknown(String),
-    #[error(transparent)]
+    #[error("the node's store failed: {0}")]
     Store(#[from] StoreError),
 }
 

@@ -9,7 +9,9 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use a2a_mesh_admin::NodeEntry;
+use a2a_mesh_common::data_dir::{DataDir, node_of};
 use a2a_mesh_store::Report;
+use ed25519_dalek::SigningKey;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -17,6 +19,7 @@ use super::admin_api;
 use super::output::{note, say, say_json};
 use crate::config::Config;
 use crate::node::Parts;
+use crate::node::store_keys;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -166,7 +169,14 @@ async fn services(parts: &Parts) -> Vec<Finding> {
 /// A URL that cannot be read is a fault of the config.
 async fn database(config: &Config) -> Vec<Finding> {
     let Ok(Some(address)) = config.database() else { return Vec::new() };
-    match Report::of(address).await {
+    let report = async {
+        let folder = config.data_dir();
+        let key = DataDir::stored_key(&folder)?;
+        let key = key.unwrap_or_else(|| SigningKey::from_bytes(&rand::random()));
+        let keys = store_keys(config.mesh_secret()?.as_ref(), &key);
+        anyhow::Ok(Report::of(address, node_of(&key), &keys, &folder).await?)
+    };
+    match report.await {
         Ok(Report { summary, warnings }) => {
             let warnings = warnings.into_iter().map(|it| Finding::warning("database", it));
             [Finding::of("database", Ok(summary))].into_iter().chain(warnings).collect()

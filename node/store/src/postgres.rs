@@ -48,6 +48,8 @@ use crate::sqlite::Export;
 use crate::{FolderStore, NodeStore};
 
 const MAX_READERS: usize = 8;
+/// Takes a node, and the [`expected_stamp`] of its folder.
+const MOVES: &str = "SELECT FROM a2a_mesh.moves WHERE node = $1 AND stamp = coalesce($2, stamp)";
 
 pub struct Database {
     id: u64,
@@ -78,9 +80,7 @@ impl Database {
         folder: &Path,
     ) -> Result<Self, ConnectError> {
         let database = Self::connect(address, node, keys).await?;
-        // Once the node has run on the database, its old store is out of date whatever its files say.
-        let stamp = (!folder.join(data_dir::MOVED_FILE).exists()).then(|| Export::stamp(folder));
-        if FolderStore::exists_in(folder) && !database.has_moved(stamp).await? {
+        if FolderStore::exists_in(folder) && !database.has_moved(expected_stamp(folder)).await? {
             return Err(ConnectError::NotMoved(folder.into()));
         }
         database.wait_for_rivals().await?;
@@ -124,13 +124,17 @@ impl Database {
     }
 
     async fn has_moved(&self, stamp: Option<String>) -> Result<bool, StoreError> {
-        let select = "SELECT FROM a2a_mesh.moves WHERE node = $1 AND stamp = coalesce($2, stamp)";
-        Ok(!self.readers.all(select, &[&self.me(), &stamp]).await?.is_empty())
+        Ok(!self.readers.all(MOVES, &[&self.me(), &stamp]).await?.is_empty())
     }
 
     fn me(&self) -> &[u8] {
         &self.node.0
     }
+}
+
+/// Once a node has run on the database, its old store is out of date whatever its files say.
+fn expected_stamp(folder: &Path) -> Option<String> {
+    (!folder.join(data_dir::MOVED_FILE).exists()).then(|| Export::stamp(folder))
 }
 
 #[async_trait]

@@ -24,9 +24,13 @@ const SHARED_AT_ONCE: i64 = 5000;
 const RIVAL_WAIT: Duration = Duration::from_millis(2500);
 const RIVAL_POLL: Duration = Duration::from_millis(100);
 
-fn lease_ms() -> i64 {
+pub(super) fn lease_ms() -> i64 {
     int(LEASE.as_millis())
 }
+
+/// Takes the names of a node's secrets, and [`lease_ms`].
+pub(super) const OF_OTHER_MESHES: &str =
+    "SELECT FROM a2a_mesh.leases WHERE NOT secrets && $1 AND abs(a2a_mesh.now() - renewed) <= $2";
 
 impl Database {
     /// A lease under this node's key, or under another mesh's, may be that of a node which was just
@@ -53,8 +57,7 @@ impl Database {
 
     /// For a move, which takes no lease.
     pub(super) async fn check_mesh(&self) -> Result<(), ConnectError> {
-        let select = "SELECT FROM a2a_mesh.leases WHERE NOT secrets && $1 AND abs(a2a_mesh.now() - renewed) <= $2";
-        let others = self.readers.all(select, &[&self.secrets, &lease_ms()]).await?;
+        let others = self.readers.all(OF_OTHER_MESHES, &[&self.secrets, &lease_ms()]).await?;
         if others.is_empty() { Ok(()) } else { Err(ConnectError::OtherMesh) }
     }
 

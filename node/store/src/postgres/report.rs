@@ -1,11 +1,18 @@
 //! What `doctor` says of the database. It changes nothing.
 
+use std::path::Path;
+
 use a2a_mesh_common::tls::Check;
+use a2a_mesh_proto::NodeId;
+use ed25519_dalek::SigningKey;
 
 use super::address::Address;
 use super::connection::{ConnectError, Connector, describe};
+use super::leases::{OF_OTHER_MESHES, lease_ms};
+use super::params::{Params, typed};
 use super::rows::at;
-use super::schema;
+use super::{MOVES, expected_stamp, keys, schema};
+use crate::FolderStore;
 
 pub struct Report {
     pub summary: String,
@@ -52,7 +59,13 @@ const RISKS: [(&str, &str); 8] = [
 const UNVERIFIED: &str = "nothing checks who the server is, so others on the network could read tasks; add sslmode=verify-full to store.url";
 
 impl Report {
-    pub async fn of(address: Address) -> Result<Self, ConnectError> {
+    /// It fails where [`Database::join`](super::Database::join) would, and takes the same.
+    pub async fn of(
+        address: Address,
+        node: NodeId,
+        keys: &[SigningKey],
+        folder: &Path,
+    ) -> Result<Self, ConnectError> {
         let connector = Connector::new(address);
         let connection = connector.connect().await?;
         let failed = |error| ConnectError::Schema(describe(&error));
@@ -69,6 +82,18 @@ impl Report {
         if version.is_none() && !at::<bool>(&row, 2)? {
             let name: &str = at(&row, 3)?;
             return Err(ConnectError::Schema(format!("permission denied for database {name}")));
+        }
+        let has_rows = async |select, params: &Params<'_>| match version {
+            Some(_) => Ok(!connection.client.query_typed(select, &typed(params)).await?.is_empty()),
+            None => Ok(false),
+        };
+        let secrets = Vec::from_iter(keys.iter().map(keys::name));
+        if FolderStore::exists_in(folder)
+            && !has_rows(MOVES, &[&&node.0[..], &expected_stamp(folder)]).await.map_err(failed)?
+        {
+            return Err(ConnectError::NotMoved(folder.into()));
+        } else if has_rows(OF_OTHER_MESHES, &[&secrets, &lease_ms()]).await.map_err(failed)? {
+            return Err(ConnectError::OtherMesh);
         }
         let risks = RISKS.into_iter().zip(at::<Vec<bool>>(&row, 1)?);
         let mut warnings =
