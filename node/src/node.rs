@@ -237,7 +237,7 @@ impl Node {
         for port in [a2a_port].into_iter().chain(grpc_port) {
             open(port, router.clone(), certificate.clone(), &a2a_listeners)?;
         }
-        admin.ready.get_or_init(|| mesh.clone());
+        let _ = admin.ready.set(mesh.clone());
         if let Some(warning) = config.exposure() {
             tracing::warn!("{warning}");
         }

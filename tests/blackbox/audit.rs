@@ -92,7 +92,9 @@ async fn a_log_that_cannot_be_written_shows_and_stops_no_task() {
     fs::write(&path, r#"{"ts":"cut sh"#).unwrap();
     let id = node.at("").ask("hi").await["id"].take();
     node.audited(|it| it["taskId"] == id).await;
-    assert_has(node.run(&["audit"]).await.stderr, "damaged lines passed over: 1");
+    let notes = node.run(&["audit"]).await.stderr;
+    assert_has(&notes, "damaged lines passed over: 1");
+    assert_has(&notes, "audit.jsonl");
 
     node.stop().await;
     fs::remove_file(&path).unwrap();

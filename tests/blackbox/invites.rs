@@ -1,6 +1,8 @@
 //! Invited nodes: joining, what they may do, and being shut out.
 
 use a2a_mesh_harness::*;
+use reqwest::Method;
+use rustix::process::Signal;
 
 use crate::{CALLERS, ECHO, answered, invited as edge, node};
 
@@ -229,4 +231,23 @@ async fn a_node_that_no_core_node_remembers_is_revoked_by_its_key() {
     assert_eq!(core.run(&["revoke", &key]).await.code, 0);
     edge.start().await;
     until("the refusal", async || edge.log().contains("it has been revoked")).await;
+}
+
+#[tokio::test]
+async fn an_invite_waits_for_a_core_node_that_is_starting() {
+    // A new node gives a seed that is frozen some time to answer.
+    let seed = node("seed").joining(&[]).started().await;
+    seed.signal(Signal::STOP);
+    let mut core = node("core").joining(&[&seed]);
+    let (admin, mut invite) = (core.admin(), core.command(&["invite", "--name", "box"]));
+    let early = async {
+        until("the admin listener", async || {
+            let probe = Reply::to(admin.request(Method::GET, "/readyz")).await;
+            probe.is_ok_and(|it| it.text.contains("recovering"))
+        })
+        .await;
+        tokio::task::spawn_blocking(move || invite.output()).await.unwrap().unwrap()
+    };
+    let ((), invited) = tokio::join!(core.start(), early);
+    assert!(invited.status.success(), "{}", String::from_utf8_lossy(&invited.stderr));
 }

@@ -16,8 +16,9 @@ mod registrations;
 mod settings;
 mod tasks;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use a2a_mesh_actors::service::Service;
 use a2a_mesh_audit::Audit;
@@ -30,6 +31,8 @@ use axum::middleware::from_fn_with_state;
 use axum::routing::{get, post};
 use http::StatusCode;
 use metrics_exporter_prometheus::PrometheusHandle;
+use tokio::sync::SetOnce;
+use tokio::time::timeout;
 
 pub use self::agents::{AgentEntry, RouteEntry, RouteQuery};
 pub use self::audit::{AuditQuery, MAX_AUDIT_ENTRIES};
@@ -46,6 +49,9 @@ pub use self::tasks::{
     CancelRequest, Canceled, Filter, MAX_LISTED, Outcome, TaskDetail, TaskEntry,
 };
 
+/// How long an order about the mesh waits for a node that is starting.
+const START_WAIT: Duration = Duration::from_secs(30);
+
 pub struct Admin {
     pub settings: Settings,
     pub service: Arc<Service>,
@@ -58,7 +64,7 @@ pub struct Admin {
     /// The one in the data folder, which is always valid.
     pub stored_token: String,
     /// Set, to the node's mesh if it has one, once recovery is over and the A2A port is open.
-    pub ready: OnceLock<Option<Arc<Mesh>>>,
+    pub ready: SetOnce<Option<Arc<Mesh>>>,
     /// The node has been told to stop.
     pub is_leaving: AtomicBool,
     pub caches: Caches,
@@ -76,8 +82,10 @@ impl Admin {
         self.ready.get()?.as_deref()
     }
 
-    fn member(&self) -> Result<&Mesh, Refusal> {
-        self.mesh().ok_or_else(|| {
+    async fn member(&self) -> Result<&Mesh, Refusal> {
+        let starting = |_| refusal(StatusCode::SERVICE_UNAVAILABLE, "the node is still starting");
+        let mesh = timeout(START_WAIT, self.ready.wait()).await.map_err(starting)?;
+        mesh.as_deref().ok_or_else(|| {
             refusal(StatusCode::CONFLICT, "this node is in no mesh; give it a mesh.secret")
         })
     }

@@ -47,7 +47,7 @@ pub(super) async fn invite(
 ) -> Result<Json<String>, Refusal> {
     let uses = request.uses.map(|uses| format!(" for {uses} nodes")).unwrap_or_default();
     let operation = format!("invite {:.64}{uses}", request.name);
-    noted(&admin, &reader, operation, admin.member()?.invite(request).await)
+    noted(&admin, &reader, operation, admin.member().await?.invite(request).await)
 }
 
 pub(super) async fn grant(
@@ -56,7 +56,12 @@ pub(super) async fn grant(
     Posted(GrantRequest { name, agents }): Posted<GrantRequest>,
 ) -> Result<Json<Vec<NodeId>>, Refusal> {
     let operation = format!("grant {name:.64} {:.256}", agents.join(","));
-    noted(&admin, &reader, operation.trim_end().into(), admin.member()?.grant(&name, agents).await)
+    noted(
+        &admin,
+        &reader,
+        operation.trim_end().into(),
+        admin.member().await?.grant(&name, agents).await,
+    )
 }
 
 pub(super) async fn revoke(
@@ -64,7 +69,7 @@ pub(super) async fn revoke(
     Extension(reader): Extension<Reader>,
     Posted(Named { name }): Posted<Named>,
 ) -> Result<Json<Vec<NodeId>>, Refusal> {
-    let mesh = admin.member()?;
+    let mesh = admin.member().await?;
     let revoke = async {
         if name.contains('*') {
             return Err(
@@ -92,7 +97,7 @@ pub(super) async fn forget(
     Extension(reader): Extension<Reader>,
     Posted(Named { name }): Posted<Named>,
 ) -> Result<Json<Vec<NodeId>>, Refusal> {
-    noted(&admin, &reader, format!("forget {name:.64}"), admin.member()?.forget(&name).await)
+    noted(&admin, &reader, format!("forget {name:.64}"), admin.member().await?.forget(&name).await)
 }
 
 pub(super) async fn invites(State(admin): State<Arc<Admin>>) -> Result<Response, Refusal> {
@@ -127,7 +132,7 @@ impl Admin {
     }
 
     pub(super) async fn invites_here(&self) -> Result<Vec<OpenInvite>, String> {
-        let Some(mesh) = self.mesh() else { return Ok(Vec::new()) };
+        let Some(mesh) = self.ready.get().ok_or("it is starting")? else { return Ok(Vec::new()) };
         mesh.open_invites().await.map_err(|error| error.to_string())
     }
 }

@@ -49,6 +49,7 @@ fn read_files(context: &Context, query: &AuditQuery, limit: usize) -> anyhow::Re
     let path = context.config.audit_path();
     let lines = a2a_mesh_audit::newest_first(&path)
         .with_context(|| format!("cannot read {}; give the node's --config", path.display()))?;
+    note(format_args!("from {}", path.display()));
     let filter = query.filter();
     let mut unreadable = 0;
     let entries = lines.inspect(|line| unreadable += usize::from(line.is_none())).flatten();
