@@ -1,7 +1,6 @@
 //! Three core nodes and 200 invited ones on default settings, each in a network namespace. Needs root.
 //!
 //! `cargo bench --bench fleet` takes about five minutes, and fails if a target is missed.
-//! `A2A_MESH_BIN` names another binary to measure.
 #![cfg(test)]
 
 use std::process::ExitCode;
@@ -48,8 +47,7 @@ async fn until_all_log(cores: &[Node], line: &str) {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let binary =
-        std::env::var("A2A_MESH_BIN").map_or(env!("CARGO_BIN_EXE_a2a-mesh"), |it| it.leak());
+    let binary = measured(env!("CARGO_BIN_EXE_a2a-mesh"));
     let switch = Host::switch();
     let hosts = Vec::from_iter((1..=CORES).map(|n| switch.plug(&format!("198.51.100.{n}"))));
     let mut cores = Vec::new();

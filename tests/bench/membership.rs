@@ -42,7 +42,7 @@ async fn main() -> ExitCode {
     let switch = Host::switch();
     let hosts: Vec<_> = (1..=NODES).map(|n| switch.plug(&format!("10.9.0.{n}"))).collect();
     let node = |index: usize| {
-        let node = Node::new(env!("CARGO_BIN_EXE_a2a-mesh"), &format!("n{index}"));
+        let node = Node::new(measured(env!("CARGO_BIN_EXE_a2a-mesh")), &format!("n{index}"));
         hosts[index].holding(node).with(&format!("mesh.secret = '{SECRET}'"))
     };
     let mut nodes = Vec::new();

@@ -18,7 +18,7 @@ const MEASURE: Duration = Duration::from_secs(20);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let node = |name| Node::new(env!("CARGO_BIN_EXE_a2a-mesh"), name);
+    let node = |name| Node::new(measured(env!("CARGO_BIN_EXE_a2a-mesh")), name);
     let agent = command_agent("work", "exec sleep 0.1") + "max_concurrent = 8\nmax_queued = 100";
     let worker = node("worker").joining(&[]).with(&agent).started().await;
     let callers =

@@ -63,3 +63,8 @@ pub fn assert_has(text: impl ToString, part: &str) {
     let text = text.to_string();
     assert!(text.contains(part), "{part:?} is not in {text:.2000}");
 }
+
+/// The binary that a benchmark measures: the one in `A2A_MESH_BIN`, or else the one that was `built`.
+pub fn measured(built: &'static str) -> &'static str {
+    std::env::var("A2A_MESH_BIN").map_or(built, |it| it.leak())
+}
