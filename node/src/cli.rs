@@ -205,9 +205,11 @@ pub(crate) async fn main() -> anyhow::Result<ExitCode> {
         Command::Restore(args) => backup::restore(&context()?.config, &args),
         Command::Store(command) => store::run(&context()?, command).await,
         Command::Completions { shell } => {
+            // With a hyphen in the name, clap's script for bash completes nothing after a subcommand.
+            let name = if shell == clap_complete::Shell::Bash { "a2amesh" } else { "a2a-mesh" };
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut command_line(), "a2a-mesh", &mut script);
-            output::put(&String::from_utf8_lossy(&script));
+            clap_complete::generate(shell, &mut command_line(), name, &mut script);
+            output::put(&String::from_utf8_lossy(&script).replace(name, "a2a-mesh"));
             Ok(ExitCode::SUCCESS)
         }
     }

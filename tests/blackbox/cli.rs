@@ -187,3 +187,26 @@ async fn a_conversation_that_has_moved_says_so() {
         "the conversation has moved",
     );
 }
+
+#[tokio::test]
+async fn bash_completes_commands_and_their_flags() {
+    let node = crate::node("unstarted");
+    let script = node.path("completions");
+    std::fs::write(&script, node.run(&["completions", "bash"]).await.stdout).unwrap();
+    let press_tab = r#"source "$0"; COMP_WORDS=(a2a-mesh "$@"); COMP_CWORD=$#
+        complete -p a2a-mesh >/dev/null && _a2a-mesh a2a-mesh "${COMP_WORDS[$#]}" "${COMP_WORDS[$#-1]}"
+        printf %s "${COMPREPLY[*]}""#;
+    let cases: [(&[&str], _); 3] = [
+        (&["doc"], "doctor"),
+        (&["invite", "--na"], "--name"),
+        (&["store", "move", "--t"], "--to"),
+    ];
+    for (typed, offered) in cases {
+        let bash = std::process::Command::new("bash")
+            .args(["-c", press_tab])
+            .arg(&script)
+            .args(typed)
+            .output();
+        assert_eq!(String::from_utf8(bash.unwrap().stdout).unwrap(), offered);
+    }
+}

@@ -80,3 +80,17 @@ fn the_demo_streams_between_nodes_and_its_suggestion_works() {
     assert_eq!(String::from_utf8_lossy(&tried.stdout).trim(), "hello from the other side");
     assert!(std::net::TcpStream::connect(("127.0.0.1", port)).is_err(), "a node outlived the demo");
 }
+
+#[tokio::test]
+async fn systemd_is_told_once_the_node_is_ready() {
+    let mut node = crate::node("service");
+    let systemd = tokio::net::UnixDatagram::bind(node.path("notify")).unwrap();
+    node.environment.push(("NOTIFY_SOCKET", node.path("notify").display().to_string()));
+    let admin = node.admin();
+    let told = async {
+        let mut said = Vec::new();
+        tokio::time::timeout(DEADLINE, systemd.recv_buf(&mut said)).await.unwrap().unwrap();
+        (said, admin.get("/readyz").await.status)
+    };
+    assert_eq!(tokio::join!(node.start(), told).1, (b"READY=1\n".to_vec(), 200));
+}

@@ -69,5 +69,4 @@ async fn tasks_are_shown_with_their_route_and_timeline_to_the_operator_only() {
         home.admin().get("/api/stats").await.text.contains(r#""completed":1"#)
     })
     .await;
-    assert_has(home.run(&["completions", "bash"]).await.stdout, "doctor");
 }

@@ -68,6 +68,7 @@ async fn show(nodes: &mut Nodes, port: u16) -> anyhow::Result<ExitCode> {
          {program} stream slow \"hello from the other side\" --node http://127.0.0.1:{port}\n\n\
          Any A2A client can start from http://127.0.0.1:{port}/agents/shout/\n\
          The console is at http://127.0.0.1:{admin}/#token={token}\n\
+         `tasks` and `audit` take that token in A2A_MESH_ADMIN_TOKEN\n\
          Metrics are at http://127.0.0.1:{admin}/metrics"
     ));
     loop {

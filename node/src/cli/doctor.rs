@@ -9,6 +9,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use a2a_mesh_admin::NodeEntry;
+use a2a_mesh_backends::Kind;
 use a2a_mesh_common::data_dir::{DataDir, node_of};
 use a2a_mesh_store::Report;
 use ed25519_dalek::SigningKey;
@@ -78,7 +79,15 @@ pub(super) async fn run(
         (config, Some(name)) => {
             admin.post::<Remote>(&config?, "api/doctor", &json!({ "name": name })).await?.checks
         }
-        (Ok(config), None) => examine(&config).await,
+        (Ok(config), None) => {
+            if config.agents.iter().any(|it| matches!(it.kind, Some(Kind::Command | Kind::Acp))) {
+                let name = &config.node.name;
+                note(format_args!(
+                    "programs are tried from here, outside any service's sandbox; `doctor {name}` has the running node try them"
+                ));
+            }
+            examine(&config).await
+        }
         (Err(error), None) => vec![Finding::of("config", Err(error.to_string()))],
     };
     let failed: Vec<_> =
@@ -111,10 +120,11 @@ async fn examine(config: &Config) -> Vec<Finding> {
     let mut findings = vec![
         Finding::of(
             "config",
-            parts
-                .as_ref()
-                .map(|_| "valid, and its secrets can be read".into())
-                .map_err(Clone::clone),
+            parts.as_ref().map_err(Clone::clone).map(|_| match config.file {
+                Some(_) => "valid, and this user can read its secrets".into(),
+                None => "none is named by --config or A2A_MESH_CONFIG, so the defaults are checked"
+                    .into(),
+            }),
         ),
         machine::disk(config),
         machine::ports(config, &nodes).await,

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::process::ExitCode;
 
+use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Mutex;
 
@@ -38,6 +39,9 @@ pub(super) async fn run(path: Option<&Path>, args: Args) -> anyhow::Result<ExitC
     let signals = Signals::new()?;
     let mut hangups = signal(SignalKind::hangup())?;
     let node = Node::start(config, args.join.as_deref(), args.accept_lost_tasks).await?;
+    if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
+        tracing::warn!(%error, "cannot tell systemd that the node is ready");
+    }
     let mut stdin = tokio::io::stdin();
     let mut sink = tokio::io::sink();
     let ending = loop {

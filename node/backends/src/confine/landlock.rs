@@ -30,7 +30,9 @@ pub(super) fn enter(plan: &Plan) -> io::Result<()> {
         rules.create()?.add_rules(allowed.into_iter().filter_map(rule))?.restrict_self()
     };
     match restrict().map_err(io::Error::other)?.ruleset {
-        RulesetStatus::NotEnforced => Err(io::Error::other("the kernel does not offer it")),
+        RulesetStatus::NotEnforced => {
+            Err(io::Error::other("the kernel lacks it, or a container hides it"))
+        }
         _ => Ok(()),
     }
 }

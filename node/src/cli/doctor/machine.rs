@@ -82,7 +82,7 @@ pub(super) async fn ports(config: &Config, nodes: &anyhow::Result<Vec<NodeEntry>
             Ok(()) => {
                 return Finding::warning(
                     "ports",
-                    "free, so the node is not running; start it with `a2a-mesh run`",
+                    "free, so the node is not running; start it, and if it is a service that fails, see `journalctl -u a2a-mesh`",
                 );
             }
             Err(taken) if why.is::<NeedsToken>() => Err(format!("{why} ({taken})")),

@@ -22,7 +22,8 @@ pub(super) async fn examine(config: &Config, nodes: Option<&[NodeEntry]>) -> Vec
     } else if !config.is_member() {
         return vec![Finding::of(
             "peers",
-            Ok("the node is in no mesh: it has neither mesh.secret nor an invite".into()),
+            Ok("the node is in no mesh: it has no mesh.secret, and has not joined with an invite"
+                .into()),
         )];
     }
     let Some((nodes, own)) =
