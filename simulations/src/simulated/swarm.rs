@@ -23,6 +23,7 @@ const PING_BYTES: usize = 32;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// QUIC repeats its first packet after this long, and then doubles the wait.
 const FIRST_RETRY: Duration = Duration::from_secs(1);
+const FEW_PEERS: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Swarm {
@@ -41,7 +42,12 @@ impl Swarm {
 
     /// The best connection with each core node.
     pub(super) fn to_cores(&self, membership: &Membership) -> Vec<Arc<End>> {
-        membership.cores().filter_map(|core| self.best(core.node())).collect()
+        // Every message of gossip asks, and either list may have thousands.
+        if self.detector.peers().nth(FEW_PEERS).is_some() {
+            return membership.cores().filter_map(|core| self.best(core.node())).collect();
+        }
+        let is_core = |peer: &NodeId| membership.get(*peer).is_some_and(|it| it.verified.is_core);
+        self.detector.peers().filter(is_core).filter_map(|core| self.best(core)).collect()
     }
 
     pub(super) fn hold(&self, end: &End) -> InUse {
