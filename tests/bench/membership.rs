@@ -50,7 +50,7 @@ async fn main() -> ExitCode {
         nodes.push(node(index).started().await);
     }
     tokio::time::sleep(SETTLE).await;
-    let (mut known, mut callable, mut dead) = (Vec::new(), Vec::new(), Vec::new());
+    let [mut ready, mut known, mut callable, mut dead] = [const { Vec::new() }; 4];
     for round in 0..ROUNDS {
         let name = format!("agent-{round}");
         let mut newcomer = node(NODES - 1).with(&format!(
@@ -61,16 +61,25 @@ async fn main() -> ExitCode {
         let clients: Vec<_> = nodes.iter().map(|node| client(node, &name)).collect();
         tokio::time::sleep(CLIENTS_START).await;
         let began = Instant::now();
-        newcomer.start().await;
-        // Clients that polled would take the two cores from the nodes, so each calls once.
-        let news = format!("peer is alive peer=\"{name}\"");
-        until("the news everywhere", async || nodes.iter().all(|node| node.log().contains(&news)))
+        let spread = async {
+            // Clients that polled would take the two cores from the nodes, so each calls once.
+            let news = format!("peer is alive peer=\"{name}\"");
+            until("the news everywhere", async || {
+                nodes.iter().all(|node| node.log().contains(&news))
+            })
             .await;
-        known.push(began.elapsed());
-        for reply in join_all(clients.into_iter().map(call)).await {
-            assert_has(reply, "TASK_STATE_COMPLETED");
-        }
-        callable.push(began.elapsed());
+            known.push(began.elapsed());
+            for reply in join_all(clients.into_iter().map(call)).await {
+                assert_has(reply, "TASK_STATE_COMPLETED");
+            }
+            callable.push(began.elapsed());
+        };
+        // Its agent serves the others before its own port opens, which may wait for dead keepers.
+        let start = async {
+            newcomer.start().await;
+            ready.push(began.elapsed());
+        };
+        tokio::join!(start, spread);
 
         let began = Instant::now();
         newcomer.kill();
@@ -81,7 +90,8 @@ async fn main() -> ExitCode {
         .await;
         dead.push(began.elapsed());
     }
-    println!("from a node's start until every node knows it: {known:.2?}");
+    println!("from a node's start until it is ready: {ready:.2?}");
+    println!("and until every node knows it: {known:.2?}");
     println!("and until every node has called its agent (target 2 s): {callable:.2?}");
     println!("from kill -9 until every node has marked it dead (target 10 s): {dead:.2?}");
     nodes.push(node(NODES - 1).started().await);
