@@ -28,7 +28,7 @@ use self::server::Rig;
 
 #[derive(Args)]
 pub(crate) struct Options {
-    /// What to measure [default: all of it, which takes about an hour]
+    /// What to measure [default: all of it, which takes about 40 minutes]
     parts: Vec<Part>,
     /// How often the servers take turns
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]

@@ -26,7 +26,7 @@ pub(super) async fn measure(rig: &Rig, findings: &mut Findings) -> anyhow::Resul
     // Small meshes with as many processes between them show how much of the difference is that.
     let copies = (many + 1) / (FEW + 1);
     let crowded = Meshes::start(rig, copies, FEW).await?;
-    // A mesh grows because its load does, and then a replica's commits are as full as before.
+    // A mesh grows because its load does.
     let in_proportion = CONNECTIONS * many / FEW;
     for _ in 0..rig.options.rounds {
         for (name, mark) in MARKS {
