@@ -2,11 +2,12 @@
 
 import pytest
 
+import sdk_bugs
 from harness import dialect, eventually
 from harness.client import message
 from harness.mesh import BARE_AGENTS
 from harness.nodes import bearer
-from harness.results import replay, state, streamed_text, text
+from harness.results import chunks, replay, state, streamed_text, text
 
 one_agent = pytest.mark.parametrize("agent", ["py1-jsonrpc"])
 
@@ -24,8 +25,22 @@ def test_subscribe_gives_a_snapshot_and_then_updates(client, mesh, sdk, agent):
 
 @pytest.mark.parametrize("agent", BARE_AGENTS, ids="to-{}".format)
 def test_polled_agent_still_gives_a_stream(client):
-    events = client.stream("x-pause")
+    events = client.stream("x-late", {"text": "at last"})
     assert state(events[0]["task"]) in ("submitted", "working")
+    task = replay(events)
+    assert (state(task), text(task)) == ("completed", "at last")
+
+
+@sdk_bugs.APPEND_IS_DROPPED
+@pytest.mark.parametrize("agent", BARE_AGENTS, ids="to-{}".format)
+def test_artifact_that_grows_between_polls_is_appended_to(client, tmp_path):
+    gate = tmp_path / "gate"
+    request = {"message": message("x-gated", ({"text": str(gate)},)), "configuration": {}}
+    events = []
+    for event in client.items("stream", request):
+        events.append(event)
+        if chunks(events):
+            gate.touch()
     task = replay(events)
     assert (state(task), text(task)) == ("completed", "chunk-1 chunk-2")
 

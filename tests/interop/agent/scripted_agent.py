@@ -8,6 +8,7 @@ notifications, so every webhook that a test receives is a node's.
 import argparse
 import asyncio
 import hashlib
+import os
 import uuid
 from importlib.metadata import version
 from typing import Any
@@ -44,6 +45,11 @@ def describe(part: t.Part) -> t.Part:
     content, name, media_type = sdk.read_file(part)
     digest = hashlib.sha256(content).hexdigest()
     return sdk.make_part({"data": {"sha256": digest, "filename": name, "mediaType": media_type}})
+
+
+async def until_it_exists(path: str) -> None:
+    while not await asyncio.to_thread(os.path.exists, path):
+        await asyncio.sleep(0.01)
 
 
 class Scripted(AgentExecutor):
@@ -84,9 +90,11 @@ class Scripted(AgentExecutor):
                     await out.add_artifact([describe(part) for part in incoming.parts])
                 case ("task_id",):
                     await out.add_artifact(text(out.task_id))
-                case ("chunks", chunks):
+                case ("chunks" | "gated_chunks" as kind, chunks):
                     name = str(uuid.uuid4())
                     for i, chunk in enumerate(chunks):
+                        if i > 0 and kind == "gated_chunks":
+                            await until_it_exists(context.get_user_input())
                         last = i == len(chunks) - 1
                         await out.add_artifact(text(chunk), name, append=i > 0, last_chunk=last)
                 case ("sleep", seconds):

@@ -44,6 +44,9 @@ SCRIPTS: dict[str, list[Step]] = {
     "x-echo": [("echo",), DONE],
     "x-chunks": [WORK, CHUNKS, DONE],
     "x-pause": [WORK, ("sleep", 0.3), CHUNKS, DONE],
+    "x-late": [WORK, ("sleep", 0.3), ("echo",), DONE],
+    # The message's text names a file, and the second chunk waits for it to exist.
+    "x-gated": [WORK, ("gated_chunks", CHUNKS[1]), DONE],
     "x-hang": [WORK, ("task_id",), ("sleep", 3600), DONE],
     "x-slow": [("state", "working", "Reading page 1"), ("sleep", 6), CHUNKS, DONE],
     "x-approval": [("ask", {"data": {"approve": "payment-7"}})],
