@@ -182,6 +182,39 @@ async fn an_end_that_the_worker_has_shown_is_not_taken_back_by_the_home() {
 }
 
 #[tokio::test]
+async fn an_end_that_is_lost_with_its_box_is_unavailable_until_the_box_is_forgotten() {
+    let agent = MockAgent::start().await;
+    let other = node("other").joining(&[]).started().await;
+    let mut home = node("home").joining(&[&other]).started().await;
+    let token = other.invite(&["--name", "box", "--agents", "mock"]).await;
+    let mut worker = edge(&token, &agent.config("mock")).started().await;
+    home.sees("mock", 1).await;
+    let id = home.agent("mock").submit(message("pay")).await;
+    let turn = agent.next_turn().await;
+    let get = async |node: &Node| node.at("").rpc("GetTask", json!({ "id": id })).await.text;
+    turn.chunk("pa");
+    home.at("").task_when(&id, |task| !output(task).is_empty()).await;
+    home.kill();
+    turn.answer("id");
+    until("the end", async || get(&other).await.contains("COMPLETED")).await;
+    worker.kill();
+    home.start().await;
+
+    let doubt = format!("task {id} may have ended at its worker");
+    assert_has(get(&home).await, &doubt);
+    until("a list that gives the cause", async || {
+        let list = other.at("").rpc("ListTasks", json!({})).await;
+        assert_eq!(list.status, 503);
+        list.text.contains(&format!("the tasks of home, which says: {doubt}"))
+    })
+    .await;
+    until("the verdict", async || other.peer("box").await["state"] == "dead").await;
+    assert_eq!(other.run(&["forget", "box"]).await.code, 0);
+    until("the home's end", async || get(&home).await.contains("the outcome is unknown")).await;
+    assert_eq!(other.at("").result("ListTasks", json!({})).await["totalSize"], 1);
+}
+
+#[tokio::test]
 async fn a_get_leaves_a_frozen_home_while_its_connection_is_still_open() {
     let (home, worker, agent) = hop("", "[mesh]\nsuspect_timeout = '1h'").await;
     let id = home.agent("mock").submit(message("pay")).await;

@@ -18,7 +18,7 @@ use tokio::time::timeout;
 pub(super) use self::new_tasks::NewTasks;
 use self::new_tasks::{Verdict, check_same};
 use super::call::{Answer, Body, Call, content_digest, end_of_turn};
-use super::forward::Forwarder;
+use super::forward::{Forwarder, Miss};
 use super::local::LocalTasks;
 use super::{answers, pages};
 use crate::catalog::{Cards, Catalog, Target};
@@ -245,9 +245,10 @@ impl CallerSide {
         let ask = |(node, _)| async move {
             let answer =
                 timeout(LIST_WAIT, self.forwarder.ask_peer(node, call, request, agents)).await;
-            match answer.ok().and_then(Result::ok).map(|it| it.body.into_one()) {
-                Some(Ok(Response::Tasks(page))) => Ok(page),
-                _ => Err(node),
+            match answer.ok().map(|it| it.map(|answer| answer.body.into_one())) {
+                Some(Ok(Ok(Response::Tasks(page)))) => Ok(page),
+                Some(Err(Miss::Refused(error))) => Err((node, Some(error))),
+                _ => Err((node, None)),
             }
         };
         let page_size = list.page_size.unwrap_or(pages::DEFAULT_PAGE_SIZE);
@@ -257,7 +258,13 @@ impl CallerSide {
         while let Some(answer) = answers.next().await {
             match answer {
                 Ok(page) => merged = pages::merge(vec![merged, page], page_size),
-                Err(node) => silent.push(node),
+                Err((node, None)) => silent.push(node),
+                Err((node, Some(Error { message, .. }))) => {
+                    return Err(ErrorKind::Unavailable.because(format_args!(
+                        "the list would lack the tasks of {}, which says: {message}",
+                        directory.name(node)
+                    )));
+                }
             }
         }
         if silent.is_empty() { Ok(merged) } else { Err(lacking(silent)) }
