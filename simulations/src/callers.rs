@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use rand::{Rng, RngExt};
 use tokio::time::timeout;
 
-use crate::agents::prompt;
+use crate::agents::{Run, prompt};
 use crate::history::{Answer, Note, Op, Story};
 use crate::plan::{Dice, Order};
 use crate::scenario::{Choose, Style};
@@ -111,13 +111,23 @@ impl<'a> Caller<'a> {
     }
 
     /// Reads the task and its whole log at its home, and the task through one more node.
-    pub(crate) async fn audit(&self) {
+    pub(crate) async fn audit(&self, runs: &[Run]) {
         let Some((id, home)) = self.story.lock().task.clone() else { return };
         let task = || TaskRequest::new(&id);
+        // A home cannot tell a worker that has lost its disk from one that sleeps, so it waits out the deadline.
+        let has_lost_worker = (runs.iter().filter(|run| run.order == self.number))
+            .any(|run| self.stage.has_lost_disk(run.node, run.began));
         // The caller may have seen the end at the worker, before the home could copy it.
         for retry in (0..).take_while(|_| !self.stage.time_left().is_zero()) {
             match self.ask(home, Op::Get, None, Request::Get(task())).await {
                 Reply::Task if !self.state().is_some_and(TaskState::is_terminal) => {
+                    self.pause(retry).await
+                }
+                Reply::Failed(Failure::Refused(error))
+                    if has_lost_worker
+                        && error.kind == ErrorKind::Unavailable
+                        && !self.is_hopeless(home, retry) =>
+                {
                     self.pause(retry).await
                 }
                 _ => break,

@@ -68,7 +68,8 @@ pub(crate) async fn conduct(
     let look_on = futures::future::join(director.keep_sampling(), lists::keep_reading(stage));
     let (played, _) = futures::join!(play, is_over.run_until_cancelled(look_on));
     let (callers, ()) = played?;
-    stream::iter(&callers).for_each_concurrent(AUDITS_AT_ONCE, Caller::audit).await;
+    let runs = agents.runs();
+    stream::iter(&callers).for_each_concurrent(AUDITS_AT_ONCE, |it| it.audit(&runs)).await;
     let stories = || Vec::from_iter(callers.iter().map(|caller| caller.story.lock().clone()));
     lists::read_all(stage, &stories()).await;
     if let Some(wait) = stage.plan.scenario.settings.purged_after() {

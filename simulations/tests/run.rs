@@ -58,6 +58,15 @@ fn a_home_that_restarts_does_not_take_its_turns_from_a_worker_that_lives() {
 }
 
 #[test]
+fn an_end_that_is_lost_with_its_workers_disk_is_unavailable_and_then_unknown() {
+    let (code, text) = sim(&["run", &own("lost-ending"), "--events"]);
+    assert_eq!(code, 0, "{text}");
+    let at_home = |words| text.lines().position(|it| it.contains("at dc-1") && it.contains(words));
+    let (doubt, end) = (at_home("may have ended"), at_home("the outcome is unknown"));
+    assert!(doubt.is_some() && doubt < end, "{text}");
+}
+
+#[test]
 fn a_peer_that_has_restarted_is_not_called_on_its_old_connections() {
     assert_eq!(run(&[&own("quick-restart")])["missed"].to_string(), "[]");
 }
