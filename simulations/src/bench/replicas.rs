@@ -45,6 +45,11 @@ pub(super) async fn measure(rig: &Rig, findings: &mut Findings) -> anyhow::Resul
             findings.add(ratio, in_large / in_crowded, "×");
             let ratio = format!("{name}, {many} / {FEW} replicas, with callers in proportion: CPU");
             findings.add(ratio, as_busy / in_small, "×");
+            // One caller shares no wake-up or commit with another, in either mesh.
+            let alone = [small.cost(rig, mark, 1).await?, large.cost(rig, mark, 1).await?];
+            findings.add(format_args!("{name}, {FEW} replicas, one caller: CPU"), alone[0], "µs");
+            let ratio = format!("{name}, {many} / {FEW} replicas, with one caller: CPU");
+            findings.add(ratio, alone[1] / alone[0], "×");
         }
     }
     Ok(())
