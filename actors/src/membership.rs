@@ -271,8 +271,8 @@ impl Membership {
         self.suspect(node, self.get(node)?.version(), now)
     }
 
-    /// Declares suspects dead and forgets the long gone. Returns whether anyone was forgotten.
-    pub fn handle_timeout(&mut self, now: Timestamp) -> bool {
+    /// Declares suspects dead and forgets the long gone.
+    pub fn handle_timeout(&mut self, now: Timestamp) {
         let MembershipSettings { suspect_timeout, forget_after, .. } = self.settings;
         let is_silent =
             |it: &&Member| it.state == State::Suspect && it.since.plus(suspect_timeout) <= now;
@@ -285,8 +285,7 @@ impl Membership {
                 || self.is_replaced(&it.verified, down_for)
         };
         let gone = Vec::from_iter(self.members().filter(is_gone).map(Member::node));
-        gone.iter().for_each(|node| self.members.remove(*node));
-        !gone.is_empty()
+        gone.into_iter().for_each(|node| self.members.remove(node));
     }
 
     pub fn poll_timeout(&self) -> Option<Timestamp> {

@@ -87,14 +87,17 @@ mod tests {
             core(3, 0, "coder", Some(0)),
         ];
         gone.into_iter().for_each(|heard| _ = view.learn(heard, at(0)));
-        assert!(!view.handle_timeout(at(31)), "this node may be the one that is cut off");
+        let left_at = |view: &mut Membership, second| {
+            view.handle_timeout(at(second));
+            Vec::from_iter(view.members().map(Member::node))
+        };
+        assert_eq!(left_at(&mut view, 31).len(), 3, "this node may be the one that is cut off");
         view.learn(core(4, 7, "coder", None), at(0));
-        assert!(!view.handle_timeout(at(29)) && view.handle_timeout(at(31)));
+        assert_eq!([29, 31].map(|second| left_at(&mut view, second).len()), [4, 3]);
         assert_eq!([1, 2, 3, 4].map(|it| view.get(id(it)).is_some()), [false, true, true, true]);
         assert_eq!(view.learn(core(1, 7, "coder", Some(31)), at(31)), Learned::Nothing);
 
         view.set_sharing(vec!["rare".into()], vec![id(3)], Vec::new());
-        assert!(view.handle_timeout(at(31)));
-        assert_eq!(Vec::from_iter(view.members().map(Member::node)), [id(4)]);
+        assert_eq!(left_at(&mut view, 31), [id(4)]);
     }
 }

@@ -29,7 +29,7 @@ pub enum Tie {
 impl Membership {
     /// Another `round` gives other prospects.
     pub fn ties(&self, round: u64) -> BTreeMap<NodeId, Tie> {
-        let (mut neighbours, prospects) = if self.settings.behind_nat {
+        let (mut neighbours, mut prospects) = if self.settings.behind_nat {
             let lacks = self.relays.len() < RELAYS_WANTED;
             let is_spare = |it: &Member| {
                 lacks && it.verified.record.relay && !self.relays.contains(&it.node())
@@ -40,32 +40,37 @@ impl Membership {
         } else {
             self.ties_of_core(round)
         };
-        let mut stand_ins = Vec::new();
         if self.is_invited() && self.relays.is_empty() {
             neighbours.extend(watchers_of(self.settings.node, &self.dialable_cores()));
-            // A watcher that this node cannot reach must not leave it uninformed.
-            let (usual, others): (Vec<_>, Vec<_>) =
-                self.informants().partition(|it| neighbours.contains(it));
-            stand_ins.extend(others.iter().take(WATCHERS.saturating_sub(usual.len())));
-            if usual.len() + others.len() < WATCHERS {
-                stand_ins.extend(self.candidates(|it| !it.verified.record.behind_nat, round));
-            }
+            prospects.extend(self.stand_ins(&neighbours, round));
         }
         if !self.is_informed() {
-            // Only a dial can show that these are well: to a core node that has restarted, or to an
-            // invited node that has lost all core nodes.
-            let is_lost = |it: &&Member| {
-                let is_dialable = !it.verified.is_core && !it.verified.record.behind_nat;
-                is_dialable && it.state != State::Left && (self.is_invited() || !it.is_up())
-            };
-            stand_ins.extend(self.some_of(
-                &Vec::from_iter(self.members().filter(is_lost)),
-                CANDIDATES,
-                round,
-            ));
+            prospects.extend(self.lost_boxes(round));
         }
-        let prospects = prospects.into_iter().chain(stand_ins).map(|node| (node, Tie::Prospect));
+        let prospects = prospects.into_iter().map(|node| (node, Tie::Prospect));
         prospects.chain(neighbours.into_iter().map(|node| (node, Tie::Neighbour))).collect()
+    }
+
+    /// For an invited node: `watchers` that it cannot reach must not leave it uninformed.
+    fn stand_ins(&self, watchers: &[NodeId], round: u64) -> Vec<NodeId> {
+        let (usual, mut others): (Vec<_>, Vec<_>) =
+            self.informants().partition(|it| watchers.contains(it));
+        let is_short = usual.len() + others.len() < WATCHERS;
+        others.truncate(WATCHERS.saturating_sub(usual.len()));
+        if is_short {
+            others.extend(self.candidates(|it| !it.verified.record.behind_nat, round));
+        }
+        others
+    }
+
+    /// Only a dial can show that these are well: to a core node that has restarted, or to an
+    /// invited node that has lost all core nodes.
+    fn lost_boxes(&self, round: u64) -> Vec<NodeId> {
+        let is_lost = |it: &&Member| {
+            let is_dialable = !it.verified.is_core && !it.verified.record.behind_nat;
+            is_dialable && it.state != State::Left && (self.is_invited() || !it.is_up())
+        };
+        self.some_of(&Vec::from_iter(self.members().filter(is_lost)), CANDIDATES, round)
     }
 
     /// The neighbours and the prospects of a core node that can be dialled.

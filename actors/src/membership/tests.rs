@@ -133,7 +133,11 @@ fn passing_a_record_on_does_not_prolong_its_life() {
     let news = news_among(a.members(), &b.summary(id(0), true).known, later);
     b.learn(down(1, Duration::from_millis(news[0].down_for_ms.unwrap())), later);
     assert!(news_among(a.members(), &b.summary(id(0), true).known, later).is_empty());
-    assert_eq!([later, START.plus(HOUR)].map(|now| b.handle_timeout(now)), [false, true]);
+    let is_known = [later, START.plus(HOUR)].map(|now| {
+        b.handle_timeout(now);
+        b.get(id(1)).is_some()
+    });
+    assert_eq!(is_known, [true, false]);
 }
 
 #[test]
@@ -188,6 +192,18 @@ fn every_dead_node_is_tried_again_in_turn() {
     (1..=40).for_each(|number| _ = membership.learn(down(number, Duration::ZERO), START));
     let tried: BTreeSet<_> = (0..40).flat_map(|round| membership.ties(round).into_keys()).collect();
     assert_eq!(tried.len(), 40);
+}
+
+#[test]
+fn a_sole_core_node_that_has_restarted_dials_every_box_that_has_a_port() {
+    let mut membership = membership(0);
+    for number in 1..=40 {
+        let mut heard = Heard { down_for: Some(Duration::ZERO), ..invited(number, 0, &["*"]) };
+        Arc::make_mut(&mut heard.verified.record).behind_nat = number > 30;
+        membership.learn(heard, START);
+    }
+    let tried: BTreeSet<_> = (0..40).flat_map(|round| membership.ties(round).into_keys()).collect();
+    assert_eq!(tried, (1..=30).map(id).collect());
 }
 
 #[test]
