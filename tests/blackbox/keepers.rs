@@ -241,3 +241,31 @@ async fn a_core_node_that_is_forgotten_holds_up_no_list_and_no_key() {
     assert_eq!(send_keys(&nodes[1], "k").await, first);
     assert!(nodes[1].at("").result("ListTasks", json!({})).await["totalSize"].as_u64() > Some(0));
 }
+
+#[tokio::test]
+async fn a_key_outlasts_two_keepers_that_are_lost_at_once_if_the_third_has_it() {
+    let mut nodes = cores(5).await;
+    let first = send_keys(&nodes[0], "k").await;
+    // Neighbours on the ring keep keys together, and the home is not to be one of them.
+    let mut ring = Vec::new();
+    for number in 0..nodes.len() {
+        let peer = nodes[0].peer(&format!("n{number}")).await;
+        ring.push((peer["id"].as_str().unwrap().to_owned(), number));
+    }
+    ring.sort();
+    let home = ring.iter().position(|it| it.1 == 0).unwrap();
+    let [one, two, asked] = [1, 2, 3].map(|step| ring[(home + step) % ring.len()].1);
+    [one, two].into_iter().for_each(|lost| nodes[lost].kill());
+    for name in [one, two].map(|lost| format!("n{lost}")) {
+        until("the verdict", async || nodes[0].peer(&name).await["state"] == "dead").await;
+        assert_eq!(nodes[0].run(&["forget", &name]).await.code, 0);
+    }
+    for (number, id) in first.iter().enumerate() {
+        let key = format!("k {number}");
+        let keyed = nodes[asked].agent("echo").header("idempotency-key", &key);
+        let repeat = async || keyed.rpc("SendMessage", json!({ "message": message(&key) })).await;
+        let answer =
+            eventually("new keepers", async || Some(repeat().await).filter(|it| it.status != 503));
+        assert_eq!(answer.await.json()["result"]["task"]["id"], **id);
+    }
+}

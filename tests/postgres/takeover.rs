@@ -178,6 +178,27 @@ async fn a_boxs_own_task_follows_its_worker_to_the_node_that_takes_over() {
 }
 
 #[tokio::test]
+async fn a_boxs_own_turn_outlasts_two_workers() {
+    let agent = MockAgent::start().await;
+    let settings = agent.config("mock") + "allow = ['box/*']\npoll_interval = '50ms'";
+    let mut worker = core("first", &settings).await;
+    let edge = edge(&worker.invite(&["--name", "box"]).await, "").await;
+    edge.sees("mock", 1).await;
+    let id = edge.agent("mock").submit(message("count")).await;
+    let turn = agent.next_turn().await;
+    for (chunk, next) in [("one, ", "second"), ("two, ", "third")] {
+        turn.chunk(chunk);
+        edge.at("").task_when(&id, |task| output(task).ends_with(chunk)).await;
+        let successor = core(next, &settings).await;
+        until("the successor", async || edge.peer(next).await["state"] == "alive").await;
+        drop(std::mem::replace(&mut worker, successor));
+    }
+    turn.answer("three");
+    let task = edge.at("").settled(&id).await;
+    assert_eq!((&*output(&task), agent.heard().len()), ("one, two, three", 1));
+}
+
+#[tokio::test]
 async fn a_cancel_waits_for_the_new_holder() {
     let agent = MockAgent::start().await;
     let (first, second, id, turn) = running_at_first(&agent, "").await;
