@@ -108,6 +108,14 @@ async fn a_bad_config_is_named_with_its_cure() {
 }
 
 #[tokio::test]
+async fn check_says_when_a_config_is_valid_only_with_an_invite() {
+    let ran = node("box").with(&format!("{ECHO}\nallow = ['ci']")).run(&["check"]).await;
+    assert_eq!(ran.code, 0);
+    assert_has(ran.stderr, "valid only for a node that joins with an invite");
+    assert_eq!(node("box").with(ECHO).run(&["check"]).await.stderr, "");
+}
+
+#[tokio::test]
 async fn a_taken_port_or_data_folder_is_named_with_its_cure() {
     let first = node("first").joining(&[]).started().await;
     let data = first.path("data");

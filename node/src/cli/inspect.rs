@@ -104,6 +104,9 @@ pub(super) fn check(path: Option<&Path>, json: bool) -> anyhow::Result<ExitCode>
             say_json(&json!({ "valid": false, "error": format!("{error:#}") }));
         }
     })?;
+    if let Err(problem) = config.check_allowed_names(config.is_member()) {
+        note(format_args!("valid only for a node that joins with an invite; otherwise {problem}"));
+    }
     let agents: Vec<_> = config.agents.iter().map(|agent| &*agent.name).collect();
     let issuers = Vec::from_iter(config.issuers.iter().map(|it| format!("{}:*", it.name)));
     let callers = config.callers.iter().map(|caller| &caller.name).chain(&issuers);
