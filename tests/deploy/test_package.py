@@ -1,6 +1,7 @@
 """The Debian package and its systemd unit. The script `install` boots them."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -37,6 +38,16 @@ def test_the_packaged_binary_accepts_the_packaged_config(package, root):
 
 def test_the_openclaw_plugin_is_whole(root):
     run("diff", "-r", DEPLOY / "openclaw", root / "usr/share/a2a-mesh/openclaw")
+
+
+def test_every_link_of_the_manual_leads_to_a_file(root):
+    pages = list((root / "usr/share/doc/a2a-mesh").rglob("*.md"))
+    links = [
+        page.parent / target
+        for page in pages
+        for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
+    ]
+    assert links and [it for it in links if not it.exists()] == []
 
 
 def test_bash_completes_the_installed_name(root):
