@@ -182,7 +182,7 @@ impl Admin {
         is_drained: bool,
         by: (a2a_mesh_proto::NodeId, &str),
     ) -> Result<usize, String> {
-        let mesh = self.ready.get().ok_or("it is starting")?;
+        let mesh = self.started()?;
         let noted = self.host.note_drained(is_drained);
         self.note_order(
             Entry { operation: verb(is_drained).into(), ..Entry::default() },

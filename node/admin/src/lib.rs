@@ -82,6 +82,11 @@ impl Admin {
         self.ready.get()?.as_deref()
     }
 
+    /// The mesh, if the node is in one, for a peer's order that cannot wait for the node to start.
+    fn started(&self) -> Result<Option<&Mesh>, &'static str> {
+        self.ready.get().map(Option::as_deref).ok_or("it is starting")
+    }
+
     async fn member(&self) -> Result<&Mesh, Refusal> {
         let starting = |_| refusal(StatusCode::SERVICE_UNAVAILABLE, "the node is still starting");
         let mesh = timeout(START_WAIT, self.ready.wait()).await.map_err(starting)?;

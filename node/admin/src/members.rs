@@ -127,12 +127,12 @@ impl Admin {
     }
 
     pub(super) async fn withdraw_here(&self, name: &str) -> Result<usize, String> {
-        let mesh = self.mesh().ok_or("it is starting")?;
+        let Some(mesh) = self.started()? else { return Ok(0) };
         mesh.withdraw_invites(name).await.map_err(|error| error.to_string())
     }
 
     pub(super) async fn invites_here(&self) -> Result<Vec<OpenInvite>, String> {
-        let Some(mesh) = self.ready.get().ok_or("it is starting")? else { return Ok(Vec::new()) };
+        let Some(mesh) = self.started()? else { return Ok(Vec::new()) };
         mesh.open_invites().await.map_err(|error| error.to_string())
     }
 }

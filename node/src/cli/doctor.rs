@@ -19,8 +19,7 @@ use serde_json::json;
 use super::admin_api;
 use super::output::{note, say, say_json};
 use crate::config::Config;
-use crate::node::Parts;
-use crate::node::store_keys;
+use crate::node::{Parts, store_keys};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
-
 use std::sync::Arc;
 
 use a2a_mesh_actors::backend::Report;

@@ -1,6 +1,6 @@
 //! What agents call their tasks and conversations.
 
-use a2a_mesh_actors::store::{NameLookup, Names};
+use a2a_mesh_actors::store::{NameLookup, Names, Record};
 use a2a_mesh_proto::json;
 use rusqlite::{Connection, OptionalExtension, Row, params, params_from_iter};
 
@@ -27,9 +27,10 @@ pub(super) fn get(sql: &Connection, lookup: NameLookup) -> rusqlite::Result<Opti
             let latest = format!(
                 "number IN ((SELECT number FROM names INDEXED BY names_by_context
                              WHERE {fits} AND context_id != 'conv-' || task ORDER BY number DESC LIMIT 1),
-                            (SELECT number FROM names WHERE {fits} AND task = substr(?2, 6)))"
+                            (SELECT number FROM names WHERE {fits} AND task = ?4))"
             );
-            (latest, vec![owner, context_id, json::encode(&agents)])
+            let first = Record::task_of_minted_context(&context_id).map(|it| it.to_string());
+            (latest, vec![owner, context_id, json::encode(&agents), first.unwrap_or_default()])
         }
         NameLookup::AgentsTask { agent, id } => {
             ("agent = ? AND agents_task = ?".into(), vec![agent, id])
