@@ -72,6 +72,13 @@ fn a_peer_that_has_restarted_is_not_called_on_its_old_connections() {
 }
 
 #[test]
+fn a_node_that_wakes_does_not_hold_its_live_peers_to_be_dead() {
+    for size in ["--set=zones.dc.nodes = 3", "--set=zones.dc.nodes = 12"] {
+        assert_eq!(run(&[&own("long-freeze"), size])["missed"].to_string(), "[]");
+    }
+}
+
+#[test]
 fn a_node_that_returns_does_not_suspect_the_peers_that_it_has_just_heard_of() {
     assert_eq!(run(&[&own("long-isolation")])["missed"].to_string(), "[]");
 }

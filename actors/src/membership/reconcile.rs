@@ -86,10 +86,19 @@ impl Membership {
         (learned, gossip)
     }
 
+    /// Ends a reconciliation on [returning](Occasion::Returning). The suspicions that this node has
+    /// raised while it was out of touch have reached nobody, so nobody will answer them.
+    pub(crate) fn drop_suspicions(&mut self, now: Timestamp) {
+        let suspects = self.members().filter(|it| it.state == State::Suspect).map(Member::node);
+        for node in Vec::from_iter(suspects) {
+            self.set_state(node, State::Alive, now);
+        }
+    }
+
     /// What to tell `peer` so that it can work out where this node's view differs from its own.
     /// Views mostly agree, and a list grows with the mesh, so a digest is tried first.
     pub fn summary(&self, peer: NodeId, in_full: bool) -> ReconcileRequest {
-        let version = |member: &Member| member.record_version(!member.is_up());
+        let version = |member: &Member| member.version_for(peer);
         let known = match in_full {
             true => self.members().map(version).collect(),
             false => self.get(peer).map(version).into_iter().collect(),
@@ -103,11 +112,8 @@ impl Membership {
 
     /// The same where either node is invited, or may be. It names only core nodes, and `peer`.
     pub(crate) fn summary_of_cores(&self, peer: NodeId) -> ReconcileRequest {
-        // No gossip may reach the peer, so this is how it hears of a suspicion.
-        let is_doubted =
-            |it: &Member| !it.is_up() || (it.node() == peer && it.state == State::Suspect);
         let members = self.cores().chain(self.get(peer).filter(|it| !it.verified.is_core));
-        self.request(members.map(|it| it.record_version(is_doubted(it))).collect())
+        self.request(members.map(|it| it.version_for(peer)).collect())
     }
 
     fn request(&self, known: Vec<RecordVersion>) -> ReconcileRequest {
@@ -175,6 +181,11 @@ impl Membership {
 }
 
 impl Member {
+    /// No gossip may reach `peer`, so this is how it hears of a suspicion of itself.
+    fn version_for(&self, peer: NodeId) -> RecordVersion {
+        self.record_version(!self.is_up() || (self.node() == peer && self.state == State::Suspect))
+    }
+
     pub(super) fn record_version(&self, down: bool) -> RecordVersion {
         let (incarnation, revision) = self.version();
         RecordVersion { node: self.node().0.to_vec().into(), incarnation, revision, down }

@@ -37,6 +37,9 @@ impl Peers {
             News::of(reply, &self.0.identity.signatures),
             occasion.unwrap_or(Occasion::Meeting),
         );
+        if occasion == Some(Occasion::Returning) {
+            self.0.directory.update(Membership::drop_suspicions);
+        }
         Ok(())
     }
 
