@@ -29,7 +29,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub(crate) use self::keys::{Claim, Key};
+pub(crate) use self::keys::{Claim, Key, key_of_lost_task};
 use self::ring::Ring;
 use self::tally::Tally;
 use crate::admission;
@@ -170,7 +170,9 @@ impl Locator {
         }
         let name =
             |node| if node == self.node { "this node".into() } else { self.directory.name(node) };
-        let missing = Vec::from_iter(tally.missing().map(name)).join(", ");
+        let catching_up = |node: &NodeId| format!("{}, which is still catching up", name(*node));
+        let missing = tally.silent().map(name).chain(tally.unsure.iter().map(catching_up));
+        let missing = Vec::from_iter(missing).join(", ");
         ErrorKind::Unavailable.because(format_args!(
             "too few of the core nodes that keep this {subject} can answer (missing: {missing}); try again"
         ))

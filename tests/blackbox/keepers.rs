@@ -167,10 +167,7 @@ async fn a_node_that_has_lost_its_store_runs_no_key_again() {
     nodes[1..].iter().for_each(|node| node.signal(Signal::STOP));
     nodes[0].run(&["run", "--accept-lost-tasks", "--stop-with-stdin"]).await;
     nodes[0].start().await;
-    let send = async |key: &str| {
-        let keyed = nodes[0].agent("echo").header("idempotency-key", key);
-        keyed.rpc("SendMessage", json!({ "message": message(key) })).await
-    };
+    let send = async |key: &str| send_key(&nodes[0], "echo", key).await;
     assert_has(send("theirs 0").await.text, "its former peers");
     nodes[1..].iter().for_each(|node| node.signal(Signal::CONT));
     let refusal =
@@ -255,17 +252,93 @@ async fn a_key_outlasts_two_keepers_that_are_lost_at_once_if_the_third_has_it() 
     ring.sort();
     let home = ring.iter().position(|it| it.1 == 0).unwrap();
     let [one, two, asked] = [1, 2, 3].map(|step| ring[(home + step) % ring.len()].1);
-    [one, two].into_iter().for_each(|lost| nodes[lost].kill());
+    nodes[one].stop().await;
+    nodes[two].stop().await;
     for name in [one, two].map(|lost| format!("n{lost}")) {
-        until("the verdict", async || nodes[0].peer(&name).await["state"] == "dead").await;
-        assert_eq!(nodes[0].run(&["forget", &name]).await.code, 0);
+        forget(&nodes[0], &name).await;
     }
     for (number, id) in first.iter().enumerate() {
         let key = format!("k {number}");
-        let keyed = nodes[asked].agent("echo").header("idempotency-key", &key);
-        let repeat = async || keyed.rpc("SendMessage", json!({ "message": message(&key) })).await;
+        let repeat = async || send_key(&nodes[asked], "echo", &key).await;
         let answer =
             eventually("new keepers", async || Some(repeat().await).filter(|it| it.status != 503));
         assert_eq!(answer.await.json()["result"]["task"]["id"], **id);
     }
+}
+
+async fn send_key(node: &Node, agent: &str, key: &str) -> Reply {
+    let keyed = node.agent(agent).header("idempotency-key", key);
+    keyed.rpc("SendMessage", json!({ "message": message(key) })).await
+}
+
+async fn forget(at: &Node, name: &str) {
+    let is_down = |peer: Value| peer["state"] == "dead" || peer["state"] == "left";
+    until("the node to be down", async || is_down(at.peer(name).await)).await;
+    assert_eq!(at.run(&["forget", name]).await.code, 0);
+}
+
+#[tokio::test]
+async fn a_keeper_that_makes_up_for_a_lost_copy_waits_for_the_node_that_has_the_other() {
+    let run = async |is_replaced: bool| {
+        let mut nodes = cores(3).await;
+        nodes[2].stop().await;
+        let first = send_keys(&nodes[0], "k").await;
+        nodes[2].start().await;
+        nodes[1].stop().await;
+        nodes[0].stop().await;
+        if is_replaced {
+            forget(&nodes[2], "n1").await;
+            nodes[1] = node("n1").joining(&[&nodes[2]]);
+        } else {
+            std::fs::remove_file(nodes[1].path("data/tasks.db")).unwrap();
+            nodes[1].run(&["run", "--accept-lost-tasks", "--stop-with-stdin"]).await;
+        }
+        nodes[1].start().await;
+        until("a refusal that names both", async || {
+            let refusal = send_key(&nodes[2], "echo", "k 0").await;
+            assert_eq!(refusal.status, 503, "{}", refusal.text);
+            refusal.text.contains("missing: n0, n1, which is still catching up")
+        })
+        .await;
+        nodes[0].start().await;
+        until("the keepers", async || send_key(&nodes[2], "echo", "k 0").await.status == 200).await;
+        assert_eq!(send_keys(&nodes[2], "k").await, first);
+    };
+    tokio::join!(run(false), run(true));
+}
+
+#[tokio::test]
+async fn the_key_of_a_task_that_is_gone_with_a_forgotten_home_is_a_conflict() {
+    let mut nodes = cores(3).await;
+    send_keys(&nodes[0], "k").await;
+    nodes[0].stop().await;
+    forget(&nodes[1], "n0").await;
+    until("the conflict", async || {
+        send_key(&nodes[1], "echo", "k 0").await.text.contains("may have run; to run it again")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_key_of_a_forgotten_home_lasts_while_a_worker_has_its_task() {
+    let agent = MockAgent::start().await;
+    let brief = "tasks = { ttl = '1s', sweep_interval = '100ms' }\n";
+    let worker = node("worker").joining(&[]).with(brief).with(&agent.config("mock"));
+    let worker = worker.started().await;
+    let asked = node("asked").joining(&[&worker]).with(brief).started().await;
+    let mut home = node("home").joining(&[&worker, &asked]).with(ECHO).started().await;
+    home.sees("mock", 1).await;
+    let keyed = |node: &Node| node.agent("mock").header("idempotency-key", "long");
+    let id = keyed(&home).submit(message("long")).await;
+    let turn = agent.next_turn().await;
+    turn.chunk("begun");
+    home.at("").task_when(&id, |task| !output(task).is_empty()).await;
+    assert_eq!(send_key(&home, "echo", "short").await.status, 200);
+    home.stop().await;
+    forget(&asked, "home").await;
+    until("a later claim to be deleted", async || {
+        send_key(&asked, "echo", "short").await.text.contains("UNKNOWN_TARGET")
+    })
+    .await;
+    assert_eq!((keyed(&asked).submit(message("long")).await, agent.heard().len()), (id, 1));
 }

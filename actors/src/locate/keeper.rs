@@ -66,6 +66,7 @@ impl Locator {
             entries: entries.await.map_err(failed)?.into_iter().map(Into::into).collect(),
             has_held: arc.distance_from(self.node) <= share.held,
             has_served: share.has_served,
+            is_newcomer: share.is_newcomer(),
         })
     }
 
@@ -78,7 +79,7 @@ impl Locator {
         }
         let mut lost = task_ids(request.task_ids);
         let stored = self.store.stored(lost.clone()).await.map_err(failed)?;
-        let lost_before = self.share.lock().lost_before;
+        let lost_before = self.lost_before();
         lost.retain(|id| id.minted_at() < lost_before && !stored.contains(id));
         let [stored, lost] = [stored, lost].map(|ids| ids.iter().map(TaskId::to_string).collect());
         Ok(StoresReply { stored, pending, lost })

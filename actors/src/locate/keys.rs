@@ -3,7 +3,7 @@
 //! A home claims the key for a task that it has yet to store, and stores it only once a majority of
 //! the keepers has the claim. Whoever meets a claim asks its home whether the task came to be.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -20,6 +20,7 @@ use tokio_util::task::TaskTracker;
 use super::tally::Tally;
 use super::{Locator, PATIENCE, RETRY, request};
 use crate::entropy;
+use crate::peer::FAN_OUT;
 use crate::planted::Bug;
 use crate::store::{Entry, StoreError, Subject};
 
@@ -33,6 +34,12 @@ pub(crate) enum Key<T> {
     Taken(Entry),
     /// This task has it if it was stored, which its home cannot be asked.
     Claimed(Entry),
+}
+
+pub(crate) fn key_of_lost_task(task: &TaskId) -> Error {
+    ErrorKind::Conflict.because(format_args!(
+        "this {NOUN} was used for task {task}, which was lost with its node's store and may have run; to run it again, use a new key"
+    ))
 }
 
 /// The right to store a task under a key. Dropping it before that gives the key up.
@@ -189,9 +196,7 @@ impl Locator {
         };
         match round {
             Round::TooFew(tally) => Err(self.too_few(NOUN, &tally)),
-            Round::Lost(task) => Err(ErrorKind::Conflict.because(format_args!(
-                "this {NOUN} was used for task {task}, which was lost with its node's store and may have run; to run it again, use a new key"
-            ))),
+            Round::Lost(task) => Err(key_of_lost_task(&task)),
             Round::Voided | Round::Decided(_) if began.elapsed() < 2 * PATIENCE => Ok(()),
             Round::Unsettled(_) if began.elapsed() < PATIENCE => rest.await,
             Round::Racing(_) if began.elapsed() < 2 * PATIENCE => rest.await,
@@ -253,7 +258,7 @@ impl Locator {
         match unconfirmed {
             Some(rival) => Round::Decided(Key::Claimed(rival)),
             None if Bug::SilenceIsNo.is_planted() => Round::Decided(Key::Free(())),
-            None if tally.has_unsure && !ring.is_alone() => Round::Unsettled(tally),
+            None if !tally.unsure.is_empty() && !ring.is_alone() => Round::Unsettled(tally),
             None => Round::TooFew(tally),
         }
     }
@@ -271,9 +276,9 @@ impl Locator {
     }
 
     /// Goes through up to `limit` claims from before `cutoff`, and counts them. A claim lasts as
-    /// long as its task does, or as long as its home is known and silent.
+    /// long as its task does, or as long as the node that would have the task is known and silent.
     pub(crate) async fn review_claims(
-        &self,
+        self: &Arc<Self>,
         cutoff: Timestamp,
         limit: usize,
     ) -> Result<usize, StoreError> {
@@ -283,16 +288,38 @@ impl Locator {
         let mut by_home = BTreeMap::<_, Vec<Entry>>::new();
         old.into_iter().for_each(|it| by_home.entry(ring.home_of(&it.task)).or_default().push(it));
         let review = async |(home, claims): (Option<NodeId>, Vec<Entry>)| {
-            let reply =
-                self.ask_home(home, claims.iter().map(|it| it.task.to_string()).collect()).await;
-            let is_void = |claim: &Entry| match &reply {
-                Some(it) => it.stored.iter().chain(&it.pending).all(|id| id != claim.task.as_str()),
-                None => home.is_none(),
+            let tasks = Vec::from_iter(claims.iter().map(|it| it.task.to_string()));
+            let kept = match home {
+                Some(_) => (self.ask_home(home, tasks.clone()).await)
+                    .map_or(tasks, |it| [it.stored, it.pending].concat()),
+                None => self.at_workers(tasks).await,
             };
-            let (delete, renew) = claims.into_iter().partition(is_void);
+            let kept = BTreeSet::from_iter(kept);
+            let (renew, delete) =
+                claims.into_iter().partition(|it| kept.contains(it.task.as_str()));
             self.store.review_claims(delete, renew).await
         };
         join_all(by_home.into_iter().map(review)).await.into_iter().collect::<Result<(), _>>()?;
         Ok(count)
+    }
+
+    /// Those of `tasks` that a worker may still have, although their home is gone for good.
+    async fn at_workers(self: &Arc<Self>, tasks: Vec<String>) -> Vec<String> {
+        let check = async |task: String| {
+            let id = task.as_str().into();
+            let (placed, is_sure) = self.find_worker(&id).await;
+            let worker = placed.or_else(|| self.directory.membership().worker_of(&id));
+            let is_there = match worker {
+                _ if !is_sure => true,
+                Some(node) if self.directory.membership().get(node).is_some() => {
+                    let latest = async { self.directory.session(node).await?.latest(&task).await };
+                    self.in_time(node, latest).await != Some(0)
+                }
+                _ => !self.store.stored(vec![id]).await.is_ok_and(|it| it.is_empty()),
+            };
+            is_there.then_some(task)
+        };
+        let checked = futures::stream::iter(tasks).map(check).buffer_unordered(FAN_OUT);
+        checked.filter_map(std::future::ready).collect().await
     }
 }

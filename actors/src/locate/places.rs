@@ -44,7 +44,7 @@ impl Locator {
                 keepers > 1 && (!has_choice || (keepers < KEEPERS && is_known(&tally.entries)));
             if tally.is_complete() || will_do {
                 return Ok(tally.entries);
-            } else if !tally.has_unsure || keepers == 1 || began.elapsed() >= PATIENCE {
+            } else if tally.unsure.is_empty() || keepers == 1 || began.elapsed() >= PATIENCE {
                 return Err(self.too_few("conversation", &tally));
             }
             sleep(RETRY.delay(retry, entropy::draw())).await;

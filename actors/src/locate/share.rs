@@ -5,6 +5,7 @@ use std::time::Duration;
 use a2a_mesh_proto::NodeId;
 use a2a_mesh_proto::wire::ShareRequest;
 use futures::future::join_all;
+use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
 
 use super::ring::{Ring, RingArc};
@@ -21,12 +22,22 @@ impl Locator {
         Ok(())
     }
 
+    /// When this node's store was last restored or emptied, as a time of day.
+    pub(crate) fn lost_before(&self) -> Option<Timestamp> {
+        self.share.lock().lost_before
+    }
+
     /// Returns whether this node now has all of its share.
     pub(crate) async fn copy_share(&self) -> Result<bool, StoreError> {
         let ring = self.ring();
         let mut arcs = self.arcs(&ring);
         let wanted = arcs.last().map_or(0, |arc| arc.distance_from(self.node));
-        self.change_share(|it| Share { sure: it.sure.min(wanted), ..it }).await?;
+        self.change_share(|it| match it.sure < wanted && it.was_complete {
+            // What it held before a node took its place lacks all that has come since.
+            true => Share { held: it.sure, ..it },
+            false => Share { sure: it.sure.min(wanted), ..it },
+        })
+        .await?;
         arcs.retain(|arc| !self.is_sure_of(*arc));
         // Side by side, so that a frozen node is waited for once.
         let copied = join_all(arcs.iter().map(|arc| self.copy_arc(&ring, *arc))).await;
@@ -110,6 +121,7 @@ impl Locator {
                 source.get_or_insert(Source {
                     has_held: reply.has_held,
                     has_served: reply.has_served,
+                    is_newcomer: reply.is_newcomer,
                 });
                 let entries =
                     Vec::from_iter(reply.entries.into_iter().filter_map(Entry::from_wire));

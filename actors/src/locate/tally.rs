@@ -14,8 +14,8 @@ pub(super) struct Tally {
     sure: Vec<NodeId>,
     /// How many of those have no entry that counts.
     clear: usize,
-    /// A keeper has answered whose word will count soon: it is copying, or sees other keepers.
-    pub(super) has_unsure: bool,
+    /// Those that have answered and do not count yet: they are copying, or see other keepers.
+    pub(super) unsure: Vec<NodeId>,
     /// Of all that have answered, each once.
     pub(super) entries: Vec<Entry>,
 }
@@ -27,7 +27,7 @@ impl Tally {
             ignored,
             sure: Vec::new(),
             clear: 0,
-            has_unsure: false,
+            unsure: Vec::new(),
             entries: Vec::new(),
         }
     }
@@ -43,7 +43,7 @@ impl Tally {
         entries.retain(|it| !self.ignored.contains(&it.task));
         self.sure.extend(sure.then_some(node));
         self.clear += usize::from(sure && entries.is_empty());
-        self.has_unsure |= !sure;
+        self.unsure.extend((!sure).then_some(node));
         entries.retain(|it| !self.entries.contains(it));
         self.entries.extend(entries);
     }
@@ -58,8 +58,11 @@ impl Tally {
         self.clear >= majority(&self.keepers)
     }
 
-    pub(super) fn missing(&self) -> impl Iterator<Item = NodeId> {
-        self.keepers.iter().copied().filter(|node| !self.sure.contains(node))
+    pub(super) fn silent(&self) -> impl Iterator<Item = NodeId> {
+        self.keepers
+            .iter()
+            .copied()
+            .filter(|it| !self.sure.contains(it) && !self.unsure.contains(it))
     }
 }
 
@@ -109,7 +112,7 @@ mod tests {
     #[test]
     fn a_keeper_that_is_not_sure_is_still_believed_about_what_it_has() {
         let tally = tally(&["?other", "other", "-"]);
-        assert_eq!((tally.entries.len(), tally.has_unsure), (1, true));
-        assert_eq!(Vec::from_iter(tally.missing()), [NodeId([0; 32]), NodeId([2; 32])]);
+        assert_eq!((tally.entries.len(), &tally.unsure[..]), (1, &[NodeId([0; 32])][..]));
+        assert_eq!(Vec::from_iter(tally.silent()), [NodeId([2; 32])]);
     }
 }

@@ -1,7 +1,8 @@
 //! Whom a new keeper copies one arc from, and when it has enough. It does no I/O.
 //!
 //! An entry that counts is at two of the three nodes that kept it then. Those are the first along
-//! the ring that have ever held the arc, so any two of them have every entry between them.
+//! the ring that have held the arc, so any two of them have every entry between them, and the third
+//! may be silent. Once one of them has lost its entries or is gone for good, both others are needed.
 
 use std::collections::VecDeque;
 
@@ -24,6 +25,7 @@ pub(super) enum Step {
 pub(super) struct Source {
     pub(super) has_held: bool,
     pub(super) has_served: bool,
+    pub(super) is_newcomer: bool,
 }
 
 #[derive(Debug)]
@@ -31,7 +33,8 @@ pub(super) struct Walk {
     untried: VecDeque<NodeId>,
     sources: usize,
     silent: usize,
-    may_be_silent: usize,
+    /// Only newcomers stand before an arc's three keepers, so any other that lacks it shows a loss.
+    has_met_loss: bool,
     /// Some node that has answered, or this one, has kept entries.
     is_founded: bool,
     /// An address that may lead to a further core node has not answered.
@@ -45,29 +48,28 @@ impl Walk {
         share: Share,
         has_unreached: bool,
     ) -> Self {
-        // A keeper that is gone for good has taken one copy with it.
-        let may_be_silent = usize::from(!share.was_complete);
-        let is_founded = share.has_served;
         Self {
             untried: nodes.collect(),
             sources: 0,
             silent: 0,
-            may_be_silent,
-            is_founded,
+            has_met_loss: !share.is_newcomer(),
+            is_founded: share.has_served,
             has_unreached,
         }
     }
 
     pub(super) fn next(&mut self) -> Step {
-        if self.silent > self.may_be_silent {
+        if self.silent > usize::from(!self.has_met_loss) {
             return Step::Stuck;
         } else if self.sources >= SOURCES {
             return Step::Done;
         }
         match self.untried.pop_front() {
             Some(node) => Step::CopyFrom(node),
-            // If all who answer are new, the silent one may have had the mesh to itself.
-            None if (self.silent > 0 || self.has_unreached) && !self.is_founded => Step::Stuck,
+            // Short of two sources, a silent node may be the only one that has some entry.
+            None if self.silent > 0 => Step::Stuck,
+            // If all who answer are new, that address may have had the mesh to itself.
+            None if self.has_unreached && !self.is_founded => Step::Stuck,
             None => Step::Done,
         }
     }
@@ -75,8 +77,9 @@ impl Walk {
     /// Absent if the node was silent.
     pub(super) fn copied(&mut self, source: Option<Source>) {
         match source {
-            Some(Source { has_held, has_served }) => {
+            Some(Source { has_held, has_served, is_newcomer }) => {
                 self.sources += usize::from(has_held);
+                self.has_met_loss |= !has_held && !is_newcomer;
                 self.is_founded |= has_served;
             }
             None => self.silent += 1,
@@ -88,8 +91,8 @@ impl Walk {
 mod tests {
     use super::*;
 
-    /// Along the ring: `h` has held the arc, `s` has only served, `n` is new and `-` is silent.
-    /// A last `?` is an address that has not answered.
+    /// Along the ring: `h` has held the arc, `o` has had another share, `s` has only served,
+    /// `n` is new and `-` is silent. A last `?` is an address that has not answered.
     /// Returns how many were asked, or nothing if the walk is stuck.
     fn walk(ring: &str, share: Share) -> Option<usize> {
         let nodes = (0..ring.trim_end_matches('?').len() as u8).map(|it| NodeId([it; 32]));
@@ -99,7 +102,8 @@ mod tests {
                 Step::CopyFrom(node) => ring.as_bytes()[usize::from(node.0[0])],
                 step => return (step == Step::Done).then_some(asked),
             };
-            let source = Source { has_held: kind == b'h', has_served: kind != b'n' };
+            let (has_held, has_served) = (kind == b'h', kind != b'n');
+            let source = Source { has_held, has_served, is_newcomer: b"ns".contains(&kind) };
             walk.copied((kind != b'-').then_some(source));
         }
         None
@@ -115,14 +119,22 @@ mod tests {
             ("n-", None),
             ("n?", None),
             ("s?", Some(1)),
-            ("ss-ss", Some(5)),
+            ("sssss", Some(5)),
+            ("ss-ss", None),
+            ("h-", None),
+            ("h-oh", None),
+            ("oh-h", None),
+            ("ohh-", Some(3)),
         ] {
             assert_eq!(walk(ring, Share::default()), asked, "{ring}");
         }
     }
 
     #[test]
-    fn one_that_takes_over_from_a_forgotten_keeper_needs_both_of_the_others() {
-        assert_eq!(["hhh", "h-h"].map(|ring| walk(ring, Share::WHOLE)), [Some(2), None]);
+    fn one_that_makes_up_for_a_lost_copy_needs_both_of_the_others() {
+        let restored = Share { lost_before: Some(jiff::Timestamp::UNIX_EPOCH), ..Share::default() };
+        for share in [Share::WHOLE, restored] {
+            assert_eq!(["hhh", "h-h"].map(|ring| walk(ring, share)), [Some(2), None]);
+        }
     }
 }

@@ -22,6 +22,7 @@ use super::forward::{Forwarder, Miss};
 use super::local::LocalTasks;
 use super::{answers, pages};
 use crate::catalog::{Cards, Catalog, Target};
+use crate::locate::key_of_lost_task;
 use crate::membership::Member;
 use crate::peer::FAN_OUT;
 
@@ -137,11 +138,12 @@ impl CallerSide {
                     history_length: Some(0),
                     ..TaskRequest::new(first.task.as_str())
                 };
-                if Box::pin(self.call_about_task(call, Request::Get(get))).await.is_err() {
-                    let home = self
-                        .forwarder
-                        .home_of(&first.task)
-                        .map(|it| self.forwarder.directory.name(it));
+                if let Err(error) = Box::pin(self.call_about_task(call, Request::Get(get))).await {
+                    let home = self.forwarder.home_of(&first.task);
+                    if home.is_none() && error.kind == ErrorKind::TaskNotFound {
+                        return Err(key_of_lost_task(&first.task));
+                    }
+                    let home = home.map(|it| self.forwarder.directory.name(it));
                     return Err(ErrorKind::Unavailable.because(format_args!(
                         "an earlier send with this Idempotency-Key went to {}, which is out of reach; try again",
                         home.as_deref().unwrap_or("a node")

@@ -110,14 +110,13 @@ impl From<Entry> for wire::Entry {
 }
 
 /// How much of the ring a node answers for. Each distance runs back from its own position, and
-/// `sure` is the only field that ever falls.
 /// The serde form is stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Share {
     /// It has copied what others had this far, and has been a keeper of it ever since.
     pub sure: u128,
-    /// The most that `sure` has ever been.
+    /// The most that `sure` has been since it last took over from a keeper that is gone.
     pub held: u128,
     /// It has kept entries, if only those of format 1.
     pub has_served: bool,
@@ -136,6 +135,11 @@ impl Share {
         was_complete: true,
         lost_before: None,
     };
+
+    /// Whether what it lacks of its share is only that it has joined lately, and nothing was lost.
+    pub(crate) fn is_newcomer(&self) -> bool {
+        !self.was_complete && self.lost_before.is_none()
+    }
 }
 
 /// What a store adds when it is a node's own, so that the node can be a keeper.
