@@ -197,7 +197,7 @@ async fn an_end_that_is_lost_with_its_box_is_unavailable_until_the_box_is_forgot
     home.kill();
     turn.answer("id");
     until("the end", async || get(&other).await.contains("COMPLETED")).await;
-    worker.kill();
+    worker.stop().await;
     home.start().await;
 
     let doubt = format!("task {id} may have ended at its worker");
@@ -208,10 +208,45 @@ async fn an_end_that_is_lost_with_its_box_is_unavailable_until_the_box_is_forgot
         list.text.contains(&format!("the tasks of home, which says: {doubt}"))
     })
     .await;
-    until("the verdict", async || other.peer("box").await["state"] == "dead").await;
+    until("the goodbye", async || other.peer("box").await["state"] == "left").await;
     assert_eq!(other.run(&["forget", "box"]).await.code, 0);
     until("the home's end", async || get(&home).await.contains("the outcome is unknown")).await;
     assert_eq!(other.at("").result("ListTasks", json!({})).await["totalSize"], 1);
+}
+
+#[tokio::test]
+async fn a_worker_that_was_restored_reopens_no_task_while_its_home_is_down() {
+    let (mut home, mut worker, agent) = hop("", "").await;
+    let answered = waiting_task(&home, &agent).await;
+    let waiting = waiting_task(&home, &agent).await;
+    let ended = home.agent("mock").submit(message("early")).await;
+    agent.next_turn().await.answer("done");
+    let ended = home.at("").settled(&ended).await;
+    let file = worker.path("backup.tar").display().to_string();
+    assert_eq!(worker.run(&["backup", "--out", &file]).await.code, 0);
+    let answer = |id: &str| with(message("yes"), "taskId", id);
+    home.at("").submit(answer(&answered)).await;
+    agent.next_turn().await.answer("paid");
+    home.at("").settled(&answered).await;
+    home.stop().await;
+    worker.stop().await;
+    std::fs::remove_dir_all(worker.path("data")).unwrap();
+    assert_eq!(worker.run(&["restore", "--from", &file]).await.code, 0);
+    worker.start().await;
+
+    for (method, params) in [
+        ("GetTask", json!({ "id": answered })),
+        ("SendMessage", json!({ "message": answer(&answered) })),
+    ] {
+        assert_eq!(worker.at("").rpc(method, params).await.status, 503, "{method}");
+    }
+    assert_eq!(worker.at("").task(ended["id"].as_str().unwrap()).await, ended);
+    home.start().await;
+    home.sees("mock", 1).await;
+    home.at("").submit(answer(&waiting)).await;
+    agent.next_turn().await.answer("paid too");
+    assert_eq!(output(&home.at("").settled(&waiting).await), "paid too");
+    assert_eq!(agent.heard().len(), 5);
 }
 
 #[tokio::test]

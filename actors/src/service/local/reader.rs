@@ -57,7 +57,21 @@ impl Reader {
             (record.owner == caller || Bug::MergeCallers.is_planted())
                 && view.may_be_shown(record, self.node)
         };
-        self.store.load(&id.into()).await?.filter(is_shown).ok_or_else(|| Error::task_not_found(id))
+        let stored = self.store.load(&id.into()).await?.filter(is_shown);
+        let (record, view) = stored.ok_or_else(|| Error::task_not_found(id))?;
+        if self.may_be_rolled_back(&record, &view) {
+            return Err(ErrorKind::Unavailable.because(format_args!(
+                "the worker of task {id} was restored from a backup, so only its home knows how far it is; try again"
+            )));
+        }
+        Ok((record, view))
+    }
+
+    /// Whether this is a worker's copy that was unfinished in a backup, and may have gone on after that.
+    fn may_be_rolled_back(&self, record: &Record, view: &View) -> bool {
+        let restored = self.lookup.keepers().and_then(|it| it.lost_before());
+        let has_ended = view.state().is_terminal() && view.task.status.timestamp < restored;
+        record.is_copy(self.node) && record.id.minted_at() < restored && !has_ended
     }
 
     /// The same, with what its worker has done on its own, if a caller may know of that.
