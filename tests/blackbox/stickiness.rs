@@ -143,3 +143,21 @@ async fn tasks_that_wait_in_line_follow_the_first_wherever_it_goes() {
     };
     futures::future::join_all((0..12).map(conversation)).await;
 }
+
+#[tokio::test]
+async fn a_lone_message_comes_as_a_task_when_its_conversation_has_moved() {
+    let agent = MockAgent::start().await;
+    let mut first = node("first").joining(&[]).with(&agent.config("mock")).started().await;
+    let send = json!({ "message": with(message("reply"), "contextId", "c") });
+    let second = node("second").joining(&[&first]).with("routing.sticky_wait = '1ms'");
+    let second = second.started().await;
+    let reply = first.agent("mock").result("SendMessage", send).await;
+    assert!(reply["message"].is_object(), "{reply}");
+    let third = node("third").joining(&[&first, &second]).with(&agent.config("mock"));
+    let _third = third.started().await;
+    second.sees("mock", 2).await;
+    first.stop().await;
+    second.sees("mock", 1).await;
+    let moved = second.agent("mock").send(with(message("reply"), "contextId", "c")).await;
+    assert_eq!((reason(&moved), &moved["metadata"]["a2a-mesh/moved"]), ("just this", &json!(true)));
+}

@@ -37,7 +37,7 @@ pub struct View {
     pub source: String,
     /// The task's metadata as the agent set it.
     pub(crate) agents_metadata: Option<Object>,
-    has_moved: bool,
+    pub(crate) has_moved: bool,
     /// How often the home has taken the first turn back.
     pub(crate) take_backs: usize,
     /// The turns after the first that have a key.

@@ -152,7 +152,8 @@ impl Turns {
         }
         let Followed { record, view, follower } = followed;
         drop(follower);
-        let is_lone = view.cause == Some(Cause::LoneMessage) && is_unseen;
+        // A message alone could not say that the conversation has moved.
+        let is_lone = view.cause == Some(Cause::LoneMessage) && is_unseen && !view.has_moved;
         let reading = Reading::new(
             view,
             Wanted::with_history(if is_lone { Some(0) } else { history_length }),
