@@ -96,7 +96,7 @@ impl Dialect {
 
     pub(crate) fn encode_response(self, response: &Response) -> String {
         match self {
-            Self::V1 => json::encode(response),
+            Self::V1 => json::encode_sized(response, response.size()),
             Self::V03(form) => form.encode_response(response),
         }
     }

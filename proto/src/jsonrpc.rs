@@ -94,8 +94,10 @@ pub fn encode_call(version: Version, request: &Request) -> String {
 }
 
 pub fn encode_response(version: Version, id: &Json, response: &Response) -> String {
-    let result = dialect(version).encode_response(response);
-    format!(r#"{{"jsonrpc":"2.0","id":{},"result":{result}}}"#, id.as_str())
+    // In place, since a result may be many megabytes.
+    let mut reply = dialect(version).encode_response(response);
+    reply.insert_str(0, &format!(r#"{{"jsonrpc":"2.0","id":{},"result":"#, id.as_str()));
+    reply + "}"
 }
 
 #[derive(Serialize)]

@@ -204,8 +204,8 @@ impl Form {
     pub(super) fn encode_response(self, response: &Response) -> String {
         match response {
             Response::Item(item) if self.is_tagged() => self.write_item(item).to_tagged(),
-            Response::Item(item) => json::encode(&self.write_item(item)),
-            Response::Task(task) => json::encode(&self.write_task(task)),
+            Response::Item(item) => json::encode_sized(&self.write_item(item), response.size()),
+            Response::Task(task) => json::encode_sized(&self.write_task(task), response.size()),
             Response::Tasks(page) => json::encode(&TaskPage03 {
                 tasks: Some(
                     page.tasks.iter().map(|task| Json::of(&self.write_task(task))).collect(),
