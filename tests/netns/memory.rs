@@ -62,16 +62,16 @@ async fn running_turns_hold_no_copy_of_their_output() {
     let node = capped("n").with(&prints(15_000_000, script)).started().await;
     let caller = node.at("");
     let ids = join_all((0..40).map(|_| caller.submit(message("go")))).await;
+    let have_ended = async || {
+        let completed = json!({ "status": "TASK_STATE_COMPLETED" });
+        caller.result("ListTasks", completed).await["totalSize"] == ids.len()
+    };
     for ended in 1..=ids.len() {
-        let completed =
-            async || caller.result("ListTasks", json!({ "status": "TASK_STATE_COMPLETED" })).await;
         let stored = || std::fs::metadata(node.path("data/tasks.db")).unwrap().len() as usize;
-        until("more output", async || {
-            stored() > ended * 14_000_000 || completed().await["totalSize"] == ids.len()
-        })
-        .await;
+        until("more output", async || stored() > ended * 14_000_000 || have_ended().await).await;
     }
-    assert_eq!(output(&caller.settled(&ids[0]).await).len(), 15_000_000);
+    until("every end", have_ended).await;
+    assert_eq!(output(&caller.task(&ids[0]).await).len(), 15_000_000);
     assert_within_budget(&node);
 }
 

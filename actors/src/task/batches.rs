@@ -9,7 +9,7 @@ use crate::backend::Report;
 
 const MOST_REPORTS: usize = 256;
 /// The report that passes it is the batch's last.
-const MOST_BYTES: usize = 256 * 1024;
+const MOST_BYTES: usize = 128 * 1024;
 
 #[derive(Default)]
 struct Batch {
