@@ -109,7 +109,7 @@ impl From<Entry> for wire::Entry {
     }
 }
 
-/// How much of the ring a node answers for. Each distance runs back from its own position, and
+/// How much of the ring a node answers for. Each distance runs back from its own position.
 /// The serde form is stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
