@@ -2,8 +2,6 @@
 
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
-import { once } from "node:events";
-import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
 import { eventually } from "./mesh.mjs";
 
@@ -37,7 +35,6 @@ class Turn {
 }
 
 export class MockAgent {
-  #server = createServer((request, response) => this.#serve(request, response));
   #tasks = new Map();
   #turns = [];
   isBusy = false;
@@ -45,9 +42,7 @@ export class MockAgent {
   /** It is stopped with the mesh. */
   static async start(mesh) {
     const agent = new MockAgent();
-    await once(agent.#server.listen(0, "127.0.0.1"), "listening");
-    agent.url = `http://127.0.0.1:${agent.#server.address().port}`;
-    mesh.servers.push(agent.#server);
+    agent.url = await mesh.serve((request, response) => agent.#serve(request, response));
     return agent;
   }
 

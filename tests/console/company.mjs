@@ -1,8 +1,6 @@
 // Users of a real OpenID provider, and a page on another origin.
 
 import assert from "node:assert/strict";
-import { once } from "node:events";
-import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
 import { build } from "esbuild";
 import { createRemoteJWKSet, decodeProtectedHeader, jwtVerify } from "jose";
@@ -11,13 +9,6 @@ import { shows } from "./browser.mjs";
 import { echo, eventually } from "./mesh.mjs";
 import { Provider } from "./provider.mjs";
 import { browser, scenario } from "./scenario.mjs";
-
-async function serve(mesh, handler) {
-  const server = createServer(handler);
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  mesh.servers.push(server);
-  return `http://127.0.0.1:${server.address().port}`;
-}
 
 const get = (node, path, token) =>
   fetch(`http://${node.listen.a2a}${path}`, { headers: { "a2a-version": "1.0", ...(token && { authorization: `Bearer ${token}` }) } });
@@ -65,7 +56,7 @@ export function companyScenarios() {
     const keys = { provider: createRemoteJWKSet(new URL(`${provider.url}/jwks`)), mesh: createRemoteJWKSet(new URL(`http://${home.listen.a2a}/.well-known/jwks.json`)) };
     const task = { id: "t", contextId: "c", status: { state: "TASK_STATE_WORKING" } };
     const [expiries, callers] = [new Set(), []];
-    const url = await serve(mesh, async (request, response) => {
+    const url = await mesh.serve(async (request, response) => {
       const supportedInterfaces = [{ url, protocolBinding: "JSONRPC", protocolVersion: "1.0" }];
       if (request.method === "GET") return response.end(JSON.stringify({ name: "Ledger", supportedInterfaces }));
       const token = await jwtVerify(request.headers.authorization.slice(7), keys.provider, { audience: "urn:ledger" }).catch(() => null);
@@ -90,7 +81,7 @@ export function companyScenarios() {
   scenario("streams a task to a page on another origin that uses the official SDK", async (mesh, _, t) => {
     const { outputFiles: [bundle] } = await build({ entryPoints: ["page.mjs"], bundle: true, write: false });
     const site = (request, response) => response.end(request.url === "/page.js" ? bundle.text : '<!doctype html><body>Events:<script src="page.js"></script>');
-    const [listed, unlisted] = [await serve(mesh, site), await serve(mesh, site)];
+    const [listed, unlisted] = [await mesh.serve(site), await mesh.serve(site)];
     const [provider, agent] = [await Provider.start(mesh), await MockAgent.start(mesh)];
     const node = await mesh.add("dc-1", { settings: `server.cors_origins = ['${listed}']\n${provider.issuer}${agent.config("writer", "allow = ['*', 'corp:*']")}` });
     const call = { url: `http://${node.listen.a2a}/agents/writer/`, token: await provider.signIn(browser, "alice") };

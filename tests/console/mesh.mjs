@@ -5,6 +5,7 @@ import { execFile, spawn } from "node:child_process";
 import { randomBytes, randomInt, randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { createServer as createHttpServer } from "node:http";
 import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -95,7 +96,7 @@ export class Mesh {
   folder = mkdtempSync(join(tmpdir(), "a2a-mesh-console-"));
   secret = randomBytes(32).toString("hex");
   nodes = [];
-  servers = [];
+  #servers = [];
 
   /** Starts a core node, or with `invited`, one that the first node invites. */
   async add(name, { zone = "dc", invited = false, settings = "" } = {}) {
@@ -117,6 +118,21 @@ export class Mesh {
     return node;
   }
 
+  /** Serves HTTP until the mesh is closed, and gives the URL. */
+  async serve(handler) {
+    const server = createHttpServer(async (request, response) => {
+      try {
+        await handler(request, response);
+      } catch (error) {
+        // A node that is killed leaves its requests half read.
+        if (!request.socket.destroyed) throw error;
+      }
+    });
+    await once(server.listen(0, "127.0.0.1"), "listening");
+    this.#servers.push(server);
+    return `http://127.0.0.1:${server.address().port}`;
+  }
+
   /** An agent that looks available, and whose program cannot be started. */
   unstartable(name) {
     writeFileSync(`${this.folder}/unstartable`, "#!/nonexistent\n", { mode: 0o755 });
@@ -125,7 +141,7 @@ export class Mesh {
 
   async close() {
     await Promise.all(this.nodes.map((node) => node.kill()));
-    for (const server of this.servers) server.close().closeAllConnections();
+    for (const server of this.#servers) server.close().closeAllConnections();
     rmSync(this.folder, { recursive: true, force: true });
   }
 }

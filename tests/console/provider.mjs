@@ -2,8 +2,6 @@
 
 import assert from "node:assert/strict";
 import { createHash, generateKeyPairSync, randomUUID } from "node:crypto";
-import { once } from "node:events";
-import { createServer } from "node:http";
 import OidcProvider from "oidc-provider";
 
 const GROUPS = { alice: ["finance"], bob: ["finance"], eve: ["sales"] };
@@ -11,14 +9,11 @@ const GROUPS = { alice: ["finance"], bob: ["finance"], eve: ["sales"] };
 export class Provider {
   #keys = [];
   #callback;
-  #server = createServer((request, response) => (request.url.startsWith("/back") ? response.end() : this.#callback(request, response)));
 
   /** It is stopped with the mesh. A client's own tokens last `clientSeconds`. */
   static async start(mesh, clientSeconds = 600) {
     const provider = Object.assign(new Provider(), { clientSeconds });
-    await once(provider.#server.listen(0, "127.0.0.1"), "listening");
-    provider.url = `http://127.0.0.1:${provider.#server.address().port}`;
-    mesh.servers.push(provider.#server);
+    provider.url = await mesh.serve((request, response) => (request.url.startsWith("/back") ? response.end() : provider.#callback(request, response)));
     provider.rotate();
     return provider;
   }
