@@ -4,17 +4,19 @@
 //! that the [`ring`] names, whether they are up or not. An entry counts once a majority has it, and
 //! its absence counts once a majority says so ([`tally`]). A node that becomes a keeper copies its
 //! [`share`] before its word counts. [`keys`], [`places`] and [`endings`] ask, and [`keeper`] answers.
+//! One that was away is given the claims that it has [`missed`].
 
 mod endings;
 mod keeper;
 mod keys;
+mod missed;
 mod places;
 mod ring;
 mod share;
 mod tally;
 mod walk;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +25,7 @@ use a2a_mesh_proto::{Error, ErrorKind, NodeId, TaskId};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, RwLock};
 use tokio::time::timeout;
@@ -53,6 +56,8 @@ pub(crate) struct Locator {
     /// With the directory's version that it was made of.
     ring: Mutex<(Option<u64>, Arc<Ring>)>,
     share: Mutex<Share>,
+    /// Held while a change of the share is being stored.
+    changing_share: tokio::sync::Mutex<()>,
     /// Read-locked from the check of a claim's keepers until the claim is stored, so that a new
     /// keeper can wait for all that were made without it.
     claiming: Arc<RwLock<()>>,
@@ -61,6 +66,9 @@ pub(crate) struct Locator {
     /// Entries that their keepers have, and that the store still holds to be unsent.
     sent: Mutex<Vec<Entry>>,
     has_spread: Notify,
+    /// The keepers that lack claims of this node's tasks, and from what time of day on.
+    missed: Mutex<BTreeMap<NodeId, Timestamp>>,
+    has_missed: Notify,
     withdrawals: TaskTracker,
     /// Once it is cancelled, a task may be stored although it is no longer pending.
     closed: CancellationToken,
@@ -81,10 +89,13 @@ impl Locator {
             directory,
             ring: Mutex::default(),
             share: Mutex::default(),
+            changing_share: tokio::sync::Mutex::default(),
             claiming: Arc::default(),
             pending: Mutex::default(),
             sent: Mutex::default(),
             has_spread: Notify::new(),
+            missed: Mutex::default(),
+            has_missed: Notify::new(),
             withdrawals: TaskTracker::new(),
             closed,
         }
@@ -152,10 +163,14 @@ impl Locator {
                 if node == this.node {
                     return this.keep(request).await.ok();
                 }
-                this.in_time(node, async {
-                    this.directory.session(node).await?.keep(request).await
-                })
-                .await
+                let claimant = request.claim.as_ref().map(|it| it.task_id.as_str().into());
+                let ask = async { this.directory.session(node).await?.keep(request).await };
+                let reply = this.in_time(node, ask).await;
+                if let Some(task) = claimant.filter(|_| !reply.as_ref().is_some_and(|it| it.agrees))
+                {
+                    this.note_miss(node, &task);
+                }
+                reply
             });
             reply.map(move |reply| (node, reply.ok().flatten())).boxed()
         };

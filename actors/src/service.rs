@@ -299,7 +299,8 @@ impl Service {
         if let Some(locator) = lookup.keepers().filter(|_| self.caller_side.is_core) {
             let keeper = (locator.clone(), self.directory.clone());
             chores.run("copying of entries", closed, keeper.clone(), keeping::copy_share);
-            chores.run("sending of entries", closed, keeper, keeping::resend);
+            chores.run("sending of entries", closed, keeper.clone(), keeping::resend);
+            chores.run("sending of missed claims", closed, keeper, keeping::make_up_for_misses);
         }
         chores.run("expiry", draining, (store.clone(), tasks.clone(), interval), expiry::run);
         let tables = (self.peer_side.clone(), self.placement.clone(), interval);

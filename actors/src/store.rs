@@ -157,6 +157,8 @@ pub struct Write {
     /// The turn of a new proposal. One that is stored goes when the head has no proposal.
     pub proposal: Option<Arc<Turn>>,
     pub entries: Vec<Entry>,
+    /// The task's claim, if its keepers have it already. Should they be lost, it is copied from here.
+    pub sent_claim: Option<Entry>,
 }
 
 impl Write {
@@ -172,6 +174,7 @@ impl Write {
             names: None,
             proposal: None,
             entries: Vec::new(),
+            sent_claim: None,
         }
     }
 }

@@ -3,7 +3,7 @@
 use a2a_mesh_harness::*;
 
 use crate::invited as edge;
-use crate::{hop, node, with};
+use crate::{back_up, hop, node, restore, with};
 
 const CONFLICT: i64 = -32044;
 
@@ -215,41 +215,6 @@ async fn an_end_that_is_lost_with_its_box_is_unavailable_until_the_box_is_forgot
 }
 
 #[tokio::test]
-async fn a_worker_that_was_restored_reopens_no_task_while_its_home_is_down() {
-    let (mut home, mut worker, agent) = hop("", "").await;
-    let answered = waiting_task(&home, &agent).await;
-    let waiting = waiting_task(&home, &agent).await;
-    let ended = home.agent("mock").submit(message("early")).await;
-    agent.next_turn().await.answer("done");
-    let ended = home.at("").settled(&ended).await;
-    let file = worker.path("backup.tar").display().to_string();
-    assert_eq!(worker.run(&["backup", "--out", &file]).await.code, 0);
-    let answer = |id: &str| with(message("yes"), "taskId", id);
-    home.at("").submit(answer(&answered)).await;
-    agent.next_turn().await.answer("paid");
-    home.at("").settled(&answered).await;
-    home.stop().await;
-    worker.stop().await;
-    std::fs::remove_dir_all(worker.path("data")).unwrap();
-    assert_eq!(worker.run(&["restore", "--from", &file]).await.code, 0);
-    worker.start().await;
-
-    for (method, params) in [
-        ("GetTask", json!({ "id": answered })),
-        ("SendMessage", json!({ "message": answer(&answered) })),
-    ] {
-        assert_eq!(worker.at("").rpc(method, params).await.status, 503, "{method}");
-    }
-    assert_eq!(worker.at("").task(ended["id"].as_str().unwrap()).await, ended);
-    home.start().await;
-    home.sees("mock", 1).await;
-    home.at("").submit(answer(&waiting)).await;
-    agent.next_turn().await.answer("paid too");
-    assert_eq!(output(&home.at("").settled(&waiting).await), "paid too");
-    assert_eq!(agent.heard().len(), 5);
-}
-
-#[tokio::test]
 async fn a_get_leaves_a_frozen_home_while_its_connection_is_still_open() {
     let (home, worker, agent) = hop("", "[mesh]\nsuspect_timeout = '1h'").await;
     let id = home.agent("mock").submit(message("pay")).await;
@@ -311,4 +276,37 @@ async fn a_home_takes_no_more_from_a_worker_than_its_own_limit() {
     let id = home.agent("mock").submit(message("go")).await;
     agent.next_turn().await.answer(&"x".repeat(3000));
     assert_has(reason(&home.at("").settled(&id).await), "limits.max_task_size");
+}
+
+#[tokio::test]
+async fn a_worker_that_was_restored_reopens_no_task() {
+    let (mut home, mut worker, agent) = hop("", "").await;
+    let answered = waiting_task(&home, &agent).await;
+    let behind_its_home = waiting_task(&home, &agent).await;
+    let ended = home.agent("mock").submit(message("early")).await;
+    agent.next_turn().await.answer("done");
+    let ended = home.at("").settled(&ended).await;
+    back_up(&worker).await;
+    let answer = |id: &str| with(message("yes"), "taskId", id);
+    home.at("").submit(answer(&answered)).await;
+    agent.next_turn().await.answer("paid");
+    let paid = home.at("").settled(&answered).await;
+    home.stop().await;
+    worker.at("").submit(answer(&behind_its_home)).await;
+    agent.next_turn().await.answer("paid too");
+    restore(&mut worker, &[]).await;
+
+    for (method, params) in [
+        ("GetTask", json!({ "id": answered })),
+        ("SendMessage", json!({ "message": answer(&answered) })),
+    ] {
+        assert_eq!(worker.at("").rpc(method, params).await.status, 503, "{method}");
+    }
+    assert_eq!(worker.at("").task(ended["id"].as_str().unwrap()).await, ended);
+    home.start().await;
+    home.sees("mock", 1).await;
+    assert_eq!(worker.at("").task(&answered).await, paid);
+    home.at("").rpc("SendMessage", json!({ "message": answer(&behind_its_home) })).await;
+    let unknown = home.at("").task_when(&behind_its_home, |task| state(task) == "FAILED").await;
+    assert_eq!((cause(&unknown), agent.heard().len()), ("unknown-outcome", 5));
 }

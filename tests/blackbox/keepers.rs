@@ -1,5 +1,6 @@
 //! Keys and conversations are found at their keepers, and silence is not taken for "no".
 
+use a2a_mesh_actors::store::Subject;
 use a2a_mesh_harness::*;
 use futures::future::join_all;
 use rustix::process::Signal;
@@ -240,9 +241,34 @@ async fn a_core_node_that_is_forgotten_holds_up_no_list_and_no_key() {
 }
 
 #[tokio::test]
-async fn a_key_outlasts_two_keepers_that_are_lost_at_once_if_the_third_has_it() {
-    let mut nodes = cores(5).await;
-    let first = send_keys(&nodes[0], "k").await;
+async fn a_key_outlasts_its_home_and_another_keeper_if_the_third_has_been_back() {
+    let mut nodes = cores(3).await;
+    nodes[2].stop().await;
+    send_keys(&nodes[0], "k").await;
+    nodes[0].stop().await;
+    nodes[0].start().await;
+    nodes[2].set(ECHO);
+    nodes[2].start().await;
+    let given = format!("keeper=\"n2\" keys={KEYS}");
+    until("the keys", async || nodes[0].log().contains(&given)).await;
+    nodes[0].stop().await;
+    nodes[1].stop().await;
+    for lost in ["n0", "n1"] {
+        forget(&nodes[2], lost).await;
+    }
+    // Left alone, it would wait for the node that it was told to join.
+    nodes[2].stop().await;
+    nodes[2].set("mesh.bootstrap = []");
+    nodes[2].start().await;
+    for number in 0..KEYS {
+        let refusal = send_key(&nodes[2], "echo", &format!("k {number}")).await;
+        assert_has(refusal.text, "may have run; to run it again");
+    }
+}
+
+#[tokio::test]
+async fn a_key_outlasts_both_keepers_that_have_it_if_its_home_does() {
+    let mut nodes = cores(6).await;
     // Neighbours on the ring keep keys together, and the home is not to be one of them.
     let mut ring = Vec::new();
     for number in 0..nodes.len() {
@@ -251,15 +277,27 @@ async fn a_key_outlasts_two_keepers_that_are_lost_at_once_if_the_third_has_it() 
     }
     ring.sort();
     let home = ring.iter().position(|it| it.1 == 0).unwrap();
-    let [one, two, asked] = [1, 2, 3].map(|step| ring[(home + step) % ring.len()].1);
+    let [one, two, third] = [1, 2, 3].map(|step| ring[(home + step) % ring.len()].1);
+    nodes[third].stop().await;
+    // How many keys an arc gets is chance, so they are aimed at the one that these three keep.
+    let position = |step: usize| &ring[(home + step) % ring.len()].0[..32];
+    let [after, until] = [0, 1].map(|step| u128::from_str_radix(position(step), 16).unwrap());
+    let is_in_arc = |key: &String| {
+        Subject::key("anonymous", key).0.wrapping_sub(after) < until.wrapping_sub(after)
+    };
+    let mut first = Vec::new();
+    for key in (0..).map(|number| format!("k {number}")).filter(is_in_arc).take(4) {
+        let id = send_key(&nodes[0], "echo", &key).await.json()["result"]["task"]["id"].take();
+        first.push((key, id.as_str().unwrap().to_owned()));
+    }
     nodes[one].stop().await;
     nodes[two].stop().await;
     for name in [one, two].map(|lost| format!("n{lost}")) {
         forget(&nodes[0], &name).await;
     }
-    for (number, id) in first.iter().enumerate() {
-        let key = format!("k {number}");
-        let repeat = async || send_key(&nodes[asked], "echo", &key).await;
+    nodes[third].start().await;
+    for (key, id) in &first {
+        let repeat = async || send_key(&nodes[third], "echo", key).await;
         let answer =
             eventually("new keepers", async || Some(repeat().await).filter(|it| it.status != 503));
         assert_eq!(answer.await.json()["result"]["task"]["id"], **id);
@@ -283,9 +321,9 @@ async fn a_keeper_that_makes_up_for_a_lost_copy_waits_for_the_node_that_has_the_
         let mut nodes = cores(3).await;
         nodes[2].stop().await;
         let first = send_keys(&nodes[0], "k").await;
-        nodes[2].start().await;
         nodes[1].stop().await;
         nodes[0].stop().await;
+        nodes[2].start().await;
         if is_replaced {
             forget(&nodes[2], "n1").await;
             nodes[1] = node("n1").joining(&[&nodes[2]]);

@@ -50,6 +50,7 @@ mod push;
 mod registered;
 mod released;
 mod reload;
+mod restores;
 mod retries;
 mod rogue;
 mod routing;
@@ -76,4 +77,21 @@ fn node(name: &str) -> Node {
 /// One that will be in no mesh.
 fn lone_node() -> Node {
     node("alone")
+}
+
+async fn back_up(node: &Node) {
+    let file = node.path("backup.tar");
+    assert_eq!(node.run(&["backup", "--out", file.to_str().unwrap()]).await.code, 0);
+}
+
+/// Restarts `node` on its backup, and returns what the operator is told.
+async fn restore(node: &mut Node, flags: &[&str]) -> String {
+    let file = node.path("backup.tar");
+    node.stop().await;
+    std::fs::remove_dir_all(node.path("data")).unwrap();
+    let restored =
+        node.run(&[&["restore", "--from", file.to_str().unwrap()], flags].concat()).await;
+    assert_eq!(restored.code, 0, "{}", restored.stderr);
+    node.start().await;
+    restored.stdout
 }

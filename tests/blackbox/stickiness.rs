@@ -161,3 +161,35 @@ async fn a_lone_message_comes_as_a_task_when_its_conversation_has_moved() {
     let moved = second.agent("mock").send(with(message("reply"), "contextId", "c")).await;
     assert_eq!((reason(&moved), &moved["metadata"]["a2a-mesh/moved"]), ("just this", &json!(true)));
 }
+
+#[tokio::test]
+async fn a_conversation_says_once_that_its_skill_has_led_to_another_agent() {
+    let agent = |name: &str| {
+        let config = command_agent(name, &format!("printf {name}"));
+        format!("{config}\nskills = [{{ id = 'tax', name = 'Tax', description = 'Tax' }}]\n")
+    };
+    let mut old = node("old").joining(&[]).with(&agent("old")).started().await;
+    let entry = node("entry").joining(&[&old]).started().await;
+    entry.sees("old", 1).await;
+    let say = async |path: &str, context: &Value| {
+        entry.at(path).send(with(message(""), "contextId", context.clone())).await
+    };
+    let mut contexts = Vec::new();
+    for context in ["", "chosen", "named"] {
+        contexts.push(say("/skills/tax", &json!(context)).await["contextId"].take());
+    }
+    let new = node("new").joining(&[&entry]).with(&agent("new")).started().await;
+    entry.sees("new", 1).await;
+    new.agent("new").header("idempotency-key", "has its share").ask("").await;
+    old.stop().await;
+    until("the goodbye", async || entry.peer("old").await["state"] == "left").await;
+    assert_eq!(entry.run(&["forget", "old"]).await.code, 0);
+    for context in &contexts[..2] {
+        for is_marked in [true, false] {
+            let task = say("/skills/tax", context).await;
+            let marked = task["metadata"]["a2a-mesh/moved"] == true;
+            assert_eq!((&*output(&task), marked), ("new", is_marked), "{context}");
+        }
+    }
+    assert_eq!(say("/agents/new", &contexts[2]).await.get("metadata"), None);
+}

@@ -19,6 +19,8 @@ mod moving;
 mod operator;
 #[path = "../blackbox/push.rs"]
 mod push;
+#[path = "../blackbox/restores.rs"]
+mod restores;
 #[path = "../blackbox/retries.rs"]
 mod retries;
 mod server;
@@ -31,9 +33,10 @@ mod takeover;
 #[path = "../blackbox/tasks.rs"]
 mod tasks;
 
+use std::process::Command;
 use std::rc::Rc;
 
-use a2a_mesh_harness::Node;
+use a2a_mesh_harness::{Node, assert_has};
 use a2a_mesh_store::{Address, Database};
 use ed25519_dalek::SigningKey;
 
@@ -82,4 +85,33 @@ async fn it_keeps_the_contract_of_a_shared_store() {
     });
     let (a, b) = tokio::try_join!(a, b).unwrap();
     a2a_mesh_contract::check_shared([&a, &b]).await.unwrap();
+}
+
+/// Runs one of PostgreSQL's own programs on the database of `node`.
+fn client(program: &str, node: &Node, args: &[&str]) {
+    let config: toml::Table =
+        std::fs::read_to_string(node.path("node.toml")).unwrap().parse().unwrap();
+    let url = config["store"]["url"].as_str().unwrap();
+    let output = Command::new(program).args(["--dbname", url]).args(args).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+async fn back_up(node: &Node) {
+    let file = node.path("mesh.dump");
+    let args = ["--schema", "a2a_mesh", "--format", "custom", "--file", file.to_str().unwrap()];
+    client("pg_dump", node, &args);
+}
+
+/// Restarts `node` on its backup, and returns what the operator is told.
+async fn restore(node: &mut Node, flags: &[&str]) -> String {
+    let file = node.path("mesh.dump");
+    let command = [&["store", "restored"], flags].concat();
+    assert_has(node.run(&command).await.stderr, "stop them all first");
+    node.stop().await;
+    client("psql", node, &["-c", "DROP SCHEMA IF EXISTS a2a_mesh CASCADE"]);
+    client("pg_restore", node, &["--single-transaction", "--no-owner", file.to_str().unwrap()]);
+    let restored = node.run(&command).await;
+    assert_eq!(restored.code, 0, "{}", restored.stderr);
+    node.start().await;
+    restored.stdout
 }

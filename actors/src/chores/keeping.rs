@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::backoff::Backoff;
 use crate::entropy;
@@ -16,6 +16,7 @@ const RETRY: Backoff = Backoff::from_millis(50, 10_000);
 /// The least time between two tries.
 const COPY_PAUSE: Duration = Duration::from_millis(20);
 const RESEND_PAUSE: Duration = Duration::from_secs(1);
+const MOST_REST: Duration = Duration::from_secs(30);
 
 pub(crate) async fn copy_share((locator, directory): (Arc<Locator>, Arc<Directory>)) {
     let mut changes = directory.changes_of_cores();
@@ -37,6 +38,23 @@ pub(crate) async fn resend((locator, directory): (Arc<Locator>, Arc<Directory>))
             biased;
             _ = timeout(wait, changes.changed()) => {}
             () = locator.has_spread() => {}
+        }
+    }
+}
+
+pub(crate) async fn make_up_for_misses((locator, directory): (Arc<Locator>, Arc<Directory>)) {
+    let mut changes = directory.changes_of_cores();
+    let mut failures = 0;
+    locator.recall_misses();
+    loop {
+        let began = Instant::now();
+        let wait = next_wait(locator.make_up_for_misses().await, &mut failures);
+        // A try may read all entries, and a keeper that is overloaded misses one claim after another.
+        sleep((began.elapsed() * 10).min(MOST_REST)).await;
+        tokio::select! {
+            biased;
+            _ = timeout(wait, changes.changed()) => {}
+            () = locator.has_missed() => {}
         }
     }
 }

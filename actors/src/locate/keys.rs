@@ -72,7 +72,7 @@ impl Claim {
         self.is_used.store(true, Ordering::SeqCst);
     }
 
-    pub(crate) fn is_unstored(&self) -> bool {
+    pub(crate) fn is_alone(&self) -> bool {
         self.alone.is_some()
     }
 }
@@ -124,7 +124,10 @@ impl Locator {
             let mut claim = held.take().unwrap_or_else(|| Claim::new(self, &entry));
             if is_new && self.ring().is_alone() && !self.may_lack_core_nodes() {
                 claim.alone = Some(self.claiming.clone().read_owned().await);
-                if self.ring().is_alone() {
+                // A node that has had peers still has their claims.
+                let has_served = self.share.lock().has_served;
+                let is_claimed = has_served && !self.store.entries(entry.subject).await?.is_empty();
+                if self.ring().is_alone() && !is_claimed {
                     return Ok(Key::Free(claim));
                 }
                 claim.alone = None;
@@ -307,8 +310,7 @@ impl Locator {
     async fn at_workers(self: &Arc<Self>, tasks: Vec<String>) -> Vec<String> {
         let check = async |task: String| {
             let id = task.as_str().into();
-            let (placed, is_sure) = self.find_worker(&id).await;
-            let worker = placed.or_else(|| self.directory.membership().worker_of(&id));
+            let (worker, is_sure) = self.find_worker(&id).await;
             let is_there = match worker {
                 _ if !is_sure => true,
                 Some(node) if self.directory.membership().get(node).is_some() => {

@@ -52,14 +52,12 @@ impl Locator {
         }
     }
 
-    /// The worker of a task, if an entry names one that the task's id does not, and whether enough
-    /// keepers have answered to be sure.
+    /// The worker that a task's entry names, or else its id, and whether enough keepers have
+    /// answered to be sure.
     pub(crate) async fn find_worker(self: &Arc<Self>, task: &TaskId) -> (Option<NodeId>, bool) {
         let tally = self.look_up(Subject::task(task)).await;
-        (
-            tally.entries.iter().max_by_key(|it| it.version).and_then(|it| it.worker),
-            tally.is_complete(),
-        )
+        let placed = tally.entries.iter().max_by_key(|it| it.version).and_then(|it| it.worker);
+        (placed.or_else(|| self.directory.membership().worker_of(task)), tally.is_complete())
     }
 
     pub(super) async fn look_up(self: &Arc<Self>, subject: Subject) -> Tally {

@@ -78,7 +78,11 @@ impl Locator {
         arc.distance_from(self.node) <= self.share.lock().sure
     }
 
-    async fn change_share(&self, change: impl FnOnce(Share) -> Share) -> Result<(), StoreError> {
+    pub(super) async fn change_share(
+        &self,
+        change: impl FnOnce(Share) -> Share,
+    ) -> Result<(), StoreError> {
+        let _changing = self.changing_share.lock().await;
         let old = *self.share.lock();
         let new = change(old);
         if new != old {

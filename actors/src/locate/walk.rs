@@ -3,11 +3,13 @@
 //! An entry that counts is at two of the three nodes that kept it then. Those are the first along
 //! the ring that have held the arc, so any two of them have every entry between them, and the third
 //! may be silent. Once one of them has lost its entries or is gone for good, both others are needed.
+//! Once two have, every node is, since a home also has the entries of its own tasks.
 
 use std::collections::VecDeque;
 
 use a2a_mesh_proto::NodeId;
 
+use super::ring::KEEPERS;
 use crate::store::Share;
 
 const SOURCES: usize = 2;
@@ -32,6 +34,8 @@ pub(super) struct Source {
 pub(super) struct Walk {
     untried: VecDeque<NodeId>,
     sources: usize,
+    /// How many of the arc's keepers have been passed. What a node beyond them has held is out of date.
+    keepers: usize,
     silent: usize,
     /// Only newcomers stand before an arc's three keepers, so any other that lacks it shows a loss.
     has_met_loss: bool,
@@ -51,6 +55,7 @@ impl Walk {
         Self {
             untried: nodes.collect(),
             sources: 0,
+            keepers: usize::from(!share.is_newcomer()),
             silent: 0,
             has_met_loss: !share.is_newcomer(),
             is_founded: share.has_served,
@@ -78,7 +83,8 @@ impl Walk {
     pub(super) fn copied(&mut self, source: Option<Source>) {
         match source {
             Some(Source { has_held, has_served, is_newcomer }) => {
-                self.sources += usize::from(has_held);
+                self.keepers += usize::from(has_held || !is_newcomer);
+                self.sources += usize::from(has_held && self.keepers <= KEEPERS);
                 self.has_met_loss |= !has_held && !is_newcomer;
                 self.is_founded |= has_served;
             }
@@ -125,6 +131,7 @@ mod tests {
             ("h-oh", None),
             ("oh-h", None),
             ("ohh-", Some(3)),
+            ("oohhhh", Some(6)),
         ] {
             assert_eq!(walk(ring, Share::default()), asked, "{ring}");
         }
@@ -134,7 +141,11 @@ mod tests {
     fn one_that_makes_up_for_a_lost_copy_needs_both_of_the_others() {
         let restored = Share { lost_before: Some(jiff::Timestamp::UNIX_EPOCH), ..Share::default() };
         for share in [Share::WHOLE, restored] {
-            assert_eq!(["hhh", "h-h"].map(|ring| walk(ring, share)), [Some(2), None]);
+            for (ring, asked) in
+                [("hhh", Some(2)), ("h-h", None), ("hohh", Some(4)), ("hoh-", None)]
+            {
+                assert_eq!(walk(ring, share), asked, "{ring}");
+            }
         }
     }
 }

@@ -11,7 +11,6 @@ use a2a_mesh_proto::a2a::{Item, Operation, Request, Response, StatusUpdate, Task
 use a2a_mesh_proto::event::EventId;
 use a2a_mesh_proto::wire::{CallReply, CallRequest};
 use a2a_mesh_proto::{Error, ErrorKind, NodeId, Setting, TaskId, Version, jsonrpc};
-use futures::future::OptionFuture;
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -286,13 +285,14 @@ impl Forwarder {
             Err(error) if error.kind == ErrorKind::TaskNotFound => {}
             Err(_) => return Whereabouts::Unknown,
         }
-        let named = || self.directory.membership().worker_of(id);
-        let placed = OptionFuture::from(self.lookup.keepers().map(|it| it.find_worker(id))).await;
-        let (placed, is_sure) = placed.unwrap_or((None, true));
+        let (worker, is_sure) = match self.lookup.keepers() {
+            Some(locator) => locator.find_worker(id).await,
+            None => (self.directory.membership().worker_of(id), true),
+        };
         let absent = if is_sure { Whereabouts::Nowhere } else { Whereabouts::Unknown };
         let is_member =
             |node: &NodeId| Some(*node) != home && self.directory.membership().get(*node).is_some();
-        let Some(worker) = placed.or_else(named).filter(is_member) else { return absent };
+        let Some(worker) = worker.filter(is_member) else { return absent };
         if !self.directory.is_up(worker) {
             return Whereabouts::Unknown;
         }

@@ -124,6 +124,8 @@ pub struct Share {
     pub was_complete: bool,
     /// Its store was emptied or restored at this time of day. An older task that it lacks may have run.
     pub lost_before: Option<Timestamp>,
+    /// Some keeper may lack the claims of this node's tasks from this time of day on.
+    pub missed_since: Option<Timestamp>,
 }
 
 impl Share {
@@ -134,6 +136,7 @@ impl Share {
         has_served: true,
         was_complete: true,
         lost_before: None,
+        missed_since: None,
     };
 
     /// Whether what it lacks of its share is only that it has joined lately, and nothing was lost.

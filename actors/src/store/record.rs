@@ -101,6 +101,9 @@ pub struct Record {
     /// At the home: more than one of those nodes has been sent the turn.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_redirected: bool,
+    /// It was unfinished in a backup that has been restored.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_restored: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -177,6 +180,7 @@ impl Record {
             is_stranded: false,
             worker_store: None,
             was_redirected: false,
+            is_restored: false,
         }
     }
 
@@ -215,9 +219,10 @@ impl Record {
         Self::task_of_minted_context(&self.context_id).is_some_and(|first| first == self.id)
     }
 
-    /// When the conversation began, if it is one whose context the agent makes.
-    pub(crate) fn agents_context_since(&self) -> Option<Timestamp> {
-        TaskId::from(self.context_id.strip_prefix(MINTED)?).minted_at()
+    /// The task that began the conversation, if it is one whose context the agent makes.
+    pub(crate) fn first_of_agents_context(&self) -> Option<TaskId> {
+        Some(TaskId::from(self.context_id.strip_prefix(MINTED)?))
+            .filter(|it| it.minted_at().is_some())
     }
 
     pub(crate) fn conversation(&self) -> String {

@@ -35,7 +35,7 @@ use rand::rngs::SmallRng;
 
 pub use self::answers::Opened;
 pub use self::holders::LocalAgent;
-pub use self::home::NewTask;
+pub use self::home::{Claimed, NewTask};
 pub use self::worker::Start;
 use crate::backend::Report;
 use crate::breaker::Outcome;
@@ -175,6 +175,9 @@ pub struct Machine {
     names: Option<Names>,
     proposal: Option<Arc<Turn>>,
     entries: Vec<Entry>,
+    sent_claim: Option<Entry>,
+    /// The first turn is to say that its conversation was with another agent.
+    changes_agent: bool,
     head_changed: bool,
     action: Option<Action>,
     stop: bool,
@@ -217,6 +220,8 @@ impl Machine {
             names: None,
             proposal: None,
             entries: Vec::new(),
+            sent_claim: None,
+            changes_agent: false,
             head_changed: false,
             action: None,
             stop: false,
@@ -284,6 +289,8 @@ impl Machine {
         }
         // A term is stored before a worker hears of it.
         self.head_changed |= !self.is_idle() && self.remote_worker().is_some();
+        // A restore has made the task active, whatever its phase.
+        self.head_changed |= self.record.is_restored && !self.view.state().is_terminal();
         self.record.bound_until = self.record.bound_until.map(|it| it.max(now.plus(FIRST_NEWS)));
         match self.record.phase {
             // It has been passed to this node, whose agent is to have it.
@@ -315,6 +322,25 @@ impl Machine {
         if self.is_passed() {
             return self.look_on(input, now);
         }
+        self.end_if_restored(now);
+        self.take(input, now);
+        self.end_if_restored(now);
+    }
+
+    /// A task that was unfinished in a backup may have gone on after it. Its worker or its agent may
+    /// still say how it ended, but any turn that this node began could be a second run.
+    fn end_if_restored(&mut self, now: Timestamp) {
+        let awaits_answer = self.is_between_turns() && self.remote_worker().is_none();
+        if self.record.is_restored
+            && !self.view.state().is_terminal()
+            && (awaits_answer || self.record.phase == Phase::Queued)
+        {
+            let reason = "the outcome is unknown: the store was restored from a backup, and the task may have gone on after that";
+            self.end(TaskState::Failed, Cause::UnknownOutcome, reason, now);
+        }
+    }
+
+    fn take(&mut self, input: Input, now: Timestamp) {
         // The deadline comes first, so that late news can neither start nor finish a turn.
         if self.due().is_some_and(|due| due <= now) {
             return self.expire(now);
@@ -408,6 +434,7 @@ impl Machine {
             names: self.names.take(),
             proposal: self.proposal.take(),
             entries: std::mem::take(&mut self.entries),
+            sent_claim: self.sent_claim.take(),
         })
     }
 

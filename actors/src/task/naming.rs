@@ -1,8 +1,12 @@
 //! Turns the ids that a caller knows into those that its agent knows, and back.
 
+use std::time::Duration;
+
+use a2a_mesh_proto::TaskId;
 use a2a_mesh_proto::a2a::Message;
 
 use crate::backend::{Report, backend_context};
+use crate::clock::{self, TimeExt};
 use crate::store::{NameLookup, Record, Store, StoreError};
 
 /// For one report. Further references stay as the agent gave them.
@@ -22,6 +26,31 @@ pub(super) async fn agents_context(
         agents: vec![record.agent.clone()],
     };
     Ok(store.names(lookup).await?.map(|it| it.agents_context))
+}
+
+/// Why the agent's context is not remembered for a conversation that began with the task `first`.
+/// Absent if the agent never gave one.
+pub(super) async fn why_afresh(
+    store: &dyn Store,
+    record: &Record,
+    first: TaskId,
+    names_ttl: Duration,
+) -> Result<Option<&'static str>, StoreError> {
+    if record.turn > 1 || record.has_minted_context() {
+        return Ok(None);
+    }
+    let now = clock::time_of_day(clock::now());
+    if first.minted_at().is_some_and(|since| since.time_to(now) > names_ttl) {
+        return Ok(Some(
+            "the conversation has been idle for longer than tasks.context_ttl, so the agent starts it afresh",
+        ));
+    }
+    let is_lost = first.names_agent(&record.agent)
+        && store.names(NameLookup::Task(first.clone())).await?.is_none()
+        && store.stored(vec![first]).await?.is_empty();
+    Ok(is_lost.then_some(
+        "this node's store lacks the start of the conversation, so the agent starts it afresh",
+    ))
 }
 
 /// What the agent is to be sent for `id`, an entry of `referenceTaskIds`.

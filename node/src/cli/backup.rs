@@ -27,6 +27,9 @@ pub(super) struct RestoreArgs {
     /// A file that `backup` wrote
     #[arg(long, value_name = "FILE")]
     from: PathBuf,
+    /// Let queued and waiting tasks go on. Safe only if the node has not run since the backup
+    #[arg(long)]
+    keep_unfinished: bool,
 }
 
 pub(super) fn backup(config: &Config, BackupArgs { out }: &BackupArgs) -> anyhow::Result<ExitCode> {
@@ -64,7 +67,7 @@ pub(super) fn backup(config: &Config, BackupArgs { out }: &BackupArgs) -> anyhow
 
 pub(super) fn restore(
     config: &Config,
-    RestoreArgs { from }: &RestoreArgs,
+    RestoreArgs { from, keep_unfinished }: &RestoreArgs,
 ) -> anyhow::Result<ExitCode> {
     let path = config.data_dir();
     let _locked = DataDir::open(&path)?;
@@ -72,7 +75,7 @@ pub(super) fn restore(
         !FolderStore::exists_in(&path) && FILES.iter().all(|name| !path.join(name).exists());
     ensure!(is_empty, "{} holds a node already; move that folder away first", path.display());
     let unpacked = tempfile::tempdir_in(&path)?;
-    unpack(from, unpacked.path())
+    let unfinished = unpack(from, unpacked.path(), *keep_unfinished)
         .with_context(|| format!("{} is not a whole backup", from.display()))?;
     // root may be restoring for the service's user.
     let owner = std::fs::metadata(&path)?;
@@ -89,10 +92,21 @@ pub(super) fn restore(
          by the node's key if it joined after the backup too.",
         path.display()
     ));
+    report_unfinished(unfinished);
     Ok(ExitCode::SUCCESS)
 }
 
-fn unpack(backup: &Path, folder: &Path) -> anyhow::Result<()> {
+pub(super) fn report_unfinished(count: usize) {
+    if count > 0 {
+        say(format_args!(
+            "Unfinished tasks in the backup: {count}. They may have gone on since, so those that were queued or waiting \
+             will fail with an unknown outcome. If nothing has run since the backup, restore it anew with --keep-unfinished."
+        ));
+    }
+}
+
+/// Returns how many tasks it has marked as unfinished.
+fn unpack(backup: &Path, folder: &Path, keeps_unfinished: bool) -> anyhow::Result<usize> {
     for entry in tar::Archive::new(File::open(backup)?).entries()? {
         // Its own error would quote the file.
         let mut entry = entry.ok().context("it is damaged, or no tar file")?;
@@ -103,5 +117,9 @@ fn unpack(backup: &Path, folder: &Path) -> anyhow::Result<()> {
         }
     }
     let key = DataDir::stored_key(folder)?.filter(|_| folder.join(STORE_FILE).exists());
-    Ok(FolderStore::mark_restored(folder, &key.context("it lacks the key or the store")?)?)
+    Ok(FolderStore::mark_restored(
+        folder,
+        &key.context("it lacks the key or the store")?,
+        keeps_unfinished,
+    )?)
 }

@@ -1,15 +1,16 @@
-//! `store move`.
+//! `store move` and `store restored`.
 
 use std::process::ExitCode;
 
 use a2a_mesh_backends::AgentConfig;
 use a2a_mesh_common::data_dir::{ADMISSION_FILE, DataDir};
-use a2a_mesh_store::{Address, AgentOfNode, FolderStore, Moved, Mover};
+use a2a_mesh_store::{Address, AgentOfNode, Database, FolderStore, Moved, Mover};
 use anyhow::{Context as _, ensure};
 use indicatif::ProgressBar;
 use serde_json::json;
 
 use super::Context;
+use super::backup::report_unfinished;
 use super::output::{say, say_json};
 use crate::node::store_keys;
 
@@ -21,11 +22,40 @@ pub(super) enum Command {
         #[arg(long, value_name = "URL")]
         to: Option<String>,
     },
+    /// Make a database that was restored from a backup safe to start core nodes on
+    Restored {
+        /// Let queued and waiting tasks go on. Safe only if no node has run since the backup
+        #[arg(long)]
+        keep_unfinished: bool,
+    },
 }
 
-pub(super) async fn run(
+pub(super) async fn run(context: &Context, command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Move { to } => move_to(context, to).await,
+        Command::Restored { keep_unfinished } => restored(context, keep_unfinished).await,
+    }
+}
+
+async fn restored(
     Context { config, json }: &Context,
-    Command::Move { to }: Command,
+    keeps_unfinished: bool,
+) -> anyhow::Result<ExitCode> {
+    let address =
+        config.database()?.context("store.url is not set; for SQLite, use `a2a-mesh restore`")?;
+    let unfinished = Database::mark_restored(address, keeps_unfinished).await?;
+    if *json {
+        say_json(&json!({ "unfinished": unfinished }));
+    } else {
+        say(format_args!("The core nodes can be started. Open invites are void."));
+        report_unfinished(unfinished);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn move_to(
+    Context { config, json }: &Context,
+    to: Option<String>,
 ) -> anyhow::Result<ExitCode> {
     let address = match to {
         Some(url) => Address::parse(&url, ".".as_ref())?,

@@ -18,6 +18,7 @@ mod overview;
 mod params;
 mod pool;
 mod report;
+mod restore;
 mod rows;
 mod schema;
 mod tasks;

@@ -83,7 +83,7 @@ impl Disk {
     /// Returns whether a push has become due.
     pub(super) fn apply(
         &mut self,
-        Write { id, fence, head, events, replaces, push, proposal, entries, .. }: Write,
+        Write { id, fence, head, events, replaces, push, proposal, entries, sent_claim, .. }: Write,
         writer: Option<NodeId>,
         now: Timestamp,
     ) -> Result<bool, StoreError> {
@@ -145,6 +145,7 @@ impl Disk {
         }
         task.log.extend(events.iter().map(|event| (now, event.clone())));
         entries.into_iter().for_each(|entry| self.entries.add(entry, true));
+        sent_claim.into_iter().for_each(|claim| self.entries.add(claim, false));
         if let Some(mut subscription) = push {
             let key = (id.clone(), subscription.config.id.clone());
             if let Some(replaced) = self.pushes.get(&key) {

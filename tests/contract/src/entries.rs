@@ -72,7 +72,10 @@ pub(crate) async fn a_tasks_own_entries_are_unsent_until_they_are_marked(
     store: &dyn Entries,
 ) -> Checked {
     let entries = vec![place(3, "a", 1), place(4, "a", 1)];
-    store.commit(Write { entries: entries.clone(), ..write("placed", 1, 0, "first") }).await?;
+    let sent_claim = Some(claim(5, "placed"));
+    let first = write("placed", 1, 0, "first");
+    store.commit(Write { entries: entries.clone(), sent_claim, ..first }).await?;
+    assert_eq!(store.entries(Subject(5)).await?, [claim(5, "placed")]);
     assert_eq!(store.unsent(Subject(0), 9).await?, entries);
     assert_eq!(store.unsent(Subject(3), 9).await?, entries[1..]);
     // That an earlier version was sent says nothing of a later one.

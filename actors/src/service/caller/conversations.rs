@@ -7,7 +7,7 @@ use a2a_mesh_proto::{Error, NodeId};
 use jiff::Timestamp;
 
 use super::NewTasks;
-use crate::catalog::Replica;
+use crate::catalog::{Replica, Target};
 use crate::clock::{self, TimeExt};
 use crate::entropy;
 use crate::lease::Lease;
@@ -35,8 +35,8 @@ impl NewTasks {
         let owner = &call.caller;
         let context_id = &send.message.context_id;
         let is_shared = !context_id.is_empty();
-        let earlier =
-            if is_shared { Box::pin(self.earlier(call, context_id)).await? } else { None };
+        let (earlier, changes_agent) =
+            if is_shared { Box::pin(self.earlier(call, context_id)).await? } else { (None, false) };
         let conversation = match is_shared {
             true => conversation(owner, context_id),
             false => entropy::draw().to_string(),
@@ -87,10 +87,15 @@ impl NewTasks {
             )
         };
         let places_conversation = is_shared && earlier.is_none_or(|it| it.is_stale);
-        Ok((NewTask { record, places_conversation, stores_claim: false }, hint))
+        Ok((NewTask { record, places_conversation, changes_agent, claimed: None }, hint))
     }
 
-    async fn earlier(&self, call: &Call, context_id: &str) -> Result<Option<Earlier>, Error> {
+    /// Where the conversation is to go on, and whether that is without what another agent knows of it.
+    async fn earlier(
+        &self,
+        call: &Call,
+        context_id: &str,
+    ) -> Result<(Option<Earlier>, bool), Error> {
         let owner = &call.caller;
         let agents = self.placement.reachable(call.who(), &call.target);
         let index = self.catalog.index();
@@ -114,18 +119,27 @@ impl NewTasks {
         };
         entries.sort_by(|a, b| (b.version, &b.task).cmp(&(a.version, &a.task)));
         let latest = entries.first().map_or(0, |it| it.version);
+        let has_begun = !entries.is_empty()
+            || Record::task_of_minted_context(context_id)
+                .is_some_and(|it| it.minted_at().is_some());
+        let has_lost_last =
+            entries.first().is_some_and(|it| index.count(&it.agent, call.who()).all == 0);
         let found = entries.into_iter().find(|it| agents.contains(&it.agent));
+        // A caller who names an agent has chosen it, and so has one who goes back to an earlier skill.
+        let changes_agent = !matches!(call.target, Target::Agent(_))
+            && (has_lost_last || (has_begun && found.is_none() && minted.is_none()));
         let Some((entry, worker)) = found.and_then(|it| it.worker.map(|worker| (it, worker)))
         else {
-            return Ok(minted);
+            return Ok((minted, changes_agent));
         };
         let now = clock::time_of_day(clock::now()).as_millisecond().unsigned_abs();
         let age = Duration::from_millis(now.saturating_sub(entry.version));
-        Ok(Some(Earlier {
+        let earlier = Earlier {
             is_stale: entry.version < latest || age > self.settings.names_ttl() / 2,
             placed: Placed { worker, version: latest, has_pointer: false },
             agent: entry.agent,
-        }))
+        };
+        Ok((Some(earlier), changes_agent))
     }
 
     /// Another replica with the outside agent that has the conversation, if the one on `worker` is gone.

@@ -16,7 +16,7 @@ use crate::placement::Placement;
 use crate::service::call::{Call, content_digest, retry_key};
 use crate::service::local::Admitted;
 use crate::store::{Content, Entry, Record, Store, Subject};
-use crate::task::machine::NewTask;
+use crate::task::machine::{Claimed, NewTask};
 use crate::{chain, clock, entropy, settings};
 
 pub(crate) struct NewTasks {
@@ -108,7 +108,8 @@ impl NewTasks {
             match Box::pin(locator.claim(entry, || self.mint(hint, &record.agent))).await? {
                 Key::Free(won) => {
                     record.id = won.task.clone();
-                    task.stores_claim = won.is_unstored();
+                    task.claimed =
+                        Some(if won.is_alone() { Claimed::Alone } else { Claimed::AtKeepers });
                     claim = Some(won);
                 }
                 Key::Taken(first) => return self.repeat(call, send, first),

@@ -10,7 +10,6 @@ use a2a_mesh_proto::wire::{FollowRequest, Handover, OfferReply, StartRequest, Ve
 use a2a_mesh_proto::{NodeId, json};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use ractor::ActorRef;
 use tokio::sync::oneshot;
@@ -406,7 +405,10 @@ impl Activity {
 
     /// A turn and its job, which are given the agent's own ids.
     async fn prepare(&self, agent: &Agent, opening: Opening) -> Result<(Job, Turn), StoreError> {
-        let first = self.read(opening).await?.first().map(|it| Update::clone(&it.update));
+        let opening = self.read(opening).await?;
+        let is_move = |it: &Event| matches!(&*it.update, Update::Status(it) if it.cause == Some(Cause::Moved));
+        let has_moved = opening.iter().any(is_move);
+        let first = opening.into_iter().next().map(|it| Update::clone(&it.update));
         let Some(Update::Turn(mut turn)) = first else {
             return Err(StoreError::Damaged("the turn has no message".into()));
         };
@@ -428,22 +430,19 @@ impl Activity {
             *id = naming::reference(store, &self.record, id).await?;
         }
         let remembered = naming::agents_context(store, &self.record).await?;
-        match (remembered, self.record.agents_context_since()) {
+        match (remembered, self.record.first_of_agents_context()) {
             (Some(context), _) => job.agents_context = context,
             (None, None) => job.agents_context.clone_from(&job.context),
-            (None, Some(since)) if self.is_forgotten(since) => {
-                let text = "the conversation has been idle for longer than tasks.context_ttl, so the agent starts it afresh";
-                self.feed(Input::Reported(vec![Report::Notice(Cause::Moved, text.into())])).await;
+            (None, Some(first)) if !has_moved => {
+                let ttl = self.env.settings.names_ttl();
+                if let Some(text) = naming::why_afresh(store, &self.record, first, ttl).await? {
+                    self.feed(Input::Reported(vec![Report::Notice(Cause::Moved, text.into())]))
+                        .await;
+                }
             }
             (None, Some(_)) => {}
         }
         Ok((job, turn))
-    }
-
-    fn is_forgotten(&self, since: Timestamp) -> bool {
-        self.record.turn == 1
-            && !self.record.has_minted_context()
-            && since.time_to(clock::time_of_day(clock::now())) > self.env.settings.names_ttl()
     }
 
     /// Adds a notice wherever `reports` pause for longer than `tasks.silent_after`.

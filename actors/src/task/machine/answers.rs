@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use a2a_mesh_proto::event::{Turn, Update};
+use a2a_mesh_proto::a2a::{Message, TaskState};
+use a2a_mesh_proto::event::{Cause, Turn, Update};
 use a2a_mesh_proto::{Error, ErrorKind, Setting};
 use jiff::Timestamp;
 
@@ -11,6 +12,8 @@ use super::log::drop_secret_headers;
 use crate::clock::TimeExt;
 use crate::store::answers::AnswerId;
 use crate::store::{Phase, Proposal, Record};
+
+const OTHER_AGENT: &str = "this URL does not lead to the agent that had this conversation, so another takes it, without its history";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Opened {
@@ -42,6 +45,10 @@ impl Machine {
             self.hand(now);
         } else {
             self.begin_turn(turn, deadline, now);
+            if std::mem::take(&mut self.changes_agent) {
+                let notice = Some(Message::from_agent(OTHER_AGENT));
+                self.set_status(TaskState::Submitted, notice, Some(Cause::Moved), now);
+            }
             self.route();
         }
         Ok(Opened::New)

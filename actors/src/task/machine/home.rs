@@ -23,17 +23,31 @@ pub struct NewTask {
     pub record: Record,
     /// The conversation's entry is missing or old, and is to name [`Record::preferred`].
     pub places_conversation: bool,
-    /// This node is its key's only keeper, so the claim is stored with the task.
-    pub stores_claim: bool,
+    /// The conversation was with an agent that the send's target no longer leads to.
+    pub changes_agent: bool,
+    pub claimed: Option<Claimed>,
+}
+
+/// Who has the claim of a task's key. Either way, it is stored with the task.
+#[derive(Clone, Copy, Debug)]
+pub enum Claimed {
+    AtKeepers,
+    /// This node is the only keeper so far.
+    Alone,
 }
 
 impl Machine {
     /// A task with no turn yet. Nothing is stored until [`Self::open`] succeeds.
     pub fn create(policy: Policy, task: NewTask, seed: u64, now: Timestamp) -> Self {
-        let NewTask { record, places_conversation, stores_claim } = task;
+        let NewTask { record, places_conversation, changes_agent, claimed } = task;
         let view = View::new(&record);
         let mut machine = Self::load(policy, record, view, seed, now);
-        machine.entries.extend(Entry::claim(&machine.record).filter(|_| stores_claim));
+        machine.changes_agent = changes_agent;
+        match claimed {
+            Some(Claimed::AtKeepers) => machine.sent_claim = Entry::claim(&machine.record),
+            Some(Claimed::Alone) => machine.entries.extend(Entry::claim(&machine.record)),
+            None => {}
+        }
         if let Some(worker) = machine.record.preferred.filter(|_| places_conversation) {
             machine.place_conversation(worker, now);
         }

@@ -186,7 +186,7 @@ fn opened(hint: NodeId) -> Node {
         placed: Some(crate::store::Placed { worker: hint, version: 0, has_pointer: false }),
         ..Record::new(id, HOME, "me".into(), "a".into(), "c".into())
     };
-    let task = NewTask { record, places_conversation: false, stores_claim: false };
+    let task = NewTask { record, places_conversation: false, changes_agent: false, claimed: None };
     let mut home = Node::new(Machine::create(policy(HOME), task, 0, NOW));
     home.machine.open(Turn { key: String::new(), ..turn("first") }, HOUR, NOW).unwrap();
     home.settle();

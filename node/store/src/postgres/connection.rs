@@ -49,6 +49,8 @@ pub enum ConnectError {
         "a node of another mesh is using the database; give both the same mesh.secret, or each a database"
     )]
     OtherMesh,
+    #[error("a core node is running on the database; stop them all first")]
+    InUse,
     #[error("the database failed: {0}")]
     Store(#[from] StoreError),
 }

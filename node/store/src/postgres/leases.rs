@@ -21,7 +21,7 @@ const RENEW_WAIT: Duration = Duration::from_secs(3);
 /// The tasks that one call shares out, which it does well within [`RENEW_WAIT`].
 const SHARED_AT_ONCE: i64 = 5000;
 /// A node that runs renews its lease twice in this time.
-const RIVAL_WAIT: Duration = Duration::from_millis(2500);
+pub(super) const RIVAL_WAIT: Duration = Duration::from_millis(2500);
 const RIVAL_POLL: Duration = Duration::from_millis(100);
 
 pub(super) fn lease_ms() -> i64 {

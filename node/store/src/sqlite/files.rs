@@ -10,6 +10,7 @@ use ed25519_dalek::SigningKey;
 use jiff::Timestamp;
 
 use super::{FolderStore, damage, entries, failure, schema};
+use crate::stage::{ACTIVE, ENDED};
 
 /// Also the store's name in a backup.
 pub const STORE_FILE: &str = "tasks.db";
@@ -103,13 +104,20 @@ impl FolderStore {
     }
 
     /// For a store that is being restored into `folder`. Its open invites may have been used since,
-    /// and it lacks what came after the backup.
-    pub fn mark_restored(folder: &Path, key: &SigningKey) -> Result<(), StoreError> {
+    /// and it lacks what came after the backup. Returns how many unfinished tasks it has marked as such.
+    pub fn mark_restored(
+        folder: &Path,
+        key: &SigningKey,
+        keeps_unfinished: bool,
+    ) -> Result<usize, StoreError> {
         let path = folder.join(STORE_FILE);
         let mut connection = schema::connect(&path).map_err(failure)?;
         schema::migrate(&mut connection, key)?;
         connection.execute("DELETE FROM invites WHERE node IS NULL", []).map_err(failure)?;
-        note_loss(&path)
+        note_loss(&path)?;
+        let mark = "UPDATE tasks SET record = json_set(record, '$.is_restored', json('true')), stage = ?, stage_at = 0
+            WHERE stage != ? AND NOT ?";
+        connection.execute(mark, (ACTIVE, ENDED, keeps_unfinished)).map_err(failure)
     }
 }
 

@@ -26,7 +26,7 @@ const STALE: usize = usize::MAX;
 impl Store for FolderStore {
     async fn commit(
         &self,
-        Write { id, fence, head, events, replaces, push, names, proposal, entries }: Write,
+        Write { id, fence, head, events, replaces, push, names, proposal, entries, sent_claim }: Write,
     ) -> Result<(), StoreError> {
         // Encoded here, so that the one writer spends its time on the disk.
         let head = head.map(|head| Encoded::new(head, &self.seal));
@@ -58,6 +58,7 @@ impl Store for FolderStore {
                 proposals::put(sql, log, turn)?;
             }
             entries.iter().try_for_each(|entry| entries::add(sql, entry, true, now))?;
+            sent_claim.iter().try_for_each(|claim| entries::add(sql, claim, false, now))?;
             if push.is_none() && !stored.is_some_and(|it| it.has_pushes) {
                 return Ok(0);
             }
