@@ -158,6 +158,7 @@ impl Service {
             audit: audit.clone(),
             tracer: tracer.clone(),
             deadlines: crate::task::Deadlines::start(),
+            overtaken: crate::task::Overtaken::new(),
             is_store_failing: false.into(),
         };
         let tasks = Arc::new(TaskActors::start(env, settings.max_active_tasks).await?);

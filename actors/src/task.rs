@@ -27,6 +27,7 @@ use tokio::time::timeout;
 pub(crate) use self::actor::Deadlines;
 use self::actor::{Message, TaskActor};
 use self::machine::{Input, Policy};
+pub(crate) use self::naming::Overtaken;
 use self::request::{Refusal, Reply, Request};
 use crate::admission::{self, Admission};
 use crate::audit::Audit;
@@ -38,7 +39,7 @@ use crate::peer::Directory;
 use crate::placement::Placement;
 use crate::settings;
 use crate::store::feed::{Feeds, Follower};
-use crate::store::{Record, Store, StoreError, View};
+use crate::store::{Phase, Record, Store, StoreError, View};
 use crate::supervisor::{Supervisor, Undelivered};
 use crate::trace::Tracer;
 
@@ -64,6 +65,7 @@ pub(crate) struct Environment {
     pub(crate) audit: Arc<dyn Audit>,
     pub(crate) tracer: Arc<Tracer>,
     pub(crate) deadlines: Deadlines,
+    pub(crate) overtaken: Overtaken,
     /// The last commit of a task has failed.
     pub(crate) is_store_failing: AtomicBool,
 }
@@ -224,6 +226,9 @@ impl TaskActors {
         let catch_up = async {
             let session = directory.session(worker).await.ok()?;
             let latest = session.latest(record.id.as_str()).await.ok()?;
+            // A worker that has less of a waiting task has lost it, and the next event says so.
+            let is_waiting = record.phase == Phase::Idle && view.state().is_interrupted();
+            let latest = if is_waiting && latest < cursor { cursor + 1 } else { latest };
             if latest <= cursor {
                 return Some(Lag::None);
             }

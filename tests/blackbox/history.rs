@@ -310,3 +310,43 @@ async fn a_worker_that_was_restored_reopens_no_task() {
     let unknown = home.at("").task_when(&behind_its_home, |task| state(task) == "FAILED").await;
     assert_eq!((cause(&unknown), agent.heard().len()), ("unknown-outcome", 5));
 }
+
+#[tokio::test]
+async fn a_restored_home_follows_the_turn_that_it_handed_over_after_its_backup() {
+    let (mut home, mut worker, agent) = hop("", "").await;
+    worker.stop().await;
+    let id = home.agent("mock").submit(message("pay")).await;
+    back_up(&home).await;
+    worker.start().await;
+    agent.next_turn().await.answer("paid");
+    let paid = home.at("").settled(&id).await;
+    restore(&mut home, &[]).await;
+    assert_eq!((home.at("").settled(&id).await, agent.heard().len()), (paid, 1));
+}
+
+#[tokio::test]
+async fn a_turn_that_was_queued_at_a_worker_is_not_handed_to_its_older_backup() {
+    let (mut home, mut worker, agent) = hop("", "max_concurrent = 1").await;
+    back_up(&worker).await;
+    home.agent("mock").submit(message("ahead")).await;
+    let ahead = agent.next_turn().await;
+    let id = home.agent("mock").submit(message("pay")).await;
+    until("the hand-over", async || worker.metric(&["active_tasks"]).await == 2.0).await;
+    home.kill();
+    ahead.answer("done");
+    agent.next_turn().await.answer("paid");
+    restore(&mut worker, &[]).await;
+    home.start().await;
+    let task = home.at("").settled(&id).await;
+    assert_eq!((cause(&task), agent.heard().len()), ("unknown-outcome", 2));
+}
+
+#[tokio::test]
+async fn a_home_learns_unasked_that_its_restored_worker_has_failed_or_lost_a_waiting_task() {
+    let (home, mut worker, agent) = hop("", "").await;
+    waiting_task(&home, &agent).await;
+    back_up(&worker).await;
+    waiting_task(&home, &agent).await;
+    restore(&mut worker, &[]).await;
+    until("the failures", async || home.metric(&["tasks_total", "failed"]).await == 2.0).await;
+}

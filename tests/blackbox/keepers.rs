@@ -267,6 +267,26 @@ async fn a_key_outlasts_its_home_and_another_keeper_if_the_third_has_been_back()
 }
 
 #[tokio::test]
+async fn the_last_two_keepers_give_each_other_the_keys_of_a_forgotten_home() {
+    let mut nodes = cores(3).await;
+    nodes[2].stop().await;
+    send_keys(&nodes[0], "k").await;
+    nodes[0].kill();
+    nodes[2].set(ECHO);
+    nodes[2].start().await;
+    forget(&nodes[2], "n0").await;
+    until("one to hear of it", async || nodes[1].peers().await.len() == 2).await;
+    send_keys(&nodes[2], "both have their share").await;
+    nodes[1].stop().await;
+    std::fs::remove_file(nodes[1].path("data/tasks.db")).unwrap();
+    nodes[1].run(&["run", "--accept-lost-tasks", "--stop-with-stdin"]).await;
+    nodes[1].start().await;
+    let repeat =
+        async || Some(send_key(&nodes[2], "echo", "k 0").await).filter(|it| it.status != 503);
+    assert_has(eventually("the keepers", repeat).await.text, "may have run; to run it again");
+}
+
+#[tokio::test]
 async fn a_key_outlasts_both_keepers_that_have_it_if_its_home_does() {
     let mut nodes = cores(6).await;
     // Neighbours on the ring keep keys together, and the home is not to be one of them.
@@ -335,7 +355,9 @@ async fn a_keeper_that_makes_up_for_a_lost_copy_waits_for_the_node_that_has_the_
         until("a refusal that names both", async || {
             let refusal = send_key(&nodes[2], "echo", "k 0").await;
             assert_eq!(refusal.status, 503, "{}", refusal.text);
-            refusal.text.contains("missing: n0, n1, which is still catching up")
+            // One of the last two has to copy from the other too.
+            let also = if is_replaced { "this node, which is still catching up, " } else { "" };
+            refusal.text.contains(&format!("missing: n0, {also}n1, which is still catching up"))
         })
         .await;
         nodes[0].start().await;

@@ -181,15 +181,35 @@ async fn a_conversation_says_once_that_its_skill_has_led_to_another_agent() {
     let new = node("new").joining(&[&entry]).with(&agent("new")).started().await;
     entry.sees("new", 1).await;
     new.agent("new").header("idempotency-key", "has its share").ask("").await;
+    let strayed = say("/agents/new", &json!("")).await["contextId"].take();
+    say("/agents/old", &strayed).await;
+    contexts.insert(0, strayed);
     old.stop().await;
     until("the goodbye", async || entry.peer("old").await["state"] == "left").await;
     assert_eq!(entry.run(&["forget", "old"]).await.code, 0);
-    for context in &contexts[..2] {
+    for context in &contexts[..3] {
         for is_marked in [true, false] {
             let task = say("/skills/tax", context).await;
             let marked = task["metadata"]["a2a-mesh/moved"] == true;
             assert_eq!((&*output(&task), marked), ("new", is_marked), "{context}");
         }
     }
-    assert_eq!(say("/agents/new", &contexts[2]).await.get("metadata"), None);
+    assert_eq!(say("/agents/new", &contexts[3]).await.get("metadata"), None);
+}
+
+#[tokio::test]
+async fn a_task_that_overtakes_the_first_of_its_conversation_shares_the_agents_context() {
+    let (mut home, mut worker, agent) = hop("", "").await;
+    worker.stop().await;
+    let first = home.agent("mock").submit(message("one")).await;
+    let context = home.at("").task(&first).await["contextId"].take();
+    home.stop().await;
+    worker.start().await;
+    let second = worker.agent("mock").submit(with(message("two"), "contextId", context)).await;
+    let turn = agent.next_turn().await;
+    turn.answer("2");
+    assert!(worker.at("").settled(&second).await["metadata"]["a2a-mesh/moved"].is_null());
+    home.start().await;
+    let late = agent.next_turn().await;
+    assert!(turn.message()["contextId"].is_null() && late.message()["contextId"].is_string());
 }

@@ -109,6 +109,7 @@ async fn restore(node: &mut Node, flags: &[&str]) -> String {
     assert_has(node.run(&command).await.stderr, "stop them all first");
     node.stop().await;
     client("psql", node, &["-c", "DROP SCHEMA IF EXISTS a2a_mesh CASCADE"]);
+    assert_has(node.run(&command).await.stderr, "restore the backup first");
     client("pg_restore", node, &["--single-transaction", "--no-owner", file.to_str().unwrap()]);
     let restored = node.run(&command).await;
     assert_eq!(restored.code, 0, "{}", restored.stderr);

@@ -60,7 +60,8 @@ impl Locator {
         }
         // From here on this node takes no claim that leaves the asker out.
         drop(self.claiming.write().await);
-        let share = *self.share.lock();
+        let stored = *self.share.lock();
+        let share = self.fitted(stored, &self.ring());
         let entries = self.store.entries_between(read_subject(&request.after)?, until, PAGE);
         Ok(ShareReply {
             entries: entries.await.map_err(failed)?.into_iter().map(Into::into).collect(),

@@ -32,12 +32,7 @@ impl Locator {
         let ring = self.ring();
         let mut arcs = self.arcs(&ring);
         let wanted = arcs.last().map_or(0, |arc| arc.distance_from(self.node));
-        self.change_share(|it| match it.sure < wanted && it.was_complete {
-            // What it held before a node took its place lacks all that has come since.
-            true => Share { held: it.sure, ..it },
-            false => Share { sure: it.sure.min(wanted), ..it },
-        })
-        .await?;
+        self.change_share(|it| self.fitted(it, &ring)).await?;
         arcs.retain(|arc| !self.is_sure_of(*arc));
         // Side by side, so that a frozen node is waited for once.
         let copied = join_all(arcs.iter().map(|arc| self.copy_arc(&ring, *arc))).await;
@@ -56,6 +51,22 @@ impl Locator {
             .await?;
         }
         Ok(true)
+    }
+
+    /// What is left of `share` now that the core nodes are those of `ring`.
+    pub(super) fn fitted(&self, share: Share, ring: &Ring) -> Share {
+        let wanted = self.arcs(ring).last().map_or(0, |arc| arc.distance_from(self.node));
+        let is_one_of_two = ring.nodes().len() == 2;
+        let share = if is_one_of_two && !share.is_one_of_two {
+            // No node takes over from the third, and an entry may have been there and at one other.
+            Share { sure: 0, ..share }
+        } else if share.sure < wanted && share.was_complete {
+            // What it held before a node took its place lacks all that has come since.
+            Share { held: share.sure, ..share }
+        } else {
+            Share { sure: share.sure.min(wanted), ..share }
+        };
+        Share { is_one_of_two, ..share }
     }
 
     /// Returns once this node has its share, has nobody to copy it from, or has tried for a while.

@@ -235,7 +235,16 @@ impl PeerSide {
 
     /// The length of this node's copy of a task of `home`.
     pub async fn latest(&self, home: &Credentials, id: &TaskId) -> Result<u64, ServeError> {
-        let stored = self.local.reader.store.load(id).await?;
+        let reader = &self.local.reader;
+        let mut stored = reader.store.load(id).await?;
+        // The home may ask before the start of this node has got round to the task.
+        if stored
+            .as_ref()
+            .is_some_and(|(record, view)| record.is_restored && view.state().is_interrupted())
+        {
+            reader.tasks.wake(id).await;
+            stored = reader.store.load(id).await?;
+        }
         Ok(stored
             .filter(|(record, _)| record.home == home.node || home.invited.is_none())
             .map_or(0, |(_, it)| it.cursor.sequence))

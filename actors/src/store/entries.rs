@@ -122,6 +122,8 @@ pub struct Share {
     pub has_served: bool,
     /// It has once had all of its share. If that grows, it is because a keeper is gone for good.
     pub was_complete: bool,
+    /// There were two core nodes when it last looked.
+    pub is_one_of_two: bool,
     /// Its store was emptied or restored at this time of day. An older task that it lacks may have run.
     pub lost_before: Option<Timestamp>,
     /// Some keeper may lack the claims of this node's tasks from this time of day on.
@@ -135,6 +137,7 @@ impl Share {
         held: u128::MAX,
         has_served: true,
         was_complete: true,
+        is_one_of_two: false,
         lost_before: None,
         missed_since: None,
     };

@@ -7,7 +7,8 @@
 //! A task has one history. The home writes it until the first turn is handed ([`home`]), and from
 //! then on the worker does ([`worker`]), whose events the home copies. A node may be both. Later
 //! turns are opened in [`answers`]. What the backend says becomes events in [`reports`]. Among nodes
-//! that share a store there are no copies, and the task itself changes hands ([`holders`]).
+//! that share a store there are no copies, and the task itself changes hands ([`holders`]). One that
+//! comes from a backup is [`restored`].
 
 mod answers;
 mod holders;
@@ -16,6 +17,7 @@ mod log;
 mod outcomes;
 mod places;
 mod reports;
+mod restored;
 mod search;
 #[cfg(test)]
 mod tests;
@@ -76,6 +78,8 @@ pub enum Action {
     Retry {
         after: Duration,
     },
+    /// Answer with [`Input::Found`].
+    FindWorker,
     /// Answer with [`Input::Answered`].
     Offer {
         worker: NodeId,
@@ -126,6 +130,8 @@ pub enum Input {
         /// Others are available too, so the refusals of these are not the last word.
         has_more: bool,
     },
+    /// The node with a store of its own that the first turn may have gone to.
+    Found(Option<NodeId>),
     /// Absent if the worker was silent.
     Answered(Option<OfferReply>),
     Relayed(Batch),
@@ -322,22 +328,9 @@ impl Machine {
         if self.is_passed() {
             return self.look_on(input, now);
         }
-        self.end_if_restored(now);
+        self.hold_if_restored(now);
         self.take(input, now);
-        self.end_if_restored(now);
-    }
-
-    /// A task that was unfinished in a backup may have gone on after it. Its worker or its agent may
-    /// still say how it ended, but any turn that this node began could be a second run.
-    fn end_if_restored(&mut self, now: Timestamp) {
-        let awaits_answer = self.is_between_turns() && self.remote_worker().is_none();
-        if self.record.is_restored
-            && !self.view.state().is_terminal()
-            && (awaits_answer || self.record.phase == Phase::Queued)
-        {
-            let reason = "the outcome is unknown: the store was restored from a backup, and the task may have gone on after that";
-            self.end(TaskState::Failed, Cause::UnknownOutcome, reason, now);
-        }
+        self.hold_if_restored(now);
     }
 
     fn take(&mut self, input: Input, now: Timestamp) {
@@ -349,6 +342,7 @@ impl Machine {
             (Input::Routed { replicas, has_more }, Phase::Queued) => {
                 self.routed(replicas, has_more, now)
             }
+            (Input::Found(worker), Phase::Queued) => self.found(worker, now),
             (Input::Answered(answer), Phase::Queued) => self.answered(answer, now),
             (Input::Relayed(batch), Phase::Handed { .. } | Phase::Watching) => {
                 self.relayed(&batch, now)
@@ -404,7 +398,7 @@ impl Machine {
     fn pursue_cancel(&mut self, now: Timestamp) {
         if self.remote_worker().is_some() {
             self.hand(now);
-        } else if !self.ask_to_stop() {
+        } else if !self.may_have_unknown_worker() && !self.ask_to_stop() {
             self.set_status(TaskState::Canceled, None, None, now);
             self.set_phase(Phase::Idle);
         }
@@ -488,6 +482,7 @@ impl Machine {
             }
             _ if self.view.state().is_terminal() => None,
             Phase::Handed { .. } => Some(deadline.max(self.since).plus(grace)),
+            _ if self.may_have_unknown_worker() => Some(deadline.max(self.since).plus(grace)),
             _ => Some(deadline),
         }
     }
@@ -495,6 +490,7 @@ impl Machine {
     fn expire(&mut self, now: Timestamp) {
         let reason = match self.record.phase {
             _ if self.view.state().is_terminal() => return self.set_phase(Phase::Idle),
+            _ if self.may_have_unknown_worker() => return self.found(None, now),
             // The worker's copy expires too, and it has the agent's task to cancel.
             Phase::Idle | Phase::Watching if self.remote_worker().is_some() => {
                 return self.hand(now);

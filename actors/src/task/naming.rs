@@ -4,20 +4,44 @@ use std::time::Duration;
 
 use a2a_mesh_proto::TaskId;
 use a2a_mesh_proto::a2a::Message;
+use jiff::Timestamp;
+use parking_lot::Mutex;
 
+use super::Environment;
 use crate::backend::{Report, backend_context};
 use crate::clock::{self, TimeExt};
 use crate::store::{NameLookup, Record, Store, StoreError};
 
 /// For one report. Further references stay as the agent gave them.
 const MAX_LOOKUPS: usize = 1024;
+const CLOCK_SLACK: Duration = Duration::from_secs(1);
+
+/// Spares the first task of a conversation the search for its agent's context. There is one only if
+/// a later task, sent through another home, has got here first.
+pub(crate) struct Overtaken(Mutex<Timestamp>);
+
+impl Overtaken {
+    /// Nothing is known of the tasks from before this node started, by a clock that may be a little ahead.
+    pub(crate) fn new() -> Self {
+        Self(clock::time_of_day(clock::now()).plus(CLOCK_SLACK).into())
+    }
+
+    fn note(&self, first: &TaskId) {
+        let mut latest = self.0.lock();
+        *latest = latest.max(first.minted_at().unwrap_or_default());
+    }
+
+    fn may_include(&self, first: &TaskId) -> bool {
+        first.minted_at() <= Some(*self.0.lock())
+    }
+}
 
 /// The context that the agent last gave for this task's conversation, if it is remembered.
 pub(super) async fn agents_context(
-    store: &dyn Store,
+    Environment { store, overtaken, .. }: &Environment,
     record: &Record,
 ) -> Result<Option<String>, StoreError> {
-    if record.has_minted_context() {
+    if record.has_minted_context() && (record.turn > 1 || !overtaken.may_include(&record.id)) {
         return Ok(None);
     }
     let lookup = NameLookup::Conversation {
@@ -31,21 +55,24 @@ pub(super) async fn agents_context(
 /// Why the agent's context is not remembered for a conversation that began with the task `first`.
 /// Absent if the agent never gave one.
 pub(super) async fn why_afresh(
-    store: &dyn Store,
+    Environment { store, settings, lookup, overtaken, .. }: &Environment,
     record: &Record,
     first: TaskId,
-    names_ttl: Duration,
 ) -> Result<Option<&'static str>, StoreError> {
     if record.turn > 1 || record.has_minted_context() {
         return Ok(None);
     }
+    overtaken.note(&first);
     let now = clock::time_of_day(clock::now());
-    if first.minted_at().is_some_and(|since| since.time_to(now) > names_ttl) {
+    if first.minted_at().is_some_and(|since| since.time_to(now) > settings.names_ttl()) {
         return Ok(Some(
             "the conversation has been idle for longer than tasks.context_ttl, so the agent starts it afresh",
         ));
     }
-    let is_lost = first.names_agent(&record.agent)
+    // A store of its own may also lack a task that is still on its way from another home.
+    let may_be_lost = lookup.keepers().is_none_or(|it| first.minted_at() < it.lost_before());
+    let is_lost = may_be_lost
+        && first.names_agent(&record.agent)
         && store.names(NameLookup::Task(first.clone())).await?.is_none()
         && store.stored(vec![first]).await?.is_empty();
     Ok(is_lost.then_some(

@@ -99,8 +99,8 @@ pub(super) fn restore(
 pub(super) fn report_unfinished(count: usize) {
     if count > 0 {
         say(format_args!(
-            "Unfinished tasks in the backup: {count}. They may have gone on since, so those that were queued or waiting \
-             will fail with an unknown outcome. If nothing has run since the backup, restore it anew with --keep-unfinished."
+            "Unfinished tasks in the backup: {count}. They may have gone on since, so each fails with an unknown \
+             outcome unless its worker or agent can say how. If nothing has run since the backup, restore it anew with --keep-unfinished."
         ));
     }
 }

@@ -130,7 +130,7 @@ impl NewTasks {
             && (has_lost_last || (has_begun && found.is_none() && minted.is_none()));
         let Some((entry, worker)) = found.and_then(|it| it.worker.map(|worker| (it, worker)))
         else {
-            return Ok((minted, changes_agent));
+            return Ok((minted.map(|it| Earlier { is_stale: has_lost_last, ..it }), changes_agent));
         };
         let now = clock::time_of_day(clock::now()).as_millisecond().unsigned_abs();
         let age = Duration::from_millis(now.saturating_sub(entry.version));

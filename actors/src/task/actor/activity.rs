@@ -35,7 +35,7 @@ use crate::{chain, entropy};
 const OFFER_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a start that does not get through holds up the next turn of its conversation.
 const CONVERSATION_HOLD: Duration = Duration::from_secs(10);
-/// For the retry budget.
+/// For the retry budget, and for keepers.
 const PATIENCE: Backoff = Backoff::from_millis(100, 2_000);
 
 pub(crate) enum Progress {
@@ -92,6 +92,9 @@ impl Activity {
                 metrics::counter!("a2a_mesh_failovers_total", "agent" => self.record.agent.clone())
                     .increment(1);
                 self.tell(Progress::Route).await;
+            }
+            (Action::FindWorker, _) => {
+                self.feed(Input::Found(Box::pin(self.find_worker()).await)).await
             }
             (Action::Offer { worker, handover }, _) => {
                 let answer = made.unwrap_or_else(|| offer(&self.env, worker, handover));
@@ -161,6 +164,26 @@ impl Activity {
 
     async fn feed(&self, input: Input) {
         self.tell(Progress::Input(input)).await;
+    }
+
+    async fn find_worker(&self) -> Option<NodeId> {
+        let Environment { lookup, directory, .. } = &*self.env;
+        let id = &self.record.id;
+        let Some(locator) = lookup.keepers() else {
+            let named = directory.membership().worker_of(id);
+            return named.filter(|node| !directory.is_core(*node));
+        };
+        let mut retry = 0;
+        loop {
+            // The backup may be older than this node's record of the worker.
+            if let (worker, true) = locator.find_worker(id).await
+                && (worker.is_some() || id.names_worker(self.env.policy.node))
+            {
+                return worker;
+            }
+            sleep(PATIENCE.delay(retry, entropy::draw())).await;
+            retry += 1;
+        }
     }
 
     /// It comes just before each call that the store cannot fence.
@@ -429,13 +452,12 @@ impl Activity {
         for id in &mut turn.message.reference_task_ids {
             *id = naming::reference(store, &self.record, id).await?;
         }
-        let remembered = naming::agents_context(store, &self.record).await?;
+        let remembered = naming::agents_context(&self.env, &self.record).await?;
         match (remembered, self.record.first_of_agents_context()) {
             (Some(context), _) => job.agents_context = context,
             (None, None) => job.agents_context.clone_from(&job.context),
             (None, Some(first)) if !has_moved => {
-                let ttl = self.env.settings.names_ttl();
-                if let Some(text) = naming::why_afresh(store, &self.record, first, ttl).await? {
+                if let Some(text) = naming::why_afresh(&self.env, &self.record, first).await? {
                     self.feed(Input::Reported(vec![Report::Notice(Cause::Moved, text.into())]))
                         .await;
                 }

@@ -98,7 +98,17 @@ impl Driver {
                         )
                         .into());
                     }
-                    self.admit(&mut start, permit.take())?;
+                    // With no permit from an offer, the home is repeating a start.
+                    let permit = permit.take();
+                    let lost_before = self.env.lookup.keepers().and_then(|it| it.lost_before());
+                    if permit.is_none()
+                        && start.proposal.is_none()
+                        && machine.record().id.minted_at() < lost_before
+                    {
+                        let why = "the worker may have run the task before it lost its store";
+                        return Err(PeerError::Lost(why.into()).into());
+                    }
+                    self.admit(&mut start, permit)?;
                 }
                 machine.start(start, now)?;
                 is_new_turn = machine.record().turn != turns;

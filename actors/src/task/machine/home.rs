@@ -68,7 +68,7 @@ impl Machine {
         let Some(worker) = self.record.worker else { return };
         let request = Box::new(self.start_request(now.plus(after)));
         let opening = match self.record.phase {
-            Phase::Handed { confirmed: false } => Some(self.opening()),
+            Phase::Handed { confirmed: false } if !self.record.is_restored => Some(self.opening()),
             _ => self.record.proposal.as_ref().map(|_| Opening::Proposal),
         };
         self.action = Some(Action::Start { worker, request, opening, after });

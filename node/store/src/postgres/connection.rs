@@ -51,6 +51,8 @@ pub enum ConnectError {
     OtherMesh,
     #[error("a core node is running on the database; stop them all first")]
     InUse,
+    #[error("the database has no schema a2a_mesh; restore the backup first")]
+    NotRestored,
     #[error("the database failed: {0}")]
     Store(#[from] StoreError),
 }

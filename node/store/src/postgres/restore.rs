@@ -5,7 +5,7 @@ use std::sync::Arc;
 use a2a_mesh_actors::store::Record;
 use a2a_mesh_proto::json;
 
-use super::connection::Connector;
+use super::connection::{Connector, describe};
 use super::leases::{RIVAL_WAIT, lease_ms};
 use super::pool::Pool;
 use super::rows::{at, json_at};
@@ -16,19 +16,20 @@ const BATCH: i64 = 512;
 
 impl Database {
     /// Voids the open invites, which may have been used or withdrawn since. Returns how many
-    /// unfinished tasks it has marked as such.
+    /// unfinished tasks are marked as such, also by an earlier call.
     pub async fn mark_restored(
         address: Address,
         keeps_unfinished: bool,
     ) -> Result<usize, ConnectError> {
         let connector = Arc::new(Connector::new(address));
+        let found = schema::read(&connector.connect().await?.client).await;
+        found
+            .map_err(|error| ConnectError::Schema(describe(&error)))?
+            .ok_or(ConnectError::NotRestored)?;
         connector.expect_store(schema::migrate(&connector).await?);
         let pool = Pool::new(connector, Arc::default(), 1)?;
         check_no_node_runs(&pool).await?;
         pool.all("DELETE FROM a2a_mesh.invites WHERE node IS NULL", &[]).await?;
-        if keeps_unfinished {
-            return Ok(0);
-        }
         let select = format!(
             "SELECT id, record FROM a2a_mesh.tasks WHERE stage <> {ENDED} AND id > $1 ORDER BY id LIMIT {BATCH}"
         );
@@ -39,17 +40,21 @@ impl Database {
         let mut after = String::new();
         let mut count = 0;
         loop {
+            let rows = pool.all(&select, &[&after]).await?;
+            let Some(last) = rows.last() else { return Ok(count) };
+            after = at(last, 0)?;
             let mut ids = Vec::<String>::new();
             let mut records = Vec::new();
-            for row in pool.all(&select, &[&after]).await? {
-                ids.push(at(&row, 0)?);
-                let record = Record { is_restored: true, ..json_at(&row, 1)? };
-                records.push(json::encode(&record).into_bytes());
+            for row in &rows {
+                let record: Record = json_at(row, 1)?;
+                if record.is_restored || !keeps_unfinished {
+                    ids.push(at(row, 0)?);
+                    records
+                        .push(json::encode(&Record { is_restored: true, ..record }).into_bytes());
+                }
             }
-            let Some(last) = ids.last() else { return Ok(count) };
             pool.all(&update, &[&ids, &records]).await?;
             count += ids.len();
-            after.clone_from(last);
         }
     }
 }
