@@ -394,7 +394,7 @@ impl Service {
         }
         sleep(DRAIN_LINGER).await;
         if let Some(locator) = self.lookup.keepers() {
-            locator.finish_withdrawals().await;
+            locator.finish().await;
         }
         self.closed.cancel();
         self.tasks.stop().await;

@@ -6,6 +6,7 @@ use a2a_mesh_proto::wire::{
 };
 
 use super::ring::{RingArc, distance};
+use super::share::is_newly_one_of_two;
 use super::{Locator, on_the_wire};
 use crate::peer::{PeerError, PeerResult};
 use crate::store::{Entry, StoreError, Subject};
@@ -24,7 +25,10 @@ impl Locator {
         // Before the entries are read, since a copy may end meanwhile.
         let is_sure = match ring.is_alone() {
             true => !self.may_lack_core_nodes(),
-            false => distance(self.node, subject) <= self.share.lock().sure,
+            false => {
+                let share = *self.share.lock();
+                !is_newly_one_of_two(share, &ring) && distance(self.node, subject) <= share.sure
+            }
         };
         let found = match claim.filter(|_| agrees) {
             Some(claim) => self.store.claim(claim, task_ids(void)).await,

@@ -172,7 +172,10 @@ impl Locator {
     }
 
     /// For a node that is stopping.
-    pub(crate) async fn finish_withdrawals(&self) {
+    pub(crate) async fn finish(&self) {
+        if let Err(error) = self.store_first_miss().await {
+            tracing::warn!(%error, "cannot store which claims a keeper has missed");
+        }
         self.withdrawals.close();
         self.withdrawals.wait().await;
     }

@@ -55,13 +55,19 @@ impl Locator {
                 is_done = is_done.and(is_sent);
             }
         }
-        self.store_first_miss().await?;
+        let missed_since = self.first_miss();
+        self.change_share(|share| Share { missed_since, ..share }).await?;
         is_done
     }
 
-    async fn store_first_miss(&self) -> Result<(), StoreError> {
-        let missed_since = self.missed.lock().values().min().copied();
-        self.change_share(|share| Share { missed_since, ..share }).await
+    fn first_miss(&self) -> Option<Timestamp> {
+        self.missed.lock().values().min().copied()
+    }
+
+    /// An earlier one that is stored stays, since it may be in the course of being made up for.
+    pub(super) async fn store_first_miss(&self) -> Result<(), StoreError> {
+        let earliest = |share: Share| share.missed_since.into_iter().chain(self.first_miss()).min();
+        self.change_share(|share| Share { missed_since: earliest(share), ..share }).await
     }
 
     /// Returns whether `keeper` has taken all that it keeps of the claims from `since` on.

@@ -16,6 +16,12 @@ use crate::store::{Entry, Share, StoreError};
 
 const SHARE_POLL: Duration = Duration::from_millis(5);
 
+/// Such a node must copy from the other. Nobody takes over from a third that is gone, and an entry
+/// may have been there and at one more.
+pub(super) fn is_newly_one_of_two(share: Share, ring: &Ring) -> bool {
+    ring.nodes().len() == 2 && !share.is_one_of_two
+}
+
 impl Locator {
     pub(crate) async fn load_share(&self) -> Result<(), StoreError> {
         *self.share.lock() = self.store.share().await?;
@@ -56,9 +62,7 @@ impl Locator {
     /// What is left of `share` now that the core nodes are those of `ring`.
     pub(super) fn fitted(&self, share: Share, ring: &Ring) -> Share {
         let wanted = self.arcs(ring).last().map_or(0, |arc| arc.distance_from(self.node));
-        let is_one_of_two = ring.nodes().len() == 2;
-        let share = if is_one_of_two && !share.is_one_of_two {
-            // No node takes over from the third, and an entry may have been there and at one other.
+        let share = if is_newly_one_of_two(share, ring) {
             Share { sure: 0, ..share }
         } else if share.sure < wanted && share.was_complete {
             // What it held before a node took its place lacks all that has come since.
@@ -66,7 +70,7 @@ impl Locator {
         } else {
             Share { sure: share.sure.min(wanted), ..share }
         };
-        Share { is_one_of_two, ..share }
+        Share { is_one_of_two: ring.nodes().len() == 2, ..share }
     }
 
     /// Returns once this node has its share, has nobody to copy it from, or has tried for a while.
