@@ -11,6 +11,7 @@
 //! comes from a backup is [`restored`].
 
 mod answers;
+mod deadlines;
 mod holders;
 mod home;
 mod log;
@@ -19,9 +20,11 @@ mod places;
 mod reports;
 mod restored;
 mod search;
+mod signals;
 #[cfg(test)]
 mod tests;
 mod worker;
+mod writes;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,7 +32,6 @@ use std::time::Duration;
 use a2a_mesh_proto::a2a::{Message, TaskState, TaskStatus};
 use a2a_mesh_proto::event::{Cause, Event, StatusChange, Turn};
 use a2a_mesh_proto::json::Object;
-use a2a_mesh_proto::wire::{Handover, OfferReply, StartRequest};
 use a2a_mesh_proto::{Error, ErrorKind, NodeId};
 use jiff::{SignedDuration, Timestamp};
 use rand::SeedableRng;
@@ -38,18 +40,15 @@ use rand::rngs::SmallRng;
 pub use self::answers::Opened;
 pub use self::holders::LocalAgent;
 pub use self::home::{Claimed, NewTask};
+pub use self::signals::{Action, Input, Opening};
 pub use self::worker::Start;
 use crate::backend::Report;
 use crate::breaker::Outcome;
 use crate::clock::TimeExt;
-use crate::peer::{Batch, PeerError};
+use crate::peer::PeerError;
 use crate::planted::Bug;
-use crate::store::{Entry, Fence, Head, Names, Phase, Record, Stage, View, Write};
+use crate::store::{Entry, Names, Phase, Record, View};
 
-/// How long a backend gets to stop work whose task has already ended.
-const STOP_WAIT: Duration = Duration::from_secs(10);
-/// How much output a large task's stored outline may lag by.
-const OUTLINE_EVERY: usize = 64 * 1024;
 /// A task whose actor has crashed this often in a row is the likely reason, and is failed.
 const MAX_CRASHES: u32 = 5;
 /// A node that has just started holds its peers to be dead until it hears of them.
@@ -65,89 +64,6 @@ pub struct Policy {
     pub max_attempts: u32,
     /// The id of the store that this node shares. Zero if its store is its own.
     pub store: u64,
-}
-
-/// What the driver should be doing. Each action ends the one before it.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Action {
-    /// Answer with [`Input::Routed`] after this long, or sooner if the mesh changes.
-    Route {
-        after: Duration,
-    },
-    /// The same, after this long and within the retry budget.
-    Retry {
-        after: Duration,
-    },
-    /// Answer with [`Input::Found`].
-    FindWorker,
-    /// Answer with [`Input::Answered`].
-    Offer {
-        worker: NodeId,
-        handover: Handover,
-    },
-    /// Feed [`Input::Relayed`], then [`Input::Disconnected`].
-    Start {
-        worker: NodeId,
-        request: Box<StartRequest>,
-        /// Absent once the worker has it.
-        opening: Option<Opening>,
-        after: Duration,
-    },
-    /// Tell the task's new holder. Feed [`Input::Relayed`] with its events after `cursor`, then
-    /// [`Input::Disconnected`].
-    Pass {
-        holder: NodeId,
-        cursor: u64,
-    },
-    /// Answer with [`Input::Admitted`] when the local agent may run the turn.
-    Admit,
-    /// The same after this long, for a turn that the agent did not take. It keeps its permit.
-    Pause(Duration),
-    /// Feed [`Input::Reported`]; a stream that ends early is a [`Report::Lost`].
-    Run(Opening),
-    Reattach,
-}
-
-/// The events with which a turn is handed over. The first is the caller's message.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Opening {
-    Held(Vec<Event>),
-    /// Those after one sequence and up to another, which are too large to keep in memory.
-    Stored {
-        after: u64,
-        until: u64,
-        bytes: usize,
-    },
-    /// No event, but the stored proposal.
-    Proposal,
-}
-
-#[derive(Debug)]
-pub enum Input {
-    Routed {
-        /// Those to offer the turn to, the best first.
-        replicas: Vec<NodeId>,
-        /// Others are available too, so the refusals of these are not the last word.
-        has_more: bool,
-    },
-    /// The node with a store of its own that the first turn may have gone to.
-    Found(Option<NodeId>),
-    /// Absent if the worker was silent.
-    Answered(Option<OfferReply>),
-    Relayed(Batch),
-    Disconnected(PeerError),
-    /// This node shares the worker's store, and has taken its place.
-    Redirected(NodeId),
-    Admitted {
-        is_idempotent: bool,
-        /// The agent's, if the store is shared.
-        backend: String,
-    },
-    /// The turn has not been begun, and another replica should have it, for this reason.
-    Returned(String),
-    Reported(Vec<Report>),
-    /// The time from [`Machine::poll_timeout`] has come.
-    Timeout,
 }
 
 #[derive(Debug)]
@@ -404,34 +320,6 @@ impl Machine {
         }
     }
 
-    /// What must be synced before anything else happens.
-    pub fn poll_write(&mut self, now: Timestamp) -> Option<Write> {
-        self.shed();
-        self.head_changed |=
-            self.view.bytes() > self.outlined_at + OUTLINE_EVERY && !self.is_passed();
-        let head = std::mem::take(&mut self.head_changed).then(|| self.head(now));
-        if head.is_some() && self.is_passed() {
-            self.begin_to_look_on();
-        }
-        self.serial += 1;
-        (head.is_some() || !self.unsaved.is_empty()).then(|| Write {
-            id: self.record.id.clone(),
-            fence: Some(Fence {
-                term: self.record.term,
-                sequence: std::mem::replace(&mut self.stored, self.view.cursor.sequence),
-                serial: self.serial,
-            }),
-            head,
-            events: std::mem::take(&mut self.unsaved).into(),
-            replaces: std::mem::take(&mut self.replaces_log),
-            push: None,
-            names: self.names.take(),
-            proposal: self.proposal.take(),
-            entries: std::mem::take(&mut self.entries),
-            sent_claim: self.sent_claim.take(),
-        })
-    }
-
     /// How replicas have done, for their breakers.
     pub fn poll_outcomes(&mut self) -> Vec<(NodeId, Outcome)> {
         std::mem::take(&mut self.outcomes)
@@ -444,10 +332,6 @@ impl Machine {
     /// Whether to ask the backend to stop, after carrying out the action.
     pub fn poll_stop(&mut self) -> bool {
         std::mem::take(&mut self.stop)
-    }
-
-    pub fn poll_timeout(&self) -> Option<Timestamp> {
-        self.due().filter(|_| !self.is_idle() && !self.is_passed())
     }
 
     /// An idle task needs no driver until its caller, its home or the sweep asks for one.
@@ -471,42 +355,6 @@ impl Machine {
     fn max_bytes(&self) -> usize {
         let homes = self.record.handed.as_ref().map_or(usize::MAX, |it| it.max_task_bytes);
         self.policy.max_task_bytes.min(homes)
-    }
-
-    fn due(&self) -> Option<Timestamp> {
-        let deadline = self.record.deadline;
-        let grace = self.policy.grace;
-        match self.record.phase {
-            Phase::Running { .. } if self.view.state().is_terminal() => {
-                Some(self.since.plus(STOP_WAIT))
-            }
-            _ if self.view.state().is_terminal() => None,
-            Phase::Handed { .. } => Some(deadline.max(self.since).plus(grace)),
-            _ if self.may_have_unknown_worker() => Some(deadline.max(self.since).plus(grace)),
-            _ => Some(deadline),
-        }
-    }
-
-    fn expire(&mut self, now: Timestamp) {
-        let reason = match self.record.phase {
-            _ if self.view.state().is_terminal() => return self.set_phase(Phase::Idle),
-            _ if self.may_have_unknown_worker() => return self.found(None, now),
-            // The worker's copy expires too, and it has the agent's task to cancel.
-            Phase::Idle | Phase::Watching if self.remote_worker().is_some() => {
-                return self.hand(now);
-            }
-            Phase::Handed { .. } => {
-                let reason =
-                    "the deadline passed with the worker out of reach, so the outcome is unknown";
-                return self.end(TaskState::Failed, Cause::UnknownOutcome, reason, now);
-            }
-            _ if self.view.state().is_interrupted() => {
-                "the deadline passed while the task waited for input (tasks.input_wait)"
-            }
-            Phase::Queued => "the deadline passed before an agent took the turn (tasks.deadline)",
-            _ => "the deadline passed while the agent was working (tasks.deadline)",
-        };
-        self.fail_and_stop(Cause::Deadline, reason, now);
     }
 
     /// Fails the task, then stops whatever this node's agent still has of it.
@@ -586,35 +434,5 @@ impl Machine {
             self.write_status(StatusChange { status, extends, ..StatusChange::default() }, now);
         }
         self.set_phase(Phase::Idle);
-    }
-
-    fn head(&mut self, now: Timestamp) -> Head {
-        self.outlined_at = self.view.bytes();
-        let TaskStatus { state, timestamp, .. } = self.view.task.status;
-        let (state, timestamp) = match &self.record.proposal {
-            Some(proposal) if !state.is_terminal() => (TaskState::Submitted, proposal.timestamp),
-            _ => (state, timestamp),
-        };
-        let deadline = self.record.deadline;
-        let updated = timestamp.unwrap_or(self.since);
-        let stage = if !self.is_idle() {
-            Stage::Active
-        } else if !state.is_terminal() {
-            Stage::Interrupted { deadline }
-        } else if self.is_home() {
-            Stage::Ended { at: now }
-        } else {
-            // While the home may still repeat its start, forgetting the task would run it again.
-            Stage::Ended { at: now.max(deadline.plus(self.policy.grace)) }
-        };
-        Head {
-            record: self.record.clone(),
-            outline: self.view.is_outline().then(|| self.view.clone()),
-            is_void: self.view.is_void_copy(&self.record, self.policy.node),
-            is_copy: !self.is_home(),
-            state,
-            updated,
-            stage,
-        }
     }
 }

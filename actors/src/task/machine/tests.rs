@@ -2,9 +2,10 @@
 
 use a2a_mesh_proto::TaskId;
 use a2a_mesh_proto::a2a::Part;
-use a2a_mesh_proto::wire::Verdict;
+use a2a_mesh_proto::wire::{OfferReply, StartRequest, Verdict};
 
 use super::*;
+use crate::peer::Batch;
 use crate::store::{Handed, Subject};
 
 const HOME: NodeId = NodeId([1; 32]);
