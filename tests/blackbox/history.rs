@@ -3,16 +3,10 @@
 use a2a_mesh_harness::*;
 
 use crate::invited as edge;
+use crate::restores::{answer, waiting_task};
 use crate::{back_up, hop, node, restore, with};
 
 const CONFLICT: i64 = -32044;
-
-async fn waiting_task(home: &Node, agent: &MockAgent) -> String {
-    let id = home.agent("mock").submit(message("pay?")).await;
-    agent.next_turn().await.set("INPUT_REQUIRED", "sure?");
-    home.at("").settled(&id).await;
-    id
-}
 
 fn texts(task: &Value) -> Vec<&str> {
     let history = task["history"].as_array().unwrap().iter();
@@ -287,7 +281,6 @@ async fn a_worker_that_was_restored_reopens_no_task() {
     agent.next_turn().await.answer("done");
     let ended = home.at("").settled(&ended).await;
     back_up(&worker).await;
-    let answer = |id: &str| with(message("yes"), "taskId", id);
     home.at("").submit(answer(&answered)).await;
     agent.next_turn().await.answer("paid");
     let paid = home.at("").settled(&answered).await;

@@ -4,14 +4,14 @@ use a2a_mesh_harness::*;
 
 use crate::{alone, back_up, restore, with};
 
-async fn waiting_task(node: &Node, agent: &MockAgent) -> String {
+pub(crate) async fn waiting_task(node: &Node, agent: &MockAgent) -> String {
     let id = node.agent("mock").submit(message("pay?")).await;
     agent.next_turn().await.set("INPUT_REQUIRED", "sure?");
     node.at("").settled(&id).await;
     id
 }
 
-fn answer(id: &str) -> Value {
+pub(crate) fn answer(id: &str) -> Value {
     with(message("yes"), "taskId", id)
 }
 
